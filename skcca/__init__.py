@@ -1,0 +1,13 @@
+"""Streaming canonical correlation analysis and two-view learning for scikit-learn."""
+
+from importlib.metadata import PackageNotFoundError as _NotInstalled
+from importlib.metadata import version as _version
+
+from ._stochastic import StochasticRiemannianCCA
+
+try:
+    __version__ = _version("skcca")
+except _NotInstalled:
+    __version__ = "unknown"
+
+__all__ = ["StochasticRiemannianCCA"]

@@ -1,0 +1,277 @@
+"""What every estimator shares: reading inputs, all-or-nothing updates and lazy solving."""
+
+from abc import ABCMeta, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import UNUSED
+
+from ._core.centered import Centered
+from ._core.linalg import Array, Matrix
+from ._core.records import stored_as
+from ._inputs.pairs import PairedData, Schema, read_known, read_known_x, read_new
+from ._inputs.parameters import check_choice, check_count, check_flag
+from ._inputs.targets import TARGET_TYPES, read_known_target
+from ._inputs.views import NumericView
+from ._persistence import VersionedPickle
+from ._solvers.solution import NotEnoughData
+
+
+@stored_as("model")
+@dataclass(frozen=True)
+class Model:
+    """All that an estimator has learned. One assignment replaces it.
+
+    ``fixed`` holds the parameters that the state cannot follow, as name-value pairs.
+    ``cache`` keeps the last solution, and is not stored.
+    """
+
+    schema: Schema
+    n_rows: int
+    fixed: tuple[tuple[str, Any], ...]
+    state: Any
+    cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+
+def fitted(read: Callable[[Any], Any]) -> Any:
+    """Declare a read-only fitted attribute. The class docstring describes it."""
+    return property(read, doc="")
+
+
+class TwoViewEstimator(
+    VersionedPickle,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+    BaseEstimator,
+    metaclass=ABCMeta,
+):
+    """Base of the estimators whose first view is ``X`` and whose second is ``y``."""
+
+    __metadata_request__inverse_transform: ClassVar = {"Z": UNUSED}
+    #: Parameters that cannot change once a stream has begun.
+    _fixed_parameters: ClassVar[tuple[str, ...]] = ()
+
+    n_components: int | None
+    scale: bool
+    target_type: str
+    _model: Model
+
+    @abstractmethod
+    def _fit_state(self, schema: Schema, data: PairedData) -> Any:
+        """Return the state learned from all of ``data``."""
+
+    @abstractmethod
+    def _solve(self, model: Model) -> Any:
+        """Return the solution, which has ``x.mean``, ``y.mean`` and ``width``."""
+
+    @abstractmethod
+    def _expected_y(self, solution: Any, rows: Matrix) -> Array:
+        """Return the expected coded second view for a block of X."""
+
+    @abstractmethod
+    def _reconstruct(self, solution: Any, scores: Array) -> Array:
+        """Map a block of scores back to X's space."""
+
+    def _solve_key(self) -> Any:
+        """Return the current parameters on which the solution depends, beyond the state."""
+        return None
+
+    def _check_parameters(self) -> None:
+        check_count("n_components", self.n_components, also=(None,))
+        check_flag("scale", self.scale)
+        check_choice("target_type", self.target_type, TARGET_TYPES)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from paired rows, starting afresh.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The first view. Arrays and memory maps are read in blocks.
+        y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
+            The second view, or class labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights. A weight of 2 counts a row twice.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator. After an error it is as it was before the call.
+        """
+        self._check_parameters()
+        schema, data = read_new(X, y, sample_weight, self.target_type)
+        return self._adopt(schema, data, self._fit_state(schema, data))
+
+    def predict(self, X: Any) -> Array:
+        """Return the expected second view, or for labels the class.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The first view.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            In the units and shape of the y that was fitted. Classes are always 1-D.
+        """
+        solution, view = self._solution, self._read_x(X)
+        target = self._model.schema.y
+        dtype = view.dtype if target.classes is None else target.classes.dtype
+        return view.map(lambda rows: target.decode(self._expected_y(solution, rows)), dtype)
+
+    def inverse_transform(self, Z: Any) -> Array:
+        """Map scores back to the first view's space.
+
+        Parameters
+        ----------
+        Z : array-like of shape (n_samples, n_components)
+            Output of :meth:`transform`.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+            The expected first view, given the scores.
+        """
+        solution, view = self._solution, NumericView.read(Z, "Z")
+        if view.layout.width != solution.width:
+            raise ValueError(
+                f"Z has {view.layout.width} columns, but the model has {solution.width} "
+                "components. Pass the output of transform."
+            )
+        return view.map(lambda scores: self._reconstruct(solution, scores))
+
+    def _adopt(self, schema: Schema, data: PairedData, state: Any) -> Self:
+        """Replace the model with a new one, but only if that can be solved."""
+        model = Model(schema, data.n_given, self._fixed(), state)
+        self._solution_of(model)
+        self._model = model
+        return self
+
+    def _fixed(self) -> tuple[tuple[str, Any], ...]:
+        return tuple((name, getattr(self, name)) for name in self._fixed_parameters)
+
+    def _solution_of(self, model: Model) -> Any:
+        key = self._solve_key()
+        solution = model.cache.get(key)
+        if solution is None:
+            solution = self._solve(model)
+            model.cache.clear()
+            model.cache[key] = solution
+        return solution
+
+    @property
+    def _fitted_model(self) -> Model:
+        if "_model" not in vars(self):
+            raise NotFittedError(
+                f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
+            )
+        return self._model
+
+    @property
+    def _solution(self) -> Any:
+        try:
+            return self._solution_of(self._fitted_model)
+        except NotEnoughData as error:
+            raise NotFittedError(str(error)) from None
+
+    def _read_x(self, X: Any) -> NumericView:
+        return read_known_x(X, self._fitted_model.schema, type(self).__name__)
+
+    def _read_y(self, y: Any) -> NumericView:
+        return read_known_target(y, self._fitted_model.schema.y, type(self).__name__)
+
+    def _read_pair(self, X: Any, y: Any, sample_weight: Any = None) -> PairedData:
+        return read_known(X, y, sample_weight, self._fitted_model.schema, type(self).__name__)
+
+    n_features_in_ = fitted(lambda self: self._fitted_model.schema.x.width)
+    n_samples_seen_ = fitted(lambda self: self._fitted_model.n_rows)
+    n_components_ = fitted(lambda self: self._solution.width)
+    _n_features_out = fitted(lambda self: self._solution.width)
+    x_mean_ = fitted(lambda self: self._solution.x.mean)
+    y_mean_ = fitted(lambda self: self._solution.y.mean)
+    feature_names_in_ = fitted(
+        lambda self: _present(self._fitted_model.schema.x.names, "X had no column names")
+    )
+    y_feature_names_in_ = fitted(
+        lambda self: _present(self._fitted_model.schema.y.layout.names, "y had no column names")
+    )
+    classes_ = fitted(
+        lambda self: _present(self._fitted_model.schema.y.classes, "y was not read as labels")
+    )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_model" in vars(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.required = True
+        tags.target_tags.multi_output = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class StreamingEstimator(TwoViewEstimator):
+    """A two-view estimator that also learns batch by batch."""
+
+    @abstractmethod
+    def _update_state(self, state: Any, schema: Schema, data: PairedData) -> Any:
+        """Return a new state that includes ``data``. ``state`` is None on a first call."""
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one more batch, of any number of rows.
+
+        A batch that is refused or interrupted leaves the model as it was.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The first view.
+        y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
+            The second view, or class labels. A stream keeps its first call's reading of y.
+        classes : array-like of shape (n_classes,), default=None
+            Every label that the stream will hold. Needed in the first call if that batch
+            lacks some of them.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights.
+
+        Returns
+        -------
+        self : object
+            The updated estimator.
+        """
+        self._check_parameters()
+        old = vars(self).get("_model")
+        if old is None:
+            schema, data = read_new(X, y, sample_weight, self.target_type, classes)
+        else:
+            self._require_unchanged(old)
+            old.schema.y.require_same_reading(self.target_type, classes)
+            schema, data = old.schema, self._read_pair(X, y, sample_weight)
+        state = self._update_state(old and old.state, schema, data)
+        self._model = Model(schema, (old.n_rows if old else 0) + data.n_given, self._fixed(), state)
+        return self
+
+    def _require_unchanged(self, model: Model) -> None:
+        for name, value in model.fixed:
+            if getattr(self, name) != value:
+                raise ValueError(
+                    f"{name} changed from {value!r} to {getattr(self, name)!r} in mid-stream, and "
+                    "the model cannot follow. Set it back, or call fit to start afresh."
+                )
+
+
+def project(rows: Matrix, mean: Array, weights: Array) -> Array:
+    """Return ``(rows - mean) @ weights`` without making sparse rows dense."""
+    return Centered.about([rows], mean).dot(weights)
+
+
+def _present(value: Array | None, reason: str) -> Array:
+    if value is None:
+        raise AttributeError(f"This attribute is not set, because {reason}.")
+    return value

@@ -1,0 +1,160 @@
+"""The interface of the estimators whose model is a pair of linear maps."""
+
+from typing import Any
+
+import numpy as np
+
+from ._base import TwoViewEstimator, fitted, project
+from ._core.linalg import Array, Matrix, reciprocal
+from ._core.warn import warn
+from ._inputs.pairs import Schema
+from ._inputs.parameters import check_number
+from ._inputs.views import NumericView
+from ._solvers.correlation import paired_correlations
+from ._solvers.solution import Solution
+
+
+class BaseCCA(TwoViewEstimator):
+    """Base of the CCA estimators. ``_solve`` returns a :class:`Solution`."""
+
+    correlation_power: float
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_number("correlation_power", self.correlation_power)
+
+    def _score_factors(self, solution: Solution) -> Array:
+        """Return the factors that take unit-variance scores to the reported ones."""
+        check_number("correlation_power", self.correlation_power)
+        return abs(solution.correlations) ** self.correlation_power
+
+    def transform(self, X: Any, y: Any = None) -> Any:
+        """Return the scores of the first view, or of both.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The first view.
+        y : array-like or sparse matrix, default=None
+            The second view.
+
+        Returns
+        -------
+        x_scores or (x_scores, y_scores) : ndarray of shape (n_samples, n_components)
+            A pair if ``y`` is given. float32 input gives float32 scores.
+        """
+        if y is None:
+            return _scores(self._read_x(X), self.x_mean_, self.x_weights_)
+        data = self._read_pair(X, y)
+        return (
+            _scores(data.x, self.x_mean_, self.x_weights_),
+            _scores(data.y, self.y_mean_, self.y_weights_),
+        )
+
+    def transform_y(self, y: Any) -> Array:
+        """Return the scores of the second view alone.
+
+        Parameters
+        ----------
+        y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
+            The second view, or class labels.
+
+        Returns
+        -------
+        y_scores : ndarray of shape (n_samples, n_components)
+            One column a component.
+        """
+        return _scores(self._read_y(y), self.y_mean_, self.y_weights_)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the sum, over components, of the correlation of the paired scores.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The first view, with at least two rows.
+        y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
+            The second view, or class labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights.
+
+        Returns
+        -------
+        score : float
+            At most ``n_components_``. Higher is better.
+        """
+        solution, data = self._solution, self._read_pair(X, y, sample_weight)
+        scores = (
+            (
+                project(rows.x, solution.x.mean, solution.x.weights),
+                project(rows.y, solution.y.mean, solution.y.weights),
+                rows.weights,
+            )
+            for rows in data.chunks()
+        )
+        return float(paired_correlations(*map(np.concatenate, zip(*scores, strict=True))).sum())
+
+    def _expected_y(self, solution: Solution, rows: Matrix) -> Array:
+        scores = project(rows, solution.x.mean, solution.x.weights)
+        return scores @ solution.y_regression.T + solution.y.mean
+
+    def _reconstruct(self, solution: Solution, scores: Array) -> Array:
+        factors = reciprocal(self._score_factors(solution))
+        return scores @ (solution.x_regression * factors).T + solution.x.mean
+
+    x_weights_ = fitted(lambda self: self._solution.x.weights * self._score_factors(self._solution))
+    y_weights_ = fitted(lambda self: self._solution.y.weights * self._score_factors(self._solution))
+    x_loadings_ = fitted(lambda self: self._solution.x.loadings)
+    y_loadings_ = fitted(lambda self: self._solution.y.loadings)
+    canonical_correlations_ = fitted(lambda self: self._solution.correlations)
+
+    @fitted
+    def coef_(self) -> Array:
+        """See the class docstring."""
+        coef = self._solution.y_regression @ self._solution.x.weights.T
+        return coef[0] if self._predicts_vector else coef
+
+    @fitted
+    def intercept_(self) -> Array:
+        """See the class docstring."""
+        solution = self._solution
+        intercept = solution.y.mean - solution.y_regression @ (solution.x.mean @ solution.x.weights)
+        return intercept[0] if self._predicts_vector else intercept
+
+    @property
+    def _predicts_vector(self) -> bool:
+        target = self._fitted_model.schema.y
+        return target.is_vector and target.classes is None
+
+
+def _scores(view: NumericView, mean: Array, weights: Array) -> Array:
+    return view.map(lambda rows: project(rows, mean, weights))
+
+
+def check_width(n_components: int | None, schema: Schema) -> None:
+    """Refuse more components than the narrower view has columns."""
+    x_width, y_width = schema.widths
+    if n_components is None or n_components <= min(x_width, y_width):
+        return
+    y_has, hint = f"{y_width} column(s)", ""
+    if schema.y.classes is not None:
+        y_has = f"{y_width} class(es)"
+        hint = " In a stream, name every class with classes= in the first call."
+    raise ValueError(
+        f"n_components={n_components} is above the maximum of {min(x_width, y_width)}: X has "
+        f"{x_width} feature(s) and y has {y_has}. Lower n_components.{hint}"
+    )
+
+
+def warn_if_degenerate(solution: Solution, forced: bool) -> None:
+    """Warn of components that the data lack, or of correlations that mean nothing."""
+    if forced:
+        warn(
+            "The views have too many columns for the number of rows, so correlations of 1 are "
+            "forced whatever the data. Set k1 and k2 above 0, or give more rows."
+        )
+    if solution.rank < solution.width:
+        warn(
+            f"n_components={solution.width} is above the rank of the data ({solution.rank}), so "
+            f"the last {solution.width - solution.rank} component(s) are zero. Lower n_components."
+        )

@@ -1,0 +1,1 @@
+"""Building blocks on plain arrays: linear algebra, rows, moments and state records."""

@@ -1,0 +1,90 @@
+"""Running weights, means and variances, in memory linear in the number of columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .centered import Centered, row_at
+from .linalg import EPS, Array, Matrix
+from .records import stored_as
+
+
+@stored_as("tally")
+@dataclass(frozen=True)
+class Tally:
+    """How many rows were seen, their total weight and their weighted mean weight."""
+
+    n_rows: int = 0
+    weight: float = 0.0
+    typical_weight: float = 1.0
+
+    @classmethod
+    def of(cls, weights: Array) -> "Tally":
+        """Count rows with these weights."""
+        total = float(weights.sum())
+        return cls(len(weights), total, float((weights / total) @ weights))
+
+    def faded(self, factor: float) -> "Tally":
+        """Multiply every weight by ``factor``."""
+        return Tally(self.n_rows, self.weight * factor, self.typical_weight * factor)
+
+    def __add__(self, other: "Tally") -> "Tally":
+        total = self.weight + other.weight
+        change = (other.typical_weight - self.typical_weight) * (other.weight / total)
+        return Tally(self.n_rows + other.n_rows, total, self.typical_weight + change)
+
+    @property
+    def effective_rows(self) -> float:
+        """Kish's effective sample size."""
+        return self.weight / self.typical_weight
+
+    @property
+    def dof(self) -> float:
+        """The divisor of an unbiased variance.
+
+        It is ``n - 1`` for weights that count repeats. Weights below 1 cannot be counts,
+        and get the correction for reliability weights.
+        """
+        return max(self.weight - min(self.typical_weight, 1.0), EPS * self.weight)
+
+
+def without_rounding_noise(scatter: Array, mean: Array, weight: float) -> Array:
+    """Zero the sums of squares of columns that differ only in their last bits."""
+    return np.where(np.sqrt(np.maximum(scatter, 0) / weight) > 4 * EPS * abs(mean), scatter, 0.0)
+
+
+@stored_as("columns")
+@dataclass(frozen=True)
+class Columns:
+    """Each column's mean, variance (over the total weight) and largest squared deviation."""
+
+    mean: Array
+    variance: Array
+    peak: Array
+
+    def faded(self, factor: float) -> "Columns":
+        """Let old extremes fade with their rows."""
+        return Columns(self.mean, self.variance, self.peak * factor)
+
+
+def update_columns(
+    columns: Columns | None, pieces: Sequence[Matrix], weights: Array, share: float
+) -> tuple[Columns, Centered, Array]:
+    """Take in a block whose ``weights`` sum to 1 and which holds ``share`` of all weight.
+
+    Returns the new statistics, the block centred on the new mean, and the block's mean
+    square about the old one. The first origin is a row of the data, which keeps the
+    variance of a constant column at exactly 0.
+    """
+    if columns is None:
+        origin = row_at(pieces, int(weights.argmax()))
+        columns = Columns(origin, np.zeros_like(origin), np.zeros_like(origin))
+    rows = Centered.about(pieces, columns.mean)
+    squares, peak = rows.squares(weights)
+    shift = share * rows.tdot(weights)
+    mean = columns.mean + shift
+    variance = (1 - share) * columns.variance + share * squares - shift**2
+    variance = without_rounding_noise(variance, mean, 1.0)
+    peak = np.maximum(columns.peak, peak)
+    return Columns(mean, variance, peak), rows.moved(shift), squares

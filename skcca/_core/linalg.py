@@ -1,0 +1,66 @@
+"""Small dense linear algebra shared by the solvers.
+
+Hot loops call NumPy's LAPACK only. SciPy ships a second BLAS, and alternating between
+the two makes their thread pools compete.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+#: A dense array or a SciPy CSR array; SciPy has no static types.
+Matrix: TypeAlias = Any
+
+EPS = float(np.finfo(np.float64).eps)
+
+
+def reciprocal(values: Array) -> Array:
+    """Return ``1 / values`` where they are positive, and 0 elsewhere."""
+    return np.divide(1.0, values, out=np.zeros(np.shape(values)), where=values > 0)
+
+
+def inverse_root(values: Array) -> Array:
+    """Return ``1 / sqrt(values)`` where they are positive, and 0 elsewhere."""
+    return reciprocal(np.sqrt(np.maximum(values, 0.0)))
+
+
+def column_dot(a: Array, b: Array) -> Array:
+    """Return the inner product of each pair of columns."""
+    return np.einsum("ij,ij->j", a, b)
+
+
+def pad_columns(matrix: Array, width: int) -> Array:
+    """Cut the last axis to ``width``, or fill it up with zeros."""
+    padded = np.zeros((*matrix.shape[:-1], width))
+    padded[..., : matrix.shape[-1]] = matrix[..., :width]
+    return padded
+
+
+def eigenpairs(gram: Array, tolerance: float | None = None) -> tuple[Array, Array]:
+    """Return a semi-definite matrix's eigenvalues above rounding, largest first, and vectors.
+
+    ``tolerance`` is relative to the largest eigenvalue.
+    """
+    values, vectors = np.linalg.eigh(gram)
+    if tolerance is None:
+        tolerance = max(len(gram), 100) * EPS
+    keep = values > tolerance * values.max(initial=0.0)
+    return values[keep][::-1], vectors[:, keep][:, ::-1]
+
+
+def whitener(gram: Array, tolerance: float | None = None) -> Array:
+    """Return ``W`` with ``W.T @ gram @ W = I`` and one column per unit of rank.
+
+    The matrix is equilibrated first, so that its rank does not depend on units.
+    """
+    scale = inverse_root(np.diag(gram))
+    values, vectors = eigenpairs(gram * scale * scale[:, None], tolerance)
+    return scale[:, None] * vectors / np.sqrt(values)
+
+
+def canonical_pairs(x_white: Array, cross: Array, y_white: Array) -> tuple[Array, Array, Array]:
+    """Return the X directions, singular values and y directions of a whitened cross block."""
+    left, values, right = np.linalg.svd(x_white.T @ cross @ y_white, full_matrices=False)
+    return x_white @ left, values, y_white @ right.T

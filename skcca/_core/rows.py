@@ -1,0 +1,67 @@
+"""Paired rows, and their gathering into blocks that ignore how a stream was cut."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from .linalg import Array, Matrix
+from .records import stored_as
+
+_State = TypeVar("_State")
+
+
+@stored_as("rows")
+@dataclass(frozen=True)
+class Rows:
+    """Finite float64 rows of both views, dense or CSR, with positive weights."""
+
+    x: Matrix
+    y: Matrix
+    weights: Array
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def __getitem__(self, index: slice | Array) -> "Rows":
+        return Rows(self.x[index], self.y[index], self.weights[index])
+
+    def copy(self) -> "Rows":
+        """Return rows that no longer share memory with the caller's arrays."""
+        return Rows(self.x.copy(), self.y.copy(), self.weights.copy())
+
+
+#: A block is held as consecutive pieces, so that joining and centring them is one copy.
+Block = tuple[Rows, ...]
+
+
+def feed(
+    state: _State,
+    pending: Block,
+    chunks: Iterable[Rows],
+    block_rows: Callable[[_State], int],
+    step: Callable[[_State, Block], _State],
+) -> tuple[_State, Block]:
+    """Call ``step`` on every full block; return the new state and the rows left waiting."""
+    n_owned, n_waiting = len(pending), sum(map(len, pending))
+    for chunk in chunks:
+        while len(chunk) >= (missing := max(block_rows(state) - n_waiting, 1)):
+            state = step(state, (*pending, chunk[:missing]))
+            chunk, pending, n_owned, n_waiting = chunk[missing:], (), 0, 0
+        if len(chunk):
+            pending, n_waiting = (*pending, chunk), n_waiting + len(chunk)
+    return state, (*pending[:n_owned], *(piece.copy() for piece in pending[n_owned:]))
+
+
+def fading(n_rows: float | Array, half_life: float | None) -> Array:
+    """Return the share of its weight that a row keeps once ``n_rows`` more have come."""
+    return np.exp2(-np.asarray(n_rows) / (half_life or np.inf))
+
+
+def block_weights(block: Sequence[Rows], half_life: float | None) -> Array:
+    """Return the rows' weights as they stand at the end of the block."""
+    weights = np.concatenate([piece.weights for piece in block])
+    if half_life is None:
+        return weights
+    return weights * fading(np.arange(len(weights))[::-1], half_life)

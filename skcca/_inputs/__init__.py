@@ -1,0 +1,1 @@
+"""Turning what users bring into two clean views."""

@@ -1,0 +1,198 @@
+"""Reading the second view, which may be numbers or class labels."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .._core.linalg import Array
+from .._core.records import stored_as
+from .._core.warn import warn
+from .views import Layout, NumericView, column_labels
+
+TARGET_TYPES = ("auto", "labels", "continuous")
+#: Under ``target_type="auto"``, whole numbers with more distinct values are continuous.
+MOST_AUTO_CLASSES = 20
+
+
+@stored_as("target")
+@dataclass(frozen=True)
+class Target:
+    """How y was read. ``layout`` is that of y as given, before one-hot coding."""
+
+    layout: Layout
+    is_vector: bool
+    classes: Array | None
+
+    @property
+    def width(self) -> int:
+        """The number of columns that the solvers see."""
+        return self.layout.width if self.classes is None else len(self.classes)
+
+    def decode(self, expected: Array) -> Array:
+        """Turn the expected coded view into classes, or give it y's shape."""
+        if self.classes is not None:
+            return self.classes[expected.argmax(axis=1)]
+        return expected[:, 0] if self.is_vector else expected
+
+    def require_same_reading(self, target_type: str, classes: Any) -> None:
+        """Refuse arguments that contradict the first call of a stream."""
+        reading = "continuous" if self.classes is None else "labels"
+        if target_type not in ("auto", reading):
+            raise ValueError(
+                f"target_type={target_type!r}, but this stream reads y as {reading}. "
+                "Call fit, or clone the estimator, to start afresh."
+            )
+        if classes is not None and not (
+            self.classes is not None and np.array_equal(_read_classes(classes), self.classes)
+        ):
+            raise ValueError(
+                f"classes={classes!r} differs from the first call's ({self.classes}). "
+                "Name every class in the first call to partial_fit."
+            )
+
+
+@dataclass(frozen=True)
+class LabelView(NumericView):
+    """Class indices that are one-hot coded a block at a time."""
+
+    @property
+    def dtype(self) -> type:
+        """The type of results computed from this view."""
+        return np.float64
+
+    def take(self, index: slice | Array, heaviest: float = 1.0) -> Array:
+        """Return some rows of the one-hot matrix."""
+        return (self.data[index][:, None] == np.arange(self.layout.width)).astype(np.float64)
+
+
+def read_new_target(y: Any, target_type: str, classes: Any = None) -> tuple[Target, NumericView]:
+    """Decide how to read y, and read it."""
+    column, is_vector, categorical = _single_column(y)
+    if classes is not None and target_type == "continuous":
+        raise ValueError("classes was given, but target_type='continuous'. Drop one of the two.")
+    labelled = classes is not None or target_type == "labels"
+    if column is None:
+        if labelled:
+            raise ValueError(
+                "y must be one column to be read as labels. For a matrix, leave out classes "
+                "and use target_type='auto'."
+            )
+        view = NumericView.read(y, "y")
+        return Target(view.layout, False, None), view
+
+    layout = Layout(1, None if is_vector else column_labels(y))
+    found = None
+    if classes is not None:
+        found = _read_classes(classes)
+    elif labelled or (target_type == "auto" and (categorical or column.dtype.kind not in "fiuc")):
+        found = _distinct(column, "y")
+    elif target_type == "auto" and _whole_numbers(column):
+        found = np.unique(column)
+        if len(found) > MOST_AUTO_CLASSES:
+            warn(
+                f"y holds {len(found)} distinct whole numbers, and is read as continuous. Set "
+                "target_type='labels' if they are classes, or 'continuous' to silence this."
+            )
+            found = None
+    target = Target(layout, is_vector, found)
+    return target, _column_view(column, target)
+
+
+def read_known_target(y: Any, target: Target, owner: str) -> NumericView:
+    """Read y as an earlier call did."""
+    column, is_vector, _ = _single_column(y)
+    if column is None:
+        view = NumericView.read(y, "y")
+        target.layout.require_same(view.layout, "y", owner)
+        return view
+    target.layout.require_same(Layout(1, None if is_vector else column_labels(y)), "y", owner)
+    return _column_view(column, target)
+
+
+def _single_column(y: Any) -> tuple[Array | None, bool, bool]:
+    """Return y's values if it is one column, whether it is 1-D, and whether it is categorical."""
+    if y is None:
+        raise ValueError(
+            "This estimator requires y to be passed, but the target y is None. "
+            "Pass the second view, or the labels, as y."
+        )
+    if np.ma.is_masked(y):
+        raise ValueError("y has masked values. Drop or impute them first.")
+    shape = getattr(y, "shape", None)
+    if shape is not None and len(shape) == 2 and shape[1] != 1:
+        return None, False, False
+    try:
+        values = y.toarray() if sparse.issparse(y) else np.asarray(y)
+    except ValueError as error:
+        raise ValueError(f"y is not a rectangular array. {error}") from error
+    if values.ndim not in (1, 2) or values.shape[1:] not in ((), (1,)):
+        return None, False, False
+    if len(values) == 0:
+        raise ValueError("y has 0 sample(s). Give at least one row.")
+    if values.dtype.kind in "US" and isinstance(y, list | tuple):
+        _distinct(np.asarray(y, dtype=object).ravel(), "y")  # NumPy turns NaN into "nan"
+    dtype = y.dtype if hasattr(y, "dtype") else next(iter(getattr(y, "dtypes", ())), None)
+    categorical = "categor" in type(dtype).__name__.lower()
+    return _narrowed(values.reshape(-1)), values.ndim == 1, categorical
+
+
+def _narrowed(values: Array) -> Array:
+    """Give an object array of numbers or booleans a numeric type."""
+    if values.dtype == object and all(isinstance(v, _NUMBERS) for v in values):
+        return np.array(values.tolist())
+    return values
+
+
+_NUMBERS = (int, float, np.number, np.bool_)
+
+
+def _whole_numbers(column: Array) -> bool:
+    if column.dtype.kind != "f":
+        return column.dtype.kind in "iu"
+    # Beyond 2**53 every float is whole, which says nothing about the data.
+    return bool(np.all((column == np.round(column)) & (abs(column) < 2.0**53)))
+
+
+def _distinct(labels: Array, name: str) -> Array:
+    """Return the sorted distinct labels, refusing missing and mixed ones."""
+    if labels.dtype.kind in "cmM":
+        raise ValueError(f"{name} has type {labels.dtype}. Give real numbers or class labels.")
+    try:
+        found = np.unique(labels)
+        valid = all(label is not None and label == label and label not in _INFINITE for label in found)
+    except TypeError:
+        valid = False
+    if not valid:
+        raise ValueError(
+            f"{name} contains missing labels (NaN or None), infinity, or labels of mixed types. "
+            "Drop those rows or give them a class."
+        )
+    return found
+
+
+_INFINITE = frozenset((np.inf, -np.inf))
+
+
+def _read_classes(classes: Any) -> Array:
+    values = np.asarray(list(classes) if isinstance(classes, set | frozenset) else classes)
+    if values.ndim != 1 or len(values) == 0:
+        raise ValueError(f"classes must be a non-empty list of labels; got {classes!r}.")
+    return _distinct(_narrowed(values), "classes")
+
+
+def _column_view(column: Array, target: Target) -> NumericView:
+    if target.classes is None:
+        view = NumericView.read(column[:, None], "y")
+        return NumericView("y", view.data, target.layout)
+    present = _distinct(column, "y")
+    position = {label: index for index, label in enumerate(target.classes.tolist())}
+    if unknown := [label for label in present.tolist() if label not in position]:
+        raise ValueError(
+            f"y has labels {unknown[:5]} that are not among the model's classes. Name every class "
+            "with classes= in the first call to partial_fit, or set target_type='continuous' if "
+            "y is a number."
+        )
+    codes = np.array([position[label] for label in present.tolist()])
+    return LabelView("y", codes[np.searchsorted(present, column)], Layout(target.width))

@@ -1,0 +1,201 @@
+"""Reading one numeric view: its container once, and its values block by block."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from .._core.linalg import Array, Matrix
+from .._core.records import stored_as
+from .._core.warn import warn
+
+#: Sums of squares below this leave room to add up any realistic number of blocks.
+LARGEST_SQUARES = 1e295
+#: About how much of a dense input is converted to float64 at a time.
+BLOCK_BYTES = 2**23
+
+
+@stored_as("layout")
+@dataclass(frozen=True)
+class Layout:
+    """A view's width, and its column labels if it came as a table."""
+
+    width: int
+    labels: tuple[Any, ...] | None = None
+
+    @property
+    def names(self) -> Array | None:
+        """The labels if all are strings: scikit-learn's meaning of feature names."""
+        if self.labels is None or not all(isinstance(label, str) for label in self.labels):
+            return None
+        return np.array(self.labels, dtype=object)
+
+    def require_same(self, new: "Layout", view: str, owner: str) -> None:
+        """Refuse a view whose columns are not the fitted ones."""
+        if new == self:
+            return
+        old_names, new_names = self.names, new.names
+        if self.labels is not None and new.labels is not None and self.labels != new.labels:
+            reordered = set(self.labels) == set(new.labels)
+            if reordered or (old_names is not None and new_names is not None):
+                raise ValueError(_label_mismatch(self.labels, new.labels, view))
+        if new.width != self.width:
+            raise ValueError(
+                f"{view} has {new.width} features, but {owner} is expecting {self.width} "
+                "features as input. Pass the columns that it was fitted on."
+            )
+        if view == "X" and old_names is None and new_names is not None:
+            warn(f"X has feature names, but {owner} was fitted without feature names")
+        elif view == "X" and old_names is not None and new_names is None:
+            warn(f"X does not have valid feature names, but {owner} was fitted with feature names")
+
+
+def _label_mismatch(old: tuple[Any, ...], new: tuple[Any, ...], view: str) -> str:
+    """Describe changed labels, in the phrases that scikit-learn's checks look for."""
+    lines = ["The feature names should match those that were passed during fit."]
+    unseen, missing = set(new) - set(old), set(old) - set(new)
+    for title, labels in (
+        ("Feature names unseen at fit time:", unseen),
+        ("Feature names seen at fit time, yet now missing:", missing),
+    ):
+        if labels:
+            lines += [title, *(f"- {label}" for label in sorted(labels)[:5])]
+            lines += ["- ..."] * (len(labels) > 5)
+    if not (unseen or missing):
+        lines.append("Feature names must be in the same order as they were in fit.")
+    return "\n".join([*lines, f"Give {view} the fitted columns, in the fitted order."])
+
+
+def column_labels(data: Any) -> tuple[Any, ...] | None:
+    """Return a table's column labels as built-in values, or None for an array."""
+    columns = getattr(data, "column_names", None) if hasattr(data, "num_columns") else None
+    columns = getattr(data, "columns", None) if columns is None else columns
+    if columns is None:
+        return None
+    return tuple(str(label) if isinstance(label, str) else _plain(label) for label in list(columns))
+
+
+def _plain(label: Any) -> Any:
+    return int(label) if isinstance(label, int | np.integer) else (repr(label),)
+
+
+@dataclass(frozen=True)
+class NumericView:
+    """A 2-D array or CSR matrix that has not been copied, converted or scanned yet."""
+
+    name: str
+    data: Matrix
+    layout: Layout
+
+    @classmethod
+    def read(cls, data: Any, name: str) -> "NumericView":
+        """Check the container and the shape."""
+        if type(data) is np.ndarray and data.ndim == 2 and data.size and data.dtype.kind in "fiub":
+            return cls(name, data, Layout(data.shape[1]))
+        labels = column_labels(data)
+        if np.ma.is_masked(data):
+            raise ValueError(f"{name} has masked values. Drop or impute them first.")
+        try:
+            matrix = check_array(data, accept_sparse="csr", ensure_all_finite=False)
+            if matrix.dtype.kind not in "fiub":
+                matrix = _as_floats(matrix)
+        except (TypeError, ValueError) as error:
+            raise type(error)(_diagnose(data, name, labels, error)) from error
+        matrix = sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix
+        return cls(name, matrix, Layout(matrix.shape[1], labels))
+
+    def __len__(self) -> int:
+        return int(self.data.shape[0])
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether rows come as CSR."""
+        return bool(sparse.issparse(self.data))
+
+    @property
+    def dtype(self) -> type:
+        """The type of results computed from this view."""
+        return np.float32 if self.data.dtype == np.float32 else np.float64
+
+    @property
+    def row_bytes(self) -> float:
+        """The mean size of a row once read."""
+        return 12 * self.data.nnz / len(self) + 8 if self.is_sparse else 8 * self.layout.width
+
+    def take(self, index: slice | Array, heaviest: float = 1.0) -> Matrix:
+        """Return some rows as finite float64, given the largest weight that they carry."""
+        rows = self.data[index]
+        if self.is_sparse:
+            rows = rows.astype(np.float64)
+            rows.sum_duplicates()
+            values = rows.data
+        else:
+            rows = np.asarray(rows, dtype=np.float64)
+            values = rows
+        # One pass finds NaN, infinity and squares that would overflow.
+        if not _sum_of_squares(values) * max(heaviest, 1.0) < LARGEST_SQUARES:
+            raise ValueError(self._bad_value(rows))
+        return rows
+
+    def blocks(self) -> Iterator[Matrix]:
+        """Yield all the rows, a few megabytes at a time."""
+        size = max(int(BLOCK_BYTES / self.row_bytes), 1)
+        return (self.take(slice(start, start + size)) for start in range(0, len(self), size))
+
+    def map(self, function: Callable[[Matrix], Array], dtype: Any = None) -> Array:
+        """Apply a row-wise function block by block, and join the results."""
+        result, start = np.empty(0), 0
+        for block in self.blocks():
+            part = function(block)
+            if start == 0:
+                result = np.empty((len(self), *part.shape[1:]), self.dtype if dtype is None else dtype)
+            result[start : start + len(part)] = part
+            start += len(part)
+        return result
+
+    def _bad_value(self, rows: Matrix) -> str:
+        values = rows.data if self.is_sparse else rows.ravel()
+        worst = int(np.argmax(abs(values)))
+        column = int(rows.indices[worst]) if self.is_sparse else worst % rows.shape[1]
+        where = f"column {self.layout.labels[column] if self.layout.labels else column!r}"
+        if np.isnan(values[worst]):
+            return f"{self.name} contains NaN in {where}. Drop or impute missing values first."
+        if np.isinf(values[worst]):
+            return f"{self.name} contains infinity in {where}. Drop or replace such values first."
+        return (
+            f"{self.name} has values too large in {where} ({values[worst]:.3g}): their weighted "
+            "sums of squares would overflow. Rescale that column, or sample_weight."
+        )
+
+
+def _sum_of_squares(values: Array) -> float:
+    """Return the sum of squares, which is NaN or infinite if a value is, without a copy."""
+    if values.flags.c_contiguous:
+        return float(np.vdot(values, values))
+    return float(np.einsum("ij,ij->", values, values))
+
+
+def _as_floats(matrix: Array) -> Array:
+    if matrix.dtype.kind in "mM":
+        raise ValueError("dates and durations are not numbers")
+    return matrix.astype(np.float64)
+
+
+def _diagnose(data: Any, name: str, labels: tuple[Any, ...] | None, error: Exception) -> str:
+    """Put the view's name, and a column that is not numeric, before a conversion error."""
+    try:
+        table = np.asarray(data, dtype=object)
+    except (TypeError, ValueError):
+        table = np.empty(0)
+    for index, column in enumerate(table.T if table.ndim == 2 else ()):
+        try:
+            column.astype(np.float64)
+        except (TypeError, ValueError) as cause:
+            return (
+                f"{name} is not real and numeric in column {labels[index] if labels else index!r} "
+                f"({cause}). Encode, impute or drop it. {str(error).splitlines()[0]}"
+            )
+    return f"{name} is not a usable view. {error}"

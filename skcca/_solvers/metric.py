@@ -1,0 +1,97 @@
+"""The Riemannian metric of the preconditioned solver: an online PCA of one view."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._core.linalg import Array, eigenpairs, inverse_root, pad_columns
+from .._core.records import stored_as
+from .streaming import Batch, ViewBatch
+
+#: A column's scale includes this share of its largest squared deviation. That limits the
+#: leverage of rarely non-zero columns, and unlike a variance floor it has no unit.
+_PEAK_SHARE = 0.003
+#: Nor may its scale fall far below its size in the block at hand.
+_BLOCK_SHARE = 0.3
+
+
+@stored_as("metric")
+@dataclass(frozen=True)
+class Metric:
+    """Leading eigenpairs of a standardised view's covariance, from rows of total ``weight``."""
+
+    basis: Array
+    spectrum: Array
+    weight: float
+
+    def solve(self, gradient: Array, scale: Array, slack: float) -> Array:
+        """Apply the inverse metric to a gradient in the input's units.
+
+        Directions outside the PCA get its smallest eigenvalue plus ``slack``.
+        """
+        level = self.spectrum[-1] + slack + 1e-10
+        correction = 1 / np.maximum(self.spectrum, level) - 1 / level
+        direction = scale[:, None] * gradient
+        inside = correction[:, None] * (self.basis.T @ direction)
+        direction /= level
+        direction += self.basis @ inside
+        direction *= scale[:, None]
+        return direction
+
+
+def column_scale(view: ViewBatch) -> Array:
+    """Return the factors that standardise a view; constant columns get 0."""
+    variance = view.columns.variance
+    spread = np.maximum(variance, _BLOCK_SHARE * view.mean_square) + _PEAK_SHARE * view.columns.peak
+    return inverse_root((view.ridge.gain * spread + view.ridge.penalty) * (variance > 0))
+
+
+def sampling_slack(metric: Metric, view: ViewBatch, scale: Array, batch: Batch) -> float:
+    """Return the curvature that sampling adds to the directions outside the PCA.
+
+    A block of b rows packs the variance left out of the PCA into b directions, and a PCA
+    of few rows underestimates its smallest eigenvalues.
+    """
+    left_out = view.ridge.gain * (view.columns.variance @ scale**2) - metric.spectrum.sum()
+    unsure = min(2 * len(metric.spectrum) / batch.tally.effective_rows, 1.0) ** 2
+    return float(max(left_out, 0.0) * (batch.weights**2).sum() + unsure * 0.25)
+
+
+def start_metric(
+    view: ViewBatch, scale: Array, batch: Batch, n_columns: int, rng: np.random.Generator
+) -> Metric:
+    """Find the first block's principal subspace by a few power steps."""
+    width = len(scale)
+    rank = min(width, max(4 * n_columns, 32), max(2 * n_columns, 2**22 // width))
+    metric = Metric(np.zeros((width, rank)), np.zeros(rank), 0.0)
+    for _ in range(3):
+        metric = update_metric(Metric(metric.basis, metric.spectrum, 0.0), view, scale, batch, rng)
+    return metric
+
+
+def update_metric(
+    metric: Metric, view: ViewBatch, scale: Array, batch: Batch, rng: np.random.Generator
+) -> Metric:
+    """Take one block power step on a mixture of the old PCA and the block's covariance."""
+    basis, rank = metric.basis, len(metric.spectrum)
+    if (n_empty := np.count_nonzero(metric.spectrum == 0)) > 0:
+        basis = basis.copy()
+        fresh = rng.standard_normal((len(scale), n_empty)) * (scale > 0)[:, None]
+        fresh -= basis @ (basis.T @ fresh)
+        values, vectors = eigenpairs(fresh.T @ fresh, 1e-8)
+        if values.max(initial=0.0) > 1e-8:
+            basis[:, rank - n_empty :] = pad_columns(fresh @ (vectors / np.sqrt(values)), n_empty)
+
+    new_weight = batch.share * batch.tally.weight
+    weight = min(metric.weight + new_weight, batch.tally.weight)
+    rate = 2 * new_weight / (weight + new_weight)
+    scores = view.rows.dot(scale[:, None] * basis)
+    image = view.rows.tdot(batch.weights * scores)
+    image *= (rate * view.ridge.gain * scale)[:, None]
+    image += basis * ((1 - rate) * metric.spectrum)
+    if view.ridge.gain < 1:
+        image += basis * (rate * view.ridge.penalty * scale**2)[:, None]
+
+    values, vectors = eigenpairs(image.T @ image)
+    spectrum = np.sqrt(values)
+    return Metric(image @ pad_columns(vectors / spectrum, rank), pad_columns(spectrum, rank), weight)

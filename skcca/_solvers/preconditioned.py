@@ -1,0 +1,178 @@
+"""Stochastic CCA with an online PCA as its Riemannian metric.
+
+The fixed point is canonical ridge itself. ``doc/methods/stochastic.rst`` derives the step.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from .._core.linalg import Array, canonical_pairs, column_dot, reciprocal
+from .._core.records import stored_as
+from .metric import Metric, column_scale, sampling_slack, start_metric, update_metric
+from .refinement import Products, refinements
+from .streaming import Batch, Ridge, Settings, State, advance, begin, measured, ridges_of
+
+#: The step falls as (1 + blocks / this) ** -0.5.
+_DECAY_BLOCKS = 100
+#: Share of the newest block in the covariance that whitens the iterates.
+_WHITENING_RATE = 0.4
+#: The metric learns from each of the first blocks, then from one block in so many.
+_METRIC_WARM_UP, _METRIC_PERIOD = 8, 6
+_START_ITERATIONS = 6
+
+
+@stored_as("preconditioned iterates")
+@dataclass(frozen=True)
+class Iterates:
+    """Both views' weights, column scales and metrics, and the weights' recent covariance."""
+
+    weights: tuple[Array, ...]
+    scales: tuple[Array, ...]
+    metrics: tuple[Metric, ...]
+    gram: Array
+
+
+def n_columns(n_components: int, widths: tuple[int, ...]) -> int:
+    """Return how many columns to carry: spare ones widen the gap that sets the speed."""
+    return min(n_components + max(n_components, 4), *widths)
+
+
+def block_rows(state: State | None, settings: Settings) -> int:
+    """Return the next block's size. Small early blocks buy steps while rows are few."""
+    fewest = max(64, 4 * settings.n_components)
+    if state is None:
+        return max(min(settings.batch_size, 512), fewest)
+    if not settings.growing_blocks:
+        return settings.batch_size
+    return min(max(state.tally.n_rows // 8, fewest), settings.batch_size)
+
+
+def step(state: State | None, batch: Batch, settings: Settings) -> State:
+    """Take one stochastic step."""
+    scales = tuple(column_scale(view) for view in batch.views)
+    if state is None or not (state.views[0].average.any() and state.views[1].average.any()):
+        return _start(batch, scales, settings)
+    old: Iterates = state.iterates
+    decay = (1 + batch.tally.effective_rows / (_DECAY_BLOCKS * settings.batch_size)) ** -0.5
+
+    metrics = old.metrics
+    if state.n_steps < _METRIC_WARM_UP or state.n_steps % _METRIC_PERIOD == 0:
+        rng = np.random.default_rng([settings.seed, state.n_steps])
+        parts = zip(metrics, batch.views, scales, strict=True)
+        metrics = tuple(update_metric(*part, batch, rng) for part in parts)
+
+    weights, averages, scores, ridges = [], [], [], []
+    for side, view in enumerate(batch.views):
+        # A weight learned while its column looked small would now give huge scores.
+        shrink = np.minimum(1.1 * scales[side] * reciprocal(old.scales[side]), 1.0)[:, None]
+        weights.append(shrink * old.weights[side])
+        averages.append(shrink * state.views[side].average)
+        scores.append(view.rows.dot(weights[side]))
+        ridges.append(_with_prior(view.ridge, scales[side], 1 / batch.tally.effective_rows))
+
+    # The paper's S and Q factors: whiten each view's columns, and pair them up.
+    m = weights[0].shape[1]
+    fresh = batch.covariance(np.hstack(scores))
+    fresh[:m, :m] = ridges[0].gram(weights[0], fresh[:m, :m])
+    fresh[m:, m:] = ridges[1].gram(weights[1], fresh[m:, m:])
+    rate = decay * batch.trust * min(_WHITENING_RATE, len(batch.weights) / (8 * m))
+    turns, criterion, gram = whiten_and_pair((1 - rate) * old.gram + rate * fresh)
+    weights = [w @ turn for w, turn in zip(weights, turns, strict=True)]
+    scores = [s @ turn for s, turn in zip(scores, turns, strict=True)]
+
+    length = settings.step_size * decay * batch.trust / np.maximum(criterion, 1.0)
+    for side, (view, ridge) in enumerate(zip(batch.views, ridges, strict=True)):
+        residual = scores[1 - side] - scores[side] * (ridge.gain * criterion)
+        gradient = view.rows.tdot(batch.weights * residual)
+        gradient -= np.multiply.outer(ridge.penalty, criterion) * weights[side]
+        slack = sampling_slack(metrics[side], view, scales[side], batch)
+        direction = metrics[side].solve(gradient, scales[side], slack)
+        curvature = np.diag(ridge.gram(direction, batch.covariance(view.rows.dot(direction))))
+        direction *= length * column_dot(direction, gradient) * reciprocal(curvature)
+        weights[side] += direction
+
+    # Weighting by the criterion keeps the noise of the spare columns out of the average.
+    return advance(
+        state,
+        batch,
+        tuple(averages),
+        tuple(w * criterion for w in weights),
+        tuple(s * criterion**2 for s in scores),
+        Iterates(_revived(weights, scales, criterion, state, settings), scales, metrics, gram),
+    )
+
+
+def whiten_and_pair(gram: Array) -> tuple[tuple[Array, Array], Array, Array]:
+    """Return the maps to whitened, paired columns, their criterion and their new ``gram``."""
+    m = len(gram) // 2
+    values, vectors = np.linalg.eigh(np.stack([gram[:m, :m], gram[m:, m:]]))
+    floor = 1e-10 * values[:, -1:] + 1e-30
+    x_white, y_white = vectors / np.sqrt(np.maximum(values, floor))[:, None, :]
+    x_turn, criterion, y_turn = canonical_pairs(x_white, gram[:m, m:], y_white)
+    return (x_turn, y_turn), criterion, _paired_gram(criterion)
+
+
+def refine(state: State, settings: Settings, products: Products) -> Iterator[State]:
+    """Yield ever better states, each from one exact pass over all the rows."""
+    iterates: Iterates = state.iterates
+    ridges = ridges_of(state, settings)
+    averages = tuple(view.average for view in state.views)
+    for weights, criterion, covariances, gram in refinements(
+        averages, products, ridges, iterates.metrics, iterates.scales
+    ):
+        factors = np.tile(_average_factors(criterion), 2)
+        yield measured(
+            replace(state, iterates=replace(iterates, weights=weights, gram=_paired_gram(criterion))),
+            tuple(w * factors[: len(criterion)] for w in weights),
+            tuple(c * factors for c in covariances),
+            gram * factors * factors[:, None],
+        )
+
+
+def _start(batch: Batch, scales: tuple[Array, ...], settings: Settings) -> State:
+    """Solve the first block, with a ridge that keeps a wide one from being overfitted."""
+    rng = np.random.default_rng(settings.seed)
+    m = n_columns(settings.n_components, tuple(map(len, scales)))
+    pairs = list(zip(batch.views, scales, strict=True))
+    metrics = tuple(start_metric(view, scale, batch, m, rng) for view, scale in pairs)
+    rows = batch.tally.effective_rows
+    ridges = tuple(_with_prior(v.ridge, s, min((len(s) / rows) ** 2, 1.0)) for v, s in pairs)
+    guess = tuple(scale[:, None] * rng.standard_normal((len(scale), m)) for scale in scales)
+    passes = refinements(guess, batch.products, ridges, metrics, scales)
+    weights, criterion, _, _ = next(islice(passes, _START_ITERATIONS - 1, None))
+    iterates = Iterates(weights, scales, metrics, _paired_gram(criterion))
+    return begin(batch, tuple(w * _average_factors(criterion) for w in weights), iterates)
+
+
+def _with_prior(ridge: Ridge, scale: Array, strength: float) -> Ridge:
+    """Add a ridge in standardised units, which bounds weights along directions of no variance."""
+    return Ridge(ridge.gain, ridge.penalty + strength * reciprocal(scale) ** 2)
+
+
+def _paired_gram(criterion: Array) -> Array:
+    """Return the covariance of whitened, paired scores."""
+    m = len(criterion)
+    return np.eye(2 * m) + np.diag(criterion, m) + np.diag(criterion, -m)
+
+
+def _average_factors(criterion: Array) -> Array:
+    """Return the lengths that the average gives to whitened columns."""
+    return np.maximum(criterion, 1e-4 * (criterion[0] or 1.0))
+
+
+def _revived(
+    weights: list[Array],
+    scales: tuple[Array, ...],
+    criterion: Array,
+    state: State,
+    settings: Settings,
+) -> tuple[Array, ...]:
+    """Redraw columns that are zero in both views, which no gradient would ever move."""
+    if criterion[-1] == 0 and (dead := ~(weights[0].any(axis=0) | weights[1].any(axis=0))).any():
+        rng = np.random.default_rng([settings.seed, state.n_steps])
+        for w, scale in zip(weights, scales, strict=True):
+            w[:, dead] = scale[:, None] * rng.standard_normal((len(w), dead.sum())) / len(w) ** 0.5
+    return tuple(weights)

@@ -1,0 +1,257 @@
+"""What the stochastic CCA solvers share: centring a block, averaging, and reading out.
+
+A solver proposes iterates. Their running average is the model, and each block measures
+that average *before* it trains it, so the reported correlations are held-out ones.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._core.centered import Centered
+from .._core.columns import Columns, Tally, update_columns
+from .._core.linalg import Array, canonical_pairs, column_dot, eigenpairs, inverse_root, whitener
+from .._core.records import stored_as
+from .._core.rows import Block, block_weights, fading
+from ..manifolds import Stiefel
+from .solution import Solution, ViewSolution, finish, require_variation
+
+#: Iterate t enters the average with a weight that grows as t to this power.
+_AVERAGING_POWER = 1.5
+
+
+@stored_as("stochastic settings")
+@dataclass(frozen=True)
+class Settings:
+    """The estimator's parameters, resolved. ``batch_size`` is the largest block."""
+
+    n_components: int
+    ridges: tuple[float, float]
+    scale: bool
+    half_life: float | None
+    step_size: float
+    batch_size: int
+    growing_blocks: bool
+    seed: int
+
+
+@stored_as("stochastic view")
+@dataclass(frozen=True)
+class View:
+    """One view's statistics, averaged weights, and covariance with both views' scores."""
+
+    columns: Columns
+    average: Array
+    covariance: Array
+
+
+@stored_as("stochastic state")
+@dataclass(frozen=True)
+class State:
+    """A stream's state. ``gram`` is the covariance of the averaged scores, side by side."""
+
+    tally: Tally
+    n_steps: int
+    views: tuple[View, ...]
+    gram: Array
+    iterates: Any
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """A view's regularised covariance, ``gain * C + diag(penalty)``.
+
+    It is proportional to ``S + k I``, with a factor that keeps it finite as k grows.
+    """
+
+    gain: float
+    penalty: Array
+
+    @classmethod
+    def of(cls, k: float, columns: Columns, tally: Tally, scale: bool) -> "Ridge":
+        """Express the ridge ``k`` for the rows seen so far."""
+        unit = columns.variance if scale else np.full_like(columns.mean, columns.variance.mean())
+        scatter = tally.dof if scale else unit[0] * tally.weight
+        if k == 0 or scatter == 0:
+            return cls(1.0, np.zeros_like(unit))
+        return cls(scatter / (scatter + k), unit / (1 + scatter / k))
+
+    def gram(self, weights: Array, plain: Array) -> Array:
+        """Regularise the covariance ``plain`` of the scores that ``weights`` give."""
+        return self.gain * plain + weights.T @ (self.penalty[:, None] * weights)
+
+
+@dataclass(frozen=True)
+class ViewBatch:
+    """One view of a block, with the statistics that include it."""
+
+    rows: Centered
+    columns: Columns
+    mean_square: Array
+    ridge: Ridge
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A centred block. ``weights`` is a column that sums to 1.
+
+    ``share`` is the block's part of all weight, and ``growth`` how much of that adds to the
+    total: 1 without forgetting, and 0 once forgetting has reached its steady state.
+    ``trust`` is below 1 for a block of lighter rows than usual.
+    """
+
+    views: tuple[ViewBatch, ...]
+    weights: Array
+    tally: Tally
+    share: float
+    growth: float
+    trust: float
+
+    def covariance(self, scores: Array) -> Array:
+        """Return the block's covariance of some centred scores."""
+        return scores.T @ (self.weights * scores)
+
+    def products(self, weights: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
+        """Return each view's covariance with both views' scores, and the scores' own."""
+        scores = np.hstack([v.rows.dot(w) for v, w in zip(self.views, weights, strict=True)])
+        weighted = self.weights * scores
+        return tuple(view.rows.tdot(weighted) for view in self.views), scores.T @ weighted
+
+
+def observe(state: State | None, block: Block, settings: Settings) -> Batch:
+    """Update the running means and variances, and centre the block on them."""
+    weights = block_weights(block, settings.half_life)
+    kept = float(fading(len(weights), settings.half_life))
+    before, new = state.tally if state else Tally(), Tally.of(weights)
+    tally = before.faded(kept) + new
+    share, weights = new.weight / tally.weight, weights / new.weight
+    views = []
+    for side, pieces in enumerate(([rows.x for rows in block], [rows.y for rows in block])):
+        old = state.views[side].columns.faded(kept) if state else None
+        columns, rows, mean_square = update_columns(old, pieces, weights, share)
+        ridge = Ridge.of(settings.ridges[side], columns, tally, settings.scale)
+        views.append(ViewBatch(rows, columns, mean_square, ridge))
+    growth = max(1 - (1 - kept) * before.weight / new.weight, 0.0)
+    trust = min(new.typical_weight / tally.typical_weight, 1.0)
+    return Batch(tuple(views), weights[:, None], tally, share, growth, trust)
+
+
+def revisit(state: State, block: Block, settings: Settings) -> Batch:
+    """Centre a block of rows that the running statistics already include."""
+    batch = observe(state, block, settings)
+    views = tuple(
+        ViewBatch(new.rows.moved(old.columns.mean - new.columns.mean), old.columns, new.mean_square, ridge)
+        for old, new, ridge in zip(state.views, batch.views, ridges_of(state, settings), strict=True)
+    )
+    return replace(batch, views=views, tally=state.tally)
+
+
+def measured(
+    state: State, averages: tuple[Array, ...], covariances: tuple[Array, ...], gram: Array
+) -> State:
+    """Replace the averaged weights and what is known about their scores."""
+    parts = zip(state.views, averages, covariances, strict=True)
+    return replace(state, views=tuple(View(v.columns, a, c) for v, a, c in parts), gram=gram)
+
+
+def begin(batch: Batch, weights: tuple[Array, ...], iterates: Any) -> State:
+    """Return the state after a first block, with ``weights`` as the average."""
+    covariances, gram = batch.products(weights)
+    parts = zip(batch.views, weights, covariances, strict=True)
+    return State(batch.tally, 1, tuple(View(v.columns, w, c) for v, w, c in parts), gram, iterates)
+
+
+def advance(
+    state: State,
+    batch: Batch,
+    averages: tuple[Array, ...],
+    proposals: tuple[Array, ...],
+    proposal_scores: tuple[Array, ...],
+    iterates: Any,
+) -> State:
+    """Measure ``averages`` on the block, then move them towards ``proposals``.
+
+    The proposals are first turned to face the averages, as only their span matters.
+    """
+    scores = [view.rows.dot(a) for view, a in zip(batch.views, averages, strict=True)]
+    overlap = sum(p.T @ (batch.weights * s) for p, s in zip(proposal_scores, scores, strict=True))
+    turn = Stiefel(*np.shape(overlap)).nearest_point(np.asarray(overlap))
+
+    # Old measurements describe a worse average. That bias grows with the width, and the
+    # noise of a short window shrinks with the rows; this power balances the two.
+    widths = len(averages[0]) * len(averages[1])
+    power = min(max(2 * (widths / batch.tally.effective_rows) ** (1 / 3), 1.0), 15.0)
+    measure_rate = 1 - (1 - batch.share) ** (1 + power * batch.growth)
+    average_rate = 1 - (1 - batch.share) ** (1 + _AVERAGING_POWER * batch.growth)
+
+    joined = np.hstack(scores)
+    weighted = (measure_rate * batch.weights) * joined
+    views = []
+    for old, new, average, proposal in zip(
+        state.views, batch.views, averages, proposals, strict=True
+    ):
+        covariance = new.rows.tdot(weighted)
+        covariance += (1 - measure_rate) * old.covariance
+        moved = proposal @ (average_rate * turn)
+        moved += (1 - average_rate) * average
+        views.append(View(new.columns, moved, covariance))
+    gram = (1 - measure_rate) * state.gram + joined.T @ weighted
+    return State(batch.tally, state.n_steps + 1, tuple(views), gram, iterates)
+
+
+def ridges_of(state: State, settings: Settings) -> tuple[Ridge, ...]:
+    """Return both views' regularisation."""
+    pairs = zip(settings.ridges, state.views, strict=True)
+    return tuple(Ridge.of(k, view.columns, state.tally, settings.scale) for k, view in pairs)
+
+
+def best_pairs(state: State, settings: Settings) -> tuple[Array, Array, Array]:
+    """Solve canonical ridge within the span of the averaged weights.
+
+    Returns the combinations of X's averages, the criterion, and those of y's.
+    """
+    split = state.views[0].average.shape[1]
+    sides = slice(split), slice(split, None)
+    whiteners = []
+    for view, ridge, side in zip(state.views, ridges_of(state, settings), sides, strict=True):
+        # Measurements of a moving average blur the view's rank. Its covariance with the
+        # scores is a combination of centred rows, so the rank is still sharp there.
+        spanned = view.covariance * inverse_root(view.columns.variance)[:, None]
+        spanned *= inverse_root(column_dot(spanned, spanned))
+        rank = len(eigenpairs(spanned.T @ spanned)[0])
+        plain = state.gram[side, side]
+        live = eigenpairs(plain)[1][:, :rank]
+        if live.shape[1] == len(plain) or ridge.gain < 1:
+            live = np.eye(len(plain))
+        white = live @ whitener(live.T @ ridge.gram(view.average, plain) @ live)
+        whiteners.append((white, rank))
+    (x_white, x_rank), (y_white, y_rank) = whiteners
+    x_mix, values, y_mix = canonical_pairs(x_white, state.gram[sides], y_white)
+    rank = min(x_rank, y_rank)
+    return x_mix[:, :rank], values[:rank], y_mix[:, :rank]
+
+
+def read(state: State, settings: Settings, keep_width: bool) -> Solution:
+    """Return the best components of the averaged weights."""
+    x, y = state.views
+    require_variation(state.tally.n_rows, x.columns.variance, y.columns.variance)
+    x_mix, values, y_mix = (a[..., : settings.n_components] for a in best_pairs(state, settings))
+    rank = len(values)
+    mix = np.block([[x_mix, np.zeros_like(x_mix)], [np.zeros_like(y_mix), y_mix]])
+    unbiased = state.tally.weight / state.tally.dof
+
+    def solved(view: View, weights: Array, own: Array) -> ViewSolution:
+        std = np.sqrt(view.columns.variance * unbiased)
+        weights = view.average @ weights * (std > 0)[:, None]
+        return ViewSolution(view.columns.mean, std, weights, view.covariance @ own * unbiased)
+
+    gains = np.prod([ridge.gain for ridge in ridges_of(state, settings)])
+    return finish(
+        solved(x, x_mix, mix[:, :rank]),
+        solved(y, y_mix, mix[:, rank:]),
+        y.covariance @ mix[:, :rank] * unbiased,
+        mix.T @ state.gram @ mix * unbiased,
+        values * np.sqrt(gains),
+        settings.n_components if keep_width else rank,
+    )

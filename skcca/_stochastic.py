@@ -1,0 +1,238 @@
+"""StochasticRiemannianCCA: top-k CCA in memory linear in the number of features."""
+
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from ._base import Model, StreamingEstimator, fitted
+from ._cca import BaseCCA, check_width, warn_if_degenerate
+from ._core.warn import warn
+from ._inputs.pairs import PairedData, Schema
+from ._inputs.parameters import (
+    check_choice,
+    check_count,
+    check_flag,
+    check_number,
+    check_verbose,
+    draw_seed,
+)
+from ._solvers import passes, rsg
+from ._solvers.solution import Solution, correlations_are_forced, require_variation
+from ._solvers.streaming import Settings, State, read
+
+#: Automatic blocks hold at most this many dense values, within the limits on their rows.
+_BLOCK_VALUES = 2**22
+_FEWEST_ROWS, _DENSE_ROWS, _SPARSE_ROWS = 128, 512, 4096
+
+
+class StochasticRiemannianCCA(BaseCCA, StreamingEstimator):
+    """Canonical correlation analysis learned from a stream, for any number of features.
+
+    Memory and work per row are linear in the number of features. If a square matrix of
+    both views' features fits in memory, :class:`CanonicalRidge` is exact and also streams.
+
+    Parameters
+    ----------
+    n_components : int, default=None
+        Number of components. None keeps up to 2.
+    k1, k2 : float, default=0.0
+        Ridges added to the diagonal of the centred scatter matrix of X and of y, from 0
+        (CCA) to infinity (PLS).
+    solver : {"preconditioned", "rsg+"}, default="preconditioned"
+        ``"preconditioned"`` converges to the exact solution. ``"rsg+"`` is the algorithm
+        of Meng, Chakraborty and Singh (2021), which stays near the principal subspaces.
+    step_size : float, default=1.0
+        Multiplies every stochastic step. It has no unit.
+    batch_size : int or "auto", default="auto"
+        Rows per step. Batches given to :meth:`partial_fit` are gathered into such blocks,
+        so the result does not depend on how a stream is cut. ``"auto"`` is 100 for
+        ``"rsg+"``; otherwise blocks grow with the stream, up to a size set by the width.
+    max_iter : int, default=100
+        Most passes that :meth:`fit` makes. The preconditioned solver streams the first
+        and takes one exact step in each later one.
+    tol : float, default=1e-5
+        :meth:`fit` stops when a pass raises the objective by less than this share.
+    shuffle : bool, default=True
+        Whether :meth:`fit` streams the rows in random order.
+    scale : bool, default=False
+        Whether to standardise the columns first.
+    half_life : float, default=None
+        Number of rows after which a row's weight has halved. None never forgets.
+    correlation_power : float, default=0.0
+        Scores are multiplied by this power of their correlation, which helps retrieval.
+    target_type : {"auto", "labels", "continuous"}, default="auto"
+        How to read a one-column y. Labels are one-hot coded.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the start and the shuffling.
+    verbose : int, default=0
+        If positive, :meth:`fit` prints the objective after each pass.
+
+    Attributes
+    ----------
+    x_weights_, y_weights_ : ndarray of shape (n_features or n_targets, n_components)
+        In the input's units: ``transform(X) == (X - x_mean_) @ x_weights_``.
+    x_loadings_, y_loadings_ : ndarray of shape (n_features or n_targets, n_components)
+        Correlation of each feature with each of its view's scores.
+    canonical_correlations_ : ndarray of shape (n_components,)
+        Correlation of each pair of scores: on the training rows after :meth:`fit`, and in
+        a stream on recent rows, measured before they trained the model.
+    coef_ : ndarray of shape (n_targets, n_features) or (n_features,)
+        With ``intercept_``, reproduces :meth:`predict` (for labels, before the argmax).
+    intercept_ : ndarray of shape (n_targets,) or float
+        The constant of that regression.
+    x_mean_, y_mean_ : ndarray
+        Column means.
+    objective_history_ : ndarray of shape (n_passes,)
+        Sum of the regularised correlations after each pass of :meth:`fit`. The first is
+        the stream's estimate; the others are exact.
+    n_iter_ : int
+        Passes made by :meth:`fit`; 1 for a stream.
+    n_components_, n_samples_seen_, n_features_in_ : int
+        Numbers of components, of rows given and of columns of X.
+    classes_ : ndarray
+        The classes, if y was read as labels.
+    feature_names_in_, y_feature_names_in_ : ndarray of str
+        Column names, for a view that had them.
+
+    Examples
+    --------
+    >>> from skcca import StochasticRiemannianCCA
+    >>> from skcca.datasets import stream_paired_views
+    >>> model = StochasticRiemannianCCA(2, random_state=0)
+    >>> for X, y in stream_paired_views(30_000, 40, 30, correlations=(0.9, 0.6), random_state=0):
+    ...     model = model.partial_fit(X, y)
+    >>> model.canonical_correlations_.round(1)
+    array([0.9, 0.6])
+    """
+
+    _fixed_parameters = ("n_components", "solver", "scale", "half_life")
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        k1: float = 0.0,
+        k2: float = 0.0,
+        solver: str = "preconditioned",
+        step_size: float = 1.0,
+        batch_size: int | str = "auto",
+        max_iter: int = 100,
+        tol: float = 1e-5,
+        shuffle: bool = True,
+        scale: bool = False,
+        half_life: float | None = None,
+        correlation_power: float = 0.0,
+        target_type: str = "auto",
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.k1 = k1
+        self.k2 = k2
+        self.solver = solver
+        self.step_size = step_size
+        self.batch_size = batch_size
+        self.max_iter = max_iter
+        self.tol = tol
+        self.shuffle = shuffle
+        self.scale = scale
+        self.half_life = half_life
+        self.correlation_power = correlation_power
+        self.target_type = target_type
+        self.random_state = random_state
+        self.verbose = verbose
+
+    objective_history_ = fitted(lambda self: np.array(self._fitted_model.state.history))
+    n_iter_ = fitted(lambda self: max(len(self._fitted_model.state.history), 1))
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_number("k1", self.k1, finite=False)
+        check_number("k2", self.k2, finite=False)
+        check_choice("solver", self.solver, tuple(passes.SOLVERS))
+        check_number("step_size", self.step_size, positive=True)
+        check_count("batch_size", self.batch_size, also=("auto",))
+        check_count("max_iter", self.max_iter)
+        check_number("tol", self.tol)
+        check_flag("shuffle", self.shuffle)
+        check_number("half_life", self.half_life, positive=True, also=(None,))
+        check_verbose(self.verbose)
+
+    def _settings(self, schema: Schema, data: PairedData, old: Settings | None) -> Settings:
+        check_width(self.n_components, schema)
+        if not isinstance(self.batch_size, str):
+            batch_size = int(self.batch_size)
+        elif old is not None and old.growing_blocks:
+            batch_size = old.batch_size
+        else:
+            batch_size = self._automatic_batch_size(data)
+        return Settings(
+            n_components=int(self.n_components or min(2, *schema.widths)),
+            ridges=(float(self.k1), float(self.k2)),
+            scale=bool(self.scale),
+            half_life=self.half_life and float(self.half_life),
+            step_size=float(self.step_size),
+            batch_size=batch_size,
+            growing_blocks=self.batch_size == "auto",
+            seed=old.seed if old else draw_seed(self.random_state),
+        )
+
+    def _automatic_batch_size(self, data: PairedData) -> int:
+        views = (data.x, data.y)
+        dense_width = sum(view.layout.width for view in views if not view.is_sparse)
+        # A step costs time in proportion to the full width, however few values are stored.
+        very_wide = sum(view.layout.width for view in views) > _BLOCK_VALUES / _DENSE_ROWS
+        most = _SPARSE_ROWS if very_wide else _DENSE_ROWS
+        rows = min(max(_BLOCK_VALUES // max(dense_width, 1), _FEWEST_ROWS), most)
+        if self.half_life is not None:
+            rows = min(rows, max(int(self.half_life / 4), 32))
+        return rsg.BATCH_SIZE if self.solver == "rsg+" else rows
+
+    def _update_state(
+        self, state: passes.Stream | None, schema: Schema, data: PairedData
+    ) -> passes.Stream:
+        settings = self._settings(schema, data, state and state.settings)
+        stream = replace(state, settings=settings) if state else passes.Stream(self.solver, settings)
+        return passes.extend(stream, data.chunks())
+
+    def _fit_state(self, schema: Schema, data: PairedData) -> passes.Stream:
+        settings = self._settings(schema, data, None)
+        data, rng = data.faded(settings.half_life), np.random.default_rng(settings.seed)
+
+        def read_shuffled() -> Any:
+            return (data.shuffled(rng) if self.shuffle else data).chunks()
+
+        stream = passes.Stream(self.solver, replace(settings, half_life=None))
+        state = passes.flushed(passes.extend(stream, read_shuffled()))
+        require_variation(state.tally.n_rows, *(view.columns.variance for view in state.views))
+        history = [self._record(state, settings, 1)]
+        later = passes.later_passes(replace(stream, state=state), data.chunks, read_shuffled)
+        for candidate in islice(later, self.max_iter - 1):
+            history.append(self._record(candidate, settings, len(history) + 1))
+            gain = history[-1] - history[-2] if len(history) > 2 else np.inf
+            state = candidate if gain >= 0 else state
+            if gain <= self.tol * history[-1]:
+                break
+        else:
+            warn(
+                f"fit did not converge within max_iter={self.max_iter} passes. "
+                "Raise max_iter or tol.",
+                ConvergenceWarning,
+            )
+        return passes.Stream(self.solver, settings, state, (), tuple(history))
+
+    def _record(self, state: State, settings: Settings, n_passes: int) -> float:
+        objective = passes.criterion(state, settings)
+        if self.verbose:
+            print(f"[{type(self).__name__}] pass {n_passes}: objective {objective:.6f}")
+        return objective
+
+    def _solve(self, model: Model) -> Solution:
+        state, settings = passes.flushed(model.state), model.state.settings
+        solution = read(state, settings, dict(model.fixed)["n_components"] is not None)
+        forced = correlations_are_forced(solution, settings.ridges, state.tally.n_rows)
+        warn_if_degenerate(solution, forced)
+        return solution
