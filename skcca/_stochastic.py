@@ -25,7 +25,8 @@ from ._solvers.streaming import Settings, State, read
 
 #: Automatic blocks hold at most this many dense values, within the limits on their rows.
 _BLOCK_VALUES = 2**22
-_FEWEST_ROWS, _DENSE_ROWS, _SPARSE_ROWS = 128, 512, 4096
+_FEWEST_ROWS, _DENSE_ROWS, _SPARSE_ROWS = 128, 1024, 4096
+_VERY_WIDE = 2**15
 
 
 class StochasticRiemannianCCA(BaseCCA, StreamingEstimator):
@@ -184,7 +185,7 @@ class StochasticRiemannianCCA(BaseCCA, StreamingEstimator):
         views = (data.x, data.y)
         dense_width = sum(view.layout.width for view in views if not view.is_sparse)
         # A step costs time in proportion to the full width, however few values are stored.
-        very_wide = sum(view.layout.width for view in views) > _BLOCK_VALUES / _DENSE_ROWS
+        very_wide = sum(view.layout.width for view in views) > _VERY_WIDE
         most = _SPARSE_ROWS if very_wide else _DENSE_ROWS
         rows = min(max(_BLOCK_VALUES // max(dense_width, 1), _FEWEST_ROWS), most)
         if self.half_life is not None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .centered import Centered, row_at
+from .centered import Centered, center_and_sum, row_at
 from .linalg import EPS, Array, Matrix
 from .records import stored_as
 
@@ -80,9 +80,8 @@ def update_columns(
     if columns is None:
         origin = row_at(pieces, int(weights.argmax()))
         columns = Columns(origin, np.zeros_like(origin), np.zeros_like(origin))
-    rows = Centered.about(pieces, columns.mean)
-    squares, peak = rows.squares(weights)
-    shift = share * rows.tdot(weights)
+    rows, sums, squares, peak = center_and_sum(pieces, columns.mean, weights)
+    shift = share * sums
     mean = columns.mean + shift
     variance = (1 - share) * columns.variance + share * squares - shift**2
     variance = without_rounding_noise(variance, mean, 1.0)

@@ -54,7 +54,7 @@ class PairedData:
         if self.weights is None:
             x = self.x.take(index)
             return Rows(x, self.y.take(index), np.ones(x.shape[0]))
-        weights = self.weights[index]
+        weights = self.weights[index].copy()
         heaviest = float(weights.max())
         return Rows(self.x.take(index, heaviest), self.y.take(index, heaviest), weights)
 

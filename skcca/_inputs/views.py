@@ -126,17 +126,18 @@ class NumericView:
         return 12 * self.data.nnz / len(self) + 8 if self.is_sparse else 8 * self.layout.width
 
     def take(self, index: slice | Array, heaviest: float = 1.0) -> Matrix:
-        """Return some rows as finite float64, given the largest weight that they carry."""
+        """Copy some rows to finite float64, given the largest weight that they carry."""
         rows = self.data[index]
         if self.is_sparse:
             rows = rows.astype(np.float64)
             rows.sum_duplicates()
-            values = rows.data
+            squares = np.einsum("i,i->", rows.data, rows.data)
         else:
-            rows = np.asarray(rows, dtype=np.float64)
-            values = rows
-        # One pass finds NaN, infinity and squares that would overflow.
-        if not _sum_of_squares(values) * max(heaviest, 1.0) < LARGEST_SQUARES:
+            rows = np.array(rows, dtype=np.float64, order="C")
+            with np.errstate(all="ignore"):
+                squares = (rows[:, None, :] @ rows[:, :, None]).sum()
+        # The sum of squares finds NaN, infinity and overflow in one pass.
+        if not float(squares) * max(heaviest, 1.0) < LARGEST_SQUARES:
             raise ValueError(self._bad_value(rows))
         return rows
 
@@ -169,13 +170,6 @@ class NumericView:
             f"{self.name} has values too large in {where} ({values[worst]:.3g}): their weighted "
             "sums of squares would overflow. Rescale that column, or sample_weight."
         )
-
-
-def _sum_of_squares(values: Array) -> float:
-    """Return the sum of squares, which is NaN or infinite if a value is, without a copy."""
-    if values.flags.c_contiguous:
-        return float(np.vdot(values, values))
-    return float(np.einsum("ij,ij->", values, values))
 
 
 def _as_floats(matrix: Array) -> Array:

@@ -16,12 +16,12 @@ from .refinement import Products, refinements
 from .streaming import Batch, Ridge, Settings, State, advance, begin, measured, ridges_of
 
 #: The step falls as (1 + blocks / this) ** -0.5.
-_DECAY_BLOCKS = 100
+_DECAY_BLOCKS = 50
 #: Share of the newest block in the covariance that whitens the iterates.
 _WHITENING_RATE = 0.4
 #: The metric learns from each of the first blocks, then from one block in so many.
-_METRIC_WARM_UP, _METRIC_PERIOD = 8, 6
-_START_ITERATIONS = 6
+_METRIC_WARM_UP, _METRIC_PERIOD = 6, 8
+_START_ITERATIONS = 4
 
 
 @stored_as("preconditioned iterates")
@@ -47,7 +47,7 @@ def block_rows(state: State | None, settings: Settings) -> int:
         return max(min(settings.batch_size, 512), fewest)
     if not settings.growing_blocks:
         return settings.batch_size
-    return min(max(state.tally.n_rows // 8, fewest), settings.batch_size)
+    return min(max(state.tally.n_rows // 512 * 64, fewest), settings.batch_size)
 
 
 def step(state: State | None, batch: Batch, settings: Settings) -> State:
@@ -64,17 +64,19 @@ def step(state: State | None, batch: Batch, settings: Settings) -> State:
         parts = zip(metrics, batch.views, scales, strict=True)
         metrics = tuple(update_metric(*part, batch, rng) for part in parts)
 
-    weights, averages, scores, ridges = [], [], [], []
+    m = old.weights[0].shape[1]
+    weights, averages, products, ridges = [], [], [], []
     for side, view in enumerate(batch.views):
         # A weight learned while its column looked small would now give huge scores.
         shrink = np.minimum(1.1 * scales[side] * reciprocal(old.scales[side]), 1.0)[:, None]
         weights.append(shrink * old.weights[side])
         averages.append(shrink * state.views[side].average)
-        scores.append(view.rows.dot(weights[side]))
+        products.append(view.rows.dot(np.hstack([weights[side], averages[side]])))
         ridges.append(_with_prior(view.ridge, scales[side], 1 / batch.tally.effective_rows))
+    scores = [product[:, :m] for product in products]
+    average_scores = np.hstack([product[:, m:] for product in products])
 
     # The paper's S and Q factors: whiten each view's columns, and pair them up.
-    m = weights[0].shape[1]
     fresh = batch.covariance(np.hstack(scores))
     fresh[:m, :m] = ridges[0].gram(weights[0], fresh[:m, :m])
     fresh[m:, m:] = ridges[1].gram(weights[1], fresh[m:, m:])
@@ -98,9 +100,10 @@ def step(state: State | None, batch: Batch, settings: Settings) -> State:
     return advance(
         state,
         batch,
-        tuple(averages),
-        tuple(w * criterion for w in weights),
-        tuple(s * criterion**2 for s in scores),
+        averages,
+        average_scores,
+        [w * criterion for w in weights],
+        [s * criterion**2 for s in scores],
         Iterates(_revived(weights, scales, criterion, state, settings), scales, metrics, gram),
     )
 

@@ -77,8 +77,8 @@ def step(state: State | None, batch: Batch, settings: Settings) -> State:
                 rotations.retract(old.rotation, length * _ROTATION_STEP * turn),
             )
         )
-    averages = tuple(view.average for view in state.views)
-    return advance(state, batch, averages, tuple(weights), tuple(scores), tuple(moved))
+    averages = [view.average for view in state.views]
+    return advance(state, batch, averages, batch.scores(averages), weights, scores, tuple(moved))
 
 
 def grassmann_average(

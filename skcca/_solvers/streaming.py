@@ -4,6 +4,7 @@ A solver proposes iterates. Their running average is the model, and each block m
 that average *before* it trains it, so the reported correlations are held-out ones.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +20,9 @@ from .solution import Solution, ViewSolution, finish, require_variation
 
 #: Iterate t enters the average with a weight that grows as t to this power.
 _AVERAGING_POWER = 1.5
+#: Past this many rows, the features' covariance with the scores (which gives loadings and
+#: regressions, but does not steer the solver) is measured on one block in so many.
+_COVARIANCE_ROWS, _COVARIANCE_PERIOD = 20_000, 3
 
 
 @stored_as("stochastic settings")
@@ -112,9 +116,13 @@ class Batch:
         """Return the block's covariance of some centred scores."""
         return scores.T @ (self.weights * scores)
 
+    def scores(self, weights: Sequence[Array]) -> Array:
+        """Return both views' scores, side by side."""
+        return np.hstack([v.rows.dot(w) for v, w in zip(self.views, weights, strict=True)])
+
     def products(self, weights: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
         """Return each view's covariance with both views' scores, and the scores' own."""
-        scores = np.hstack([v.rows.dot(w) for v, w in zip(self.views, weights, strict=True)])
+        scores = self.scores(weights)
         weighted = self.weights * scores
         return tuple(view.rows.tdot(weighted) for view in self.views), scores.T @ weighted
 
@@ -165,18 +173,20 @@ def begin(batch: Batch, weights: tuple[Array, ...], iterates: Any) -> State:
 def advance(
     state: State,
     batch: Batch,
-    averages: tuple[Array, ...],
-    proposals: tuple[Array, ...],
-    proposal_scores: tuple[Array, ...],
+    averages: Sequence[Array],
+    average_scores: Array,
+    proposals: Sequence[Array],
+    proposal_scores: Sequence[Array],
     iterates: Any,
 ) -> State:
-    """Measure ``averages`` on the block, then move them towards ``proposals``.
+    """Record how ``averages`` did on the block, then move them towards ``proposals``.
 
+    ``average_scores`` has both views' scores side by side.
     The proposals are first turned to face the averages, as only their span matters.
     """
-    scores = [view.rows.dot(a) for view, a in zip(batch.views, averages, strict=True)]
-    overlap = sum(p.T @ (batch.weights * s) for p, s in zip(proposal_scores, scores, strict=True))
-    turn = Stiefel(*np.shape(overlap)).nearest_point(np.asarray(overlap))
+    m, weighted = averages[0].shape[1], batch.weights * average_scores
+    overlap = proposal_scores[0].T @ weighted[:, :m] + proposal_scores[1].T @ weighted[:, m:]
+    turn = Stiefel(m, m).nearest_point(overlap)
 
     # Old measurements describe a worse average. That bias grows with the width, and the
     # noise of a short window shrinks with the rows; this power balances the two.
@@ -185,18 +195,19 @@ def advance(
     measure_rate = 1 - (1 - batch.share) ** (1 + power * batch.growth)
     average_rate = 1 - (1 - batch.share) ** (1 + _AVERAGING_POWER * batch.growth)
 
-    joined = np.hstack(scores)
-    weighted = (measure_rate * batch.weights) * joined
+    period = _COVARIANCE_PERIOD if batch.tally.effective_rows > _COVARIANCE_ROWS else 1
+    covariance_rate = 1 - (1 - measure_rate) ** period
+
     views = []
-    for old, new, average, proposal in zip(
-        state.views, batch.views, averages, proposals, strict=True
-    ):
-        covariance = new.rows.tdot(weighted)
-        covariance += (1 - measure_rate) * old.covariance
-        moved = proposal @ (average_rate * turn)
-        moved += (1 - average_rate) * average
+    for side, (old, new) in enumerate(zip(state.views, batch.views, strict=True)):
+        covariance = old.covariance
+        if state.n_steps % period == 0:
+            covariance = (1 - covariance_rate) * covariance
+            covariance += new.rows.tdot(covariance_rate * weighted)
+        moved = proposals[side] @ (average_rate * turn)
+        moved += (1 - average_rate) * averages[side]
         views.append(View(new.columns, moved, covariance))
-    gram = (1 - measure_rate) * state.gram + joined.T @ weighted
+    gram = (1 - measure_rate) * state.gram + measure_rate * (average_scores.T @ weighted)
     return State(batch.tally, state.n_steps + 1, tuple(views), gram, iterates)
 
 
