@@ -3,6 +3,9 @@
 from importlib.metadata import PackageNotFoundError as _NotInstalled
 from importlib.metadata import version as _version
 
+from ._probabilistic import ProbabilisticCanonicalRidge
+from ._ridge import CanonicalRidge
+from ._ridge_cv import CanonicalRidgeCV
 from ._stochastic import StochasticRiemannianCCA
 
 try:
@@ -10,4 +13,4 @@ try:
 except _NotInstalled:
     __version__ = "unknown"
 
-__all__ = ["StochasticRiemannianCCA"]
+__all__ = ["CanonicalRidge", "CanonicalRidgeCV", "ProbabilisticCanonicalRidge", "StochasticRiemannianCCA"]

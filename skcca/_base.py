@@ -61,10 +61,6 @@ class TwoViewEstimator(
     _model: Model
 
     @abstractmethod
-    def _fit_state(self, schema: Schema, data: PairedData) -> Any:
-        """Return the state learned from all of ``data``."""
-
-    @abstractmethod
     def _solve(self, model: Model) -> Any:
         """Return the solution, which has ``x.mean``, ``y.mean`` and ``width``."""
 
@@ -84,27 +80,6 @@ class TwoViewEstimator(
         check_count("n_components", self.n_components, also=(None,))
         check_flag("scale", self.scale)
         check_choice("target_type", self.target_type, TARGET_TYPES)
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from paired rows, starting afresh.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-            The first view. Arrays and memory maps are read in blocks.
-        y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
-            The second view, or class labels.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Non-negative weights. A weight of 2 counts a row twice.
-
-        Returns
-        -------
-        self : object
-            The fitted estimator. After an error it is as it was before the call.
-        """
-        self._check_parameters()
-        schema, data = read_new(X, y, sample_weight, self.target_type)
-        return self._adopt(schema, data, self._fit_state(schema, data))
 
     def predict(self, X: Any) -> Array:
         """Return the expected second view, or for labels the class.
@@ -220,8 +195,33 @@ class StreamingEstimator(TwoViewEstimator):
     """A two-view estimator that also learns batch by batch."""
 
     @abstractmethod
+    def _fit_state(self, schema: Schema, data: PairedData) -> Any:
+        """Return the state learned from all of ``data``."""
+
+    @abstractmethod
     def _update_state(self, state: Any, schema: Schema, data: PairedData) -> Any:
         """Return a new state that includes ``data``. ``state`` is None on a first call."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from paired rows, starting afresh.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The first view. Arrays and memory maps are read in blocks.
+        y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
+            The second view, or class labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights. A weight of 2 counts a row twice.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator. After an error it is as it was before the call.
+        """
+        self._check_parameters()
+        schema, data = read_new(X, y, sample_weight, self.target_type)
+        return self._adopt(schema, data, self._fit_state(schema, data))
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one more batch, of any number of rows.

@@ -19,10 +19,7 @@ np.empty(2**25 - 2**16, dtype=np.uint8)
 @stored_as("rows")
 @dataclass(frozen=True)
 class Rows:
-    """Finite float64 rows of both views, dense or CSR, with positive weights.
-
-    They never share memory with the caller's arrays, so a model may keep them.
-    """
+    """Finite float64 rows of both views, dense or CSR, with positive weights."""
 
     x: Matrix
     y: Matrix
@@ -33,6 +30,10 @@ class Rows:
 
     def __getitem__(self, index: slice | Array) -> "Rows":
         return Rows(self.x[index], self.y[index], self.weights[index])
+
+    def copy(self) -> "Rows":
+        """Return rows that no longer share memory with the caller's arrays."""
+        return Rows(self.x.copy(), self.y.copy(), self.weights.copy())
 
 
 #: A block is held as consecutive pieces, so that joining and centring them is one copy.
@@ -47,14 +48,14 @@ def feed(
     step: Callable[[_State, Block], _State],
 ) -> tuple[_State, Block]:
     """Call ``step`` on every full block; return the new state and the rows left waiting."""
-    n_waiting = sum(map(len, pending))
+    n_owned, n_waiting = len(pending), sum(map(len, pending))
     for chunk in chunks:
         while len(chunk) >= (missing := max(block_rows(state) - n_waiting, 1)):
             state = step(state, (*pending, chunk[:missing]))
-            chunk, pending, n_waiting = chunk[missing:], (), 0
+            chunk, pending, n_owned, n_waiting = chunk[missing:], (), 0, 0
         if len(chunk):
             pending, n_waiting = (*pending, chunk), n_waiting + len(chunk)
-    return state, pending
+    return state, (*pending[:n_owned], *(piece.copy() for piece in pending[n_owned:]))
 
 
 def fading(n_rows: float | Array, half_life: float | None) -> Array:

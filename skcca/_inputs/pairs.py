@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._core.linalg import Array
+from .._core.moments import Summary
 from .._core.records import stored_as
 from .._core.rows import Rows, fading
 from .._core.warn import warn
@@ -49,18 +50,31 @@ class PairedData:
         """The number of rows passed in, whatever their weight."""
         return len(self.x)
 
+    @property
+    def row_bytes(self) -> float:
+        """The mean size of a row of both views, once read."""
+        return self.x.row_bytes + self.y.row_bytes
+
+    def added_to(self, summary: Summary) -> Summary:
+        """Return ``summary`` followed by these rows."""
+        return summary.extended(self.chunks())
+
+    def densified(self) -> "PairedData":
+        """Return the same rows, read in dense blocks."""
+        return replace(self, x=self.x.densified(), y=self.y.densified())
+
     def take(self, index: slice | Array) -> Rows:
         """Return rows by their position in the caller's arrays."""
         if self.weights is None:
             x = self.x.take(index)
             return Rows(x, self.y.take(index), np.ones(x.shape[0]))
-        weights = self.weights[index].copy()
+        weights = self.weights[index]
         heaviest = float(weights.max())
         return Rows(self.x.take(index, heaviest), self.y.take(index, heaviest), weights)
 
     def chunks(self) -> Iterator[Rows]:
         """Yield the rows in order, a few megabytes at a time."""
-        size = max(int(BLOCK_BYTES / (self.x.row_bytes + self.y.row_bytes)), 1)
+        size = max(int(BLOCK_BYTES / self.row_bytes), 1)
         for start in range(0, len(self), size):
             part = slice(start, start + size)
             yield self.take(part if self.index is None else self.index[part])

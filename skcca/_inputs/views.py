@@ -1,13 +1,14 @@
 """Reading one numeric view: its container once, and its values block by block."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
+from .._core.centered import dense
 from .._core.linalg import Array, Matrix
 from .._core.records import stored_as
 from .._core.warn import warn
@@ -89,6 +90,7 @@ class NumericView:
     name: str
     data: Matrix
     layout: Layout
+    keeps_sparse: bool = True
 
     @classmethod
     def read(cls, data: Any, name: str) -> "NumericView":
@@ -113,7 +115,7 @@ class NumericView:
     @property
     def is_sparse(self) -> bool:
         """Whether rows come as CSR."""
-        return bool(sparse.issparse(self.data))
+        return self.keeps_sparse and sparse.issparse(self.data)
 
     @property
     def dtype(self) -> type:
@@ -125,15 +127,20 @@ class NumericView:
         """The mean size of a row once read."""
         return 12 * self.data.nnz / len(self) + 8 if self.is_sparse else 8 * self.layout.width
 
+    def densified(self) -> "NumericView":
+        """Return the same view, read in dense blocks."""
+        return replace(self, keeps_sparse=False)
+
     def take(self, index: slice | Array, heaviest: float = 1.0) -> Matrix:
-        """Copy some rows to finite float64, given the largest weight that they carry."""
+        """Return some rows as finite float64, given the largest weight that they carry."""
         rows = self.data[index]
         if self.is_sparse:
             rows = rows.astype(np.float64)
             rows.sum_duplicates()
             squares = np.einsum("i,i->", rows.data, rows.data)
         else:
-            rows = np.array(rows, dtype=np.float64, order="C")
+            if sparse.issparse(rows) or rows.dtype != np.float64 or rows.strides[1] != 8:
+                rows = np.ascontiguousarray(dense(rows), dtype=np.float64)
             with np.errstate(all="ignore"):
                 squares = (rows[:, None, :] @ rows[:, :, None]).sum()
         # The sum of squares finds NaN, infinity and overflow in one pass.

@@ -57,13 +57,18 @@ class Solution:
         return len(self.correlations)
 
 
-def require_variation(n_rows: int, x_variance: Array, y_variance: Array) -> None:
-    """Refuse data in which a view does not vary."""
+def require_rows(n_rows: int) -> None:
+    """Refuse fewer rows than a covariance needs."""
     if n_rows < 2:
         raise NotEnoughData(
             f"The model has seen n_samples={n_rows} with positive weight, and needs at least 2. "
             "Give it more rows."
         )
+
+
+def require_variation(n_rows: int, x_variance: Array, y_variance: Array) -> None:
+    """Refuse data in which a view does not vary."""
+    require_rows(n_rows)
     if not x_variance.any():
         raise NotEnoughData("X is constant in every column. Give rows in which X varies.")
     if not y_variance.any():
@@ -73,7 +78,7 @@ def require_variation(n_rows: int, x_variance: Array, y_variance: Array) -> None
         )
 
 
-def correlations_are_forced(solution: Solution, ridges: tuple[float, float], n_rows: int) -> bool:
+def correlations_are_forced(solution: Solution, ridges: tuple[float, ...], n_rows: int) -> bool:
     """Tell whether unregularised columns are so many that some correlation must be 1."""
     views = zip((solution.x, solution.y), ridges, strict=True)
     free = sum(np.count_nonzero(view.std) for view, k in views if k == 0)

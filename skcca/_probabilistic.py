@@ -1,0 +1,209 @@
+"""ProbabilisticCanonicalRidge: canonical ridge as a latent variable model."""
+
+from typing import Any
+
+import numpy as np
+
+from ._base import Model, fitted
+from ._cca import check_width
+from ._core.linalg import Array
+from ._core.memory import require_memory
+from ._exact import ExactStreamingCCA, checked
+from ._inputs.pairs import PairedData
+from ._inputs.parameters import check_count, check_number, draw_seed
+from ._solvers import gaussian
+from ._solvers.ridge import RidgeSolution
+from ._solvers.spectra import pair_of
+
+
+class ProbabilisticCanonicalRidge(ExactStreamingCCA):
+    """The Gaussian latent model whose posterior means are canonical ridge scores.
+
+    Each view is ``W z`` plus Gaussian noise of covariance ``Psi``, with a shared standard
+    normal ``z``. The joint covariance has an inverse Wishart prior whose scale is
+    ``diag(k1, k2)`` (Courville, Erhan, Vincent and Bengio), and the fit is the maximum a
+    posteriori, in closed form. :meth:`transform` is ``E[z | x]`` and :meth:`predict` is
+    ``E[y | x]``. It streams and merges like :class:`CanonicalRidge`.
+
+    Parameters
+    ----------
+    n_components : int, default=None
+        Dimension of ``z``. None keeps as many as the ranks of the views allow.
+    k1, k2 : float or "auto", default=1.0
+        Finite ridges added to the diagonal of the centred scatter matrix of X and of y.
+        ``"auto"`` uses the OAS shrinkage estimate, up to the view's mean scatter.
+    prior_weight : float, default=0.0
+        The prior's pseudo-rows per row of data. All variances are divided by
+        ``1 + prior_weight``. The paper uses 1; 0 keeps likelihoods and samples calibrated.
+    scale : bool, default=False
+        Whether the ridges apply to standardised columns. The model stays in input units.
+    half_life : float, default=None
+        Number of rows after which a row's weight has halved. None never forgets.
+    target_type : {"auto", "labels", "continuous"}, default="auto"
+        How to read a one-column y. Labels are one-hot coded.
+
+    Attributes
+    ----------
+    x_components_, y_components_ : ndarray of shape (n_components, n_features or n_targets)
+        The transposes of ``W1`` and ``W2``.
+    x_noise_covariance_, y_noise_covariance_ : ndarray
+        ``Psi1`` and ``Psi2``. They are formed only when read.
+    x_weights_, y_weights_ : ndarray of shape (n_features or n_targets, n_components)
+        ``E[z | x] == (x - x_mean_) @ x_weights_``, and likewise for y. The other
+        attributes are those of :class:`CanonicalRidge`.
+
+    Examples
+    --------
+    >>> from skcca import ProbabilisticCanonicalRidge
+    >>> from skcca.datasets import make_paired_views
+    >>> X, y = make_paired_views(5000, 6, 4, correlations=(0.9,), random_state=0)
+    >>> model = ProbabilisticCanonicalRidge(1).fit(X, y)
+    >>> mean, covariance = model.posterior(X, y)
+    >>> covariance.round(2)
+    array([[0.05]])
+    """
+
+    #: Posterior means are already weighted by their correlation.
+    correlation_power = 0.0
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        k1: float | str = 1.0,
+        k2: float | str = 1.0,
+        prior_weight: float = 0.0,
+        scale: bool = False,
+        half_life: float | None = None,
+        target_type: str = "auto",
+    ) -> None:
+        self.n_components = n_components
+        self.k1 = k1
+        self.k2 = k2
+        self.prior_weight = prior_weight
+        self.scale = scale
+        self.half_life = half_life
+        self.target_type = target_type
+
+    x_components_ = fitted(lambda self: self._solution.components(0).T)
+    y_components_ = fitted(lambda self: self._solution.components(1).T)
+    x_noise_covariance_ = fitted(lambda self: self._noise_covariance(0))
+    y_noise_covariance_ = fitted(lambda self: self._noise_covariance(1))
+
+    def posterior(self, X: Any = None, y: Any = None) -> tuple[Array, Array]:
+        """Return the Gaussian posterior of ``z`` given either view or both.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features), default=None
+            The first view, if it is observed.
+        y : array-like or sparse matrix, default=None
+            The second view, if it is observed.
+
+        Returns
+        -------
+        mean : ndarray of shape (n_samples, n_components)
+            One posterior mean a row.
+        covariance : ndarray of shape (n_components, n_components)
+            The same for every row, and diagonal.
+        """
+        rho = self._solution.rho
+        if X is None and y is None:
+            raise ValueError("posterior needs X, y or both.")
+        if X is None:
+            return self.transform_y(y), np.diag(1 - rho)
+        if y is None:
+            return np.asarray(self.transform(X)), np.diag(1 - rho)
+        from_x, from_y = map(np.asarray, self.transform(X, y))
+        mean = (from_x + from_y) / (1 + rho)
+        return mean.astype(from_x.dtype), np.diag((1 - rho) / (1 + rho))
+
+    def score_samples(self, X: Any, y: Any = None) -> Array:
+        """Return the log-likelihood of each row.
+
+        If a ridge is 0 and its view is rank deficient, this is the density within the span
+        of the training rows, and minus infinity outside it.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The first view.
+        y : array-like or sparse matrix, default=None
+            The second view. Without it, the likelihood is that of X alone.
+
+        Returns
+        -------
+        log_likelihood : ndarray of shape (n_samples,)
+            In the input's units.
+        """
+        if y is None:
+            marginal = self._solution.marginals[0]
+            return self._read_x(X).densified().map(marginal.log_density, np.float64)
+        return self._log_likelihood(self._read_pair(X, y))[0]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the mean joint log-likelihood.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The first view.
+        y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
+            The second view, or class labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights.
+
+        Returns
+        -------
+        score : float
+            Higher is better.
+        """
+        values, weights = self._log_likelihood(self._read_pair(X, y, sample_weight))
+        return float(np.average(values, weights=weights))
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
+        """Draw paired rows from the model.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            Number of rows.
+        random_state : int, RandomState, Generator or None, default=None
+            Seeds the draw.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+            The first view.
+        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The second view; for labels, the class with the largest drawn value.
+        """
+        check_count("n_samples", n_samples)
+        X, y = self._solution.sample(n_samples, np.random.default_rng(draw_seed(random_state)))
+        return X, self._model.schema.y.decode(y)
+
+    def _log_likelihood(self, data: PairedData) -> tuple[Array, Array]:
+        solution = self._solution
+        parts = [(solution.log_likelihood(r.x, r.y), r.weights) for r in data.densified().chunks()]
+        return np.concatenate([v for v, _ in parts]), np.concatenate([w for _, w in parts])
+
+    def _noise_covariance(self, side: int) -> Array:
+        width = self._fitted_model.schema.widths[side]
+        require_memory(
+            16.0 * width**2,
+            f"The noise covariance of {'Xy'[side]}, {width:,} by {width:,},",
+            "No method needs it: use score_samples, sample and posterior.",
+        )
+        return self._solution.noise_covariance(side)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_number("k1", self.k1, also=("auto",))
+        check_number("k2", self.k2, also=("auto",))
+        check_number("prior_weight", self.prior_weight)
+
+    def _solve(self, model: Model) -> RidgeSolution:
+        check_width(self.n_components, model.schema)
+        pair, ridges = pair_of(model.state), (self.k1, self.k2)
+        solution = gaussian.solve(pair, ridges, self.scale, self.prior_weight, self.n_components)
+        return checked(solution, pair.tally.n_rows)

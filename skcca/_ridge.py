@@ -1,0 +1,99 @@
+"""CanonicalRidge: the exact continuum from CCA to PLS."""
+
+from ._base import Model
+from ._cca import check_width
+from ._exact import ExactStreamingCCA, checked
+from ._inputs.parameters import check_number
+from ._solvers import ridge
+from ._solvers.spectra import pair_of
+
+
+class CanonicalRidge(ExactStreamingCCA):
+    """Canonical ridge analysis (Vinod, 1976): exact, from CCA to PLS, in one pass.
+
+    :meth:`partial_fit` and :meth:`merge` only accumulate, and give the same model as
+    :meth:`fit`. The model is solved when it is read, so ``n_components``, ``k1``, ``k2``
+    and ``scale`` can be changed with :meth:`set_params` without the data.
+
+    Parameters
+    ----------
+    n_components : int, default=None
+        Number of components. None keeps as many as the ranks of the views allow.
+    k1, k2 : float or "auto", default=1.0
+        Ridges added to the diagonal of the centred scatter matrix of X and of y, from 0
+        (CCA) to infinity (PLS). ``"auto"`` uses the OAS shrinkage estimate.
+    scale : bool, default=False
+        Whether to standardise the columns (ddof=1) first.
+    half_life : float, default=None
+        Number of rows after which a row's weight has halved. None never forgets.
+    correlation_power : float, default=0.0
+        Scores are multiplied by this power of their correlation, which helps retrieval.
+    target_type : {"auto", "labels", "continuous"}, default="auto"
+        How to read a one-column y. Labels are one-hot coded.
+
+    Attributes
+    ----------
+    x_weights_, y_weights_ : ndarray of shape (n_features or n_targets, n_components)
+        In the input's units: ``transform(X) == (X - x_mean_) @ x_weights_``.
+    x_loadings_, y_loadings_ : ndarray of shape (n_features or n_targets, n_components)
+        Correlation of each feature with each of its view's scores.
+    canonical_correlations_ : ndarray of shape (n_components,)
+        Correlation of each pair of training scores.
+    singular_values_ : ndarray of shape (n_components,)
+        The regularised correlations, which order the components. They tend to 0 as a
+        ridge tends to infinity.
+    k1_, k2_ : float
+        The ridges used.
+    coef_ : ndarray of shape (n_targets, n_features) or (n_features,)
+        Least squares of y on X's scores: ``predict(X) == X @ coef_.T + intercept_``, for
+        labels before the argmax.
+    intercept_ : ndarray of shape (n_targets,) or float
+        The constant of that regression.
+    x_mean_, y_mean_ : ndarray
+        Column means.
+    n_components_, n_samples_seen_, n_features_in_ : int
+        Numbers of components, of rows given and of columns of X.
+    classes_ : ndarray
+        The classes, if y was read as labels.
+    feature_names_in_, y_feature_names_in_ : ndarray of str
+        Column names, for a view that had them.
+
+    Examples
+    --------
+    >>> from skcca import CanonicalRidge
+    >>> from skcca.datasets import load_split_digits
+    >>> X, y = load_split_digits()
+    >>> model = CanonicalRidge(3, k1=0, k2=0).fit(X[:900], y[:900]).partial_fit(X[900:], y[900:])
+    >>> model.canonical_correlations_.round(3)
+    array([0.961, 0.85 , 0.809])
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        k1: float | str = 1.0,
+        k2: float | str = 1.0,
+        scale: bool = False,
+        half_life: float | None = None,
+        correlation_power: float = 0.0,
+        target_type: str = "auto",
+    ) -> None:
+        self.n_components = n_components
+        self.k1 = k1
+        self.k2 = k2
+        self.scale = scale
+        self.half_life = half_life
+        self.correlation_power = correlation_power
+        self.target_type = target_type
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_number("k1", self.k1, finite=False, also=("auto",))
+        check_number("k2", self.k2, finite=False, also=("auto",))
+
+    def _solve(self, model: Model) -> ridge.RidgeSolution:
+        check_width(self.n_components, model.schema)
+        pair = pair_of(model.state)
+        spectra, ridges = ridge.decompose(pair, (self.k1, self.k2), self.scale)
+        return checked(ridge.solve(pair, spectra, ridges, self.n_components), pair.tally.n_rows)

@@ -1,0 +1,150 @@
+"""The latent Gaussian model of canonical ridge, at its maximum a posteriori.
+
+With ``T = (S + Phi) / (n + nu)``, its canonical directions ``U`` and correlations ``rho``,
+the model is ``W = T U sqrt(rho)`` and ``Psi = T - W W.T`` in each view. ``T`` is only ever
+applied through its spectrum, so nothing here needs a features-by-features matrix.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._core.centered import Centered, dense
+from .._core.linalg import Array, Matrix, column_dot, inverse_root, reciprocal
+from . import ridge
+from .spectra import Pair, Spectrum
+
+#: Keeps the likelihood finite when correlations of 1 are forced.
+_LARGEST_CORRELATION = 1 - 1e-12
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """One view's covariance ``T``, with its directions ``U`` and their image ``T U``.
+
+    ``size`` is the size of each column's unit: ``T`` is ``(S + k diag(size**2)) / total``.
+    """
+
+    mean: Array
+    spectrum: Spectrum
+    ridge: float
+    size: Array
+    total: float
+    directions: Array
+    image: Array
+
+    def root(self, coordinates: Array) -> Array:
+        """Multiply by a square root of the scatter ``S``."""
+        scaled = np.sqrt(self.spectrum.values)[:, None] * coordinates
+        return self.spectrum.expand(scaled) * self.size[:, None] ** 2
+
+    def covariance(self) -> Array:
+        """Return ``T``."""
+        root = self.root(np.eye(len(self.spectrum.values)))
+        covariance = root @ root.T
+        covariance[np.diag_indices_from(covariance)] += self.ridge * self.size**2
+        covariance /= self.total
+        return covariance
+
+    def draw(self, n_rows: int, rng: np.random.Generator) -> Array:
+        """Draw centred rows with covariance ``T``."""
+        rows = self.root(rng.standard_normal((len(self.spectrum.values), n_rows))).T
+        return (rows + rng.standard_normal(rows.shape) * self.size * self.ridge**0.5) / self.total**0.5
+
+    def log_density(self, rows: Matrix) -> Array:
+        """Return the marginal log density. A singular ``T`` gives it on its support."""
+        centred, values = dense(rows) - self.mean, self.spectrum.values
+        coordinates = self.spectrum.reduce(Centered(centred, np.zeros_like(self.mean)))
+        squares = coordinates**2 @ (1 / (values + self.ridge))
+        log_det, dimension = np.log(values + self.ridge).sum(), len(values)
+        if dimension == len(self.mean):
+            log_det += 2 * np.log(self.size).sum()
+        else:
+            outside = centred / self.size - self.spectrum.expand(coordinates.T).T * self.size
+            missed = column_dot(outside.T, outside.T)
+            if self.ridge > 0:
+                squares += missed / self.ridge
+                log_det += (len(self.mean) - dimension) * np.log(self.ridge)
+                log_det += 2 * np.log(self.size).sum()
+                dimension = len(self.mean)
+            else:
+                squares[missed > 1e-10 * (1 + (coordinates**2).sum(axis=1))] = np.inf
+                axes = self.spectrum.expand(np.eye(dimension)) * self.size[:, None] ** 2
+                log_det += 2 * np.log(abs(np.diag(np.linalg.qr(axes, mode="r")))).sum()
+        constant = log_det + dimension * np.log(2 * np.pi / self.total)
+        return -0.5 * (self.total * squares + constant)
+
+
+@dataclass(frozen=True)
+class GaussianSolution(ridge.RidgeSolution):
+    """A ridge solution whose weights give ``E[z | view]``, with both marginals."""
+
+    marginals: tuple[Marginal, ...]
+
+    @property
+    def rho(self) -> Array:
+        """The canonical correlations of ``T``."""
+        return np.minimum(self.singular_values, _LARGEST_CORRELATION)
+
+    def components(self, side: int) -> Array:
+        """Return ``W``, of shape (features, components)."""
+        return self.marginals[side].image * np.sqrt(self.rho)
+
+    def noise_covariance(self, side: int) -> Array:
+        """Return ``Psi``."""
+        covariance, components = self.marginals[side].covariance(), self.components(side)
+        covariance -= components @ components.T
+        return covariance
+
+    def log_likelihood(self, x: Matrix, y: Matrix) -> Array:
+        """Return each row's joint log density: the marginals' and the pairs' coupling."""
+        pairs = list(zip(self.marginals, (x, y), strict=True))
+        a, b = (Centered.about([rows], m.mean).dot(m.directions) for m, rows in pairs)
+        rho = self.rho
+        coupling = (a - b) ** 2 @ (rho / (1 - rho)) - (a + b) ** 2 @ (rho / (1 + rho))
+        marginal = sum(m.log_density(rows) for m, rows in pairs)
+        return marginal - coupling / 4 - np.log1p(-(rho**2)).sum() / 2
+
+    def sample(self, n_rows: int, rng: np.random.Generator) -> list[Array]:
+        """Draw rows of both views."""
+        shared = rng.standard_normal((n_rows, self.width)) * np.sqrt(self.rho)
+        views = []
+        for marginal in self.marginals:
+            rows = marginal.draw(n_rows, rng)
+            change = shared + rows @ marginal.directions * (np.sqrt(1 - self.rho) - 1)
+            views.append(marginal.mean + rows + change @ marginal.image.T)
+        return views
+
+
+def solve(
+    pair: Pair,
+    ridges: Sequence[ridge.Ridge],
+    scale: bool,
+    prior_weight: float,
+    n_components: int | None,
+) -> GaussianSolution:
+    """Return the maximum a posteriori model."""
+    spectra, numbers = ridge.decompose(pair, ridges, scale)
+    for side, spectrum in enumerate(spectra):
+        if isinstance(ridges[side], str):
+            # This model adds the ridge to its variances, so "auto" may at most double them.
+            numbers[side] = min(numbers[side], spectrum.values.sum() / np.count_nonzero(spectrum.unit))
+    base = ridge.solve(pair, spectra, numbers, n_components)
+    total, dof = pair.tally.weight * (1 + prior_weight), pair.tally.dof
+    marginals, factors = [], []
+    for side, (view, spectrum, k) in enumerate(zip((base.x, base.y), spectra, numbers, strict=True)):
+        size = reciprocal(np.where(spectrum.unit > 0, spectrum.unit, 1.0))
+        image = (dof * view.covariance + k * size[:, None] ** 2 * view.weights) / total
+        factors.append(inverse_root(column_dot(view.weights, image)))
+        directions = view.weights * factors[side]
+        marginals.append(Marginal(view.mean, spectrum, k, size, total, directions, image * factors[side]))
+    model = GaussianSolution(**vars(base), marginals=tuple(marginals))
+    x_weights, y_weights = (marginal.directions * np.sqrt(model.rho) for marginal in marginals)
+    return replace(
+        model,
+        x=replace(base.x, weights=x_weights),
+        y=replace(base.y, weights=y_weights),
+        x_regression=model.components(0),
+        y_regression=model.components(1),
+    )
