@@ -13,4 +13,9 @@ try:
 except _NotInstalled:
     __version__ = "unknown"
 
-__all__ = ["CanonicalRidge", "CanonicalRidgeCV", "ProbabilisticCanonicalRidge", "StochasticRiemannianCCA"]
+__all__ = [
+    "CanonicalRidge",
+    "CanonicalRidgeCV",
+    "ProbabilisticCanonicalRidge",
+    "StochasticRiemannianCCA",
+]

@@ -6,26 +6,11 @@ import numpy as np
 
 from ._base import Model, StreamingEstimator, fitted
 from ._cca import BaseCCA, check_width, warn_if_degenerate
-from ._core.memory import require_memory
-from ._core.moments import Summary
+from ._core.moments import Summary, require_room
 from ._inputs.pairs import PairedData, Schema
 from ._inputs.parameters import check_number
 from ._solvers.ridge import RidgeSolution
 from ._solvers.solution import correlations_are_forced
-
-#: Square matrices that are alive at once while a model is updated or solved.
-_WORKING_COPIES = 4
-
-
-def require_room(widths: tuple[int, int], n_rows: int, row_bytes: float) -> None:
-    """Refuse an exact model whose state and solve cannot fit in memory."""
-    width = sum(widths)
-    kept = 3 * n_rows * row_bytes if n_rows < width else 0.0
-    require_memory(
-        kept + _WORKING_COPIES * 8.0 * min(n_rows, width) ** 2,
-        f"An exact model of {n_rows:,} rows of X and y with {width:,} columns",
-        "Use StochasticRiemannianCCA, whose memory is linear in the number of columns.",
-    )
 
 
 def checked(solution: RidgeSolution, n_rows: int) -> RidgeSolution:
@@ -54,7 +39,6 @@ class ExactStreamingCCA(BaseCCA, StreamingEstimator):
     def _update_state(self, state: Summary | None, schema: Schema, data: PairedData) -> Summary:
         check_width(self.n_components, schema)
         state = state or Summary(schema.widths, self.half_life and float(self.half_life))
-        require_room(schema.widths, state.n_rows + len(data), data.row_bytes)
         return data.added_to(state)
 
     def merge(self, other: Any) -> Self:

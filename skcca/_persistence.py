@@ -23,7 +23,11 @@ class VersionedPickle:
     def __getstate__(self) -> dict[str, Any]:
         attributes = dict(vars(self))
         model = attributes.pop("_model", None)
-        return {"format_version": FORMAT_VERSION, "attributes": attributes, "model": to_plain(model)}
+        return {
+            "format_version": FORMAT_VERSION,
+            "attributes": attributes,
+            "model": to_plain(model),
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         version = state.get("format_version")

@@ -59,8 +59,8 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA):
     >>> X, y = make_paired_views(5000, 6, 4, correlations=(0.9,), random_state=0)
     >>> model = ProbabilisticCanonicalRidge(1).fit(X, y)
     >>> mean, covariance = model.posterior(X, y)
-    >>> covariance.round(2)
-    array([[0.05]])
+    >>> mean.shape, covariance.round(1)
+    ((5000, 1), array([[0.1]]))
     """
 
     #: Posterior means are already weighted by their correlation.

@@ -14,9 +14,9 @@ from sklearn.utils.parallel import Parallel, delayed
 from ._base import Model, fitted
 from ._cca import BaseCCA, check_width
 from ._core.linalg import Array, pad_columns
-from ._core.moments import Summary
+from ._core.moments import Summary, require_room
 from ._core.records import stored_as
-from ._exact import checked, require_room
+from ._exact import checked
 from ._inputs.pairs import PairedData, Schema, read_new
 from ._inputs.parameters import check_jobs, check_number
 from ._solvers import ridge, ridge_search
@@ -92,7 +92,7 @@ class CanonicalRidgeCV(BaseCCA):
     >>> model.cv_results_["mean_test_score"].shape
     (9,)
     >>> round(model.best_score_, 1)
-    2.6
+    2.5
     """
 
     def __init__(

@@ -48,7 +48,7 @@ class StochasticRiemannianCCA(BaseCCA, StreamingEstimator):
     step_size : float, default=1.0
         Multiplies every stochastic step. It has no unit.
     batch_size : int or "auto", default="auto"
-        Rows per step. Batches given to :meth:`partial_fit` are gathered into such blocks,
+        Rows per step (at least 16 for the preconditioned solver). Batches given to :meth:`partial_fit` are gathered into such blocks,
         so the result does not depend on how a stream is cut. ``"auto"`` is 100 for
         ``"rsg+"``; otherwise blocks grow with the stream, up to a size set by the width.
     max_iter : int, default=100
@@ -196,7 +196,9 @@ class StochasticRiemannianCCA(BaseCCA, StreamingEstimator):
         self, state: passes.Stream | None, schema: Schema, data: PairedData
     ) -> passes.Stream:
         settings = self._settings(schema, data, state and state.settings)
-        stream = replace(state, settings=settings) if state else passes.Stream(self.solver, settings)
+        stream = (
+            replace(state, settings=settings) if state else passes.Stream(self.solver, settings)
+        )
         return passes.extend(stream, data.chunks())
 
     def _fit_state(self, schema: Schema, data: PairedData) -> passes.Stream:

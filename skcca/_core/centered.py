@@ -83,7 +83,9 @@ class Centered:
         if (tiles := self._tiles(scores)) is None:
             product = scores.T @ self.data
         else:
-            product = (scores.reshape(len(tiles), _TILE_ROWS, -1).swapaxes(1, 2) @ tiles).sum(axis=0)
+            product = (scores.reshape(len(tiles), _TILE_ROWS, -1).swapaxes(1, 2) @ tiles).sum(
+                axis=0
+            )
         product -= np.multiply.outer(scores.sum(axis=0), self.offset)
         return product.T
 

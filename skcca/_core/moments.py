@@ -13,6 +13,7 @@ from scipy import sparse
 from .centered import Centered, dense, row_at, stack
 from .columns import Tally
 from .linalg import Array, Matrix
+from .memory import require_memory
 from .records import stored_as
 from .rows import Block, Rows, block_weights, fading, feed
 
@@ -21,6 +22,19 @@ _BLOCK_VALUES, _FEWEST_ROWS, _MOST_ROWS = 3 * 2**20, 512, 4096
 _TILE_ROWS = 128
 #: Below this share of stored values, a sparse product beats a dense one.
 _SPARSE_DENSITY = 0.02
+#: Square matrices that are alive at once while a model is updated or solved.
+_WORKING_COPIES = 4
+
+
+def require_room(widths: tuple[int, int], n_rows: int, row_bytes: float) -> None:
+    """Refuse an exact model whose state and solve cannot fit in memory."""
+    width = sum(widths)
+    kept = 3 * n_rows * row_bytes if n_rows < width else 0.0
+    require_memory(
+        kept + _WORKING_COPIES * 8.0 * min(n_rows, width) ** 2,
+        f"An exact model of {n_rows:,} rows of X and y with {width:,} columns",
+        "Use StochasticRiemannianCCA, whose memory is linear in the number of columns.",
+    )
 
 
 @stored_as("moments")
@@ -160,7 +174,9 @@ class Summary:
         if len(self.pending) <= 1:
             return self
         x, y = stack([rows.x for rows in self.pending]), stack([rows.y for rows in self.pending])
-        return Summary(self.widths, self.half_life, None, (Rows(x, y, block_weights(self.pending, None)),))
+        return Summary(
+            self.widths, self.half_life, None, (Rows(x, y, block_weights(self.pending, None)),)
+        )
 
     def _absorb(self, moments: Moments | None, block: Block) -> Moments:
         later = Moments.of(block, self.half_life)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._core.linalg import Array
-from .._core.moments import Summary
+from .._core.moments import Summary, require_room
 from .._core.records import stored_as
 from .._core.rows import Rows, fading
 from .._core.warn import warn
@@ -57,6 +57,7 @@ class PairedData:
 
     def added_to(self, summary: Summary) -> Summary:
         """Return ``summary`` followed by these rows."""
+        require_room(summary.widths, summary.n_rows + len(self), self.row_bytes)
         return summary.extended(self.chunks())
 
     def densified(self) -> "PairedData":
@@ -81,7 +82,9 @@ class PairedData:
 
     def subset(self, index: Array) -> "PairedData":
         """Select rows by their position in the caller's arrays."""
-        return replace(self, index=index if self.weights is None else index[self.weights[index] > 0])
+        return replace(
+            self, index=index if self.weights is None else index[self.weights[index] > 0]
+        )
 
     def shuffled(self, rng: np.random.Generator) -> "PairedData":
         """Return the rows in a random order."""

@@ -1,5 +1,6 @@
 """Reading the second view, which may be numbers or class labels."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -161,7 +162,9 @@ def _distinct(labels: Array, name: str) -> Array:
         raise ValueError(f"{name} has type {labels.dtype}. Give real numbers or class labels.")
     try:
         found = np.unique(labels)
-        valid = all(label is not None and label == label and label not in _INFINITE for label in found)
+        valid = all(
+            label is not None and label == label and label not in _INFINITE for label in found
+        )
     except TypeError:
         valid = False
     if not valid:
@@ -175,11 +178,20 @@ def _distinct(labels: Array, name: str) -> Array:
 _INFINITE = frozenset((np.inf, -np.inf))
 
 
+def read_labels(labels: Any, name: str) -> Array:
+    """Return one column of labels as a 1-D array, refusing missing ones."""
+    values = np.asarray(labels)
+    if values.ndim == 0 or values.shape[1:] not in ((), (1,)) or len(values) == 0:
+        raise ValueError(
+            f"{name} must be one non-empty column of labels; got shape {values.shape}."
+        )
+    values = _narrowed(values.ravel())
+    _distinct(values, name)
+    return values
+
+
 def _read_classes(classes: Any) -> Array:
-    values = np.asarray(list(classes) if isinstance(classes, set | frozenset) else classes)
-    if values.ndim != 1 or len(values) == 0:
-        raise ValueError(f"classes must be a non-empty list of labels; got {classes!r}.")
-    return _distinct(_narrowed(values), "classes")
+    return np.unique(read_labels(list(classes) if isinstance(classes, Set) else classes, "classes"))
 
 
 def _column_view(column: Array, target: Target) -> NumericView:

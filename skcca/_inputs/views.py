@@ -159,7 +159,9 @@ class NumericView:
         for block in self.blocks():
             part = function(block)
             if start == 0:
-                result = np.empty((len(self), *part.shape[1:]), self.dtype if dtype is None else dtype)
+                result = np.empty(
+                    (len(self), *part.shape[1:]), self.dtype if dtype is None else dtype
+                )
             result[start : start + len(part)] = part
             start += len(part)
         return result

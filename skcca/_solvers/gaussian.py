@@ -50,7 +50,9 @@ class Marginal:
     def draw(self, n_rows: int, rng: np.random.Generator) -> Array:
         """Draw centred rows with covariance ``T``."""
         rows = self.root(rng.standard_normal((len(self.spectrum.values), n_rows))).T
-        return (rows + rng.standard_normal(rows.shape) * self.size * self.ridge**0.5) / self.total**0.5
+        return (
+            rows + rng.standard_normal(rows.shape) * self.size * self.ridge**0.5
+        ) / self.total**0.5
 
     def log_density(self, rows: Matrix) -> Array:
         """Return the marginal log density. A singular ``T`` gives it on its support."""
@@ -129,16 +131,22 @@ def solve(
     for side, spectrum in enumerate(spectra):
         if isinstance(ridges[side], str):
             # This model adds the ridge to its variances, so "auto" may at most double them.
-            numbers[side] = min(numbers[side], spectrum.values.sum() / np.count_nonzero(spectrum.unit))
+            numbers[side] = min(
+                numbers[side], spectrum.values.sum() / np.count_nonzero(spectrum.unit)
+            )
     base = ridge.solve(pair, spectra, numbers, n_components)
     total, dof = pair.tally.weight * (1 + prior_weight), pair.tally.dof
     marginals, factors = [], []
-    for side, (view, spectrum, k) in enumerate(zip((base.x, base.y), spectra, numbers, strict=True)):
+    for side, (view, spectrum, k) in enumerate(
+        zip((base.x, base.y), spectra, numbers, strict=True)
+    ):
         size = reciprocal(np.where(spectrum.unit > 0, spectrum.unit, 1.0))
         image = (dof * view.covariance + k * size[:, None] ** 2 * view.weights) / total
         factors.append(inverse_root(column_dot(view.weights, image)))
         directions = view.weights * factors[side]
-        marginals.append(Marginal(view.mean, spectrum, k, size, total, directions, image * factors[side]))
+        marginals.append(
+            Marginal(view.mean, spectrum, k, size, total, directions, image * factors[side])
+        )
     model = GaussianSolution(**vars(base), marginals=tuple(marginals))
     x_weights, y_weights = (marginal.directions * np.sqrt(model.rho) for marginal in marginals)
     return replace(

@@ -89,9 +89,11 @@ def update_metric(
     image = view.rows.tdot(batch.weights * scores)
     image *= (rate * view.ridge.gain * scale)[:, None]
     image += basis * ((1 - rate) * metric.spectrum)
-    if view.ridge.gain < 1:
+    if view.ridge.share > 0:
         image += basis * (rate * view.ridge.penalty * scale**2)[:, None]
 
     values, vectors = eigenpairs(image.T @ image)
     spectrum = np.sqrt(values)
-    return Metric(image @ pad_columns(vectors / spectrum, rank), pad_columns(spectrum, rank), weight)
+    return Metric(
+        image @ pad_columns(vectors / spectrum, rank), pad_columns(spectrum, rank), weight
+    )

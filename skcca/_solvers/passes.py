@@ -68,7 +68,7 @@ def later_passes(stream: Stream, read: Reader, read_shuffled: Reader) -> Iterato
         again = extend(replace(stream, state=state, pending=()), read_shuffled(), new_rows=False)
         assert again.state is not None
         averages = tuple(view.average for view in again.state.views)
-        state = measured(again.state, averages, *products(averages))
+        state = measured(again.state, stream.settings, averages, *products(averages))
         yield state
 
 

@@ -22,6 +22,8 @@ _WHITENING_RATE = 0.4
 #: The metric learns from each of the first blocks, then from one block in so many.
 _METRIC_WARM_UP, _METRIC_PERIOD = 6, 8
 _START_ITERATIONS = 4
+#: A line search on fewer rows than this only fits their noise.
+_FEWEST_ROWS = 16
 
 
 @stored_as("preconditioned iterates")
@@ -46,7 +48,7 @@ def block_rows(state: State | None, settings: Settings) -> int:
     if state is None:
         return max(min(settings.batch_size, 512), fewest)
     if not settings.growing_blocks:
-        return settings.batch_size
+        return max(settings.batch_size, _FEWEST_ROWS)
     return min(max(state.tally.n_rows // 512 * 64, fewest), settings.batch_size)
 
 
@@ -96,13 +98,12 @@ def step(state: State | None, batch: Batch, settings: Settings) -> State:
         direction *= length * column_dot(direction, gradient) * reciprocal(curvature)
         weights[side] += direction
 
-    # Weighting by the criterion keeps the noise of the spare columns out of the average.
     return advance(
         state,
         batch,
         averages,
         average_scores,
-        [w * criterion for w in weights],
+        [w * _average_factors(criterion) for w in weights],
         [s * criterion**2 for s in scores],
         Iterates(_revived(weights, scales, criterion, state, settings), scales, metrics, gram),
     )
@@ -128,7 +129,10 @@ def refine(state: State, settings: Settings, products: Products) -> Iterator[Sta
     ):
         factors = np.tile(_average_factors(criterion), 2)
         yield measured(
-            replace(state, iterates=replace(iterates, weights=weights, gram=_paired_gram(criterion))),
+            replace(
+                state, iterates=replace(iterates, weights=weights, gram=_paired_gram(criterion))
+            ),
+            settings,
             tuple(w * factors[: len(criterion)] for w in weights),
             tuple(c * factors for c in covariances),
             gram * factors * factors[:, None],
@@ -152,7 +156,7 @@ def _start(batch: Batch, scales: tuple[Array, ...], settings: Settings) -> State
 
 def _with_prior(ridge: Ridge, scale: Array, strength: float) -> Ridge:
     """Add a ridge in standardised units, which bounds weights along directions of no variance."""
-    return Ridge(ridge.gain, ridge.penalty + strength * reciprocal(scale) ** 2)
+    return Ridge(ridge.gain, 1.0, ridge.penalty + strength * reciprocal(scale) ** 2)
 
 
 def _paired_gram(criterion: Array) -> Array:
@@ -162,8 +166,11 @@ def _paired_gram(criterion: Array) -> Array:
 
 
 def _average_factors(criterion: Array) -> Array:
-    """Return the lengths that the average gives to whitened columns."""
-    return np.maximum(criterion, 1e-4 * (criterion[0] or 1.0))
+    """Return the lengths that the average gives to whitened columns.
+
+    Weighting by the criterion keeps the noise of the spare columns out of the average.
+    """
+    return np.maximum(criterion, 1e-4 * (criterion[0] or 1.0)) / max(criterion[0], 1.0)
 
 
 def _revived(

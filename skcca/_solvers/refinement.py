@@ -40,7 +40,9 @@ def refinements(
         covariances, gram = products(bases)
         split = bases[0].shape[1]
         whiteners = []
-        for basis, ridge, side in zip(bases, ridges, (slice(split), slice(split, None)), strict=True):
+        for basis, ridge, side in zip(
+            bases, ridges, (slice(split), slice(split, None)), strict=True
+        ):
             values, vectors = eigenpairs(ridge.gram(basis, gram[side, side]), 1e-12)
             whiteners.append(vectors / np.sqrt(values))
         pairs = canonical_pairs(whiteners[0], gram[:split, split:], whiteners[1])
@@ -53,7 +55,9 @@ def refinements(
 
         for side, ridge in enumerate(ridges):
             own, other = np.hsplit(covariances[side], 2)[:: -1 if side else 1]
-            gradient = other - (ridge.gain * own + ridge.penalty[:, None] * weights[side]) * criterion
+            gradient = (
+                other - (ridge.gain * own + ridge.penalty[:, None] * weights[side]) * criterion
+            )
             direction = metrics[side].solve(gradient, scales[side], 1e-6)
             spans[side] = [weights[side], direction, before[side]]
 

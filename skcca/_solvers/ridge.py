@@ -48,10 +48,16 @@ def shrinkage_ridge(pair: Pair, spectrum: Spectrum) -> float:
     spread = (n_rows + 1) * (squares - 1 / width)
     if width == 1:
         return 0.0
-    return float(trace / width * (squares + 1) / (spread - squares - 1)) if spread > squares + 1 else np.inf
+    return (
+        float(trace / width * (squares + 1) / (spread - squares - 1))
+        if spread > squares + 1
+        else np.inf
+    )
 
 
-def decompose(pair: Pair, ridges: Sequence[Ridge], scale: bool) -> tuple[list[Spectrum], list[float]]:
+def decompose(
+    pair: Pair, ridges: Sequence[Ridge], scale: bool
+) -> tuple[list[Spectrum], list[float]]:
     """Return both views' spectra and numeric ridges."""
     require_variation(pair.tally.n_rows, *pair.diagonals)
     spectra, numbers = [], []

@@ -43,11 +43,16 @@ class Settings:
 @stored_as("stochastic view")
 @dataclass(frozen=True)
 class View:
-    """One view's statistics, averaged weights, and covariance with both views' scores."""
+    """One view's statistics and averaged weights, with what was measured of those.
+
+    ``covariance`` is the view's with both views' scores, and ``lengths`` the weights' Gram
+    matrix in the ridge's units.
+    """
 
     columns: Columns
     average: Array
     covariance: Array
+    lengths: Array
 
 
 @stored_as("stochastic state")
@@ -64,13 +69,14 @@ class State:
 
 @dataclass(frozen=True)
 class Ridge:
-    """A view's regularised covariance, ``gain * C + diag(penalty)``.
+    """A view's regularised covariance, ``gain * C + share * diag(unit)``.
 
     It is proportional to ``S + k I``, with a factor that keeps it finite as k grows.
     """
 
     gain: float
-    penalty: Array
+    share: float
+    unit: Array
 
     @classmethod
     def of(cls, k: float, columns: Columns, tally: Tally, scale: bool) -> "Ridge":
@@ -78,12 +84,21 @@ class Ridge:
         unit = columns.variance if scale else np.full_like(columns.mean, columns.variance.mean())
         scatter = tally.dof if scale else unit[0] * tally.weight
         if k == 0 or scatter == 0:
-            return cls(1.0, np.zeros_like(unit))
-        return cls(scatter / (scatter + k), unit / (1 + scatter / k))
+            return cls(1.0, 0.0, unit)
+        return cls(scatter / (scatter + k), 1 / (1 + scatter / k), unit)
+
+    @property
+    def penalty(self) -> Array:
+        """The diagonal that is added."""
+        return self.share * self.unit
+
+    def lengths(self, weights: Array) -> Array:
+        """Return the Gram matrix of ``weights`` in the ridge's units."""
+        return weights.T @ (self.unit[:, None] * weights)
 
     def gram(self, weights: Array, plain: Array) -> Array:
         """Regularise the covariance ``plain`` of the scores that ``weights`` give."""
-        return self.gain * plain + weights.T @ (self.penalty[:, None] * weights)
+        return self.gain * plain + self.share * self.lengths(weights)
 
 
 @dataclass(frozen=True)
@@ -149,25 +164,35 @@ def revisit(state: State, block: Block, settings: Settings) -> Batch:
     """Centre a block of rows that the running statistics already include."""
     batch = observe(state, block, settings)
     views = tuple(
-        ViewBatch(new.rows.moved(old.columns.mean - new.columns.mean), old.columns, new.mean_square, ridge)
-        for old, new, ridge in zip(state.views, batch.views, ridges_of(state, settings), strict=True)
+        ViewBatch(
+            new.rows.moved(old.columns.mean - new.columns.mean), old.columns, new.mean_square, ridge
+        )
+        for old, new, ridge in zip(
+            state.views, batch.views, ridges_of(state, settings), strict=True
+        )
     )
     return replace(batch, views=views, tally=state.tally)
 
 
 def measured(
-    state: State, averages: tuple[Array, ...], covariances: tuple[Array, ...], gram: Array
+    state: State,
+    settings: Settings,
+    averages: tuple[Array, ...],
+    covariances: tuple[Array, ...],
+    gram: Array,
 ) -> State:
     """Replace the averaged weights and what is known about their scores."""
-    parts = zip(state.views, averages, covariances, strict=True)
-    return replace(state, views=tuple(View(v.columns, a, c) for v, a, c in parts), gram=gram)
+    parts = zip(state.views, averages, covariances, ridges_of(state, settings), strict=True)
+    views = tuple(View(v.columns, a, c, ridge.lengths(a)) for v, a, c, ridge in parts)
+    return replace(state, views=views, gram=gram)
 
 
 def begin(batch: Batch, weights: tuple[Array, ...], iterates: Any) -> State:
     """Return the state after a first block, with ``weights`` as the average."""
     covariances, gram = batch.products(weights)
     parts = zip(batch.views, weights, covariances, strict=True)
-    return State(batch.tally, 1, tuple(View(v.columns, w, c) for v, w, c in parts), gram, iterates)
+    views = tuple(View(v.columns, w, c, v.ridge.lengths(w)) for v, w, c in parts)
+    return State(batch.tally, 1, views, gram, iterates)
 
 
 def advance(
@@ -206,7 +231,8 @@ def advance(
             covariance += new.rows.tdot(covariance_rate * weighted)
         moved = proposals[side] @ (average_rate * turn)
         moved += (1 - average_rate) * averages[side]
-        views.append(View(new.columns, moved, covariance))
+        lengths = old.lengths + measure_rate * (new.ridge.lengths(averages[side]) - old.lengths)
+        views.append(View(new.columns, moved, covariance, lengths))
     gram = (1 - measure_rate) * state.gram + measure_rate * (average_scores.T @ weighted)
     return State(batch.tally, state.n_steps + 1, tuple(views), gram, iterates)
 
@@ -233,9 +259,9 @@ def best_pairs(state: State, settings: Settings) -> tuple[Array, Array, Array]:
         rank = len(eigenpairs(spanned.T @ spanned)[0])
         plain = state.gram[side, side]
         live = eigenpairs(plain)[1][:, :rank]
-        if live.shape[1] == len(plain) or ridge.gain < 1:
+        if live.shape[1] == len(plain):
             live = np.eye(len(plain))
-        white = live @ whitener(live.T @ ridge.gram(view.average, plain) @ live)
+        white = live @ whitener(live.T @ (ridge.gain * plain + ridge.share * view.lengths) @ live)
         whiteners.append((white, rank))
     (x_white, x_rank), (y_white, y_rank) = whiteners
     x_mix, values, y_mix = canonical_pairs(x_white, state.gram[sides], y_white)

@@ -1,0 +1,14 @@
+"""Paired data: generators with known correlations, and standard two-view tasks."""
+
+from ._images import fetch_split_images, load_split_digits, make_cluttered_digits
+from ._mediamill import fetch_mediamill
+from ._synthetic import make_paired_views, stream_paired_views
+
+__all__ = [
+    "fetch_mediamill",
+    "fetch_split_images",
+    "load_split_digits",
+    "make_cluttered_digits",
+    "make_paired_views",
+    "stream_paired_views",
+]

@@ -1,0 +1,131 @@
+"""Two-view tasks made from images."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.datasets import load_digits
+
+from .._core.linalg import Array
+from .._inputs.parameters import check_choice, check_count, check_number
+from ._sources import download, read_local
+
+#: Each set's name on OpenML, and its colour channels. Test images are the last 10,000.
+_OPENML = {
+    "mnist": ("mnist_784", 1),
+    "fashion_mnist": ("Fashion-MNIST", 1),
+    "cifar10": ("CIFAR_10", 3),
+}
+_N_TEST = 10_000
+
+
+def load_split_digits(*, return_labels: bool = False) -> tuple[Array, ...]:
+    """Load scikit-learn's 8 x 8 digits as top and bottom halves. Nothing is downloaded.
+
+    Parameters
+    ----------
+    return_labels : bool, default=False
+        Whether to also return the digits.
+
+    Returns
+    -------
+    X, y : ndarray of shape (1797, 32)
+        The halves, with pixels from 0 to 1.
+    labels : ndarray of shape (1797,)
+        Only if ``return_labels``.
+    """
+    pixels, labels = load_digits(return_X_y=True)
+    halves = tuple(half / 16 for half in np.hsplit(pixels, 2))
+    return (*halves, labels) if return_labels else halves
+
+
+def fetch_split_images(
+    name: str = "mnist",
+    *,
+    subset: str = "train",
+    return_labels: bool = False,
+    data_home: Any = None,
+) -> tuple[Array, ...]:
+    """Load a standard image set as top and bottom halves.
+
+    It is read from ``<name>.npz`` in the folder that the environment variable
+    ``SKCCA_DATA`` names, if that file exists, with the arrays ``train_images``,
+    ``train_labels``, ``test_images`` and ``test_labels``. Otherwise it comes from OpenML.
+
+    Parameters
+    ----------
+    name : {"mnist", "fashion_mnist", "cifar10"}, default="mnist"
+        The data set.
+    subset : {"train", "test"}, default="train"
+        Which of its standard parts.
+    return_labels : bool, default=False
+        Whether to also return the classes.
+    data_home : str or path, default=None
+        scikit-learn's download cache.
+
+    Returns
+    -------
+    X, y : ndarray of shape (n_samples, n_pixels / 2)
+        The flattened halves (row, column, colour), with pixels from 0 to 1.
+    labels : ndarray of shape (n_samples,)
+        Only if ``return_labels``.
+    """
+    pixels, labels = _images(name, subset, data_home)
+    halves = tuple(half / 255 for half in np.hsplit(pixels, 2))
+    return (*halves, labels) if return_labels else halves
+
+
+def make_cluttered_digits(
+    n_samples: int | None = None,
+    *,
+    subset: str = "train",
+    clutter: float = 2.0,
+    data_home: Any = None,
+) -> tuple[Array, Array]:
+    """Lay MNIST digits over Fashion-MNIST images, so that most variance is irrelevant.
+
+    Image ``i`` is ``mnist[i] / 255 + clutter * fashion[i] / 255``. Both sets are found as
+    in :func:`fetch_split_images`.
+
+    Parameters
+    ----------
+    n_samples : int, default=None
+        How many of the first images to take. None gives the standard task: 20,000
+        training or 5,000 test images.
+    subset : {"train", "test"}, default="train"
+        Which part of both sets.
+    clutter : float, default=2.0
+        Strength of the clothes. 0 gives clean MNIST.
+    data_home : str or path, default=None
+        scikit-learn's download cache.
+
+    Returns
+    -------
+    X : ndarray of shape (n_samples, 784)
+        The images.
+    y : ndarray of shape (n_samples,)
+        The digits.
+    """
+    check_count("n_samples", n_samples, also=(None,))
+    check_number("clutter", clutter)
+    digits, labels = _images("mnist", subset, data_home)
+    if n_samples is not None and n_samples > len(digits):
+        raise ValueError(f"n_samples={n_samples} is above the {len(digits)} {subset} images.")
+    rows = slice(n_samples or (20_000 if subset == "train" else 5_000))
+    X = digits[rows] / 255
+    if clutter:
+        X += clutter * (_images("fashion_mnist", subset, data_home)[0][rows] / 255)
+    return X, labels[rows]
+
+
+def _images(name: str, subset: str, data_home: Any) -> tuple[Array, Array]:
+    """Return flattened images with values from 0 to 255, and integer labels."""
+    check_choice("name", name, tuple(_OPENML))
+    check_choice("subset", subset, ("train", "test"))
+    if (local := read_local(name, (f"{subset}_images", f"{subset}_labels"))) is not None:
+        images, labels = local
+    else:
+        openml_name, channels = _OPENML[name]
+        rows = slice(-_N_TEST) if subset == "train" else slice(-_N_TEST, None)
+        planes, labels = (a[rows] for a in download(name, data_home, name=openml_name, version=1))
+        images = planes.reshape(len(planes), channels, -1).swapaxes(1, 2)
+    return images.reshape(len(images), -1), labels.astype(np.int64).ravel()

@@ -1,0 +1,170 @@
+"""How much correlation and variance a pair of score matrices captures."""
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from .._core.centered import Centered, dense
+from .._core.columns import update_columns
+from .._core.linalg import Array, inverse_root
+from .._core.moments import Summary
+from .._inputs.fitted import paired_scores, read_as_fitted
+from .._inputs.pairs import PairedData, read_new
+from .._inputs.views import NumericView
+from .._solvers import ridge
+from .._solvers.spectra import pair_of
+
+
+def canonical_correlations(A: Any, B: Any, *, sample_weight: Any = None) -> Array:
+    """Return the exact canonical correlations between two matrices.
+
+    Parameters
+    ----------
+    A, B : array-like or sparse matrix of shape (n_samples, n_columns) or (n_samples,)
+        Paired rows. They need not be centred or of full rank.
+    sample_weight : array-like of shape (n_samples,), default=None
+        Non-negative weights.
+
+    Returns
+    -------
+    correlations : ndarray of shape (min(rank(A), rank(B)),)
+        Largest first.
+
+    Examples
+    --------
+    >>> from skcca.metrics import canonical_correlations
+    >>> canonical_correlations([1.0, 2.0, 3.0, 4.0], [1.0, 3.0, 2.0, 4.0]).round(2)
+    array([0.8])
+    """
+    return _exact_correlations(read_new(_as_columns(A), B, sample_weight, "continuous")[1])
+
+
+def proportion_of_correlation_captured(estimator: Any, X: Any, y: Any) -> float:
+    """Return the PCC: the correlation in a model's scores, as a share of the most possible.
+
+    It is the sum of the canonical correlations between the two score matrices, over the sum
+    of as many of the data's own. It has a scorer's signature, for ``scoring=``.
+
+    Parameters
+    ----------
+    estimator : estimator
+        Fitted, with a ``transform(X, y)`` that returns both views' scores.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The first view.
+    y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
+        The second view, or class labels.
+
+    Returns
+    -------
+    pcc : float
+        1 for exact CCA of these rows.
+    """
+    x_scores, y_scores = paired_scores(estimator, X, y)
+    best = _exact_correlations(read_as_fitted(estimator, X, y))[: x_scores.shape[1]]
+    return float(canonical_correlations(x_scores, y_scores).sum() / best.sum())
+
+
+def subspace_angles(A: Any, B: Any) -> Array:
+    """Return the principal angles between two column spans, accurate even when tiny.
+
+    Parameters
+    ----------
+    A, B : array-like of shape (n_rows, n_columns) or (n_rows,)
+        Bases, such as two models' ``x_weights_``. Columns may have any lengths.
+
+    Returns
+    -------
+    angles : ndarray of shape (min(rank(A), rank(B)),)
+        In radians, largest first, as in :func:`scipy.linalg.subspace_angles`.
+    """
+    bases = []
+    for name, matrix in (("A", A), ("B", B)):
+        basis = dense(NumericView.read(_as_columns(matrix), name).take(slice(None)))
+        if not basis.any():
+            raise ValueError(f"{name} is all zero, so it spans no subspace.")
+        bases.append(basis * inverse_root((basis**2).sum(axis=0)))
+    if len(bases[0]) != len(bases[1]):
+        raise ValueError(f"A and B need the same rows; got {len(bases[0])} and {len(bases[1])}.")
+    return linalg.subspace_angles(*bases)
+
+
+def variance_explained(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
+    """Return the share of each view's variance that each of its own scores explains.
+
+    It is the mean, over the view's varying columns, of their squared correlation with the
+    score. Shares add up only where scores are uncorrelated, as they are without a ridge.
+
+    Parameters
+    ----------
+    estimator : estimator
+        Fitted, with a ``transform(X, y)`` that returns both views' scores.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The first view, training or held out.
+    y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
+        The second view, or class labels.
+
+    Returns
+    -------
+    x_shares, y_shares : ndarray of shape (n_components,)
+        For X and for y.
+    """
+    (x_scores, y_scores), data = paired_scores(estimator, X, y), read_as_fitted(estimator, X, y)
+    return _explained(data.x, x_scores), _explained(data.y, y_scores)
+
+
+def redundancy(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
+    """Return the share of each view's variance that each of the *other* view's scores explains.
+
+    For CCA on its training rows this is Stewart and Love's index:
+    :func:`variance_explained` times the squared canonical correlation.
+
+    Parameters
+    ----------
+    estimator : estimator
+        Fitted, with a ``transform(X, y)`` that returns both views' scores.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The first view, training or held out.
+    y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
+        The second view, or class labels.
+
+    Returns
+    -------
+    x_shares, y_shares : ndarray of shape (n_components,)
+        Of X given y's scores, and of y given X's.
+    """
+    (x_scores, y_scores), data = paired_scores(estimator, X, y), read_as_fitted(estimator, X, y)
+    return _explained(data.x, y_scores), _explained(data.y, x_scores)
+
+
+def _as_columns(matrix: Any) -> Any:
+    return np.asarray(matrix)[:, None] if np.ndim(matrix) == 1 else matrix
+
+
+def _exact_correlations(data: PairedData) -> Array:
+    widths = data.x.layout.width, data.y.layout.width
+    pair = pair_of(data.added_to(Summary(widths)))
+    spectra, _ = ridge.decompose(pair, (0.0, 0.0), scale=False)
+    return np.minimum(np.linalg.svd(ridge.coherence(pair, spectra), compute_uv=False), 1.0)
+
+
+def _explained(view: NumericView, scores: Array) -> Array:
+    """Return the mean squared correlation of a view's varying columns with each score."""
+    scores = scores - scores.mean(axis=0)
+    scores *= inverse_root((scores**2).mean(axis=0)) / len(scores)
+    columns, seen = None, 0
+    for block in view.blocks():
+        size = block.shape[0]
+        seen += size
+        columns = update_columns(columns, [block], np.full(size, 1 / size), size / seen)[0]
+    assert columns is not None
+    if not columns.variance.any():
+        raise ValueError(f"{view.name} is constant on these rows: it has no variance to explain.")
+    covariance, seen = np.zeros((view.layout.width, scores.shape[1])), 0
+    for block in view.blocks():
+        covariance += Centered.about([block], columns.mean).tdot(
+            scores[seen : seen + block.shape[0]]
+        )
+        seen += block.shape[0]
+    varying = columns.variance > 0
+    return (np.square(covariance)[varying] / columns.variance[varying, None]).mean(axis=0)

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.datasets import load_iris
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    LeaveOneOut,
+    ShuffleSplit,
+    StratifiedKFold,
+    TimeSeriesSplit,
+)
+
+from skcca import CanonicalRidge, CanonicalRidgeCV
+from skcca.datasets import load_split_digits, make_paired_views
+
+
+def compare(X, y, k1s, k2s, cv, scale=False, **fit_arguments):
+    ours = CanonicalRidgeCV(2, k1s=k1s, k2s=k2s, cv=cv, scale=scale).fit(X, y, **fit_arguments)
+    search = GridSearchCV(CanonicalRidge(2, scale=scale), {"k1": k1s, "k2": k2s}, cv=cv)
+    search.fit(X, y, **fit_arguments)
+    assert set(ours.cv_results_) == set(search.cv_results_)
+    assert ours.cv_results_["params"] == search.cv_results_["params"]
+    for key in ours.cv_results_:
+        if key.endswith("test_score"):
+            assert_allclose(ours.cv_results_[key], search.cv_results_[key], atol=1e-8)
+    assert ours.best_params_ == search.best_params_
+    assert ours.best_score_ == pytest.approx(search.best_score_)
+    assert_allclose(ours.transform(X), search.transform(X), atol=1e-8)
+
+
+@pytest.mark.parametrize("cv", [3, ShuffleSplit(3, random_state=0), TimeSeriesSplit(3)], ids=str)
+@pytest.mark.parametrize("scale", [False, True])
+def test_scores_equal_grid_search(cv, scale):
+    compare(*load_split_digits(), [0, 3.0, np.inf], [0, 40.0], cv, scale)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("scale", [False, True])
+def test_wide_scores_equal_grid_search(container, scale):
+    X, y = make_paired_views(40, 300, 8, random_state=0)
+    compare(container(np.maximum(X, 0)), y, [1.0, 1e3], [0.5, 50.0], 4, scale)
+
+
+def test_groups_and_strata_reach_the_splitter(views):
+    compare(*views, [1.0, 100.0], [1.0], GroupKFold(3), groups=np.arange(400) % 7)
+    compare(*load_iris(return_X_y=True), [0.1, 100.0], [1.0], StratifiedKFold(3))
+
+
+def test_weights_train_and_score(views):
+    X, y = views
+    weights = np.random.default_rng(0).integers(0, 4, 400)
+    model = CanonicalRidgeCV(2, k1s=[5.0], k2s=[9.0], cv=2).fit(X, y, weights)
+    first = CanonicalRidge(2, k1=5.0, k2=9.0).fit(X[200:], y[200:], weights[200:])
+    expected = first.score(X[:200], y[:200], weights[:200])
+    assert model.cv_results_["split0_test_score"][0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("shape", [(30, 4, 4), (20, 90, 5)])
+def test_leave_one_out_pools_the_held_out_scores(shape):
+    X, y = make_paired_views(*shape, random_state=0)
+    model = CanonicalRidgeCV(2, k1s=[3.0], k2s=[2.0], cv=LeaveOneOut()).fit(X, y)
+    a, b = np.hstack([
+        CanonicalRidge(2, k1=3.0, k2=2.0).fit(X[train], y[train]).transform(X[test], y[test])
+        for train, test in LeaveOneOut().split(X)
+    ])  # fmt: skip
+    pooled = (a * b).sum(axis=0) / np.sqrt((a**2).sum(axis=0) * (b**2).sum(axis=0))
+    assert model.best_score_ == pytest.approx(pooled.sum())
+    assert np.isnan(model.cv_results_["split0_test_score"]).all()
+
+
+def test_folds_of_a_single_class_are_pooled():
+    model = CanonicalRidgeCV(1).fit(*load_iris(return_X_y=True))
+    assert model.best_score_ > 0.9
+
+
+def test_default_grid_follows_the_units_and_beats_plain_cca():
+    X, y = make_paired_views(2100, 90, 90, correlations=(0.95,), random_state=0)
+    model = CanonicalRidgeCV(1, scale=True).fit(X[:200], y[:200])
+    plain = CanonicalRidge(1, k1=0, k2=0).fit(X[:200], y[:200])
+    assert model.score(X[200:], y[200:]) > plain.score(X[200:], y[200:])
+    small, large = (CanonicalRidgeCV(1).fit(unit * X[:200], y[:200]) for unit in (1, 1000))
+    assert large.k1_ == pytest.approx(1e6 * small.k1_)
+
+
+def test_jobs_do_not_change_the_result(views):
+    a, b = (CanonicalRidgeCV(2, n_jobs=n_jobs).fit(*views).cv_results_ for n_jobs in (1, 2))
+    assert_array_equal(a["mean_test_score"], b["mean_test_score"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"k1s": []}, "k1s"),
+        ({"k2s": [1, -1]}, "k2s"),
+        ({"k1s": ["auto"]}, "k1s"),
+        ({"cv": []}, "cv"),
+    ],
+)
+def test_bad_grids_are_refused(views, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        CanonicalRidgeCV(**arguments).fit(*views)
