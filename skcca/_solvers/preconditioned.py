@@ -13,7 +13,7 @@ from .._core.linalg import Array, canonical_pairs, column_dot, reciprocal
 from .._core.records import stored_as
 from .metric import Metric, column_scale, sampling_slack, start_metric, update_metric
 from .refinement import Products, refinements
-from .streaming import Batch, Ridge, Settings, State, advance, begin, measured, ridges_of
+from .streaming import Batch, Ridge, Settings, State, advance, begin, measured, rescaled, ridges_of
 
 #: The step falls as (1 + blocks / this) ** -0.5.
 _DECAY_BLOCKS = 50
@@ -77,6 +77,8 @@ def step(state: State | None, batch: Batch, settings: Settings) -> State:
         ridges.append(_with_prior(view.ridge, scales[side], 1 / batch.tally.effective_rows))
     scores = [product[:, :m] for product in products]
     average_scores = np.hstack([product[:, m:] for product in products])
+    if any(settings.ridges):  # a ridge fades as rows come, and the weights drift in size with it
+        state = rescaled(state, batch, average_scores, scores)
 
     # The paper's S and Q factors: whiten each view's columns, and pair them up.
     fresh = batch.covariance(np.hstack(scores))
@@ -103,9 +105,10 @@ def step(state: State | None, batch: Batch, settings: Settings) -> State:
         batch,
         averages,
         average_scores,
-        [w * _average_factors(criterion) for w in weights],
-        [s * criterion**2 for s in scores],
+        weights,
+        scores,
         Iterates(_revived(weights, scales, criterion, state, settings), scales, metrics, gram),
+        _average_factors(criterion),
     )
 
 

@@ -65,6 +65,8 @@ class State:
     views: tuple[View, ...]
     gram: Array
     iterates: Any
+    #: The last update was ``average = kept * average + iterate @ mix``, as (kept, mix).
+    last_update: tuple[float, Array] | None = None
 
 
 @dataclass(frozen=True)
@@ -184,7 +186,7 @@ def measured(
     """Replace the averaged weights and what is known about their scores."""
     parts = zip(state.views, averages, covariances, ridges_of(state, settings), strict=True)
     views = tuple(View(v.columns, a, c, ridge.lengths(a)) for v, a, c, ridge in parts)
-    return replace(state, views=views, gram=gram)
+    return replace(state, views=views, gram=gram, last_update=None)
 
 
 def begin(batch: Batch, weights: tuple[Array, ...], iterates: Any) -> State:
@@ -195,6 +197,26 @@ def begin(batch: Batch, weights: tuple[Array, ...], iterates: Any) -> State:
     return State(batch.tally, 1, views, gram, iterates)
 
 
+def rescaled(state: State, batch: Batch, average_scores: Array, scores: Sequence[Array]) -> State:
+    """Carry the measurements over to the size that the last update gave the average.
+
+    ``scores`` are the last proposals' on this block. With them, the scores of the average
+    before that update follow by subtraction, at no cost in products with the data.
+    """
+    if state.last_update is None or state.last_update[0] < 0.1:
+        return state
+    kept, mix = state.last_update
+    earlier = (average_scores - np.hstack([part @ mix for part in scores])) / kept
+    now, before = (batch.weights[:, 0] @ part**2 for part in (average_scores, earlier))
+    floor = 0.01 * np.diag(state.gram) + 1e-300
+    factors = np.sqrt(np.clip((now + floor) / (before + floor), 0.5, 2.0))
+    views = tuple(
+        replace(view, covariance=view.covariance * factors, lengths=view.lengths * np.outer(own, own))
+        for view, own in zip(state.views, np.split(factors, 2), strict=True)
+    )
+    return replace(state, views=views, gram=state.gram * np.outer(factors, factors))
+
+
 def advance(
     state: State,
     batch: Batch,
@@ -203,15 +225,17 @@ def advance(
     proposals: Sequence[Array],
     proposal_scores: Sequence[Array],
     iterates: Any,
+    lengths: Array | float = 1.0,
 ) -> State:
     """Record how ``averages`` did on the block, then move them towards ``proposals``.
 
     ``average_scores`` has both views' scores side by side.
     The proposals are first turned to face the averages, as only their span matters.
+    Their columns enter with the given ``lengths``.
     """
     m, weighted = averages[0].shape[1], batch.weights * average_scores
     overlap = proposal_scores[0].T @ weighted[:, :m] + proposal_scores[1].T @ weighted[:, m:]
-    turn = Stiefel(m, m).nearest_point(overlap)
+    turn = Stiefel(m, m).nearest_point(np.reshape(lengths, (-1, 1)) ** 2 * overlap)
 
     # Old measurements describe a worse average. That bias grows with the width, and the
     # noise of a short window shrinks with the rows; this power balances the two.
@@ -223,18 +247,20 @@ def advance(
     period = _COVARIANCE_PERIOD if batch.tally.effective_rows > _COVARIANCE_ROWS else 1
     covariance_rate = 1 - (1 - measure_rate) ** period
 
+    mix = average_rate * np.reshape(lengths, (-1, 1)) * turn
+
     views = []
     for side, (old, new) in enumerate(zip(state.views, batch.views, strict=True)):
         covariance = old.covariance
         if state.n_steps % period == 0:
             covariance = (1 - covariance_rate) * covariance
             covariance += new.rows.tdot(covariance_rate * weighted)
-        moved = proposals[side] @ (average_rate * turn)
+        moved = proposals[side] @ mix
         moved += (1 - average_rate) * averages[side]
-        lengths = old.lengths + measure_rate * (new.ridge.lengths(averages[side]) - old.lengths)
-        views.append(View(new.columns, moved, covariance, lengths))
+        change = measure_rate * (new.ridge.lengths(averages[side]) - old.lengths)
+        views.append(View(new.columns, moved, covariance, old.lengths + change))
     gram = (1 - measure_rate) * state.gram + measure_rate * (average_scores.T @ weighted)
-    return State(batch.tally, state.n_steps + 1, tuple(views), gram, iterates)
+    return State(batch.tally, state.n_steps + 1, tuple(views), gram, iterates, (1 - average_rate, mix))
 
 
 def ridges_of(state: State, settings: Settings) -> tuple[Ridge, ...]:
