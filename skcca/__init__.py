@@ -6,6 +6,7 @@ from importlib.metadata import version as _version
 from ._probabilistic import ProbabilisticCanonicalRidge
 from ._ridge import CanonicalRidge
 from ._ridge_cv import CanonicalRidgeCV
+from ._sparse_coder import SparseCovarianceCoder
 from ._stochastic import StochasticRiemannianCCA
 
 try:
@@ -17,5 +18,5 @@ __all__ = [
     "CanonicalRidge",
     "CanonicalRidgeCV",
     "ProbabilisticCanonicalRidge",
-    "StochasticRiemannianCCA",
+    "SparseCovarianceCoder", "StochasticRiemannianCCA",
 ]

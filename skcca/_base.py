@@ -65,8 +65,8 @@ class TwoViewEstimator(
         """Return the solution, which has ``x.mean``, ``y.mean`` and ``width``."""
 
     @abstractmethod
-    def _expected_y(self, solution: Any, rows: Matrix) -> Array:
-        """Return the expected coded second view for a block of X."""
+    def _predictor(self, solution: Any) -> Callable[[Matrix], Array]:
+        """Return the map from a block of X to the expected coded second view."""
 
     @abstractmethod
     def _reconstruct(self, solution: Any, scores: Array) -> Array:
@@ -94,10 +94,10 @@ class TwoViewEstimator(
         y : ndarray of shape (n_samples,) or (n_samples, n_targets)
             In the units and shape of the y that was fitted. Classes are always 1-D.
         """
-        solution, view = self._solution, self._read_x(X)
+        predict, view = self._predictor(self._solution), self._read_x(X)
         target = self._model.schema.y
         dtype = view.dtype if target.classes is None else target.classes.dtype
-        return view.map(lambda rows: target.decode(self._expected_y(solution, rows)), dtype)
+        return view.map(lambda rows: target.decode(predict(rows)), dtype)
 
     def inverse_transform(self, Z: Any) -> Array:
         """Map scores back to the first view's space.

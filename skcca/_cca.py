@@ -1,5 +1,6 @@
 """The interface of the estimators whose model is a pair of linear maps."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -94,9 +95,9 @@ class BaseCCA(TwoViewEstimator):
         )
         return float(paired_correlations(*map(np.concatenate, zip(*scores, strict=True))).sum())
 
-    def _expected_y(self, solution: Solution, rows: Matrix) -> Array:
-        scores = project(rows, solution.x.mean, solution.x.weights)
-        return scores @ solution.y_regression.T + solution.y.mean
+    def _predictor(self, solution: Solution) -> Callable[[Matrix], Array]:
+        x, slopes = solution.x, solution.y_regression.T
+        return lambda rows: project(rows, x.mean, x.weights) @ slopes + solution.y.mean
 
     def _reconstruct(self, solution: Solution, scores: Array) -> Array:
         factors = reciprocal(self._score_factors(solution))

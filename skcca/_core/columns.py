@@ -74,7 +74,7 @@ def update_columns(
     """Take in a block whose ``weights`` sum to 1 and which holds ``share`` of all weight.
 
     Returns the new statistics, the block centred on the new mean, and the block's mean
-    square about the old one. The first origin is a row of the data, which keeps the
+    square about it. The first origin is a row of the data, which keeps the
     variance of a constant column at exactly 0.
     """
     if columns is None:
@@ -86,4 +86,4 @@ def update_columns(
     variance = (1 - share) * columns.variance + share * squares - shift**2
     variance = without_rounding_noise(variance, mean, 1.0)
     peak = np.maximum(columns.peak, peak)
-    return Columns(mean, variance, peak), rows.moved(shift), squares
+    return Columns(mean, variance, peak), rows.moved(shift), np.maximum(squares - shift * (2 * sums - shift), 0)

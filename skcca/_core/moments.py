@@ -15,7 +15,7 @@ from .columns import Tally
 from .linalg import Array, Matrix
 from .memory import require_memory
 from .records import stored_as
-from .rows import Block, Rows, block_weights, fading, feed
+from .rows import Block, Rows, block_weights, fading, feed, joined
 
 #: Rows are multiplied out in blocks of about this many values, within these limits.
 _BLOCK_VALUES, _FEWEST_ROWS, _MOST_ROWS = 3 * 2**20, 512, 4096
@@ -57,7 +57,7 @@ class Moments:
         tally, heaviest = Tally.of(weights), int(weights.argmax())
         views = [rows.x for rows in block], [rows.y for rows in block]
         origin = np.concatenate([row_at(pieces, heaviest) for pieces in views])
-        rows, live = _joined(views, origin)
+        rows, live = _side_by_side(views, origin)
         shift = rows.tdot(weights) / tally.weight
         product = _gram(rows.data, weights)
         product -= np.multiply.outer(tally.weight * (shift + rows.offset), shift + rows.offset)
@@ -79,15 +79,15 @@ class Moments:
         return Moments(tally, self.mean + share * gap, scatter)
 
 
-def _joined(views: Sequence[Sequence[Matrix]], origin: Array) -> tuple[Centered, Array]:
+def _side_by_side(views: Sequence[Sequence[Matrix]], origin: Array) -> tuple[Centered, Array]:
     """Put both views side by side, about ``origin``; also return the columns that are kept.
 
     Columns that are constant in the block are left out, as the product's cost is quadratic.
     """
     n_rows, split = sum(piece.shape[0] for piece in views[0]), views[0][0].shape[1]
     if sum(p.size for pieces in views for p in pieces) < _SPARSE_DENSITY * n_rows * len(origin):
-        joined = sparse.hstack([sparse.csr_array(stack(pieces)) for pieces in views], format="csr")
-        return Centered.about([joined], origin), np.arange(len(origin))
+        both = sparse.hstack([sparse.csr_array(stack(pieces)) for pieces in views], format="csr")
+        return Centered.about([both], origin), np.arange(len(origin))
     origins = np.split(origin, [split])
     lives = [_varying(pieces, own) for pieces, own in zip(views, origins, strict=True)]
     data = np.empty((n_rows, len(lives[0]) + len(lives[1])))
@@ -173,10 +173,7 @@ class Summary:
             return Summary(self.widths, self.half_life, self._absorb(self.moments, self.pending))
         if len(self.pending) <= 1:
             return self
-        x, y = stack([rows.x for rows in self.pending]), stack([rows.y for rows in self.pending])
-        return Summary(
-            self.widths, self.half_life, None, (Rows(x, y, block_weights(self.pending, None)),)
-        )
+        return Summary(self.widths, self.half_life, None, (joined(self.pending),))
 
     def _absorb(self, moments: Moments | None, block: Block) -> Moments:
         later = Moments.of(block, self.half_life)

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from .centered import stack
 from .linalg import Array, Matrix
 from .records import stored_as
 
@@ -56,6 +57,12 @@ def feed(
         if len(chunk):
             pending, n_waiting = (*pending, chunk), n_waiting + len(chunk)
     return state, (*pending[:n_owned], *(piece.copy() for piece in pending[n_owned:]))
+
+
+def joined(pieces: Sequence[Rows]) -> Rows:
+    """Copy consecutive pieces into one."""
+    x, y = stack([rows.x for rows in pieces]), stack([rows.y for rows in pieces])
+    return Rows(x, y, block_weights(pieces, None))
 
 
 def fading(n_rows: float | Array, half_life: float | None) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.columns import Tally
 from .._core.linalg import Array
 from .._core.moments import Summary, require_room
 from .._core.records import stored_as
@@ -54,6 +55,12 @@ class PairedData:
     def row_bytes(self) -> float:
         """The mean size of a row of both views, once read."""
         return self.x.row_bytes + self.y.row_bytes
+
+    def tally(self) -> Tally:
+        """Count the rows and their weight."""
+        if self.weights is None:
+            return Tally(len(self), float(len(self)))
+        return Tally.of(self.weights[self._positions()])
 
     def added_to(self, summary: Summary) -> Summary:
         """Return ``summary`` followed by these rows."""

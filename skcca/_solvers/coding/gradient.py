@@ -1,0 +1,136 @@
+"""The paper's solver: conjugate-gradient codes, then a gradient step on the log posterior.
+
+Per row, and up to constants, the negative log posterior of the parameters is::
+
+    0.5 tr(inv(Psi) R) + 0.5 log|Psi| + 0.5 (nu / n) log|Sigma| + 0.5 tr(inv(Sigma) Phi / n)
+
+with ``R`` the residual covariance and ``Sigma = W W.T + Psi``. It is unbounded as ``Psi``
+goes to 0, so ``Psi = L L.T + Phi / (n + nu)``, with ``L`` lower triangular.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._core.linalg import Array, inverse_root
+from ..._core.records import stored_as
+from .lasso import Lasso
+from .model import CodedBlock, Dictionary, blend, divide, log_det, outer, plus_diagonal, times
+
+#: nu / n. The paper's choice, b = n - p - 1, makes it 1.
+PRIOR_WEIGHT = 1.0
+#: Step lengths for the atoms and the noise, in units of the block's averaging rate.
+_ATOM_STEP, _NOISE_STEP = 3.0, 0.25
+
+
+@stored_as("gradient factors")
+@dataclass(frozen=True)
+class Factors:
+    """Each view's Cholesky factor ``L``, and a running covariance of the codes."""
+
+    roots: tuple[Array, ...]
+    code_covariance: Array | None = None
+
+
+def start(squares: tuple[Array, ...], priors: tuple[Array, ...]) -> tuple[list[Array], Factors]:
+    """Return the first noises, which explain the whole of each view, and the first state."""
+    roots = []
+    for square, prior in zip(squares, priors, strict=True):
+        whole = plus_diagonal(square, 0.01 * prior) / (1 + PRIOR_WEIGHT)
+        roots.append(np.sqrt(whole) if whole.ndim == 1 else np.linalg.cholesky(whole))
+    return noises_of(roots, priors), Factors(tuple(roots))
+
+
+def noises_of(roots: Sequence[Array], priors: Sequence[Array]) -> list[Array]:
+    """Return each view's ``Psi``."""
+    return [
+        plus_diagonal(root**2 if root.ndim == 1 else root @ root.T, prior / (1 + PRIOR_WEIGHT))
+        for root, prior in zip(roots, priors, strict=True)
+    ]
+
+
+def code(problem: Lasso, targets: Array) -> Array:
+    """Return training codes, which need little precision."""
+    return problem.conjugate_gradient(targets, 1e-2, 8)
+
+
+def gradients(
+    dictionary: Dictionary, roots: Sequence[Array], block: CodedBlock
+) -> tuple[list[Array], list[Array]]:
+    """Return the gradients of the negative log posterior for each view's ``W`` and ``L``.
+
+    Woodbury's identity gives ``inv(Sigma) = inv(Psi) - E F.T``, with the filters ``F`` and
+    ``E = inv(Sigma) W``, so no matrix spans both views.
+    """
+    gram = dictionary.gram()
+    core = np.linalg.inv(np.eye(len(gram)) + gram)
+    images = [filters @ core for filters in dictionary.filters]
+    pressed = [prior[:, None] * image for prior, image in zip(block.priors, images, strict=True)]
+    with_filters = sum(f.T @ p for f, p in zip(dictionary.filters, pressed, strict=True))
+    atom_gradients, root_gradients = [], []
+    for side, (atoms, noise, filters) in enumerate(
+        zip(dictionary.atoms, dictionary.noises, dictionary.filters, strict=True)
+    ):
+        precision = 1 / noise if noise.ndim == 1 else divide(noise, np.eye(len(noise)))
+        pulled = times(precision, pressed[side])
+        unexplained = block.codes.cross(side) - atoms @ block.codes.covariance
+        atom_gradients.append(
+            PRIOR_WEIGHT * images[side]
+            - (pulled - images[side] @ with_filters)
+            - times(precision, unexplained)
+        )
+        load = plus_diagonal(block.codes.residual(side, atoms, block.squares[side]), block.priors[side])
+        half = pulled - (PRIOR_WEIGHT * images[side] + filters @ (core @ with_filters)) / 2
+        low_rank = outer(half, filters, noise)
+        sandwich = precision * load * precision if noise.ndim == 1 else precision @ load @ precision
+        doubled = (1 + PRIOR_WEIGHT) * precision - sandwich + low_rank + low_rank.T
+        root = roots[side]
+        root_gradients.append(doubled * root if noise.ndim == 1 else np.tril(doubled @ root))
+    return atom_gradients, root_gradients
+
+
+def update(
+    dictionary: Dictionary, old: Factors, block: CodedBlock
+) -> tuple[list[Array], list[Array], Factors]:
+    """Return the new atoms, noises and state. Steps are scaled so that they have no unit."""
+    atom_gradients, root_gradients = gradients(dictionary, old.roots, block)
+    covariance = block.codes.covariance
+    if old.code_covariance is not None:
+        covariance = blend(old.code_covariance, covariance, block.rate)
+    # An atom's curvature is its code's variance, plus about 1/2 from the prior.
+    curvature = covariance + np.diag(0.1 + np.diag(block.codes.covariance))
+    scale = inverse_root(np.diag(curvature))
+    steepest = np.linalg.eigvalsh(curvature * scale * scale[:, None])[-1]
+    lengths = min(_ATOM_STEP * block.rate, 1.5 / steepest) * scale**2
+    parts = zip(dictionary.atoms, dictionary.noises, atom_gradients, strict=True)
+    atoms = [old_atoms - times(noise, gradient) * lengths for old_atoms, noise, gradient in parts]
+    pairs = zip(old.roots, root_gradients, strict=True)
+    roots = tuple(_step_root(root, gradient, _NOISE_STEP * block.rate) for root, gradient in pairs)
+    return atoms, noises_of(roots, block.priors), Factors(roots, covariance)
+
+
+def extra_cost(dictionary: Dictionary, priors: tuple[Array, ...]) -> float:
+    """Return the prior's cost beyond ``0.5 tr(inv(Psi) Phi / n)``."""
+    inner = plus_diagonal(dictionary.gram(), np.ones(dictionary.atoms[0].shape[1]))
+    pairs = zip(dictionary.filters, priors, strict=True)
+    relief = np.trace(divide(inner, sum(f.T @ (prior[:, None] * f) for f, prior in pairs)))
+    return (PRIOR_WEIGHT * sum(map(log_det, (inner, *dictionary.noises))) - float(relief)) / 2
+
+
+def rescale(state: Factors, factors: Array) -> Factors:
+    """Follow a change in the codes' units. A factor of 0 forgets an atom."""
+    assert state.code_covariance is not None
+    return Factors(state.roots, state.code_covariance * factors * factors[:, None])
+
+
+def _step_root(root: Array, gradient: Array, length: float) -> Array:
+    """Move ``L`` by a relative change, held below one half in norm."""
+    if root.ndim == 1:
+        return root * (1 - np.clip(length * root * gradient, -0.5, 0.5))
+    relative = np.tril(root.T @ gradient)
+    change = length * (relative + np.tril(relative, -1))
+    probe = np.cos(np.arange(len(root)))
+    for _ in range(5):
+        probe = change.T @ (change @ (probe / (np.linalg.norm(probe) + 1e-300)))
+    return root - root @ change / max(2 * float(np.linalg.norm(probe)) ** 0.5, 1.0)

@@ -1,0 +1,61 @@
+"""The default solver: least squares on running averages, in the style of online EM."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._core.linalg import Array
+from ..._core.records import stored_as
+from .lasso import Lasso
+from .model import CodedBlock, CodeMoments, Dictionary, blend, plus_diagonal
+
+#: Atoms are held where they are with the force of this many rows.
+_INERTIA = 10.0
+
+
+@stored_as("online averages")
+@dataclass(frozen=True)
+class Averages:
+    """Running moments of the codes and of each view."""
+
+    codes: CodeMoments
+    squares: tuple[Array, ...]
+
+
+def start(squares: tuple[Array, ...], priors: tuple[Array, ...]) -> tuple[list[Array], None]:
+    """Return the first noises, which are the views' whole covariances, and the first state."""
+    return [plus_diagonal(s, prior) for s, prior in zip(squares, priors, strict=True)], None
+
+
+def code(problem: Lasso, targets: Array) -> Array:
+    """Return training codes, which need little precision."""
+    return problem.split(targets, 1e-2, 4)[0]
+
+
+def update(
+    dictionary: Dictionary, old: Averages | None, block: CodedBlock
+) -> tuple[list[Array], list[Array], Averages]:
+    """Return the new atoms, noises and state."""
+    new = Averages(block.codes, block.squares)
+    if old is not None:
+        pairs = zip(old.squares, block.squares, strict=True)
+        squares = tuple(blend(before, now, block.rate) for before, now in pairs)
+        new = Averages(old.codes.toward(block.codes, block.rate), squares)
+    covariance = new.codes.covariance
+    inertia = _INERTIA / block.window + 1e-10 * np.trace(new.codes.square)
+    inverse = np.linalg.inv(covariance + inertia * np.eye(len(covariance)))
+    atoms, noises = [], []
+    for side, (square, prior) in enumerate(zip(new.squares, block.priors, strict=True)):
+        atoms.append((new.codes.cross(side) + inertia * dictionary.atoms[side]) @ inverse)
+        noises.append(plus_diagonal(new.codes.residual(side, atoms[side], square), prior))
+    return atoms, noises, new
+
+
+def extra_cost(dictionary: Dictionary, priors: tuple[Array, ...]) -> float:
+    """Return the prior's cost beyond ``0.5 tr(inv(Psi) Phi / n)``, which is all of this one's."""
+    return 0.0
+
+
+def rescale(state: Averages, factors: Array) -> Averages:
+    """Follow a change in the codes' units. A factor of 0 forgets an atom."""
+    return Averages(state.codes.scaled(factors), state.squares)

@@ -1,0 +1,342 @@
+"""SparseCovarianceCoder: sparse features of X that keep what y needs."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from joblib import effective_n_jobs
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.parallel import Parallel, delayed
+
+from ._base import Model, StreamingEstimator, fitted, project
+from ._core.linalg import Array, Matrix, reciprocal
+from ._core.memory import require_memory
+from ._core.warn import warn
+from ._inputs.pairs import PairedData, Schema
+from ._inputs.parameters import (
+    check_choice,
+    check_count,
+    check_flag,
+    check_jobs,
+    check_number,
+    check_verbose,
+    draw_seed,
+)
+from ._solvers.coding import passes, training
+from ._solvers.coding.lasso import Lasso
+
+#: Under ``noise="auto"``, wider views get diagonal noise.
+_WIDEST_FULL_NOISE = 1500
+_DEFAULT_ATOMS = 32
+
+
+class SparseCovarianceCoder(StreamingEstimator):
+    """Sparse covariance coding (Courville, Erhan, Vincent and Bengio).
+
+    It learns atoms that span both an input and its label or other side information, with
+    one sparse code for the two. :meth:`transform` then codes the input alone, and the
+    features keep what the label needs even where that is a small part of the variance.
+
+    Parameters
+    ----------
+    n_components : int, default=None
+        Number of atoms, which may exceed the number of features. None is 32, or twice the
+        views' total width if that is less.
+    alpha : float, default=1.0
+        L1 penalty on codes from both views, as a threshold in noise standard deviations.
+    transform_alpha : float, default=0.3
+        The same for codes from X alone.
+    k1, k2 : float or "auto", default="auto"
+        Added to the diagonal of each view's residual scatter, so the noise variance is at
+        least ``k / n_samples``. A smaller value gives that view more say. ``"auto"`` keeps
+        that floor at 1 (X) and 0.05 (y) times the view's mean variance.
+    positive_code : bool, default=True
+        Whether codes are non-negative.
+    noise : {"auto", "full", "diagonal"}, default="auto"
+        Form of the noise covariances. Full noise can discount correlated clutter;
+        ``"auto"`` uses it for views of up to 1,500 columns.
+    solver : {"online", "gradient"}, default="online"
+        ``"online"`` solves for the atoms from running averages. ``"gradient"`` is the
+        paper's: conjugate-gradient codes, then gradient steps on the log posterior.
+    step_size : float, default=1.0
+        How fast the model follows new rows. It has no unit.
+    batch_size : int, default=512
+        Rows per step. Batches given to :meth:`partial_fit` are gathered into such blocks.
+    max_iter : int, default=300
+        Most passes that :meth:`fit` makes.
+    tol : float, default=3e-3
+        :meth:`fit` stops when the atoms have settled: when, over 36 steps or one pass, 1
+        minus the cosine between an atom and its former self is below this on average.
+    transform_tol : float, default=1e-5
+        Coding stops when a row's optimality residual is below this share of its largest
+        correlation with an atom.
+    scale : bool, default=False
+        Whether ``k1`` and ``k2`` apply to standardised columns.
+    target_type : {"auto", "labels", "continuous"}, default="auto"
+        How to read a one-column y. Labels are one-hot coded.
+    n_jobs : int, default=None
+        Threads for coding in :meth:`transform` and :meth:`encode_pairs`.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the first atoms and the order in which :meth:`fit` reads the rows.
+    verbose : int, default=0
+        If positive, :meth:`fit` prints the objective after each pass.
+
+    Attributes
+    ----------
+    x_components_, y_components_ : ndarray of shape (n_components, n_features or n_targets)
+        The atoms, in the input's units. Each has length 1 in the metric of the noise.
+    x_noise_covariance_, y_noise_covariance_ : ndarray
+        A square matrix, or the vector of variances where the noise is diagonal.
+    objective_history_ : ndarray of shape (n_passes,)
+        After each pass of :meth:`fit`, the negative log posterior of the atoms and noise
+        given the codes of a fixed sample, per row. It is not comparable across ``alpha``, ``k1`` or ``k2``.
+    n_iter_ : int
+        Passes made by :meth:`fit`; 1 for a stream.
+    x_mean_, y_mean_ : ndarray
+        Column means.
+    n_components_, n_samples_seen_, n_features_in_ : int
+        Numbers of atoms, of rows given and of columns of X.
+    classes_ : ndarray
+        The classes, if y was read as labels.
+    feature_names_in_, y_feature_names_in_ : ndarray of str
+        Column names, for a view that had them.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from skcca import SparseCovarianceCoder
+    >>> X, y = load_digits(return_X_y=True)
+    >>> coder = SparseCovarianceCoder(30, random_state=0).fit(X[:1200], y[:1200])
+    >>> codes = coder.transform(X[1200:])
+    >>> codes.shape, bool((codes == 0).mean() > 0.5)
+    ((597, 30), True)
+    >>> bool((coder.predict(X[1200:]) == y[1200:]).mean() > 0.88)
+    True
+    """
+
+    _fixed_parameters = ("n_components", "positive_code", "noise", "solver", "scale")
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        alpha: float = 1.0,
+        transform_alpha: float = 0.3,
+        k1: float | str = "auto",
+        k2: float | str = "auto",
+        positive_code: bool = True,
+        noise: str = "auto",
+        solver: str = "online",
+        step_size: float = 1.0,
+        batch_size: int = 512,
+        max_iter: int = 300,
+        tol: float = 3e-3,
+        transform_tol: float = 1e-5,
+        scale: bool = False,
+        target_type: str = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.alpha = alpha
+        self.transform_alpha = transform_alpha
+        self.k1 = k1
+        self.k2 = k2
+        self.positive_code = positive_code
+        self.noise = noise
+        self.solver = solver
+        self.step_size = step_size
+        self.batch_size = batch_size
+        self.max_iter = max_iter
+        self.tol = tol
+        self.transform_tol = transform_tol
+        self.scale = scale
+        self.target_type = target_type
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    x_components_ = fitted(lambda self: self._solution.dictionary.atoms[0].T)
+    y_components_ = fitted(lambda self: self._solution.dictionary.atoms[1].T)
+    x_noise_covariance_ = fitted(lambda self: self._solution.dictionary.noises[0])
+    y_noise_covariance_ = fitted(lambda self: self._solution.dictionary.noises[1])
+    objective_history_ = fitted(lambda self: np.array(self._fitted_model.state.history))
+    n_iter_ = fitted(lambda self: max(len(self._fitted_model.state.history), 1))
+
+    def transform(self, X: Any) -> Array:
+        """Return sparse codes from the first view alone.
+
+        A code minimises ``0.5 * |x - x_mean_ - z @ x_components_|**2`` plus
+        ``transform_alpha * sum(|z[j]| * |x_components_[j]|)``, with both lengths in the
+        metric of the inverse of ``x_noise_covariance_``.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The first view.
+
+        Returns
+        -------
+        codes : ndarray of shape (n_samples, n_components)
+            With exact zeros. float32 input gives float32 codes.
+        """
+        coder, view = self._solution, self._read_x(X)
+        check_number("transform_alpha", self.transform_alpha)
+        return view.map(self._x_encoder(coder, self.transform_alpha))
+
+    def encode_pairs(self, X: Any, y: Any) -> Array:
+        """Return the sparse codes that training uses, from both views and with ``alpha``.
+
+        They contain y, so they are no features for predicting it.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The first view.
+        y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
+            The second view, or class labels.
+
+        Returns
+        -------
+        codes : ndarray of shape (n_samples, n_components)
+            With exact zeros.
+        """
+        coder, data = self._solution, self._read_pair(X, y)
+        check_number("alpha", self.alpha)
+        problem = Lasso(coder.dictionary.gram(), self.alpha, coder.settings.positive)
+        x_filters, y_filters = coder.dictionary.filters
+        targets = (
+            project(rows.x, coder.x.mean, x_filters) + project(rows.y, coder.y.mean, y_filters)
+            for rows in data.chunks()
+        )
+        return np.concatenate([self._code(problem, part) for part in targets], dtype=data.x.dtype)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of y's variance that codes from X alone predict.
+
+        It is 1 minus the mean squared error of the linear readout behind :meth:`predict`,
+        over y's training variance. Labels count as their one-hot matrix, and columns are
+        standardised if ``scale`` is set.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The first view. One row is enough.
+        y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
+            The second view, or class labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights.
+
+        Returns
+        -------
+        score : float
+            At most 1, and comparable across all parameters.
+        """
+        coder, data = self._solution, self._read_pair(X, y, sample_weight)
+        variance, predict = coder.y.variance, self._predictor(coder)
+        units = reciprocal(variance) if coder.settings.scale else np.ones_like(variance)
+        error = weight = 0.0
+        for rows in replace(data, y=data.y.densified()).chunks():
+            error += rows.weights @ (predict(rows.x) - rows.y) ** 2 @ units
+            weight += rows.weights.sum()
+        return float(1 - error / weight / (variance @ units))
+
+    def _x_encoder(self, coder: passes.Coder, alpha: float) -> Callable[[Matrix], Array]:
+        problem, factors = coder.dictionary.x_problem(alpha, coder.settings.positive)
+        filters = coder.dictionary.filters[0] * factors
+        return lambda rows: self._code(problem, project(rows, coder.x.mean, filters)) * factors
+
+    def _code(self, problem: Lasso, targets: Array) -> Array:
+        check_number("transform_tol", self.transform_tol, positive=True)
+        parts = np.array_split(targets, min(effective_n_jobs(self.n_jobs), len(targets)))
+        if len(parts) == 1:
+            return problem.solve(targets, self.transform_tol)
+        jobs = (delayed(problem.solve)(part, self.transform_tol) for part in parts)
+        return np.concatenate(Parallel(n_jobs=len(parts), prefer="threads")(jobs))
+
+    def _predictor(self, solution: passes.Coder) -> Callable[[Matrix], Array]:
+        encode = self._x_encoder(solution, solution.settings.transform_alpha)
+        return lambda rows: encode(rows) @ solution.coefficients + solution.intercept
+
+    def _reconstruct(self, solution: passes.Coder, scores: Array) -> Array:
+        return scores @ solution.dictionary.atoms[0].T + solution.x.mean
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_number("alpha", self.alpha)
+        check_number("transform_alpha", self.transform_alpha)
+        check_number("k1", self.k1, also=("auto",))
+        check_number("k2", self.k2, also=("auto",))
+        check_flag("positive_code", self.positive_code)
+        check_choice("noise", self.noise, ("auto", "full", "diagonal"))
+        check_choice("solver", self.solver, tuple(training.SOLVERS))
+        check_number("step_size", self.step_size, positive=True)
+        check_count("batch_size", self.batch_size)
+        check_count("max_iter", self.max_iter)
+        check_number("tol", self.tol)
+        check_number("transform_tol", self.transform_tol, positive=True)
+        check_jobs(self.n_jobs)
+        check_verbose(self.verbose)
+
+    def _settings(self, schema: Schema, old: training.Settings | None) -> training.Settings:
+        widths = schema.widths
+        n_atoms = int(self.n_components or min(_DEFAULT_ATOMS, 2 * sum(widths)))
+        widest = {"auto": _WIDEST_FULL_NOISE, "full": np.inf, "diagonal": 0}[self.noise]
+        full = tuple(bool(width <= widest) for width in widths)
+        squares = sum(width**2 for width, is_full in zip(widths, full, strict=True) if is_full)
+        require_memory(
+            8.0 * 8 * (squares + n_atoms * (sum(widths) + n_atoms)),
+            f"A model of {n_atoms:,} atoms for X and y with {sum(widths):,} columns",
+            'Use noise="diagonal", or lower n_components.',
+        )
+        return training.Settings(
+            solver=self.solver,
+            n_atoms=n_atoms,
+            alpha=float(self.alpha),
+            transform_alpha=float(self.transform_alpha),
+            ridges=tuple(k if isinstance(k, str) else float(k) for k in (self.k1, self.k2)),
+            positive=bool(self.positive_code),
+            full_noise=full,
+            scale=bool(self.scale),
+            labelled=schema.y.classes is not None,
+            step_size=float(self.step_size),
+            batch_size=int(self.batch_size),
+            seed=old.seed if old else draw_seed(self.random_state),
+        )
+
+    def _update_state(
+        self, state: training.Stream | None, schema: Schema, data: PairedData
+    ) -> training.Stream:
+        settings = self._settings(schema, state and state.settings)
+        stream = replace(state, settings=settings) if state else training.Stream(settings)
+        return training.extend(stream, data.chunks(), schema.widths)
+
+    def _fit_state(self, schema: Schema, data: PairedData) -> training.Stream:
+        settings = self._settings(schema, None)
+        rng, history = np.random.default_rng(settings.seed), []
+        run = passes.passes(settings, schema.widths, data.tally(), lambda: data.shuffled(rng).chunks())
+        for state, objective, turn in islice(run, self.max_iter):  # noqa: B007
+            history.append(objective)
+            if self.verbose:
+                print(f"[{type(self).__name__}] pass {len(history)}: objective {objective:.4f} turn {turn:.2g}")
+            if turn <= self.tol:
+                break
+        else:
+            warn(
+                f"fit did not converge within max_iter={self.max_iter} passes. "
+                "Raise max_iter or tol.",
+                ConvergenceWarning,
+            )
+        state = passes.with_readout(state, data.chunks(), settings)
+        return training.Stream(settings, state, (), tuple(history))
+
+    def _solve(self, model: Model) -> passes.Coder:
+        state, settings = training.flushed(model.state), model.state.settings
+        coder = passes.read(state, settings)
+        for name, sizes in (("alpha", state.use), ("transform_alpha", coder.coefficients)):
+            if sizes is not None and not sizes.any():
+                warn(f"Every code is zero at {name}={getattr(settings, name)}. Lower {name}.")
+        return coder
