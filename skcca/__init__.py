@@ -18,5 +18,6 @@ __all__ = [
     "CanonicalRidge",
     "CanonicalRidgeCV",
     "ProbabilisticCanonicalRidge",
-    "SparseCovarianceCoder", "StochasticRiemannianCCA",
+    "SparseCovarianceCoder",
+    "StochasticRiemannianCCA",
 ]

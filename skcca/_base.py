@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 
 from ._core.centered import Centered
 from ._core.linalg import Array, Matrix
 from ._core.records import stored_as
+from ._core.warn import warn
 from ._inputs.pairs import PairedData, Schema, read_known, read_known_x, read_new
 from ._inputs.parameters import check_choice, check_count, check_flag
 from ._inputs.targets import TARGET_TYPES, read_known_target
@@ -269,6 +270,12 @@ class StreamingEstimator(TwoViewEstimator):
 def project(rows: Matrix, mean: Array, weights: Array) -> Array:
     """Return ``(rows - mean) @ weights`` without making sparse rows dense."""
     return Centered.about([rows], mean).dot(weights)
+
+
+def warn_unconverged(max_iter: int) -> None:
+    """Warn that ``fit`` ran out of passes."""
+    message = f"fit did not converge within max_iter={max_iter} passes. Raise max_iter or tol."
+    warn(message, ConvergenceWarning)
 
 
 def _present(value: Array | None, reason: str) -> Array:

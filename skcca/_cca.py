@@ -1,6 +1,8 @@
 """The interface of the estimators whose model is a pair of linear maps."""
 
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,26 +10,18 @@ import numpy as np
 from ._base import TwoViewEstimator, fitted, project
 from ._core.linalg import Array, Matrix, reciprocal
 from ._core.warn import warn
-from ._inputs.pairs import Schema
+from ._inputs.pairs import PairedData, Schema
 from ._inputs.parameters import check_number
-from ._inputs.views import NumericView
 from ._solvers.correlation import paired_correlations
 from ._solvers.solution import Solution
 
 
-class BaseCCA(TwoViewEstimator):
-    """Base of the CCA estimators. ``_solve`` returns a :class:`Solution`."""
+class PairedScoresMixin(TwoViewEstimator):
+    """The methods of an estimator that gives each view correlated scores."""
 
-    correlation_power: float
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_number("correlation_power", self.correlation_power)
-
-    def _score_factors(self, solution: Solution) -> Array:
-        """Return the factors that take unit-variance scores to the reported ones."""
-        check_number("correlation_power", self.correlation_power)
-        return abs(solution.correlations) ** self.correlation_power
+    @abstractmethod
+    def _scorer(self, side: int) -> Callable[[Matrix], Array]:
+        """Return the map from a block of X (side 0) or of y (side 1) to its scores."""
 
     def transform(self, X: Any, y: Any = None) -> Any:
         """Return the scores of the first view, or of both.
@@ -45,12 +39,9 @@ class BaseCCA(TwoViewEstimator):
             A pair if ``y`` is given. float32 input gives float32 scores.
         """
         if y is None:
-            return _scores(self._read_x(X), self.x_mean_, self.x_weights_)
+            return self._read_x(X).map(self._scorer(0))
         data = self._read_pair(X, y)
-        return (
-            _scores(data.x, self.x_mean_, self.x_weights_),
-            _scores(data.y, self.y_mean_, self.y_weights_),
-        )
+        return data.x.map(self._scorer(0)), data.y.map(self._scorer(1))
 
     def transform_y(self, y: Any) -> Array:
         """Return the scores of the second view alone.
@@ -65,7 +56,7 @@ class BaseCCA(TwoViewEstimator):
         y_scores : ndarray of shape (n_samples, n_components)
             One column a component.
         """
-        return _scores(self._read_y(y), self.y_mean_, self.y_weights_)
+        return self._read_y(y).map(self._scorer(1))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the sum, over components, of the correlation of the paired scores.
@@ -84,16 +75,27 @@ class BaseCCA(TwoViewEstimator):
         score : float
             At most ``n_components_``. Higher is better.
         """
-        solution, data = self._solution, self._read_pair(X, y, sample_weight)
-        scores = (
-            (
-                project(rows.x, solution.x.mean, solution.x.weights),
-                project(rows.y, solution.y.mean, solution.y.weights),
-                rows.weights,
-            )
-            for rows in data.chunks()
-        )
-        return float(paired_correlations(*map(np.concatenate, zip(*scores, strict=True))).sum())
+        scorers = [self._scorer(0), self._scorer(1)]
+        return summed_correlation(scorers, self._read_pair(X, y, sample_weight))
+
+
+class BaseCCA(PairedScoresMixin):
+    """Base of the CCA estimators. ``_solve`` returns a :class:`Solution`."""
+
+    correlation_power: float
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_number("correlation_power", self.correlation_power)
+
+    def _score_factors(self, solution: Solution) -> Array:
+        """Return the factors that take unit-variance scores to the reported ones."""
+        check_number("correlation_power", self.correlation_power)
+        return abs(solution.correlations) ** self.correlation_power
+
+    def _scorer(self, side: int) -> Callable[[Matrix], Array]:
+        mean, weights = (self.y_mean_, self.y_weights_) if side else (self.x_mean_, self.x_weights_)
+        return partial(project, mean=mean, weights=weights)
 
     def _predictor(self, solution: Solution) -> Callable[[Matrix], Array]:
         x, slopes = solution.x, solution.y_regression.T
@@ -128,8 +130,10 @@ class BaseCCA(TwoViewEstimator):
         return target.is_vector and target.classes is None
 
 
-def _scores(view: NumericView, mean: Array, weights: Array) -> Array:
-    return view.map(lambda rows: project(rows, mean, weights))
+def summed_correlation(scorers: Sequence[Callable[[Matrix], Array]], data: PairedData) -> float:
+    """Return the sum, over components, of the correlation of the paired scores."""
+    parts = ((scorers[0](rows.x), scorers[1](rows.y), rows.weights) for rows in data.chunks())
+    return float(paired_correlations(*map(np.concatenate, zip(*parts, strict=True))).sum())
 
 
 def check_width(n_components: int | None, schema: Schema) -> None:

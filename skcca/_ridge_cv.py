@@ -178,24 +178,23 @@ class CanonicalRidgeCV(BaseCCA):
         super()._check_parameters()
         check_jobs(self.n_jobs)
         for name, grid in (("k1s", self.k1s), ("k2s", self.k2s)):
-            values = [] if grid is None else np.atleast_1d(np.asarray(grid, dtype=object))
-            if grid is not None and (np.ndim(values) != 1 or len(values) == 0):
+            if grid is None:
+                continue
+            values = np.atleast_1d(np.asarray(grid, dtype=object))
+            if values.ndim != 1 or len(values) == 0:
                 raise ValueError(f"{name} must be a non-empty list of ridges; got {grid!r}.")
             for value in values:
                 check_number(f"Each of {name}", value, finite=False)
 
     def _search(self, schema: Schema, data: PairedData, folds: list[tuple[Array, Array]]) -> Search:
-        def summarise(index: Array) -> Summary:
-            return data.subset(index).added_to(Summary(schema.widths)).compacted()
-
-        tests = [summarise(test) for _, test in folds]
+        tests = [data.subset(test).summary() for _, test in folds]
         trains: Iterator[Summary]
         if _is_partition(folds, data.n_given):
             total = reduce(Summary.merged, tests).compacted()
             trains = ridge_search.complements(tests, Summary(schema.widths))
         else:
-            total = summarise(np.arange(data.n_given))
-            trains = (summarise(train) for train, _ in folds)
+            total = data.summary()
+            trains = (data.subset(train).summary() for train, _ in folds)
         pair = pair_of(total)
         require_variation(total.n_rows, *pair.diagonals)
         grids = [

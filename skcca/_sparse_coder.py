@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.parallel import Parallel, delayed
 
-from ._base import Model, StreamingEstimator, fitted, project
+from ._base import Model, StreamingEstimator, fitted, project, warn_unconverged
 from ._core.linalg import Array, Matrix, reciprocal
 from ._core.memory import require_memory
 from ._core.warn import warn
@@ -91,7 +90,8 @@ class SparseCovarianceCoder(StreamingEstimator):
         A square matrix, or the vector of variances where the noise is diagonal.
     objective_history_ : ndarray of shape (n_passes,)
         After each pass of :meth:`fit`, the negative log posterior of the atoms and noise
-        given the codes of a fixed sample, per row. It is not comparable across ``alpha``, ``k1`` or ``k2``.
+        given the codes of a fixed sample, per row. It is not comparable across ``alpha``,
+        ``k1`` or ``k2``.
     n_iter_ : int
         Passes made by :meth:`fit`; 1 for a stream.
     x_mean_, y_mean_ : ndarray
@@ -310,26 +310,24 @@ class SparseCovarianceCoder(StreamingEstimator):
     def _update_state(
         self, state: training.Stream | None, schema: Schema, data: PairedData
     ) -> training.Stream:
-        settings = self._settings(schema, state and state.settings)
+        settings = self._settings(schema, state.settings if state else None)
         stream = replace(state, settings=settings) if state else training.Stream(settings)
         return training.extend(stream, data.chunks(), schema.widths)
 
     def _fit_state(self, schema: Schema, data: PairedData) -> training.Stream:
         settings = self._settings(schema, None)
         rng, history = np.random.default_rng(settings.seed), []
-        run = passes.passes(settings, schema.widths, data.tally(), lambda: data.shuffled(rng).chunks())
+        run = passes.passes(
+            settings, schema.widths, data.tally(), lambda: data.shuffled(rng).chunks()
+        )
         for state, objective, turn in islice(run, self.max_iter):  # noqa: B007
             history.append(objective)
             if self.verbose:
-                print(f"[{type(self).__name__}] pass {len(history)}: objective {objective:.4f} turn {turn:.2g}")
+                print(f"[{type(self).__name__}] pass {len(history)}: objective {objective:.4f}")
             if turn <= self.tol:
                 break
         else:
-            warn(
-                f"fit did not converge within max_iter={self.max_iter} passes. "
-                "Raise max_iter or tol.",
-                ConvergenceWarning,
-            )
+            warn_unconverged(self.max_iter)
         state = passes.with_readout(state, data.chunks(), settings)
         return training.Stream(settings, state, (), tuple(history))
 

@@ -5,11 +5,9 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
-from ._base import Model, StreamingEstimator, fitted
+from ._base import Model, StreamingEstimator, fitted, warn_unconverged
 from ._cca import BaseCCA, check_width, warn_if_degenerate
-from ._core.warn import warn
 from ._inputs.pairs import PairedData, Schema
 from ._inputs.parameters import (
     check_choice,
@@ -48,9 +46,10 @@ class StochasticRiemannianCCA(BaseCCA, StreamingEstimator):
     step_size : float, default=1.0
         Multiplies every stochastic step. It has no unit.
     batch_size : int or "auto", default="auto"
-        Rows per step (at least 16 for the preconditioned solver). Batches given to :meth:`partial_fit` are gathered into such blocks,
-        so the result does not depend on how a stream is cut. ``"auto"`` is 100 for
-        ``"rsg+"``; otherwise blocks grow with the stream, up to a size set by the width.
+        Rows per step (at least 16 for the preconditioned solver). Batches given to
+        :meth:`partial_fit` are gathered into such blocks, so the result does not depend on
+        how a stream is cut. ``"auto"`` is 100 for ``"rsg+"``; otherwise blocks grow with
+        the stream, up to a size set by the width.
     max_iter : int, default=100
         Most passes that :meth:`fit` makes. The preconditioned solver streams the first
         and takes one exact step in each later one.
@@ -195,7 +194,7 @@ class StochasticRiemannianCCA(BaseCCA, StreamingEstimator):
     def _update_state(
         self, state: passes.Stream | None, schema: Schema, data: PairedData
     ) -> passes.Stream:
-        settings = self._settings(schema, data, state and state.settings)
+        settings = self._settings(schema, data, state.settings if state else None)
         stream = (
             replace(state, settings=settings) if state else passes.Stream(self.solver, settings)
         )
@@ -220,11 +219,7 @@ class StochasticRiemannianCCA(BaseCCA, StreamingEstimator):
             if gain <= self.tol * history[-1]:
                 break
         else:
-            warn(
-                f"fit did not converge within max_iter={self.max_iter} passes. "
-                "Raise max_iter or tol.",
-                ConvergenceWarning,
-            )
+            warn_unconverged(self.max_iter)
         return passes.Stream(self.solver, settings, state, (), tuple(history))
 
     def _record(self, state: State, settings: Settings, n_passes: int) -> float:

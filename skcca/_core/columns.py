@@ -86,4 +86,8 @@ def update_columns(
     variance = (1 - share) * columns.variance + share * squares - shift**2
     variance = without_rounding_noise(variance, mean, 1.0)
     peak = np.maximum(columns.peak, peak)
-    return Columns(mean, variance, peak), rows.moved(shift), np.maximum(squares - shift * (2 * sums - shift), 0)
+    return (
+        Columns(mean, variance, peak),
+        rows.moved(shift),
+        np.maximum(squares - shift * (2 * sums - shift), 0),
+    )

@@ -175,6 +175,13 @@ class Summary:
             return self
         return Summary(self.widths, self.half_life, None, (joined(self.pending),))
 
+    def moments_of_all(self) -> Moments:
+        """Return the moments with the waiting rows counted, however few the rows are."""
+        if self.pending:
+            return self._absorb(self.moments, self.pending)
+        assert self.moments is not None
+        return self.moments
+
     def _absorb(self, moments: Moments | None, block: Block) -> Moments:
         later = Moments.of(block, self.half_life)
         return moments.followed_by(later, self.half_life) if moments else later

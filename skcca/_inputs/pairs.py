@@ -13,7 +13,7 @@ from .._core.records import stored_as
 from .._core.rows import Rows, fading
 from .._core.warn import warn
 from .targets import Target, read_known_target, read_new_target
-from .views import BLOCK_BYTES, Layout, NumericView
+from .views import BLOCK_BYTES, Layout, NumericView, is_dask
 
 
 @stored_as("schema")
@@ -60,11 +60,18 @@ class PairedData:
         """Count the rows and their weight."""
         if self.weights is None:
             return Tally(len(self), float(len(self)))
-        return Tally.of(self.weights[self._positions()])
+        return Tally.of(self.weights[self.positions()])
 
     def added_to(self, summary: Summary) -> Summary:
         """Return ``summary`` followed by these rows."""
         require_room(summary.widths, summary.n_rows + len(self), self.row_bytes)
+        return self._extend(summary)
+
+    def summary(self) -> Summary:
+        """Return the summary of these rows alone."""
+        return self.added_to(Summary((self.x.layout.width, self.y.layout.width))).compacted()
+
+    def _extend(self, summary: Summary) -> Summary:
         return summary.extended(self.chunks())
 
     def densified(self) -> "PairedData":
@@ -95,18 +102,19 @@ class PairedData:
 
     def shuffled(self, rng: np.random.Generator) -> "PairedData":
         """Return the rows in a random order."""
-        return self.subset(rng.permutation(self._positions()))
+        return self.subset(rng.permutation(self.positions()))
 
     def faded(self, half_life: float | None) -> "PairedData":
         """Fold forgetting into the weights, so that the order of the rows is free."""
         if half_life is None:
             return self
-        positions, weights = self._positions(), np.zeros(self.n_given)
+        positions, weights = self.positions(), np.zeros(self.n_given)
         weights[positions] = fading(np.arange(len(positions))[::-1], half_life)
         weights *= (weights > 1e-100) * (1.0 if self.weights is None else self.weights)
         return replace(self, weights=weights).subset(positions)
 
-    def _positions(self) -> Array:
+    def positions(self) -> Array:
+        """Return the selected rows' positions in the caller's arrays."""
         return np.arange(len(self)) if self.index is None else self.index
 
 
@@ -168,16 +176,24 @@ def require_same_rows(n_x: int, n_y: int) -> None:
 
 def _pair(X: Any, y: Any, x: NumericView, y_view: NumericView, sample_weight: Any) -> PairedData:
     require_same_rows(len(x), len(y_view))
-    x_index, y_index = getattr(X, "index", None), getattr(y, "index", None)
-    if hasattr(x_index, "equals") and hasattr(y_index, "equals") and not x_index.equals(y_index):  # type: ignore[union-attr]
+    kind = PairedData
+    if is_dask(x.data) or is_dask(y_view.data):
+        from .dask_arrays import DaskPairs
+
+        kind = DaskPairs
+    elif _indexes_differ(getattr(X, "index", None), getattr(y, "index", None)):
         warn(
             "X and y have different indexes, and their rows are paired by position. "
             "Use y.loc[X.index] to pair them by label."
         )
     weights = read_weights(sample_weight, len(x))
     if weights is None or weights.all():
-        return PairedData(x, y_view, weights)
+        return kind(x, y_view, weights)
     for view in (x, y_view):
         for _ in view.blocks():  # rows of weight 0 are never read again, but must be valid
             pass
-    return PairedData(x, y_view, weights, np.flatnonzero(weights))
+    return kind(x, y_view, weights, np.flatnonzero(weights))
+
+
+def _indexes_differ(a: Any, b: Any) -> bool:
+    return hasattr(a, "equals") and hasattr(b, "equals") and not a.equals(b)

@@ -70,6 +70,11 @@ def _label_mismatch(old: tuple[Any, ...], new: tuple[Any, ...], view: str) -> st
     return "\n".join([*lines, f"Give {view} the fitted columns, in the fitted order."])
 
 
+def is_dask(data: Any) -> bool:
+    """Tell a Dask collection without importing Dask."""
+    return hasattr(type(data), "__dask_graph__")
+
+
 def column_labels(data: Any) -> tuple[Any, ...] | None:
     """Return a table's column labels as built-in values, or None for an array."""
     columns = getattr(data, "column_names", None) if hasattr(data, "num_columns") else None
@@ -97,6 +102,10 @@ class NumericView:
         """Check the container and the shape."""
         if type(data) is np.ndarray and data.ndim == 2 and data.size and data.dtype.kind in "fiub":
             return cls(name, data, Layout(data.shape[1]))
+        if is_dask(data):
+            from .dask_arrays import DaskView
+
+            return DaskView.read(data, name)
         labels = column_labels(data)
         if np.ma.is_masked(data):
             raise ValueError(f"{name} has masked values. Drop or impute them first.")

@@ -12,7 +12,7 @@ from .streaming import Batch, ViewBatch
 #: leverage of rarely non-zero columns, and unlike a variance floor it has no unit.
 _PEAK_SHARE = 0.003
 #: Nor may its scale fall far below its size in the block at hand.
-_BLOCK_SHARE = 0.3
+BLOCK_SHARE = 0.3
 
 
 @stored_as("metric")
@@ -27,10 +27,11 @@ class Metric:
     def solve(self, gradient: Array, scale: Array, slack: float) -> Array:
         """Apply the inverse metric to a gradient in the input's units.
 
-        Directions outside the PCA get its smallest eigenvalue plus ``slack``.
+        Directions outside the PCA get its smallest eigenvalue plus ``slack``. This also
+        runs on PyTorch tensors.
         """
         level = self.spectrum[-1] + slack + 1e-10
-        correction = 1 / np.maximum(self.spectrum, level) - 1 / level
+        correction = 1 / self.spectrum.clip(min=level) - 1 / level
         direction = scale[:, None] * gradient
         inside = correction[:, None] * (self.basis.T @ direction)
         direction /= level
@@ -42,7 +43,7 @@ class Metric:
 def column_scale(view: ViewBatch) -> Array:
     """Return the factors that standardise a view; constant columns get 0."""
     variance = view.columns.variance
-    spread = np.maximum(variance, _BLOCK_SHARE * view.mean_square) + _PEAK_SHARE * view.columns.peak
+    spread = np.maximum(variance, BLOCK_SHARE * view.mean_square) + _PEAK_SHARE * view.columns.peak
     return inverse_root((view.ridge.gain * spread + view.ridge.penalty) * (variance > 0))
 
 
@@ -74,7 +75,7 @@ def update_metric(
 ) -> Metric:
     """Take one block power step on a mixture of the old PCA and the block's covariance."""
     basis, rank = metric.basis, len(metric.spectrum)
-    if (n_empty := np.count_nonzero(metric.spectrum == 0)) > 0:
+    if (n_empty := int((metric.spectrum == 0).sum())) > 0:
         basis = basis.copy()
         fresh = rng.standard_normal((len(scale), n_empty)) * (scale > 0)[:, None]
         fresh -= basis @ (basis.T @ fresh)

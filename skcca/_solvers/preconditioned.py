@@ -6,10 +6,11 @@ The fixed point is canonical ridge itself. ``doc/methods/stochastic.rst`` derive
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
-from .._core.linalg import Array, canonical_pairs, column_dot, reciprocal
+from .._core.linalg import Array, column_dot, reciprocal
 from .._core.records import stored_as
 from .metric import Metric, column_scale, sampling_slack, start_metric, update_metric
 from .refinement import Products, refinements
@@ -85,7 +86,8 @@ def step(state: State | None, batch: Batch, settings: Settings) -> State:
     fresh[:m, :m] = ridges[0].gram(weights[0], fresh[:m, :m])
     fresh[m:, m:] = ridges[1].gram(weights[1], fresh[m:, m:])
     rate = decay * batch.trust * min(_WHITENING_RATE, len(batch.weights) / (8 * m))
-    turns, criterion, gram = whiten_and_pair((1 - rate) * old.gram + rate * fresh)
+    turns, criterion = whiten_and_pair((1 - rate) * old.gram + rate * fresh)
+    gram = _paired_gram(criterion)
     weights = [w @ turn for w, turn in zip(weights, turns, strict=True)]
     scores = [s @ turn for s, turn in zip(scores, turns, strict=True)]
 
@@ -112,14 +114,17 @@ def step(state: State | None, batch: Batch, settings: Settings) -> State:
     )
 
 
-def whiten_and_pair(gram: Array) -> tuple[tuple[Array, Array], Array, Array]:
-    """Return the maps to whitened, paired columns, their criterion and their new ``gram``."""
+def whiten_and_pair(gram: Any, xp: Any = np) -> tuple[tuple[Any, Any], Any]:
+    """Return the maps to whitened, paired columns, and their criterion.
+
+    ``gram`` is the covariance of both views' scores, and ``xp`` NumPy or PyTorch.
+    """
     m = len(gram) // 2
-    values, vectors = np.linalg.eigh(np.stack([gram[:m, :m], gram[m:, m:]]))
-    floor = 1e-10 * values[:, -1:] + 1e-30
-    x_white, y_white = vectors / np.sqrt(np.maximum(values, floor))[:, None, :]
-    x_turn, criterion, y_turn = canonical_pairs(x_white, gram[:m, m:], y_white)
-    return (x_turn, y_turn), criterion, _paired_gram(criterion)
+    values, vectors = xp.linalg.eigh(xp.stack([gram[:m, :m], gram[m:, m:]]))
+    floor = xp.finfo(gram.dtype).eps ** 0.65 * values[:, -1:] + 1e-30
+    x_white, y_white = vectors / xp.sqrt(xp.maximum(values, floor))[:, None, :]
+    left, criterion, right = xp.linalg.svd(x_white.T @ gram[:m, m:] @ y_white)
+    return (x_white @ left, y_white @ right.T), criterion
 
 
 def refine(state: State, settings: Settings, products: Products) -> Iterator[State]:

@@ -40,10 +40,9 @@ def refinements(
         covariances, gram = products(bases)
         split = bases[0].shape[1]
         whiteners = []
-        for basis, ridge, side in zip(
-            bases, ridges, (slice(split), slice(split, None)), strict=True
-        ):
-            values, vectors = eigenpairs(ridge.gram(basis, gram[side, side]), 1e-12)
+        plains = gram[:split, :split], gram[split:, split:]
+        for basis, ridge, plain in zip(bases, ridges, plains, strict=True):
+            values, vectors = eigenpairs(ridge.gram(basis, plain), 1e-12)
             whiteners.append(vectors / np.sqrt(values))
         pairs = canonical_pairs(whiteners[0], gram[:split, split:], whiteners[1])
         x_mix, criterion, y_mix = (pad_columns(part, m) for part in pairs)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._core.linalg import Array, inverse_root
+from .._core.moments import Summary
 from .solution import Solution, ViewSolution, finish, require_variation
-from .spectra import Pair, Spectrum
+from .spectra import Pair, Spectrum, pair_of
 
 #: A ridge, or "auto".
 Ridge = float | str
@@ -73,25 +74,36 @@ def coherence(pair: Pair, spectra: Sequence[Spectrum]) -> Array:
     return pair.reduced(spectra, 0, 1) / np.sqrt(x.values)[:, None] / np.sqrt(y.values)
 
 
+def plain_correlations(summary: Summary) -> tuple[Array, tuple[int, ...]]:
+    """Return the canonical correlations without a ridge, and the views' ranks."""
+    pair = pair_of(summary)
+    core = coherence(pair, decompose(pair, (0.0, 0.0), scale=False)[0])
+    return np.minimum(np.linalg.svd(core, compute_uv=False), 1.0), core.shape
+
+
+def relative_gains(spectrum: Spectrum, k: float) -> tuple[Array, float]:
+    """Return each axis's gain ``sqrt(value / (value + k))`` over the first's, and the first's.
+
+    The ratios stay finite as k goes to infinity.
+    """
+    largest = spectrum.values[0]
+    first, rest = largest / (largest + k), 1.0 if k == np.inf else k / (largest + k)
+    relative = spectrum.values / largest
+    return np.sqrt(relative / (first * relative + rest)), float(first**0.5)
+
+
 def canonical_coordinates(
     core: Array, spectra: Sequence[Spectrum], ridges: Sequence[float], n_components: int | None
 ) -> tuple[Array, Array, Array]:
     """Return the pairs as coordinates whose scores have unit scatter, and singular values."""
-    gains, factor = [], 1.0
-    for spectrum, k in zip(spectra, ridges, strict=True):
-        # The gain of an axis is sqrt(value / (value + k)). Relative to the first, it
-        # stays finite as k goes to infinity.
-        relative = spectrum.values / spectrum.values[0]
-        first = float(spectrum.values[0] / (spectrum.values[0] + k))
-        last = 1.0 if k == np.inf else float(k / (spectrum.values[0] + k))
-        gains.append(np.sqrt(relative / (first * relative + last))[:, None])
-        factor *= first**0.5
+    (x_gains, x_first), (y_gains, y_first) = map(relative_gains, spectra, ridges)
+    gains = x_gains[:, None], y_gains[:, None]
     left, singular, right = _leading_svd(gains[0] * core * gains[1].T, n_components)
     x, y = (
         mix / np.linalg.norm(mix, axis=0) / np.sqrt(spectrum.values)[:, None]
         for mix, spectrum in zip((gains[0] * left, gains[1] * right), spectra, strict=True)
     )
-    return x, singular * factor, y
+    return x, singular * x_first * y_first, y
 
 
 def solve(

@@ -123,9 +123,7 @@ def pair_of(summary: Summary) -> Pair:
     """Return the form in which a summary can be decomposed."""
     if summary.moments is None and summary.n_rows < sum(summary.widths):
         return RowPair(summary.pending, summary.half_life)
-    moments = summary.compacted().moments
-    assert moments is not None
-    return ScatterPair(moments, summary.widths[0])
+    return ScatterPair(summary.moments_of_all(), summary.widths[0])
 
 
 def _from_scatter(scatter: Array, diagonal: Array, unit: Array, ridge: float) -> Spectrum:

@@ -211,7 +211,9 @@ def rescaled(state: State, batch: Batch, average_scores: Array, scores: Sequence
     floor = 0.01 * np.diag(state.gram) + 1e-300
     factors = np.sqrt(np.clip((now + floor) / (before + floor), 0.5, 2.0))
     views = tuple(
-        replace(view, covariance=view.covariance * factors, lengths=view.lengths * np.outer(own, own))
+        replace(
+            view, covariance=view.covariance * factors, lengths=view.lengths * np.outer(own, own)
+        )
         for view, own in zip(state.views, np.split(factors, 2), strict=True)
     )
     return replace(state, views=views, gram=state.gram * np.outer(factors, factors))
@@ -260,7 +262,9 @@ def advance(
         change = measure_rate * (new.ridge.lengths(averages[side]) - old.lengths)
         views.append(View(new.columns, moved, covariance, old.lengths + change))
     gram = (1 - measure_rate) * state.gram + measure_rate * (average_scores.T @ weighted)
-    return State(batch.tally, state.n_steps + 1, tuple(views), gram, iterates, (1 - average_rate, mix))
+    return State(
+        batch.tally, state.n_steps + 1, tuple(views), gram, iterates, (1 - average_rate, mix)
+    )
 
 
 def ridges_of(state: State, settings: Settings) -> tuple[Ridge, ...]:

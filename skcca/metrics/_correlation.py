@@ -8,12 +8,10 @@ from scipy import linalg
 from .._core.centered import Centered, dense
 from .._core.columns import update_columns
 from .._core.linalg import Array, inverse_root
-from .._core.moments import Summary
 from .._inputs.fitted import paired_scores, read_as_fitted
-from .._inputs.pairs import PairedData, read_new
+from .._inputs.pairs import read_new
 from .._inputs.views import NumericView
-from .._solvers import ridge
-from .._solvers.spectra import pair_of
+from .._solvers.ridge import plain_correlations
 
 
 def canonical_correlations(A: Any, B: Any, *, sample_weight: Any = None) -> Array:
@@ -37,7 +35,8 @@ def canonical_correlations(A: Any, B: Any, *, sample_weight: Any = None) -> Arra
     >>> canonical_correlations([1.0, 2.0, 3.0, 4.0], [1.0, 3.0, 2.0, 4.0]).round(2)
     array([0.8])
     """
-    return _exact_correlations(read_new(_as_columns(A), B, sample_weight, "continuous")[1])
+    data = read_new(_as_columns(A), B, sample_weight, "continuous")[1]
+    return plain_correlations(data.summary())[0]
 
 
 def proportion_of_correlation_captured(estimator: Any, X: Any, y: Any) -> float:
@@ -61,7 +60,7 @@ def proportion_of_correlation_captured(estimator: Any, X: Any, y: Any) -> float:
         1 for exact CCA of these rows.
     """
     x_scores, y_scores = paired_scores(estimator, X, y)
-    best = _exact_correlations(read_as_fitted(estimator, X, y))[: x_scores.shape[1]]
+    best = plain_correlations(read_as_fitted(estimator, X, y).summary())[0][: x_scores.shape[1]]
     return float(canonical_correlations(x_scores, y_scores).sum() / best.sum())
 
 
@@ -139,13 +138,6 @@ def redundancy(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
 
 def _as_columns(matrix: Any) -> Any:
     return np.asarray(matrix)[:, None] if np.ndim(matrix) == 1 else matrix
-
-
-def _exact_correlations(data: PairedData) -> Array:
-    widths = data.x.layout.width, data.y.layout.width
-    pair = pair_of(data.added_to(Summary(widths)))
-    spectra, _ = ridge.decompose(pair, (0.0, 0.0), scale=False)
-    return np.minimum(np.linalg.svd(ridge.coherence(pair, spectra), compute_uv=False), 1.0)
 
 
 def _explained(view: NumericView, scores: Array) -> Array:

@@ -80,7 +80,9 @@ def gradients(
             - (pulled - images[side] @ with_filters)
             - times(precision, unexplained)
         )
-        load = plus_diagonal(block.codes.residual(side, atoms, block.squares[side]), block.priors[side])
+        load = plus_diagonal(
+            block.codes.residual(side, atoms, block.squares[side]), block.priors[side]
+        )
         half = pulled - (PRIOR_WEIGHT * images[side] + filters @ (core @ with_filters)) / 2
         low_rank = outer(half, filters, noise)
         sandwich = precision * load * precision if noise.ndim == 1 else precision @ load @ precision
@@ -114,7 +116,8 @@ def extra_cost(dictionary: Dictionary, priors: tuple[Array, ...]) -> float:
     """Return the prior's cost beyond ``0.5 tr(inv(Psi) Phi / n)``."""
     inner = plus_diagonal(dictionary.gram(), np.ones(dictionary.atoms[0].shape[1]))
     pairs = zip(dictionary.filters, priors, strict=True)
-    relief = np.trace(divide(inner, sum(f.T @ (prior[:, None] * f) for f, prior in pairs)))
+    x_load, y_load = (f.T @ (prior[:, None] * f) for f, prior in pairs)
+    relief = np.trace(divide(inner, x_load + y_load))
     return (PRIOR_WEIGHT * sum(map(log_det, (inner, *dictionary.noises))) - float(relief)) / 2
 
 

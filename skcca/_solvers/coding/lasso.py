@@ -46,13 +46,13 @@ class Lasso:
         size = max(_GROUP_VALUES // len(self.gram), 16)
         for start in range(0, len(targets), size):
             rows, point = np.arange(start, min(start + size, len(targets))), None
-            rounds = [(np.float64, max_checks)]
+            rounds: list[tuple[type, int]] = [(np.float64, max_checks)]
             moderate = max(abs(targets[rows]).max(), self.alpha) < 1e15
             if len(self.gram) >= _SINGLE_ATOMS and tol >= _SINGLE_TOL and moderate:
                 single = min(max_checks, _SINGLE_CHECKS)
                 rounds = [(np.float32, single), (np.float64, max_checks - single)]
             for dtype, n_checks in rounds:
-                goal = targets[rows].astype(dtype)
+                goal: Array = targets[rows].astype(dtype)
                 rows, point = self._iterate(goal, point, rows, codes, tol, n_checks)
             unfinished += rows.tolist()
         return codes, unfinished
@@ -137,7 +137,9 @@ class Lasso:
         if self.positive:
             descent -= self.alpha
             return np.maximum(descent, descent * (codes > 0))
-        return np.where(codes, descent - self.alpha * np.sign(codes), self._shrink(descent, self.alpha))
+        return np.where(
+            codes, descent - self.alpha * np.sign(codes), self._shrink(descent, self.alpha)
+        )
 
     @cached_property
     def _operators(self) -> dict[type, list[Array]]:

@@ -78,7 +78,9 @@ class Dictionary:
         filters = [divide(noise, part) for noise, part in zip(noises, atoms, strict=True)]
         squares = column_dot(atoms[0], filters[0]) + column_dot(atoms[1], filters[1])
         scale = inverse_root(squares)
-        unit = cls(tuple(a * scale for a in atoms), tuple(noises), tuple(f * scale for f in filters))
+        unit = cls(
+            tuple(a * scale for a in atoms), tuple(noises), tuple(f * scale for f in filters)
+        )
         return unit, squares * scale
 
     def gram(self) -> Array:

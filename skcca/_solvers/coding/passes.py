@@ -113,9 +113,13 @@ def read(state: State, settings: Settings) -> Coder:
     require_variation(state.tally.n_rows, x.variance, y.variance)
     assert state.dictionary is not None and state.readout is not None
     covariance = state.readout.covariance
-    ridge = (_READOUT_RIDGE / state.tally.effective_rows + 1e-8) * np.diag(covariance).mean() + 1e-100
+    ridge = (_READOUT_RIDGE / state.tally.effective_rows + 1e-8) * np.diag(
+        covariance
+    ).mean() + 1e-100
     slopes = np.linalg.solve(covariance + ridge * np.eye(len(covariance)), state.readout.cross(0).T)
-    lengths = np.sqrt(np.maximum(column_dot(state.dictionary.atoms[0], state.dictionary.filters[0]), 0))
+    lengths = np.sqrt(
+        np.maximum(column_dot(state.dictionary.atoms[0], state.dictionary.filters[0]), 0)
+    )
     intercept = y.mean + state.readout.products[0][:, -1] - state.readout.mean @ slopes
     return Coder(x, y, state.dictionary, settings, lengths[:, None] * slopes, intercept)
 

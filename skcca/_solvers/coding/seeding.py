@@ -28,7 +28,9 @@ def first_atoms(
     rng: np.random.Generator,
 ) -> list[Array]:
     """Return means of rows of one class, or of rows close in canonical ridge scores."""
-    groups = _class_groups(block, n_atoms, rng) if labelled else _near_groups(block, views, n_atoms, rng)
+    groups = (
+        _class_groups(block, n_atoms, rng) if labelled else _near_groups(block, views, n_atoms, rng)
+    )
     # A trace of every row keeps atoms apart when the groups coincide.
     mixing = 0.05 * rng.standard_normal((len(weights), n_atoms)) * np.sqrt(weights)
     for atom, rows in enumerate(groups):
@@ -38,7 +40,9 @@ def first_atoms(
 
 def _class_groups(block: Block, n_atoms: int, rng: np.random.Generator) -> list[Array]:
     labels = dense(stack([rows.y for rows in block])).argmax(axis=1)
-    members = sorted((np.flatnonzero(labels == c) for c in np.unique(labels)), key=len, reverse=True)
+    members = sorted(
+        (np.flatnonzero(labels == c) for c in np.unique(labels)), key=len, reverse=True
+    )
     per_class = -(-n_atoms // len(members))
     groups = []
     for atom in range(n_atoms):
@@ -92,4 +96,6 @@ def replacements(
     rows = np.resize(np.argsort(-misfit), count)
     choice = np.zeros((len(codes), count))
     choice[rows, np.arange(count)] = 1.0
-    return [view.tdot(choice) - part @ codes[rows].T for view, part in zip(views, atoms, strict=True)]
+    return [
+        view.tdot(choice) - part @ codes[rows].T for view, part in zip(views, atoms, strict=True)
+    ]

@@ -111,7 +111,7 @@ def step(
     share = new.weight / tally.weight
     columns, views, _ = zip(
         *(
-            update_columns(state and state.columns[side], pieces, weights, share)
+            update_columns(state.columns[side] if state else None, pieces, weights, share)
             for side, pieces in enumerate(([r.x for r in block], [r.y for r in block]))
         ),
         strict=True,
@@ -174,7 +174,9 @@ def priors_of(state: State, settings: Settings, weight: float) -> tuple[Array, .
         else:
             unit = np.ones_like(variance)
             typical = unit * columns.variance[columns.variance > 0].mean()
-        priors.append((share * typical if isinstance(k, str) else k / weight * unit) + 1e-6 * variance)
+        priors.append(
+            (share * typical if isinstance(k, str) else k / weight * unit) + 1e-6 * variance
+        )
     return tuple(priors)
 
 
@@ -187,15 +189,15 @@ def x_code_moments(
     return CodeMoments.of(codes, views[1:], weights)
 
 
-def _misfit(
-    views: Sequence[Centered], dictionary: Dictionary, codes: Array
-) -> Array:
+def _misfit(views: Sequence[Centered], dictionary: Dictionary, codes: Array) -> Array:
     """Return each row's squared residual, with every column in units of its noise."""
     misfit = np.zeros(len(codes))
     for view, atoms, noise in zip(views, dictionary.atoms, dictionary.noises, strict=True):
         precision = reciprocal(noise if noise.ndim == 1 else np.diag(noise))
         filters = precision[:, None] * atoms
         shift = precision * view.offset
-        misfit += (view.data * view.data) @ precision - 2 * (view.data @ shift) + view.offset @ shift
+        misfit += (
+            (view.data * view.data) @ precision - 2 * (view.data @ shift) + view.offset @ shift
+        )
         misfit += (codes * (codes @ (atoms.T @ filters) - 2 * view.dot(filters))).sum(axis=1)
     return misfit

@@ -1,0 +1,148 @@
+"""Dask collections as views: moments reduce on the workers, and results stay lazy.
+
+This module is imported only when a Dask collection is passed.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import pairwise
+from typing import Any
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+from dask.delayed import delayed
+
+from .._core.linalg import Array, Matrix
+from .._core.moments import Summary
+from .._core.rows import Rows
+from .pairs import PairedData
+from .views import Layout, NumericView, column_labels
+
+#: Each task of the reduction tree merges this many summaries.
+_FAN_IN = 4
+
+
+@dataclass(frozen=True)
+class DaskView(NumericView):
+    """A Dask array whose chunks span every column."""
+
+    @classmethod
+    def read(cls, data: Any, name: str) -> "DaskView":
+        """Check the shape and type. Chunk sizes are computed only if they are unknown."""
+        labels = column_labels(data)
+        array = data.to_dask_array(lengths=True) if hasattr(data, "to_dask_array") else data
+        if np.isnan(array.shape).any():
+            array = array.copy().compute_chunk_sizes()
+        if array.ndim != 2 or 0 in array.shape:
+            raise ValueError(f"{name} must be 2-D and not empty; got shape {array.shape}.")
+        if array.dtype.kind not in "fiubO":
+            raise ValueError(f"{name} must hold real numbers; got {array.dtype}.")
+        heights = tuple(height for height in array.chunks[0] if height)
+        return cls(name, array.rechunk((heights, -1)), Layout(array.shape[1], labels))
+
+    def local(self, block: Any) -> NumericView:
+        """Return a computed block as an ordinary view."""
+        return _local_view(self.detached(), block)
+
+    def detached(self) -> NumericView:
+        """Return an ordinary view with no data, to describe blocks on the workers."""
+        return NumericView(self.name, None, self.layout, self.keeps_sparse)
+
+    def take(self, index: slice | Array, heaviest: float = 1.0) -> Matrix:
+        """Compute some rows."""
+        return self.local(self.data[index].compute()).take(slice(None), heaviest)
+
+    def blocks(self) -> Iterator[Matrix]:
+        """Compute the chunks one at a time."""
+        for chunk in self.data.to_delayed().ravel():
+            yield from self.local(chunk.compute()).blocks()
+
+    def map(self, function: Callable[[Matrix], Array], dtype: Any = None) -> Any:
+        """Return a lazy array of a row-wise function's results."""
+        dtype = self.dtype if dtype is None else dtype
+        shape = function(np.zeros((1, self.layout.width))).shape[1:]
+        return da.map_blocks(
+            partial(_map_block, self.detached(), function, dtype),
+            self.data,
+            chunks=(self.data.chunks[0], *((width,) for width in shape)),
+            drop_axis=[] if shape else [1],
+            meta=np.empty((0, *shape), dtype),
+            name=f"skcca-{uuid4().hex}",
+        )
+
+
+@dataclass(frozen=True)
+class DaskPairs(PairedData):
+    """Paired data of which at least one view is a Dask array.
+
+    ``seed``, if set, shuffles the chunks and the rows within each.
+    """
+
+    seed: int | None = None
+
+    def shuffled(self, rng: np.random.Generator) -> "DaskPairs":
+        """Return the rows in an order that reads each chunk once."""
+        return replace(self, seed=int(rng.integers(2**31)))
+
+    def chunks(self) -> Iterator[Rows]:
+        """Fetch the chunks one at a time."""
+        parts, rng = self._parts(), np.random.default_rng(self.seed)
+        for position in range(len(parts)) if self.seed is None else rng.permutation(len(parts)):
+            part = parts[position].compute()
+            yield from (part if self.seed is None else part.shuffled(rng)).chunks()
+
+    def _extend(self, summary: Summary) -> Summary:
+        summarise = partial(_summarise, summary.widths, summary.half_life)
+        level = [delayed(summarise)(part) for part in self._parts()]
+        while len(level) > 1:
+            groups = (level[start : start + _FAN_IN] for start in range(0, len(level), _FAN_IN))
+            level = [delayed(_merge)(*group) for group in groups]
+        return summary.merged(level[0].compute()) if level else summary
+
+    def _parts(self) -> list[Any]:
+        """Return one delayed :class:`PairedData` a chunk, with the views cut alike."""
+        lazy = [view for view in (self.x, self.y) if isinstance(view, DaskView)]
+        heights = max(lazy, key=lambda view: view.layout.width).data.chunks[0]
+        edges = list(pairwise(np.cumsum([0, *heights]).tolist()))
+        x_parts, y_parts = (_view_parts(view, heights, edges) for view in (self.x, self.y))
+        index = None if self.index is None else np.sort(self.index)
+        parts = []
+        for (start, stop), x, y in zip(edges, x_parts, y_parts, strict=True):
+            weights = None if self.weights is None else self.weights[start:stop]
+            own = (
+                None
+                if index is None
+                else index[slice(*np.searchsorted(index, [start, stop]))] - start
+            )
+            if own is None or len(own):
+                parts.append(delayed(PairedData)(x, y, weights, own))
+        return parts
+
+
+def _view_parts(
+    view: NumericView, heights: tuple[int, ...], edges: list[tuple[int, int]]
+) -> list[Any]:
+    if isinstance(view, DaskView):
+        read = delayed(partial(_local_view, view.detached()))
+        return [read(chunk) for chunk in view.data.rechunk((heights, -1)).to_delayed().ravel()]
+    return [delayed(replace(view, data=view.data[a:b]), traverse=False) for a, b in edges]
+
+
+def _local_view(template: NumericView, block: Any) -> NumericView:
+    return replace(template, data=NumericView.read(block, template.name).data)
+
+
+def _map_block(
+    template: NumericView, function: Callable[[Matrix], Array], dtype: Any, block: Any
+) -> Array:
+    return _local_view(template, block).map(function, dtype)
+
+
+def _summarise(widths: tuple[int, int], half_life: float | None, part: PairedData) -> Summary:
+    return part.added_to(Summary(widths, half_life)).compacted()
+
+
+def _merge(*summaries: Summary) -> Summary:
+    return reduce(Summary.merged, summaries).compacted()
