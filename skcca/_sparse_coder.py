@@ -50,7 +50,8 @@ class SparseCovarianceCoder(StreamingEstimator):
     k1, k2 : float or "auto", default="auto"
         Added to the diagonal of each view's residual scatter, so the noise variance is at
         least ``k / n_samples``. A smaller value gives that view more say. ``"auto"`` keeps
-        that floor at 1 (X) and 0.05 (y) times the view's mean variance.
+        that floor at a share of the view's mean variance: 0.05 for y, and for X the
+        largest, up to 1, that does not hide what X says about y in the first rows.
     positive_code : bool, default=True
         Whether codes are non-negative.
     noise : {"auto", "full", "diagonal"}, default="auto"
@@ -301,7 +302,6 @@ class SparseCovarianceCoder(StreamingEstimator):
             positive=bool(self.positive_code),
             full_noise=full,
             scale=bool(self.scale),
-            labelled=schema.y.classes is not None,
             step_size=float(self.step_size),
             batch_size=int(self.batch_size),
             seed=old.seed if old else draw_seed(self.random_state),

@@ -1,18 +1,24 @@
 """Where atoms start, and where dead ones start again. Atoms stay near their start."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..._core.centered import Centered, dense, stack
+from ..._core.centered import Centered, stack
 from ..._core.linalg import Array
-from ..._core.moments import Summary
 from ..._core.rows import Block
 from .. import ridge
-from ..spectra import pair_of
+from ..spectra import Pair
+from . import online
+from .lasso import Lasso
+from .model import CodedBlock, CodeMoments, Dictionary
 
 #: An atom starts as the mean of at most this many rows that are alike in y.
 _GROUP_ROWS = 50
+#: A first block with this many rows a column is too tall to overfit, and gets spare atoms.
+_TALL, _SPARE_ATOMS = 8, 16
+#: Rounds before the first spare atom is dropped, and between two drops.
+_FULL_ROUNDS, _DROP_PERIOD = 12, 2
 #: Shares of the median worth below which an atom is dead, or weak.
 _DEAD_SHARE, _WEAK_SHARE = 0.005, 0.4
 #: Weak atoms are replaced at this period, up to this step.
@@ -21,25 +27,57 @@ _SEARCH_PERIOD, _SEARCH_STEPS = 8, 96
 
 def first_atoms(
     block: Block,
+    pair: Pair,
     views: Sequence[Centered],
     weights: Array,
     n_atoms: int,
-    labelled: bool,
     rng: np.random.Generator,
 ) -> list[Array]:
-    """Return means of rows of one class, or of rows close in canonical ridge scores."""
-    groups = (
-        _class_groups(block, n_atoms, rng) if labelled else _near_groups(block, views, n_atoms, rng)
-    )
+    """Return means of rows of one class, or of rows close in canonical ridge scores.
+
+    The latter may come with spare atoms, for :func:`thinned`.
+    """
+    y = stack([rows.y for rows in block])
+    if (y.sum(axis=1) == 1).all() and ((y != 0).sum(axis=1) == 1).all():  # one-hot
+        groups = _class_groups(y.argmax(axis=1), n_atoms, rng)
+    else:
+        if len(weights) >= _TALL * max(sum(map(len, pair.means)), n_atoms):
+            n_atoms += min(n_atoms, _SPARE_ATOMS)
+        groups = _near_groups(pair, views, n_atoms, rng)
     # A trace of every row keeps atoms apart when the groups coincide.
-    mixing = 0.05 * rng.standard_normal((len(weights), n_atoms)) * np.sqrt(weights)
+    mixing = 0.05 * rng.standard_normal((len(weights), len(groups))) * np.sqrt(weights)
     for atom, rows in enumerate(groups):
         mixing[rows, atom] += weights[rows, 0] / weights[rows].sum()
     return [view.tdot(mixing) for view in views]
 
 
-def _class_groups(block: Block, n_atoms: int, rng: np.random.Generator) -> list[Array]:
-    labels = dense(stack([rows.y for rows in block])).argmax(axis=1)
+def thinned(
+    atoms: list[Array],
+    n_atoms: int,
+    problem_of: Callable[[Array], Lasso],
+    views: Sequence[Centered],
+    weights: Array,
+    squares: tuple[Array, ...],
+    priors: tuple[Array, ...],
+) -> list[Array]:
+    """Train on the first block alone, and drop the least useful atom until few enough are left.
+
+    Spare atoms avoid the local optimum in which one atom covers two patterns.
+    """
+    noises, n_rounds = online.start(squares, priors)[0], 0
+    while atoms[0].shape[1] > n_atoms:
+        dictionary, n_rounds = Dictionary.normalised(atoms, noises)[0], n_rounds + 1
+        problem = problem_of(dictionary.gram())
+        codes = online.code(problem, dictionary.targets(views))
+        block = CodedBlock(CodeMoments.of(codes, views, weights), squares, priors, 1.0, len(codes))
+        atoms, noises, _ = online.update(dictionary, None, block)
+        if n_rounds > _FULL_ROUNDS and n_rounds % _DROP_PERIOD == 0:
+            worst = _worth(weights[:, 0] @ codes**2, problem.gram, True).argmin()
+            atoms = [np.delete(part, worst, axis=1) for part in atoms]
+    return atoms
+
+
+def _class_groups(labels: Array, n_atoms: int, rng: np.random.Generator) -> list[Array]:
     members = sorted(
         (np.flatnonzero(labels == c) for c in np.unique(labels)), key=len, reverse=True
     )
@@ -53,9 +91,8 @@ def _class_groups(block: Block, n_atoms: int, rng: np.random.Generator) -> list[
 
 
 def _near_groups(
-    block: Block, views: Sequence[Centered], n_atoms: int, rng: np.random.Generator
+    pair: Pair, views: Sequence[Centered], n_atoms: int, rng: np.random.Generator
 ) -> list[Array]:
-    pair = pair_of(Summary((len(views[0].offset), len(views[1].offset)), pending=block))
     ridges = [0.1 * pair.tally.dof] * 2
     solution = ridge.solve(pair, *ridge.decompose(pair, ridges, scale=True), n_atoms)
     scores = views[0].dot(solution.x.weights) + views[1].dot(solution.y.weights)
@@ -74,15 +111,19 @@ def _near_groups(
 def spent_atoms(use: Array, gram: Array, signed: bool, n_steps: int) -> Array:
     """Return a few atoms to start again, given each one's mean squared code.
 
-    An atom's worth is the part of that which no busier atom could take over. Worthless
-    atoms always go. Early on, weak ones do too: they mark a local optimum, in which two
-    atoms share one pattern while another pattern has none.
+    Worthless atoms always go. Early on, weak ones do too: they mark a local optimum, in which
+    two atoms share one pattern while another pattern has none.
     """
-    likeness = (abs(gram) if signed else np.maximum(gram, 0)) * (use[:, None] < use)
-    worth = use * (1 - likeness.max(axis=1) ** 2)
+    worth = _worth(use, gram, signed)
     searching = 0 < n_steps <= _SEARCH_STEPS and n_steps % _SEARCH_PERIOD == 0
     spent = np.flatnonzero(worth <= (_WEAK_SHARE if searching else _DEAD_SHARE) * np.median(worth))
     return spent[np.argsort(worth[spent])][: max(len(use) // 16, 1)]
+
+
+def _worth(use: Array, gram: Array, signed: bool) -> Array:
+    """Return the part of each atom's mean squared code that no busier atom could take over."""
+    likeness = (abs(gram) if signed else np.maximum(gram, 0)) * (use[:, None] < use)
+    return use * (1 - likeness.max(axis=1) ** 2)
 
 
 def replacements(

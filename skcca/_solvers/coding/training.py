@@ -10,15 +10,15 @@ import numpy as np
 from ..._core.centered import Centered
 from ..._core.columns import Columns, Tally, update_columns
 from ..._core.linalg import Array, reciprocal
+from ..._core.moments import Summary
 from ..._core.records import stored_as
 from ..._core.rows import Block, Rows, block_weights, feed
-from . import gradient, online, seeding
+from ..spectra import pair_of
+from . import floor, gradient, online, seeding
 from .lasso import Lasso
 from .model import CodedBlock, CodeMoments, Dictionary, blend, mean_square
 
 SOLVERS: dict[str, Any] = {"online": online, "gradient": gradient}
-#: ``"auto"`` holds k1 / n and k2 / n at these shares of the view's mean variance.
-_AUTO_SHARES = (1.0, 0.05)
 #: The first block seeds the atoms. It has this many rows, within this many values.
 _FIRST_ROWS, _FIRST_VALUES = 2048, 2**22
 #: At ``step_size=1``, row t counts in the averages as t to the power of this, less 1.
@@ -40,7 +40,6 @@ class Settings:
     positive: bool
     full_noise: tuple[bool, ...]
     scale: bool
-    labelled: bool
     step_size: float
     batch_size: int
     seed: int
@@ -52,7 +51,7 @@ class State:
     """What has been learned. There is no dictionary until both views have varied.
 
     ``use`` is each atom's recent mean squared code, and ``readout`` the moments of codes from
-    X alone with y.
+    X alone with y. ``auto_shares`` are the floors of ``"auto"``, which the first block sets.
     """
 
     tally: Tally
@@ -62,6 +61,7 @@ class State:
     solver_state: Any = None
     use: Array | None = None
     readout: CodeMoments | None = None
+    auto_shares: tuple[float, ...] = ()
 
 
 @stored_as("coding stream")
@@ -117,17 +117,24 @@ def step(
         strict=True,
     )
     state = replace(state, tally=tally, columns=columns) if state else State(tally, columns)
-    if state.dictionary is None and not (columns[0].variance.any() and columns[1].variance.any()):
-        return state
+    if state.dictionary is None:
+        pair = pair_of(Summary((len(columns[0].mean), len(columns[1].mean)), pending=block))
+        if not all(diagonal.any() for diagonal in pair.diagonals):
+            return state
+        state = replace(state, auto_shares=floor.automatic_shares(pair, settings.scale))
 
     weights, solver = weights[:, None], SOLVERS[settings.solver]
     priors = priors_of(state, settings, total_weight or tally.weight)
     parts = zip(views, settings.full_noise, strict=True)
     squares = tuple(mean_square(view, weights[:, 0], full) for view, full in parts)
+    problem_of = partial(Lasso, alpha=settings.alpha, positive=settings.positive)
     dictionary, solver_state = state.dictionary, state.solver_state
     if dictionary is None:
         rng = np.random.default_rng(settings.seed)
-        atoms = seeding.first_atoms(block, views, weights, settings.n_atoms, settings.labelled, rng)
+        atoms = seeding.first_atoms(block, pair, views, weights, settings.n_atoms, rng)
+        atoms = seeding.thinned(
+            atoms, settings.n_atoms, problem_of, views, weights, squares, priors
+        )
         noises, solver_state = solver.start(squares, priors)
         dictionary, share = Dictionary.normalised(atoms, noises)[0], 1.0
 
@@ -135,7 +142,7 @@ def step(
     if total_weight is not None and state.n_steps < _EAGER_STEPS:
         forgotten = min(max(forgotten, new.weight / total_weight), 1.0)
     rate = 1 - (1 - forgotten) ** settings.step_size
-    problem = Lasso(dictionary.gram(), settings.alpha, settings.positive)
+    problem = problem_of(dictionary.gram())
     codes = solver.code(problem, dictionary.targets(views))
     moments = CodeMoments.of(codes, views, weights)
     coded = CodedBlock(moments, squares, priors, rate, new.effective_rows / max(rate, 1e-12))
@@ -161,23 +168,14 @@ def step(
         if state.readout is not None:
             readout = state.readout.scaled(kept).toward(readout, forgotten)
     solver_state = solver.rescale(solver_state, lengths * kept)
-    return State(tally, columns, state.n_steps + 1, dictionary, solver_state, use, readout)
+    learned = dictionary, solver_state, use, readout, state.auto_shares
+    return State(tally, columns, state.n_steps + 1, *learned)
 
 
 def priors_of(state: State, settings: Settings, weight: float) -> tuple[Array, ...]:
-    """Return the diagonal of ``Phi / n`` for each view, kept above rounding error."""
-    priors = []
-    for columns, k, share in zip(state.columns, settings.ridges, _AUTO_SHARES, strict=True):
-        variance = np.where(columns.variance > 0, columns.variance, columns.variance.max())
-        if settings.scale:
-            unit = typical = variance
-        else:
-            unit = np.ones_like(variance)
-            typical = unit * columns.variance[columns.variance > 0].mean()
-        priors.append(
-            (share * typical if isinstance(k, str) else k / weight * unit) + 1e-6 * variance
-        )
-    return tuple(priors)
+    """Return the diagonal of ``Phi / n`` for each view."""
+    parts = zip(state.columns, settings.ridges, state.auto_shares, strict=True)
+    return tuple(floor.view_floor(*part, weight, settings.scale) for part in parts)
 
 
 def x_code_moments(

@@ -1,0 +1,159 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import linalg
+from scipy.optimize import linear_sum_assignment
+from sklearn.datasets import load_digits
+from sklearn.decomposition import PCA
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import Lasso, LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from skcca import SparseCovarianceCoder
+from skcca.datasets import make_cluttered_digits
+
+from .helpers import state_of, stream
+
+SOLVERS = pytest.mark.parametrize("solver", ["online", "gradient"])
+
+
+@pytest.fixture(scope="module")
+def digits():
+    """Small digits under clutter of much larger variance."""
+    X, y = load_digits(return_X_y=True)
+    rng = np.random.default_rng(0)
+    X = X / 16 + 0.5 * rng.standard_normal((len(X), 12)) @ rng.standard_normal((12, 64))
+    order = rng.permutation(len(X))
+    return X[order[:1300]], y[order[:1300]], X[order[1300:]], y[order[1300:]]
+
+
+def accuracy(features, X, y, X_test, y_test):
+    classifier = make_pipeline(StandardScaler(), LogisticRegression(C=0.05, max_iter=300))
+    return classifier.fit(features.transform(X), y).score(features.transform(X_test), y_test)
+
+
+@pytest.mark.parametrize("positive", [True, False])
+@SOLVERS
+def test_recovers_a_planted_dictionary(solver, positive):
+    rng = np.random.default_rng(0)
+    atoms = rng.standard_normal((12, 40))
+    codes = (rng.random((6000, 12)) < 0.15) * rng.uniform(1, 3, (6000, 12))
+    codes *= 1 if positive else rng.choice([-1, 1], codes.shape)
+    X, y = np.hsplit(codes @ atoms + 0.2 * rng.standard_normal((6000, 40)), [28])
+    model = SparseCovarianceCoder(12, solver=solver, positive_code=positive, random_state=0)
+    found = np.hstack([model.fit(X, y).x_components_, model.y_components_])
+    cosines = abs(found @ atoms.T) / np.outer(
+        linalg.norm(found, axis=1), linalg.norm(atoms, axis=1)
+    )
+    assert cosines[linear_sum_assignment(-cosines)].mean() >= 0.95
+
+
+@pytest.mark.parametrize("noise", ["full", "diagonal"])
+@pytest.mark.parametrize("positive", [True, False])
+def test_codes_are_scikit_learns_lasso_on_the_whitened_problem(positive, noise, digits):
+    X, y = digits[:2]
+    model = SparseCovarianceCoder(
+        15, positive_code=positive, noise=noise, transform_tol=1e-9, tol=0.1, random_state=0
+    ).fit(X, y)
+    noises = [model.x_noise_covariance_, model.y_noise_covariance_]
+    whiten = [linalg.inv(linalg.cholesky(s if s.ndim == 2 else np.diag(s))) for s in noises]
+    atoms = [model.x_components_ @ whiten[0], model.y_components_ @ whiten[1]]
+    rows = [(X[:20] - model.x_mean_) @ whiten[0], (np.eye(10)[y[:20]] - model.y_mean_) @ whiten[1]]
+
+    def lasso(atoms, rows, alpha):
+        options = {"fit_intercept": False, "positive": positive, "tol": 1e-13, "max_iter": 10**5}
+        return Lasso(alpha / rows.shape[1], **options).fit(atoms.T, rows.T).coef_
+
+    assert_allclose(linalg.norm(np.hstack(atoms), axis=1), 1)
+    joint = lasso(np.hstack(atoms), np.hstack(rows), model.alpha)
+    assert_allclose(model.encode_pairs(X[:20], y[:20]), joint, atol=1e-6)
+    lengths = linalg.norm(atoms[0], axis=1)
+    alone = lasso(atoms[0] / lengths[:, None], rows[0], model.transform_alpha) / lengths
+    assert_allclose(model.transform(X[:20]), alone, atol=1e-6)
+    assert_array_equal(model.transform(X[:20]) == 0, alone == 0)
+
+
+@SOLVERS
+def test_beats_pca_under_clutter_whatever_the_units(solver, digits):
+    X, y, X_test, y_test = digits
+    model = SparseCovarianceCoder(16, solver=solver, random_state=0)
+    plain = accuracy(model.fit(X, y), *digits)
+    assert plain > accuracy(PCA(16).fit(X), *digits) + 0.1
+    scaled = accuracy(model.fit(X * 255, y), X * 255, y, X_test * 255, y_test)
+    assert scaled == pytest.approx(plain, abs=0.01)
+
+
+def test_a_code_does_not_depend_on_its_batch_or_on_jobs(digits):
+    X, y = digits[:2]
+    model = SparseCovarianceCoder(80, tol=0.3, random_state=0).fit(X, y)
+    together = model.transform(X)
+    alone = np.vstack([model.transform(row[None]) for row in X[:30]])
+    assert_allclose(alone, together[:30], atol=1e-3 * together.max())
+    assert_allclose(model.set_params(n_jobs=2).transform(X), together, atol=1e-3 * together.max())
+
+
+def test_score_is_explained_variance_and_ranks_poor_settings_low(digits):
+    X, y, X_test, y_test = digits
+
+    def score(**params):
+        model = SparseCovarianceCoder(20, tol=0.03, random_state=0, **params)
+        return model.fit(X, y).score(X_test, y_test)
+
+    assert score() > max(score(k1=1e4), score(k2=1e5), score(transform_alpha=2.0)) + 0.03
+    target = np.column_stack([X[:, 0], y + 0.5])
+    model = SparseCovarianceCoder(8, tol=0.1, random_state=0).partial_fit(X, target)
+    error = ((model.predict(X) - target) ** 2).mean(axis=0).sum()
+    assert model.score(X, target) == pytest.approx(1 - error / target.var(axis=0).sum())
+
+
+def test_a_stream_nears_fit_in_constant_memory(digits):
+    X, y = digits[:2]
+    model, sizes = SparseCovarianceCoder(20, batch_size=130, random_state=0), []
+    for _ in range(12):
+        sizes.append(len(state_of(stream(model, X, y, 256))))
+    assert sizes[-1] < 1.01 * sizes[2]
+    fitted = SparseCovarianceCoder(20, random_state=0).fit(X, y)
+    assert accuracy(model, *digits) > accuracy(fitted, *digits) - 0.03
+
+
+def test_weights_choose_between_two_labellings(digits):
+    X, y, X_test, y_test = digits
+    twice, labels = np.vstack([X, X]), np.append(y, (y + 1) % 10)
+    model = SparseCovarianceCoder(20, tol=0.03, random_state=0)
+    model.fit(twice, labels, np.repeat([1.0, 0.05], len(X)))
+    assert (model.predict(X_test) == y_test).mean() > 0.75
+
+
+def test_auto_floor_is_the_mean_variance_unless_that_hides_the_labels(digits):
+    X, y = digits[:2]
+
+    def floor_share(X, y):
+        model = SparseCovarianceCoder(10, random_state=0).partial_fit(X, y)
+        return linalg.eigvalsh(model.x_noise_covariance_)[0] / X.var(axis=0).mean()
+
+    assert floor_share(X, y) < 0.02
+    assert floor_share(X, np.arange(len(y)) % 10) == pytest.approx(1, abs=0.01)
+
+
+def test_auto_noise_is_diagonal_only_for_the_wide_view():
+    X = np.random.default_rng(0).standard_normal((50, 1600))
+    model = SparseCovarianceCoder(4, random_state=0).partial_fit(X, np.arange(50) % 3)
+    assert (model.x_noise_covariance_.shape, model.y_noise_covariance_.shape) == ((1600,), (3, 3))
+
+
+@SOLVERS
+def test_fit_warns_and_reports_a_falling_objective(solver, digits, capsys):
+    model = SparseCovarianceCoder(20, solver=solver, max_iter=8, tol=0, verbose=1, random_state=0)
+    with pytest.warns(ConvergenceWarning, match="max_iter=8"):
+        model.fit(*digits[:2])
+    assert model.n_iter_ == len(model.objective_history_) == 8
+    assert model.objective_history_[-1] < model.objective_history_[0]
+    assert capsys.readouterr().out.count("objective") == 8
+
+
+def test_cluttered_digits_reach_the_target(data_file):
+    data_file("mnist.npz"), data_file("fashion_mnist.npz")
+    X, y = make_cluttered_digits()
+    model = SparseCovarianceCoder(32, random_state=0).fit(X, y)
+    assert accuracy(model, X, y, *make_cluttered_digits(subset="test")) >= 0.77
