@@ -1,0 +1,140 @@
+"""The classical tests, which assume independent rows and one Gaussian view."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from .._core.linalg import Array
+from .._inputs.pairs import read_new
+from .._inputs.parameters import check_choice
+from .._inputs.targets import TARGET_TYPES
+from .._solvers.ridge import plain_correlations
+from ._table import table
+
+
+class OverallTest(NamedTuple):
+    """A statistic of all the correlations together, with its F approximation."""
+
+    statistic: float
+    f_value: float
+    df_num: float
+    df_den: float
+    p_value: float
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class SignificanceResult:
+    """The result of :func:`significance_test`, which prints as a table.
+
+    Attributes
+    ----------
+    correlations : ndarray of shape (n_components,)
+        The canonical correlations.
+    wilks_lambda, f_value, df_num, df_den, p_value : ndarray of shape (n_components,)
+        Entry ``j`` tests that correlation ``j`` and all later ones are 0, with Rao's F.
+    pillai, hotelling_lawley, roy : OverallTest
+        Tests that all are 0. Roy's F is an upper bound, so its p-value is too small.
+    """
+
+    correlations: Array
+    wilks_lambda: Array
+    f_value: Array
+    df_num: Array
+    df_den: Array
+    p_value: Array
+    pillai: OverallTest
+    hotelling_lawley: OverallTest
+    roy: OverallTest
+
+    def __repr__(self) -> str:
+        headings = ("F", "df num", "df den", "p-value")
+        tests = (self.f_value, self.df_num, self.df_den, self.p_value)
+        sequential = {
+            "Component": range(1, len(self.correlations) + 1),
+            "Correlation": self.correlations,
+            "Wilks' lambda": self.wilks_lambda,
+            **dict(zip(headings, tests, strict=True)),
+        }
+        values = zip(self.pillai, self.hotelling_lawley, self.roy, strict=True)
+        overall = {
+            "All components": ("Pillai", "Hotelling-Lawley", "Roy (F is a bound)"),
+            **dict(zip(("Statistic", *headings), values, strict=True)),
+        }
+        return f"{table(sequential)}\n\n{table(overall)}"
+
+
+def significance_test(X: Any, y: Any, *, target_type: str = "auto") -> SignificanceResult:
+    """Test how many canonical correlations differ from 0.
+
+    Read the rows in order, and stop at the first that is not significant. The tests hold
+    for plain CCA on independent rows, with one view Gaussian given the other. Degrees of
+    freedom count each view's rank, so redundant columns change nothing.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The first view.
+    y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
+        The second view, or class labels, for which this is one-way MANOVA.
+    target_type : {"auto", "labels", "continuous"}, default="auto"
+        How to read a one-column y.
+
+    Returns
+    -------
+    result : SignificanceResult
+        Sequential Wilks tests, and three overall ones.
+
+    Raises
+    ------
+    ValueError
+        If rows are too few for the columns, or a correlation is 1. Use
+        :func:`permutation_test` with a ridge.
+
+    Examples
+    --------
+    >>> from skcca.datasets import make_paired_views
+    >>> from skcca.stats import significance_test
+    >>> X, y = make_paired_views(300, 4, 3, correlations=(0.6,), random_state=0)
+    >>> (significance_test(X, y).p_value < 0.01).tolist()
+    [True, False, False]
+    """
+    check_choice("target_type", target_type, TARGET_TYPES)
+    data = read_new(X, y, None, target_type)[1]
+    rho, (p, q) = plain_correlations(data.summary())
+    n, squares = len(data), rho**2
+    if p + q >= n - 1 or squares[0] > 1 - 1e-10:
+        cause = (
+            "a correlation is 1" if p + q < n - 1 else f"{n} rows are too few for ranks {p} and {q}"
+        )
+        raise ValueError(
+            f"These tests are not valid for X and y: {cause}. Use skcca.stats.permutation_test "
+            "with a CanonicalRidge whose k1 and k2 are above 0."
+        )
+    log_wilks = np.cumsum(np.log1p(-squares)[::-1])[::-1]
+    a, b = p - np.arange(len(rho), dtype=float), q - np.arange(len(rho), dtype=float)
+    root = np.sqrt(
+        np.divide((a * b) ** 2 - 4, a**2 + b**2 - 5, out=np.ones(len(a)), where=a * b > 2)
+    )
+    df_num, df_den = a * b, (n - 1.5 - (p + q) / 2) * root - a * b / 2 + 1
+    f_value = np.expm1(-log_wilks / root) * df_den / df_num
+
+    s, widest, spare, odds = len(rho), max(p, q), n - p - q - 1, squares / (1 - squares)
+    return SignificanceResult(
+        rho,
+        np.exp(log_wilks),
+        f_value,
+        df_num,
+        df_den,
+        stats.f.sf(f_value, df_num, df_den),
+        _overall(squares.sum(), squares.sum() / (s - squares.sum()), p * q, s * (spare + s)),
+        _overall(odds.sum(), odds.sum() / s, p * q, s * (spare - 1) + 2),
+        _overall(odds[0], odds[0], widest, n - 1 - widest),
+    )
+
+
+def _overall(statistic: float, ratio: float, df_num: int, df_den: int) -> OverallTest:
+    f_value = float(ratio * df_den / df_num)
+    p_value = float(stats.f.sf(f_value, df_num, df_den))
+    return OverallTest(float(statistic), f_value, float(df_num), float(df_den), p_value)
