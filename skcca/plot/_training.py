@@ -1,0 +1,101 @@
+"""Displays of tuning and training."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+from sklearn.utils.validation import check_is_fitted
+
+from .._core.linalg import Array
+from .._inputs.fitted import final_step
+from ._display import Display, attribute
+
+
+@dataclass(eq=False)
+class RidgeGridDisplay(Display):
+    """Cross-validated scores over k1 and k2 as a heat map, with a star on the best.
+
+    Parameters
+    ----------
+    k1s, k2s : sequence
+        The ridges of the rows and of the columns.
+    scores : ndarray of shape (len(k1s), len(k2s))
+        NaN where a pair was not tried.
+    """
+
+    k1s: Sequence[Any]
+    k2s: Sequence[Any]
+    scores: Array
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, *, scoring: str = "score", ax: Any = None) -> Self:
+        """Draw a fitted ``CanonicalRidgeCV``, or a search such as ``GridSearchCV``.
+
+        Each cell is the best over any other parameters that were searched. ``scoring``
+        names the scorer of a search that has several.
+        """
+        check_is_fitted(estimator)
+        results = getattr(estimator, "cv_results_", None) or getattr(
+            final_step(estimator)[0], "cv_results_", {}
+        )
+        if f"mean_test_{scoring}" not in results:
+            raise ValueError(f"estimator has no cv_results_ with mean_test_{scoring}.")
+        best: dict[tuple[Any, Any], float] = {}
+        for params, score in zip(results["params"], results[f"mean_test_{scoring}"], strict=True):
+            ridges = {name.rpartition("__")[2]: value for name, value in params.items()}
+            if "k1" in ridges and "k2" in ridges:
+                cell = ridges["k1"], ridges["k2"]
+                best[cell] = np.fmax(best.get(cell, np.nan), score)
+        if not best:
+            raise ValueError("The search did not vary both k1 and k2.")
+        k1s, k2s = (
+            sorted(set(side), key=lambda k: (isinstance(k, str), k))
+            for side in zip(*best, strict=True)
+        )
+        scores = np.array([[best.get((k1, k2), np.nan) for k2 in k2s] for k1 in k1s])
+        return cls(k1s, k2s, scores).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        image = ax.imshow(self.scores, origin="lower", aspect="auto")
+        ax.figure.colorbar(image, ax=ax, label="Cross-validated score")
+        row, column = np.unravel_index(np.nanargmax(self.scores), self.scores.shape)
+        ax.plot(column, row, "*", color="crimson", markersize=14, markeredgecolor="white")
+        k1s, k2s = (
+            [k if isinstance(k, str) else f"{k:.3g}" for k in ks] for ks in (self.k1s, self.k2s)
+        )
+        ax.set_xticks(range(len(k2s)), k2s, rotation=45, ha="right", rotation_mode="anchor")
+        ax.set_yticks(range(len(k1s)), k1s)
+        ax.set(xlabel="k2 (ridge on y)", ylabel="k1 (ridge on X)")
+
+
+@dataclass(eq=False)
+class ConvergenceDisplay(Display):
+    """The objective after each pass of ``fit``.
+
+    Parameters
+    ----------
+    history : ndarray of shape (n_passes,)
+        The estimator's ``objective_history_``.
+    label : str, default=None
+        A name for the legend, to compare runs on one Axes.
+    """
+
+    history: Array
+    label: str | None = None
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, *, label: str | None = None, ax: Any = None) -> Self:
+        """Draw the history of an iterative estimator that was trained by ``fit``."""
+        history = attribute(estimator, "objective_history_")
+        if not len(history):
+            raise ValueError("estimator has no history: fit records one, partial_fit does not.")
+        return cls(history, label).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        ax.plot(np.arange(1, len(self.history) + 1), self.history, ".-", label=self.label)
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        ax.set(xlabel="Pass", ylabel="Objective")
+        if self.label is not None:
+            ax.legend()
