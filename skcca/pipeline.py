@@ -1,0 +1,184 @@
+"""A scikit-learn Pipeline that also learns batch by batch."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from typing import Any, Self
+
+from sklearn.exceptions import NotFittedError
+from sklearn.feature_extraction import FeatureHasher
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.utils import get_tags
+
+from ._base import TwoViewEstimator
+
+__all__ = ["StreamingPipeline", "make_streaming_pipeline"]
+
+
+class StreamingPipeline(Pipeline):
+    """A :class:`~sklearn.pipeline.Pipeline` with ``partial_fit``.
+
+    Each step must have ``partial_fit``, need no fitting (such as ``HashingVectorizer``), or
+    be a :class:`~sklearn.frozen.FrozenEstimator`. Later steps learn from features that
+    earlier ones are still changing, so they should be able to forget, as SGD does. Give a
+    CCA step an explicit ``n_components``, which fixes its output's width from the start.
+
+    Parameters
+    ----------
+    steps : list of (str, estimator)
+        As in ``Pipeline``.
+    transform_input : list of str, default=None
+        As in ``Pipeline``; used by ``fit`` only.
+    memory : str or joblib.Memory, default=None
+        As in ``Pipeline``; used by ``fit`` only.
+    verbose : bool, default=False
+        As in ``Pipeline``; used by ``fit`` only.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn.linear_model import SGDClassifier
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> from skcca import CanonicalRidge
+    >>> from skcca.pipeline import make_streaming_pipeline
+    >>> X, y = load_digits(return_X_y=True)
+    >>> steps = StandardScaler(), CanonicalRidge(9), SGDClassifier(alpha=0.01, random_state=0)
+    >>> pipeline = make_streaming_pipeline(*steps)
+    >>> for i in range(0, 1500, 100):
+    ...     pipeline = pipeline.partial_fit(X[i : i + 100], y[i : i + 100], classes=range(10))
+    >>> pipeline.score(X[1500:], y[1500:]) > 0.7
+    True
+    """
+
+    def partial_fit(
+        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None, **params: Any
+    ) -> Self:
+        """Update each step on one batch, and pass its output to the next.
+
+        If a step refuses the batch, all steps are left as they were. While a step has too
+        few rows to transform anything, the steps after it wait, and miss those rows.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or iterable
+            Input of the first step.
+        y : array-like, default=None
+            The target or second view, given to every step.
+        classes : array-like of shape (n_classes,), default=None
+            Every label of the stream. Goes to each step whose ``partial_fit`` takes it.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Goes to each step whose ``partial_fit`` takes it.
+        **params : dict
+            Arguments for one step, as ``stepname__argument``. They override the two above.
+            Routing is the same whether scikit-learn's metadata routing is on or off.
+
+        Returns
+        -------
+        self : StreamingPipeline
+            The updated pipeline.
+        """
+        classes = vars(self).get("_waiting_classes") if classes is None else classes
+        shared = {"classes": classes, "sample_weight": sample_weight}
+        arguments = self._route({k: v for k, v in shared.items() if v is not None}, params)
+        steps, waiting = list(self._active_steps()), None
+        with _restored_on_error(self):
+            for position, (name, step) in enumerate(steps):
+                if name in arguments:
+                    step.partial_fit(X, y, **arguments[name])
+                if position == len(steps) - 1:
+                    break
+                try:
+                    X = step.transform(X)
+                except NotFittedError:
+                    if name not in arguments:
+                        raise
+                    waiting = classes
+                    break
+            self._waiting_classes = waiting
+        return self
+
+    def _active_steps(self) -> Iterator[tuple[str, Any]]:
+        return (
+            (name, step) for name, step in self.steps if not (step is None or step == "passthrough")
+        )
+
+    def _route(self, shared: dict[str, Any], params: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        """Return the arguments of each step that learns, refusing one that cannot stream."""
+        if len({name for name, _ in self.steps}) != len(self.steps):
+            raise ValueError("The names of the steps must be unique.")
+        arguments = {}
+        for name, step in self._active_steps():
+            if isinstance(step, FrozenEstimator) or _is_stateless(step):
+                continue
+            if not hasattr(step, "partial_fit"):
+                raise TypeError(
+                    f"Step {name!r} ({type(step).__name__}) cannot stream: it has no partial_fit. "
+                    "Replace it, or fit it first and wrap it in sklearn.frozen.FrozenEstimator."
+                )
+            accepted = inspect.signature(step.partial_fit).parameters
+            arguments[name] = {key: value for key, value in shared.items() if key in accepted}
+        if "sample_weight" in shared and not any("sample_weight" in a for a in arguments.values()):
+            raise ValueError("sample_weight was given, but no step's partial_fit takes it.")
+        for key, value in params.items():
+            name, _, argument = key.partition("__")
+            if name not in arguments or not argument:
+                raise ValueError(f"{key} must be stepname__argument, for one of {list(arguments)}.")
+            arguments[name][argument] = value
+        return arguments
+
+
+def make_streaming_pipeline(
+    *steps: Any, memory: Any = None, verbose: bool = False
+) -> StreamingPipeline:
+    """Build a :class:`StreamingPipeline`, naming each step after its class.
+
+    Parameters
+    ----------
+    *steps : estimators
+        In order.
+    memory : str or joblib.Memory, default=None
+        As in ``Pipeline``.
+    verbose : bool, default=False
+        As in ``Pipeline``.
+
+    Returns
+    -------
+    pipeline : StreamingPipeline
+        Not fitted.
+    """
+    return StreamingPipeline(make_pipeline(*steps).steps, memory=memory, verbose=verbose)
+
+
+def _is_stateless(step: Any) -> bool:
+    if isinstance(step, Pipeline):
+        return all(part in (None, "passthrough") or _is_stateless(part) for _, part in step.steps)
+    if not hasattr(step, "__sklearn_tags__"):
+        return False
+    # Some releases leave HashingVectorizer's requires_fit tag unset.
+    return not get_tags(step).requires_fit or isinstance(step, HashingVectorizer | FeatureHasher)
+
+
+def _snapshots(step: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Yield each estimator that a batch may change, with a copy of its attributes."""
+    if isinstance(step, Pipeline):
+        yield step, dict(vars(step))
+        for _, part in step.steps:
+            yield from _snapshots(part)
+    elif isinstance(step, TwoViewEstimator):  # replaces its state, and never changes it
+        yield step, dict(vars(step))
+    elif hasattr(step, "partial_fit") and not isinstance(step, FrozenEstimator):
+        yield step, deepcopy(vars(step))
+
+
+@contextmanager
+def _restored_on_error(pipeline: Pipeline) -> Iterator[None]:
+    saved = list(_snapshots(pipeline))
+    try:
+        yield
+    except BaseException:
+        for step, attributes in saved:
+            step.__dict__ = attributes
+        raise
