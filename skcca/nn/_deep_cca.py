@@ -1,0 +1,267 @@
+"""DeepCCA: two neural encoders trained to make their outputs correlate."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._base import Model, StreamingEstimator, fitted, warn_unconverged
+from .._cca import PairedScoresMixin, summed_correlation, warn_if_degenerate
+from .._core.linalg import Array, Matrix
+from .._core.rows import Block, Rows, feed, joined
+from .._inputs.pairs import PairedData, Schema
+from .._inputs.parameters import check_count, check_flag, check_number, check_verbose, draw_seed
+from .._solvers.solution import require_rows, require_variation
+from ._networks import Networks, Settings, Snapshot
+from ._training import DeepModel, Inputs, Stream, measure, remembered, run_epoch
+
+#: Early stopping holds rows out only if that leaves this many for each component.
+_VALIDATION_ROWS = 10
+
+
+class DeepCCA(PairedScoresMixin, StreamingEstimator):
+    """Deep canonical correlation analysis, trained with :class:`StreamingCCALoss` and Adam.
+
+    Features may be much wider than a batch. The scores come from an exact CCA of the
+    features' projections on the tracked directions: over all training rows after
+    :meth:`fit`, and over the latest 2,000 or so in a stream.
+
+    Parameters
+    ----------
+    n_components : int, default=None
+        Number of components. None is 2.
+    x_encoder, y_encoder : torch.nn.Module, default=None
+        Maps from a batch of rows to features. They are copied, with their current weights,
+        and see the rows as given unless ``scale`` is set. None gives a multilayer
+        perceptron on centred rows of mean variance 1.
+    layer_sizes : tuple of int, default=(512, 512, 64)
+        The perceptrons' layers, with ReLU between them. The last is the features' width.
+    learning_rate : float, default=1e-3
+        Adam's step size. :meth:`fit` halves it after each epoch that brings no gain.
+    batch_size : int, default=100
+        Rows per step, at least 2. Batches given to :meth:`partial_fit` are gathered into
+        such blocks.
+    max_iter : int, default=100
+        Most epochs that :meth:`fit` makes.
+    early_stopping : bool, default=True
+        Whether :meth:`fit` judges epochs on held-out rows, if that gives it 10 rows a
+        component. Otherwise it judges them on the training batches.
+    validation_fraction : float, default=0.1
+        Share of the rows to hold out.
+    n_iter_no_change : int, default=3
+        :meth:`fit` stops after this many epochs in a row without a gain, and keeps the best.
+    tol : float, default=1e-3
+        The smallest rise in the mean correlation that counts as a gain.
+    scale : bool, default=False
+        Whether to standardise each column first.
+    target_type : {"auto", "labels", "continuous"}, default="auto"
+        How to read a one-column y. Labels are one-hot coded.
+    device : str or torch.device, default="cpu"
+        Where the networks run. ``"auto"`` takes CUDA if there is one. The stored model
+        holds arrays, so ``device`` can be changed after fitting or loading.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the default encoders, dropout, the held-out rows and the shuffling.
+    verbose : int, default=0
+        If positive, :meth:`fit` prints the objective after each epoch.
+
+    Attributes
+    ----------
+    x_encoder_, y_encoder_ : torch.nn.Module
+        The trained encoders.
+    canonical_correlations_ : ndarray of shape (n_components,)
+        Correlation of each pair of training scores.
+    objective_history_ : ndarray of shape (n_epochs,)
+        The summed correlation by which :meth:`fit` judged each epoch.
+    n_iter_ : int
+        Epochs made by :meth:`fit`; 1 for a stream.
+    x_mean_, y_mean_ : ndarray
+        Column means.
+    n_components_, n_samples_seen_, n_features_in_ : int
+        Numbers of components, of rows given and of columns of X.
+    classes_ : ndarray
+        The classes, if y was read as labels.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skcca.nn import DeepCCA
+    >>> X = np.random.default_rng(0).standard_normal((2000, 2))
+    >>> model = DeepCCA(1, layer_sizes=(32, 32, 4), random_state=0).fit(X[:1500], X[:1500] ** 2)
+    >>> model.score(X[1500:], X[1500:] ** 2) > 0.95
+    True
+    """
+
+    _fixed_parameters = ("n_components", "scale")
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        x_encoder: Any = None,
+        y_encoder: Any = None,
+        layer_sizes: tuple[int, ...] = (512, 512, 64),
+        learning_rate: float = 1e-3,
+        batch_size: int = 100,
+        max_iter: int = 100,
+        early_stopping: bool = True,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 3,
+        tol: float = 1e-3,
+        scale: bool = False,
+        target_type: str = "auto",
+        device: Any = "cpu",
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.x_encoder = x_encoder
+        self.y_encoder = y_encoder
+        self.layer_sizes = layer_sizes
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.max_iter = max_iter
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.tol = tol
+        self.scale = scale
+        self.target_type = target_type
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    x_encoder_ = fitted(lambda self: self._solution.networks.encoders[0])
+    y_encoder_ = fitted(lambda self: self._solution.networks.encoders[1])
+    canonical_correlations_ = fitted(lambda self: self._solution.cca.correlations)
+    objective_history_ = fitted(lambda self: np.array(self._fitted_model.state.history))
+    n_iter_ = fitted(lambda self: max(len(self._fitted_model.state.history), 1))
+
+    def _scorer(self, side: int) -> Callable[[Matrix], Array]:
+        return partial(self._solution.scores, side)
+
+    def _predictor(self, solution: DeepModel) -> Callable[[Matrix], Array]:
+        return lambda rows: solution.expected(1, solution.scores(0, rows))
+
+    def _reconstruct(self, solution: DeepModel, scores: Array) -> Array:
+        return solution.expected(0, scores)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        for name in ("x_encoder", "y_encoder"):
+            if not isinstance(getattr(self, name), torch.nn.Module | None):
+                raise TypeError(f"{name} must be a torch.nn.Module or None.")
+        if np.ndim(self.layer_sizes) != 1 or not len(self.layer_sizes):
+            raise ValueError(f"layer_sizes must be a non-empty tuple; got {self.layer_sizes!r}.")
+        for size in self.layer_sizes:
+            check_count("Each of layer_sizes", size)
+        check_number("learning_rate", self.learning_rate, positive=True)
+        check_count("batch_size", self.batch_size, minimum=2)
+        check_count("max_iter", self.max_iter)
+        check_flag("early_stopping", self.early_stopping)
+        check_number("validation_fraction", self.validation_fraction, positive=True, maximum=0.9)
+        check_count("n_iter_no_change", self.n_iter_no_change)
+        check_number("tol", self.tol)
+        check_verbose(self.verbose)
+        self._device()
+
+    def _device(self) -> torch.device:
+        if self.device in ("auto", None):
+            return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        try:
+            return torch.empty(0, device=self.device).device
+        except (AssertionError, RuntimeError, TypeError) as error:
+            raise ValueError(f"device={self.device!r} is not available: {error}") from error
+
+    def _networks(self, settings: Settings, snapshot: Snapshot | None) -> Networks:
+        return Networks(settings, (self.x_encoder, self.y_encoder), self._device(), snapshot)
+
+    def _settings(self, schema: Schema, old: Settings | None) -> Settings:
+        sizes = tuple(map(int, self.layer_sizes))
+        if old and old.layer_sizes != sizes:
+            raise ValueError("layer_sizes changed in mid-stream. Set it back, or call fit.")
+        return Settings(
+            n_components=int(self.n_components or 2),
+            widths=schema.widths,
+            layer_sizes=sizes,
+            scale=bool(self.scale),
+            learning_rate=float(self.learning_rate),
+            batch_size=int(self.batch_size),
+            seed=old.seed if old else draw_seed(self.random_state),
+        )
+
+    def _update_state(self, state: Stream | None, schema: Schema, data: PairedData) -> Stream:
+        settings = self._settings(schema, state.settings if state else None)
+        stream = replace(state, settings=settings) if state else Stream(settings)
+        return self._extend(stream, data.densified().chunks(), settings.batch_size)
+
+    def _extend(self, stream: Stream, chunks: Iterable[Rows], size: int) -> Stream:
+        networks: list[Networks] = []  # built only if a block fills
+
+        def step(state: Stream, block: Block) -> Stream:
+            rows = joined(block)
+            inputs = Inputs.after(state.inputs, rows)
+            if not networks:
+                networks.append(self._networks(state.settings, state.snapshot))
+            networks[0].step(rows, inputs.columns)
+            return replace(
+                state, inputs=inputs, recent=remembered(state.recent, rows), readout=None
+            )
+
+        stream, pending = feed(stream, stream.pending, chunks, lambda _: size, step)
+        snapshot = networks[0].snapshot() if networks else stream.snapshot
+        return replace(stream, snapshot=snapshot, pending=pending)
+
+    def _fit_state(self, schema: Schema, data: PairedData) -> Stream:
+        settings, data, inputs = self._settings(schema, None), data.densified(), None
+        for rows in data.chunks():
+            inputs = Inputs.after(inputs, rows)
+        assert inputs is not None
+        require_variation(len(data), *(columns.variance for columns in inputs.columns))
+        rng, train, held_out = np.random.default_rng(settings.seed), data, None
+        n_held = int(self.validation_fraction * len(data))
+        if self.early_stopping and n_held >= _VALIDATION_ROWS * settings.n_components:
+            held_out, train = map(
+                data.subset, np.split(rng.permutation(data.positions()), [n_held])
+            )
+
+        networks, best, idle = self._networks(settings, None), None, 0
+        history: list[float] = []
+        for epoch in range(1, self.max_iter + 1):
+            objective, recent = run_epoch(networks, inputs, train.shuffled(rng).chunks())
+            if held_out is not None:
+                model = DeepModel.read(networks, inputs, measure(networks, inputs, recent))
+                objective = summed_correlation(
+                    [partial(model.scores, side) for side in (0, 1)], held_out
+                )
+            gain = objective - max(history, default=-np.inf)
+            history.append(objective)
+            best = networks.snapshot() if gain > 0 else best
+            idle = 0 if gain > self.tol * settings.n_components else idle + 1
+            if self.verbose:
+                print(f"[{type(self).__name__}] epoch {epoch}: objective {objective:.4f}")
+            if idle == self.n_iter_no_change:
+                break
+            networks.adam.param_groups[0]["lr"] /= 2 if idle else 1
+        else:
+            warn_unconverged(self.max_iter)
+        readout = measure(self._networks(settings, best), inputs, data.chunks())
+        return Stream(settings, inputs, best, (), recent, readout, tuple(history))
+
+    def _solve_key(self) -> Any:
+        return str(self.device)
+
+    def _solve(self, model: Model) -> DeepModel:
+        stream: Stream = model.state
+        if stream.snapshot is None:  # not one full block yet: train on what there is
+            rows = joined(stream.pending)
+            require_rows(len(rows))
+            stream = self._extend(replace(stream, pending=()), [rows], len(rows))
+        assert stream.inputs is not None
+        networks = self._networks(stream.settings, stream.snapshot)
+        readout = stream.readout or measure(networks, stream.inputs, stream.recent + stream.pending)
+        solution = DeepModel.read(networks, stream.inputs, readout, stream.pending)
+        warn_if_degenerate(solution.cca, forced=False)
+        return solution

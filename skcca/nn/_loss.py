@@ -1,0 +1,132 @@
+"""StreamingCCALoss: a differentiable CCA objective whose cost is linear in the width."""
+
+import torch
+from torch import Tensor, nn
+
+from .._inputs.parameters import check_count, check_number
+from ._tracker import Tracker
+
+#: Added to the variances of scores, which are near 1.
+_EPSILON = 1e-6
+
+
+class StreamingCCALoss(nn.Module):
+    """Minus the sum of the leading canonical correlations between two batches of features.
+
+    The canonical directions are buffers, learned from the stream outside autograd. Each call
+    projects the features on them and correlates the projections. So batches may be far
+    smaller than the features are wide, where the loss of batch Deep CCA is singular.
+
+    The buffers take their shape, device and precision (at least float32) from the inputs.
+    They change only in training mode, after the batch has been scored. A batch that has
+    one row, is constant or is not finite leaves them alone.
+
+    Parameters
+    ----------
+    n_components : int
+        Number of correlations, at most the narrower input's width.
+    momentum : float, default=0.1
+        Share of each batch in the running variances and principal components.
+    step_size : float, default=0.5
+        Length of the directions' step, as a share of the batch's line-search step.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from skcca.nn import StreamingCCALoss
+    >>> loss = StreamingCCALoss(2)
+    >>> for _ in range(50):
+    ...     h1 = torch.randn(100, 8, requires_grad=True)
+    ...     value = loss(h1, torch.hstack([h1[:, :2], torch.randn(100, 4)]))
+    >>> value.backward()
+    >>> round(value.item(), 1), h1.grad.shape
+    (-2.0, torch.Size([100, 8]))
+    """
+
+    def __init__(self, n_components: int, *, momentum: float = 0.1, step_size: float = 0.5) -> None:
+        super().__init__()
+        check_count("n_components", n_components)
+        check_number("momentum", momentum, positive=True, maximum=1.0)
+        check_number("step_size", step_size, positive=True)
+        self.n_components = n_components
+        self.tracker = Tracker(n_components, momentum, step_size)
+
+    def forward(self, h1: Tensor, h2: Tensor, sample_weight: Tensor | None = None) -> Tensor:
+        """Return minus the sum of :meth:`correlations`, a scalar."""
+        return -self.correlations(h1, h2, sample_weight).sum()
+
+    def correlations(self, h1: Tensor, h2: Tensor, sample_weight: Tensor | None = None) -> Tensor:
+        """Return the batch's correlation on each pair of directions, and update those.
+
+        Parameters
+        ----------
+        h1, h2 : Tensor of shape (batch, width1) and (batch, width2)
+            Floating-point features of paired rows.
+        sample_weight : Tensor of shape (batch,), default=None
+            Non-negative weights.
+
+        Returns
+        -------
+        correlations : Tensor of shape (n_components,)
+            Differentiable in both inputs. It is 0 for a batch of one and beyond the inputs'
+            rank, and NaN for inputs that are not finite.
+        """
+        features = self._prepare(h1, h2)
+        w = torch.ones(len(h1)) if sample_weight is None else sample_weight
+        if w.shape != (len(h1),) or (w < 0).any() or not w.any():
+            raise ValueError("sample_weight must be one non-negative value a row, not all zero.")
+        w = w.to(features[0]) / w.sum().to(features[0])
+        with torch.autocast(h1.device.type, enabled=False):
+            fresh = self.training and not self.tracker.n_updates
+            if fresh:
+                self.tracker.update(features, w)
+            if not self.tracker.n_updates and self.training:
+                return (0 * (h1.sum() + h2.sum())).expand(self.n_components)
+            a, b = (scores - w @ scores for scores in self._project(features))
+            values = w @ (a * b) * torch.rsqrt((w @ a**2 + _EPSILON) * (w @ b**2 + _EPSILON))
+            rank = torch.minimum(self.tracker.first.rank, self.tracker.second.rank)
+            values = values * (torch.arange(self.n_components, device=rank.device) < rank)
+            if self.training and not fresh:
+                self.tracker.update(features, w)
+        return values.to(torch.promote_types(h1.dtype, h2.dtype))
+
+    def project(self, h1: Tensor, h2: Tensor) -> tuple[Tensor, Tensor]:
+        """Return both inputs' scores, of shape (batch, n_components). Nothing is updated."""
+        with torch.autocast(h1.device.type, enabled=False):
+            a, b = self._project(self._prepare(h1, h2))
+        return a.to(h1.dtype), b.to(h2.dtype)
+
+    def extra_repr(self) -> str:
+        """Describe the module in its ``repr``."""
+        return f"n_components={self.n_components}"
+
+    def _project(self, features: tuple[Tensor, ...]) -> list[Tensor]:
+        if not self.tracker.n_updates:
+            raise ValueError("The loss has no directions yet. Call it in training mode first.")
+        pairs = zip(features, (self.tracker.first, self.tracker.second), strict=True)
+        return [
+            (h - side.mean.to(h)) @ side.weights[:, : self.n_components].to(h) for h, side in pairs
+        ]
+
+    def _prepare(self, h1: Tensor, h2: Tensor) -> tuple[Tensor, ...]:
+        """Check the inputs, and bring them and the buffers to one device and precision."""
+        for name, h, side in (("h1", h1, self.tracker.first), ("h2", h2, self.tracker.second)):
+            if not (isinstance(h, Tensor) and h.is_floating_point()):
+                raise TypeError(f"{name} must be a floating-point tensor.")
+            if h.ndim != 2 or len(h) != len(h1) or not len(h):
+                raise ValueError(
+                    f"{name} must have shape (batch, features), with the same non-empty batch "
+                    f"in both inputs; got {tuple(h.shape)}."
+                )
+            if h.shape[1] < self.n_components:
+                raise ValueError(
+                    f"n_components={self.n_components} is above the maximum of {h.shape[1]}, "
+                    f"the width of {name}."
+                )
+            if len(side.mean) not in (0, h.shape[1]):
+                raise ValueError(
+                    f"{name} has {h.shape[1]} features, but had {len(side.mean)} before."
+                )
+        dtype = torch.promote_types(torch.promote_types(h1.dtype, h2.dtype), torch.float32)
+        self.tracker.to(device=h1.device, dtype=dtype if self.training else None)
+        return h1.to(dtype), h2.to(dtype)

@@ -1,0 +1,151 @@
+"""Two encoders with their loss and optimiser, and their storage as arrays."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .._core.centered import dense
+from .._core.columns import Columns
+from .._core.linalg import Array, Matrix, inverse_root
+from .._core.records import stored_as
+from .._core.rows import Rows
+from ._loss import StreamingCCALoss
+
+_ADAM_FIELDS = ("step", "exp_avg", "exp_avg_sq")
+
+
+@stored_as("network settings")
+@dataclass(frozen=True)
+class Settings:
+    """What shapes the networks and their training, apart from the user's own modules."""
+
+    n_components: int
+    widths: tuple[int, int]
+    layer_sizes: tuple[int, ...]
+    scale: bool
+    learning_rate: float
+    batch_size: int
+    seed: int
+
+
+@stored_as("network snapshot")
+@dataclass(frozen=True)
+class Snapshot:
+    """A state dict and Adam's state, by parameter name, after ``n_steps`` steps."""
+
+    tensors: dict[str, Array]
+    adam: dict[str, Array]
+    n_steps: int
+
+
+class Networks(nn.Module):
+    """The live counterpart of a :class:`Snapshot`. It owns copies of the user's encoders."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        templates: Sequence[Any],
+        device: torch.device,
+        saved: Snapshot | None,
+    ) -> None:
+        super().__init__()
+        self.settings, self.device, self.n_steps = settings, device, saved.n_steps if saved else 0
+        self.is_default = [template is None for template in templates]
+        with self._seeded():
+            self.encoders = nn.ModuleList(
+                _perceptron((width, *settings.layer_sizes))
+                if template is None
+                else deepcopy(template)
+                for width, template in zip(settings.widths, templates, strict=True)
+            )
+        self.loss = StreamingCCALoss(settings.n_components)
+        if saved:
+            self.load_state_dict({name: torch.tensor(a) for name, a in saved.tensors.items()})
+        self.to(device)
+        self.trained = {name: p for name, p in self.named_parameters() if p.requires_grad}
+        if not self.trained:
+            raise ValueError("x_encoder and y_encoder have nothing to train. Use CanonicalRidge.")
+        self.adam = torch.optim.Adam(
+            self.trained.values(), settings.learning_rate, fused=device.type in ("cpu", "cuda")
+        )
+        for name, parameter in self.trained.items():
+            if saved and f"{name}:step" in saved.adam:
+                self.adam.state[parameter] = {
+                    field: torch.tensor(saved.adam[f"{name}:{field}"], device=device)
+                    for field in _ADAM_FIELDS
+                }
+
+    def snapshot(self) -> Snapshot:
+        """Copy the state to arrays."""
+        adam = {
+            f"{name}:{field}": _array(value)
+            for name, parameter in self.trained.items()
+            for field, value in self.adam.state.get(parameter, {}).items()
+        }
+        return Snapshot({n: _array(t) for n, t in self.state_dict().items()}, adam, self.n_steps)
+
+    def step(self, rows: Rows, columns: Sequence[Columns]) -> float:
+        """Train on one batch, and return its summed correlation before the step."""
+        self.train()
+        self.n_steps += 1
+        with self._seeded(), torch.enable_grad():
+            features = [
+                self._encode(side, view, columns[side])
+                for side, view in enumerate((rows.x, rows.y))
+            ]
+            loss = self.loss(*features, torch.tensor(rows.weights / rows.weights.max()))
+            if not torch.isfinite(loss):
+                raise ValueError(
+                    f"Training diverged with learning_rate={self.settings.learning_rate}. Lower it."
+                )
+            self.adam.zero_grad()
+            loss.backward()
+        self.adam.step()
+        return -loss.item()
+
+    @torch.no_grad()
+    def project(self, side: int, rows: Matrix, columns: Columns) -> Array:
+        """Return a view's features on all the tracked directions, the spare ones too."""
+        self.eval()
+        tracked = self.loss.tracker.second if side else self.loss.tracker.first
+        features = _array(self._encode(side, rows, columns)).astype(np.float64)
+        return (features - _array(tracked.mean)) @ _array(tracked.weights)
+
+    def _encode(self, side: int, rows: Matrix, columns: Columns) -> Tensor:
+        values, encoder = dense(rows), self.encoders[side]
+        if self.settings.scale or self.is_default[side]:
+            variance = columns.variance if self.settings.scale else columns.variance.mean()
+            values = (values - columns.mean) * inverse_root(variance * (columns.variance > 0))
+        if self.is_default[side] and not self.training and self.device.type == "cpu":
+            # In float32, a row's last digits would depend on the rows that come with it.
+            encoder = deepcopy(encoder).double()
+        dtype = next((p.dtype for p in encoder.parameters()), torch.float32)
+        features = encoder(torch.tensor(values, dtype=dtype, device=self.device))
+        return features.reshape(len(values), -1)
+
+    @contextmanager
+    def _seeded(self) -> Iterator[None]:
+        """Seed initialisation and dropout, and leave the caller's generators as they were."""
+        cuda = [self.device] if self.device.type == "cuda" else []
+        with torch.random.fork_rng(cuda):
+            torch.default_generator.manual_seed(self.settings.seed + self.n_steps)
+            for device in cuda:
+                with torch.cuda.device(device):
+                    torch.cuda.manual_seed(self.settings.seed + self.n_steps)
+            yield
+
+
+def _perceptron(sizes: Sequence[int]) -> nn.Module:
+    layers = [layer for a, b in pairwise(sizes) for layer in (nn.Linear(a, b), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])
+
+
+def _array(tensor: Tensor) -> Array:
+    return tensor.detach().cpu().numpy().copy()

@@ -1,0 +1,165 @@
+"""The preconditioned CCA step on tensors, for features that keep changing.
+
+It is the NumPy solver's step with constant rates, so that it never stops forgetting.
+The metric and the whitening are the same code.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._solvers.metric import BLOCK_SHARE, Metric
+from .._solvers.preconditioned import n_columns, whiten_and_pair
+
+#: A feature's variance counts as at least this share of the layer's mean variance.
+_VARIANCE_FLOOR = 1e-4
+#: A ridge in standardised units, which bounds the weights on redundant features.
+_RIDGE = 1e-3
+#: Share of the newest batch in the covariance that whitens the weights.
+_WHITENING_RATE = 0.2
+
+
+class LazyBuffers(nn.Module):
+    """A module whose buffers take their shape from the first batch, or from a state dict."""
+
+    def __init__(self, *names: str) -> None:
+        super().__init__()
+        for name in names:
+            self.register_buffer(name, torch.zeros(0))
+
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        for name, buffer in list(self.named_buffers(recurse=False)):
+            if prefix + name in state_dict:
+                setattr(
+                    self, name, torch.empty_like(state_dict[prefix + name], device=buffer.device)
+                )
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+
+class Side(LazyBuffers):
+    """One input's running moments, online PCA and canonical weights."""
+
+    mean: Tensor
+    variance: Tensor
+    basis: Tensor
+    spectrum: Tensor
+    weights: Tensor
+
+    def __init__(self) -> None:
+        super().__init__("mean", "variance", "basis", "spectrum", "weights")
+
+    @property
+    def rank(self) -> Tensor:
+        """The input's rank, as far as the PCA reaches."""
+        return (self.spectrum > 1e-5 * self.spectrum[0]).sum()
+
+
+class Tracker(LazyBuffers):
+    """Follows the leading canonical pairs of two streams of features."""
+
+    gram: Tensor
+    n_updates: Tensor
+
+    def __init__(self, n_components: int, momentum: float, step_size: float) -> None:
+        super().__init__("gram")
+        self.register_buffer("n_updates", torch.zeros((), dtype=torch.long))
+        self.n_components, self.momentum, self.step_size = n_components, momentum, step_size
+        self.first, self.second = Side(), Side()
+
+    @torch.no_grad()
+    def update(self, features: tuple[Tensor, ...], row_weights: Tensor) -> None:
+        """Take one step. Nothing changes unless the whole new state is finite."""
+        if not all(torch.isfinite(h.square().sum()) and (h != h[0]).any() for h in features):
+            return
+        count, w = int(self.n_updates), row_weights[:, None]
+        m = n_columns(self.n_components, tuple(h.shape[1] for h in features))
+        # Small batches say less, so they get smaller rates.
+        size = min(len(w) / (4 * m), 1.0)
+        rate = max(self.momentum * size, 1 / (count + 1))
+        pairs = zip((self.first, self.second), features, strict=True)
+        states, rows, scales = zip(
+            *(_observe(side, h, w, rate, m) for side, h in pairs), strict=True
+        )
+
+        scores = torch.hstack([r @ state["weights"] for r, state in zip(rows, states, strict=True)])
+        penalties = [_RIDGE * _reciprocal(scale[:, None] ** 2) for scale in scales]
+        lengths = (
+            s["weights"].T @ (p * s["weights"]) for s, p in zip(states, penalties, strict=True)
+        )
+        gram = scores.T @ (w * scores) + torch.block_diag(*lengths)
+        if count:
+            gram = torch.lerp(self.gram, gram, max(_WHITENING_RATE * size, 1 / (count + 1)))
+        if not torch.isfinite(gram).all():
+            return
+        turns, criterion = whiten_and_pair(gram, torch)
+        parts = [part @ turn for part, turn in zip(scores.split(m, dim=1), turns, strict=True)]
+
+        for side, (state, centred, scale) in enumerate(zip(states, rows, scales, strict=True)):
+            weights = state["weights"] @ turns[side]
+            gradient = centred.T @ (w * (parts[1 - side] - parts[side] * criterion))
+            gradient -= penalties[side] * weights * criterion
+            left_out = ((state["variance"] * scale**2).sum() - state["spectrum"].sum()).clip(min=0)
+            metric = Metric(state["basis"], state["spectrum"], 0.0)
+            direction = metric.solve(gradient, scale, left_out * w.square().sum() + 10 * _RIDGE)
+            curvature = (w * (centred @ direction) ** 2).sum(0) + (
+                penalties[side] * direction**2
+            ).sum(0)
+            length = (direction * gradient).sum(0) * _reciprocal(curvature)
+            state["weights"] = weights + self.step_size * size * length * direction
+
+        if all(torch.isfinite(value).all() for state in states for value in state.values()):
+            for module, state in zip((self.first, self.second), states, strict=True):
+                for name, value in state.items():
+                    setattr(module, name, value.contiguous())
+            paired = torch.diag(criterion, m)
+            self.gram = torch.eye(2 * m).to(gram) + paired + paired.T
+            self.n_updates = self.n_updates + 1
+
+
+def _observe(
+    side: Side, h: Tensor, w: Tensor, rate: float, m: int
+) -> tuple[dict[str, Any], Tensor, Tensor]:
+    """Return a side's new moments and PCA with its weights, the centred batch, and its scale."""
+    started = len(side.mean) > 0
+    shifted = h - h[0]  # constant features then centre to exactly 0
+    shift = (w * shifted).sum(0)
+    mean, rows = h[0] + shift, shifted - shift
+    variance = batch_variance = (w * rows**2).sum(0)
+    if started:
+        # The features' means drift as they train, so each batch is centred on its own.
+        mean, variance = (
+            torch.lerp(side.mean, mean, rate),
+            torch.lerp(side.variance, variance, rate),
+        )
+    spread = (
+        torch.maximum(variance, BLOCK_SHARE * batch_variance) + _VARIANCE_FLOOR * variance.mean()
+    )
+    scale = _reciprocal(spread.sqrt()) * (variance > 0)
+
+    basis, spectrum, weights = side.basis, side.spectrum, side.weights
+    if not started:
+        rank = min(h.shape[1], max(2 * m, 32))
+        noise = torch.randn(h.shape[1], rank, generator=torch.Generator().manual_seed(0)).to(h)
+        basis, spectrum = noise, torch.zeros(rank).to(h)
+    for _ in range(1 if started else 3):
+        image = scale[:, None] * (rows.T @ (w * (rows @ (scale[:, None] * basis))))
+        basis, spectrum, _ = torch.linalg.svd(
+            torch.lerp(basis * spectrum, image, rate), full_matrices=False
+        )
+    if not started:
+        weights = scale[:, None] * (basis[:, :m] + 0.1 * noise[:, :m] / len(noise) ** 0.5)
+    state = {
+        "mean": mean,
+        "variance": variance,
+        "basis": basis,
+        "spectrum": spectrum,
+        "weights": weights,
+    }
+    return state, rows, scale
+
+
+def _reciprocal(values: Tensor) -> Tensor:
+    return torch.where(values > 0, 1 / values, 0.0)

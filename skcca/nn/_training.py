@@ -1,0 +1,164 @@
+"""Streaming rows through the networks, and reading a model out of them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._base import project
+from .._core.centered import Centered
+from .._core.columns import Columns, Tally, update_columns
+from .._core.linalg import Array, Matrix
+from .._core.moments import Moments, Summary
+from .._core.records import stored_as
+from .._core.rows import Block, Rows, feed, joined
+from .._solvers import ridge
+from .._solvers.solution import NotEnoughData, Solution, require_variation
+from .._solvers.spectra import ScatterPair
+from ._networks import Networks, Settings, Snapshot
+
+#: A stream keeps about this many of its latest rows, on which to read out its model.
+_RECENT_ROWS = 2000
+
+
+@stored_as("deep inputs")
+@dataclass(frozen=True)
+class Inputs:
+    """Running statistics of both views."""
+
+    tally: Tally
+    columns: tuple[Columns, ...]
+
+    @classmethod
+    def after(cls, old: "Inputs | None", rows: Rows) -> "Inputs":
+        """Take in more rows."""
+        new = Tally.of(rows.weights)
+        tally, weights = (old.tally if old else Tally()) + new, rows.weights / new.weight
+        columns = tuple(
+            update_columns(
+                old.columns[side] if old else None, [view], weights, new.weight / tally.weight
+            )[0]
+            for side, view in enumerate((rows.x, rows.y))
+        )
+        return cls(tally, columns)
+
+
+@stored_as("deep readout")
+@dataclass(frozen=True)
+class Readout:
+    """The moments of the projected features, and their products with the centred views."""
+
+    moments: Moments
+    products: tuple[Array, ...]
+    view_means: tuple[Array, ...]
+
+
+@stored_as("deep stream")
+@dataclass(frozen=True)
+class Stream:
+    """All that DeepCCA has learned. ``readout`` is set while ``fit``'s is still current."""
+
+    settings: Settings
+    inputs: Inputs | None = None
+    snapshot: Snapshot | None = None
+    pending: Block = ()
+    recent: Block = ()
+    readout: Readout | None = None
+    history: tuple[float, ...] = ()
+
+
+def remembered(recent: Block, rows: Rows) -> Block:
+    """Add a block to the latest rows, and drop those that are no longer needed."""
+    recent = (*recent, rows)
+    while sum(map(len, recent[1:])) >= _RECENT_ROWS:
+        recent = recent[1:]
+    return recent
+
+
+def run_epoch(networks: Networks, inputs: Inputs, chunks: Iterable[Rows]) -> tuple[float, Block]:
+    """Train on the rows once; return the batches' mean summed correlation and the latest rows."""
+    values, size = [], networks.settings.batch_size
+
+    def step(recent: Block, block: Block) -> Block:
+        rows = joined(block)
+        values.append(networks.step(rows, inputs.columns))
+        return remembered(recent, rows)
+
+    nothing: Block = ()
+    recent, rest = feed(nothing, (), chunks, lambda _: size, step)
+    if not values or 2 * sum(map(len, rest)) >= size:  # a short last batch is mostly noise
+        recent = step(recent, rest)
+    return float(np.mean(values)), recent
+
+
+def measure(networks: Networks, inputs: Inputs, chunks: Iterable[Rows]) -> Readout:
+    """Run rows through the networks, and keep what a linear CCA and regressions need."""
+    require_variation(inputs.tally.n_rows, *(columns.variance for columns in inputs.columns))
+    if not networks.loss.tracker.n_updates:
+        raise NotEnoughData("The encoders' features have been constant in every batch so far.")
+    summary = None
+    sums: list[Array] = [np.zeros(())] * 2
+    for rows in chunks:
+        views = rows.x, rows.y
+        a, b = (networks.project(side, views[side], inputs.columns[side]) for side in (0, 1))
+        if not (np.isfinite(a).all() and np.isfinite(b).all()):
+            raise ValueError("The encoders' features are not finite. Lower learning_rate.")
+        summary = (summary or Summary((a.shape[1], b.shape[1]))).extended(
+            [Rows(a, b, rows.weights)]
+        )
+        weighted = rows.weights[:, None] * np.column_stack([a, np.ones(len(a))])
+        for side in (0, 1):
+            centred = Centered.about([views[side]], inputs.columns[side].mean)
+            sums[side] = sums[side] + centred.tdot(weighted)
+    assert summary is not None
+    moments = summary.moments_of_all()
+    products, means = [], []
+    for total, columns in zip(sums, inputs.columns, strict=True):
+        products.append(total[:, :-1] - np.outer(total[:, -1], moments.mean[: total.shape[1] - 1]))
+        means.append(columns.mean + total[:, -1] / moments.tally.weight)
+    return Readout(moments, tuple(products), tuple(means))
+
+
+@dataclass(frozen=True)
+class DeepModel:
+    """Trained networks, with an exact CCA of their projected features.
+
+    ``inputs`` are the statistics that the networks were trained with. ``x`` and ``y`` also
+    count the rows that are waiting for a full batch.
+    """
+
+    networks: Networks
+    inputs: Inputs
+    x: Columns
+    y: Columns
+    cca: Solution
+    readout: Readout
+
+    @classmethod
+    def read(
+        cls, networks: Networks, inputs: Inputs, readout: Readout, pending: Block = ()
+    ) -> "DeepModel":
+        """Solve the final CCA."""
+        pair = ScatterPair(readout.moments, len(readout.moments.mean) // 2)
+        # The tracked scores have variances near 1; this ridge only drops float32's noise.
+        ridges = [1e-6 * pair.tally.weight] * 2
+        cca = ridge.solve(
+            pair, *ridge.decompose(pair, ridges, False), networks.settings.n_components
+        )
+        x, y = (Inputs.after(inputs, joined(pending)) if pending else inputs).columns
+        return cls(networks, inputs, x, y, cca, readout)
+
+    @property
+    def width(self) -> int:
+        """The number of components."""
+        return self.cca.width
+
+    def scores(self, side: int, rows: Matrix) -> Array:
+        """Return one view's scores."""
+        view, columns = self.cca.y if side else self.cca.x, self.inputs.columns[side]
+        return project(self.networks.project(side, rows, columns), view.mean, view.weights)
+
+    def expected(self, side: int, x_scores: Array) -> Array:
+        """Return the least-squares estimate of a view from X's scores."""
+        slopes = self.readout.products[side] @ self.cca.x.weights / self.readout.moments.tally.dof
+        return x_scores @ slopes.T + self.readout.view_means[side]
