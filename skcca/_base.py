@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
@@ -39,8 +40,16 @@ class Model:
 
 
 def fitted(read: Callable[[Any], Any]) -> Any:
-    """Declare a read-only fitted attribute. The class docstring describes it."""
-    return property(read, doc="")
+    """Declare a read-only fitted attribute, which the class docstring describes.
+
+    Arrays are copied, so that editing one cannot corrupt the state behind it.
+    """
+
+    def get(self: Any) -> Any:
+        value = read(self)
+        return value.copy() if isinstance(value, np.ndarray) else value
+
+    return property(get, doc="")
 
 
 class TwoViewEstimator(

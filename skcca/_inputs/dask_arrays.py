@@ -10,15 +10,19 @@ from itertools import pairwise
 from typing import Any
 from uuid import uuid4
 
-import dask.array as da
 import numpy as np
-from dask.delayed import delayed
 
 from .._core.linalg import Array, Matrix
 from .._core.moments import Summary
 from .._core.rows import Rows
+from .._extras import require_extra
 from .pairs import PairedData
 from .views import Layout, NumericView, column_labels
+
+require_extra("dask.array", "dask", "Dask input")
+
+import dask.array as da  # noqa: E402
+from dask.delayed import delayed  # noqa: E402
 
 #: Each task of the reduction tree merges this many summaries.
 _FAN_IN = 4

@@ -1,0 +1,73 @@
+"""What importing the package does, and how its layers depend on each other."""
+
+import ast
+import importlib
+import subprocess
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+import skcca
+
+#: From the bottom up. A module may import from its own layer and from those before it.
+LAYERS = [
+    {"_core", "_extras"},
+    {"manifolds"},
+    {"_solvers"},
+    {"_inputs", "_persistence"},
+    {"metrics", "datasets"},
+    {"_base", "_cca", "_exact", "_ridge", "_ridge_cv", "_probabilistic"},
+    {"_stochastic", "_sparse_coder"},
+    {"__init__", "stats", "plot", "pipeline", "model_selection", "nn"},
+]
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+
+def test_the_core_modules_load_no_optional_dependency():
+    modules = ", ".join(f"skcca.{name}" for name in ("metrics", "stats", "model_selection"))
+    check = "print({'torch', 'dask', 'matplotlib'} & set(sys.modules))"
+    assert python(f"import sys, {modules}, skcca.pipeline; {check}").stdout == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("module", "package", "extra"),
+    [
+        ("plot", "matplotlib", "plot"),
+        ("nn", "torch", "torch"),
+        ("_inputs.dask_arrays", "dask", "dask"),
+    ],
+)
+def test_a_missing_extra_gives_its_install_command(module, package, extra):
+    result = python(f"import sys, skcca; sys.modules[{package!r}] = None; import skcca.{module}")
+    last_line = result.stderr.splitlines()[-1]
+    assert last_line.startswith("ImportError") and f'pip install ".[{extra}]"' in last_line
+
+
+def test_imports_point_down_the_layers():
+    root = Path(skcca.__file__).parent
+    level = {name: number for number, layer in enumerate(LAYERS) for name in layer}
+    for path in root.rglob("*.py"):
+        parts = path.relative_to(root).with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                package = ".".join(("skcca", *parts[:-1]))
+                target = resolve_name("." * node.level + (node.module or ""), package)
+                assert level[target.split(".")[1]] <= level[parts[0]], f"{path} imports {target}"
+
+
+@pytest.mark.parametrize(
+    "name", ["datasets", "manifolds", "metrics", "model_selection", "pipeline", "plot", "stats"]
+)
+def test_nothing_is_public_by_accident(name):
+    module = importlib.import_module(f"skcca.{name}")
+    own = {
+        name
+        for name, value in vars(module).items()
+        if not name.startswith("_") and getattr(value, "__module__", "").startswith(module.__name__)
+    }
+    assert own == set(module.__all__)
