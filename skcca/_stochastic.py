@@ -23,7 +23,7 @@ from ._solvers.streaming import Settings, State, read
 
 #: Automatic blocks hold at most this many dense values, within the limits on their rows.
 _BLOCK_VALUES = 2**22
-_FEWEST_ROWS, _DENSE_ROWS, _SPARSE_ROWS = 128, 1024, 4096
+_FEWEST_ROWS, _DENSE_ROWS, _SPARSE_ROWS = 192, 1024, 4096
 _VERY_WIDE = 2**15
 
 

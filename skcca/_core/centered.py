@@ -1,6 +1,6 @@
 """Centred rows as an operator, so that sparse rows stay sparse."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,11 @@ from scipy import sparse
 from .linalg import Array, Matrix
 
 #: A thin product is fastest in tiles this small, which BLAS neither repacks nor threads.
-_TILE_ROWS, _TILE_WORK = 64, 10**6
+_TILE_HEIGHTS, _TILE_WORK = (256, 128, 64), 10**6
+#: Rows are centred in runs of about this many values.
+_CENTERED_VALUES = 50_000
+#: Single precision pays from this many values, and is safe up to squares of this size.
+_ROUNDED_VALUES, _ROUNDED_SQUARES = 2**17, 1e16
 
 
 def dense(matrix: Matrix) -> Array:
@@ -62,10 +66,14 @@ class Centered:
     def _tiles(self, factor: Array) -> Array | None:
         """Return the rows as a stack of tiles, if that speeds up a product with ``factor``."""
         n_rows, width = self.data.shape
-        thin = factor.ndim == 2 and 0 < _TILE_ROWS * width * factor.shape[1] <= _TILE_WORK
-        if not thin or n_rows % _TILE_ROWS or sparse.issparse(self.data):
-            return None
-        return self.data.reshape(-1, _TILE_ROWS, width)
+        if factor.ndim == 2 and isinstance(self.data, np.ndarray):
+            for height in _TILE_HEIGHTS:
+                if n_rows % height == 0 and 0 < height * width * factor.shape[1] <= _TILE_WORK:
+                    return self.data.reshape(-1, height, width)
+        return None
+
+    def _like_data(self, factor: Array) -> Array:
+        return factor.astype(np.float32) if self.data.dtype == np.float32 else factor
 
     def moved(self, shift: Array) -> "Centered":
         """Return these rows less ``shift``."""
@@ -74,26 +82,31 @@ class Centered:
     def dot(self, weights: Array) -> Array:
         """Return ``self @ weights``."""
         tiles = self._tiles(weights)
-        product = (self.data if tiles is None else tiles) @ weights
+        product = (self.data if tiles is None else tiles) @ self._like_data(weights)
         return product.reshape(self.data.shape[0], *weights.shape[1:]) - self.offset @ weights
 
     def tdot(self, scores: Array) -> Array:
         """Return ``self.T @ scores``."""
         # BLAS is faster with the thin factor on the left.
+        factor = self._like_data(scores)
         if (tiles := self._tiles(scores)) is None:
-            product = scores.T @ self.data
+            product = factor.T @ self.data
         else:
-            product = (scores.reshape(len(tiles), _TILE_ROWS, -1).swapaxes(1, 2) @ tiles).sum(
-                axis=0
-            )
+            parts = factor.reshape(*tiles.shape[:2], -1).swapaxes(1, 2) @ tiles
+            product = parts.sum(axis=0)
+        product = product.astype(np.float64, copy=False)
         product -= np.multiply.outer(scores.sum(axis=0), self.offset)
         return product.T
 
 
 def center_and_sum(
-    pieces: Sequence[Matrix], origin: Array, weights: Array
+    pieces: Sequence[Matrix], origin: Array, weights: Array, rounded: bool = False
 ) -> tuple[Centered, Array, Array, Array]:
-    """Return the rows about ``origin``, with their weighted sums, squares and peak squares."""
+    """Return the rows about ``origin``, with their weighted sums, squares and peak squares.
+
+    If ``rounded``, a large dense block of moderate values is kept in single precision, which
+    halves the cost of its products. It is centred and summed in double precision first.
+    """
     width = len(origin)
     if any(sparse.issparse(piece) for piece in pieces):
         rows = Centered.about(pieces, origin)
@@ -106,18 +119,43 @@ def center_and_sum(
         np.maximum.at(peak, columns, stored)
         return rows, rows.tdot(weights), squares, peak
 
-    # Each tile is summed as soon as it is complete, while it is still in the cache.
-    data, (sums, squares, peak) = np.empty((len(weights), width)), np.zeros((3, width))
-    filled = summed = 0
+    if rounded and len(weights) * width >= _ROUNDED_VALUES:
+        with np.errstate(all="ignore"):
+            result = _center_dense(pieces, origin, weights, np.float32)
+        _, sums, _, peak = result
+        peak = peak[(peak > 0) | (sums != 0)]
+        if ((peak > 1 / _ROUNDED_SQUARES) & (peak < _ROUNDED_SQUARES)).all():
+            return result
+    return _center_dense(pieces, origin, weights, np.float64)
+
+
+def _center_dense(
+    pieces: Sequence[Array], origin: Array, weights: Array, dtype: type
+) -> tuple[Centered, Array, Array, Array]:
+    """Work tile by tile, so that each is summed while it is still in the cache."""
+    data: Array = np.empty((len(weights), len(origin)), dtype)
+    sums, squares, peak = np.zeros((3, len(origin)))
+    start, typed_weights = 0, weights.astype(data.dtype)
+    for tile in _centered_tiles(pieces, origin, len(weights)):
+        rows, start = slice(start, start + len(tile)), start + len(tile)
+        sums += weights[rows] @ tile
+        data[rows] = tile
+        squared = np.square(data[rows])
+        squares += typed_weights[rows] @ squared
+        np.maximum(peak, squared.max(axis=0), out=peak)
+    return Centered(data, np.zeros(len(origin))), sums, squares, peak
+
+
+def _centered_tiles(pieces: Sequence[Array], origin: Array, n_rows: int) -> Iterator[Array]:
+    """Yield the joined rows less ``origin`` in one reused tile, wherever the pieces end."""
+    height = min(max(_CENTERED_VALUES // len(origin), 16), n_rows)
+    tile, filled = np.empty((height, len(origin))), 0
     for piece in pieces:
-        for start in range(0, len(piece), 2 * _TILE_ROWS):
-            part = piece[start : start + 2 * _TILE_ROWS]
-            np.subtract(part, origin, out=data[filled : filled + len(part)])
-            filled += len(part)
-            while (stop := min(summed + 2 * _TILE_ROWS, len(data))) <= filled > summed:
-                tile, tile_weights, summed = data[summed:stop], weights[summed:stop], stop
-                sums += tile_weights @ tile
-                squared = np.square(tile)
-                squares += tile_weights @ squared
-                np.maximum(peak, squared.max(axis=0), out=peak)
-    return Centered(data, np.zeros(width)), sums, squares, peak
+        while len(piece):
+            part, piece = piece[: len(tile) - filled], piece[len(tile) - filled :]
+            np.subtract(part, origin, out=tile[filled : filled + len(part)])
+            filled = (filled + len(part)) % len(tile)
+            if not filled:
+                yield tile
+    if filled:
+        yield tile[:filled]

@@ -69,18 +69,22 @@ class Columns:
 
 
 def update_columns(
-    columns: Columns | None, pieces: Sequence[Matrix], weights: Array, share: float
+    columns: Columns | None,
+    pieces: Sequence[Matrix],
+    weights: Array,
+    share: float,
+    rounded: bool = False,
 ) -> tuple[Columns, Centered, Array]:
     """Take in a block whose ``weights`` sum to 1 and which holds ``share`` of all weight.
 
     Returns the new statistics, the block centred on the new mean, and the block's mean
     square about it. The first origin is a row of the data, which keeps the
-    variance of a constant column at exactly 0.
+    variance of a constant column at exactly 0. ``rounded`` goes to :func:`center_and_sum`.
     """
     if columns is None:
         origin = row_at(pieces, int(weights.argmax()))
         columns = Columns(origin, np.zeros_like(origin), np.zeros_like(origin))
-    rows, sums, squares, peak = center_and_sum(pieces, columns.mean, weights)
+    rows, sums, squares, peak = center_and_sum(pieces, columns.mean, weights, rounded)
     shift = share * sums
     mean = columns.mean + shift
     variance = (1 - share) * columns.variance + share * squares - shift**2

@@ -26,13 +26,16 @@ def check_number(
     also: Sequence[str | None] = (),
 ) -> None:
     """Require a number from 0 to ``maximum``, or one of ``also``."""
-    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else np.nan
-    valid = (number > 0 if positive else number >= 0) and number <= maximum
+    is_real = type(value) in (float, int) or (isinstance(value, Real) and type(value) is not bool)
+    number = float(value) if is_real else np.nan
+    in_range = (number > 0 if positive else number >= 0) and number <= maximum
+    if in_range and not (finite and number == np.inf):
+        return
     wanted = ("a finite number " if finite else "a number ") + (
         "above 0" if positive else "of at least 0"
     )
     wanted += f" and at most {maximum:g}" if maximum < np.inf else ""
-    _require(valid and not (finite and number == np.inf), name, value, wanted, also)
+    _require(False, name, value, wanted, also)
 
 
 def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:

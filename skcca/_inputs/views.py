@@ -150,8 +150,11 @@ class NumericView:
         else:
             if sparse.issparse(rows) or rows.dtype != np.float64 or rows.strides[1] != 8:
                 rows = np.ascontiguousarray(dense(rows), dtype=np.float64)
-            with np.errstate(all="ignore"):
-                squares = (rows[:, None, :] @ rows[:, :, None]).sum()
+            if rows.flags.c_contiguous:
+                squares = np.vdot(rows, rows)
+            else:
+                with np.errstate(all="ignore"):
+                    squares = (rows[:, None, :] @ rows[:, :, None]).sum()
         # The sum of squares finds NaN, infinity and overflow in one pass.
         if not float(squares) * max(heaviest, 1.0) < LARGEST_SQUARES:
             raise ValueError(self._bad_value(rows))

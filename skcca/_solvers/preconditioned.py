@@ -50,7 +50,8 @@ def block_rows(state: State | None, settings: Settings) -> int:
         return max(min(settings.batch_size, 512), fewest)
     if not settings.growing_blocks:
         return max(settings.batch_size, _FEWEST_ROWS)
-    return min(max(state.tally.n_rows // 512 * 64, fewest), settings.batch_size)
+    grain = 64 if state.tally.n_rows < 2048 else 256  # sizes that split into whole tiles
+    return min(max(state.tally.n_rows // (8 * grain) * grain, fewest), settings.batch_size)
 
 
 def step(state: State | None, batch: Batch, settings: Settings) -> State:

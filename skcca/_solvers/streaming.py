@@ -154,7 +154,7 @@ def observe(state: State | None, block: Block, settings: Settings) -> Batch:
     views = []
     for side, pieces in enumerate(([rows.x for rows in block], [rows.y for rows in block])):
         old = state.views[side].columns.faded(kept) if state else None
-        columns, rows, mean_square = update_columns(old, pieces, weights, share)
+        columns, rows, mean_square = update_columns(old, pieces, weights, share, bool(state))
         ridge = Ridge.of(settings.ridges[side], columns, tally, settings.scale)
         views.append(ViewBatch(rows, columns, mean_square, ridge))
     growth = max(1 - (1 - kept) * before.weight / new.weight, 0.0)
@@ -286,7 +286,7 @@ def best_pairs(state: State, settings: Settings) -> tuple[Array, Array, Array]:
         # scores is a combination of centred rows, so the rank is still sharp there.
         spanned = view.covariance * inverse_root(view.columns.variance)[:, None]
         spanned *= inverse_root(column_dot(spanned, spanned))
-        rank = len(eigenpairs(spanned.T @ spanned)[0])
+        rank = len(eigenpairs(spanned.T @ spanned, 1e-12)[0])
         plain = state.gram[side, side]
         live = eigenpairs(plain)[1][:, :rank]
         if live.shape[1] == len(plain):

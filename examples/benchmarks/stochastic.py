@@ -1,0 +1,141 @@
+"""StochasticRiemannianCCA with default settings: one pass of partial_fit in batches of 100."""
+
+import time
+import warnings
+from itertools import islice
+
+import numpy as np
+from _common import Reference, compare_times, peak_megabytes, report, run_sections, stream
+from scipy import sparse
+
+from skcca import StochasticRiemannianCCA
+from skcca.datasets import fetch_split_images, stream_paired_views
+
+SEEDS = (0, 1, 2)
+
+
+def pccs(X, y, k, passes=1, classes=None, **params):
+    reference, values = Reference(X, y if classes is None else np.eye(len(classes))[y]), []
+    for seed in SEEDS:
+        model = StochasticRiemannianCCA(k, random_state=seed, **params)
+        for _ in range(passes):
+            stream(model, X, y, classes=classes)
+        values.append(reference.of_model(model))
+    return values
+
+
+def accuracy():
+    """PCC for three seeds"""
+    for name in ("mnist", "fashion_mnist"):
+        X, y = fetch_split_images(name)
+        for solver in ("preconditioned", "rsg+"):
+            for k in (1, 2, 4):
+                report(f"{name}, {solver}, k = {k}", *pccs(X, y, k, solver=solver))
+
+
+def speed():
+    """split MNIST, k = 4, input checks and the final reading included"""
+    from cca_zoo.stochastic import StochasticCCAEY
+
+    X, y = fetch_split_images()
+    compare_times({
+        "cca-zoo StochasticCCAEY, one epoch": lambda: StochasticCCAEY(
+            4, batch_size=100, max_iter=1
+        ).fit([X, y]),
+        "skcca": lambda: stream(StochasticRiemannianCCA(4), X, y).x_weights_,
+    }, repeats=15)  # fmt: skip
+
+
+def hard_cases():
+    """PCC for three seeds"""
+    for name in ("mnist", "fashion_mnist"):
+        X, y, labels = fetch_split_images(name, return_labels=True)
+        units = 10 ** np.random.default_rng(0).uniform(-4, 4, (2, X.shape[1]))
+        order = np.argsort(labels, kind="stable")
+        report(f"{name}, columns rescaled, k = 4", *pccs(X * units[0], y * units[1], 4))
+        report(f"{name}, labels, k = 8", *pccs(np.hstack([X, y]), labels, 8, classes=range(10)))
+        report(f"{name}, sorted by class, k = 4", *pccs(X[order], y[order], 4))
+        report(f"{name}, k = 16", *pccs(X, y, 16))
+        report(f"{name}, k = 32, five passes", *pccs(X, y, 32, passes=5))
+
+
+def planted(width, seed=0):
+    return stream_paired_views(None, width, width, kind="planted", random_state=seed)
+
+
+def learn(batches, n_rows, model=None):
+    """Return the model, and the seconds spent in it rather than on making rows."""
+    model, spent = model or StochasticRiemannianCCA(4, random_state=0), 0.0
+    for X, y in islice(batches, n_rows // 100):
+        began = time.perf_counter()
+        model.partial_fit(X, y)
+        spent += time.perf_counter() - began
+    return model, spent
+
+
+def held_out(model, batches, n_rows):
+    pairs = (model.transform(X, y) for X, y in islice(batches, n_rows // 100))
+    a, b = map(np.vstack, zip(*pairs, strict=True))
+    return np.diag(np.corrcoef(a.T, b.T), a.shape[1])
+
+
+def wide():
+    """planted stream of 20,000 rows and 20,000 columns a view; the optimum is 3.0"""
+    warnings.filterwarnings("ignore", "The views have too many columns")
+    for seed in SEEDS:
+        batches, model = planted(20_000, seed), StochasticRiemannianCCA(4, random_state=seed)
+        peak = peak_megabytes(lambda b=batches, m=model: learn(b, 20_000, m)[0].x_weights_)
+        report(f"seed {seed}: held-out sum, peak MB", held_out(model, batches, 4000).sum(), peak)
+
+
+def scaling():
+    """planted stream: best seconds of three, and peak MB"""
+    for n_rows, width in ((20_000, 2000), (200_000, 2000), (20_000, 20_000)):
+        batches = list(islice(planted(width), 20))
+        spent = min(learn(iter(batches * n_rows), n_rows)[1] for _ in range(3))
+        peak = peak_megabytes(lambda b=batches, n=n_rows: learn((b[i % 20] for i in range(n)), n))
+        report(f"{n_rows:,} rows, {width:,} columns", spent, peak)
+
+
+def hashed():
+    """two sparse views of 2**18 columns with 50 tokens a row, drawn from 8 topics"""
+    warnings.filterwarnings("ignore", "The views have too many columns")
+    rng = np.random.default_rng(0)
+    vocabularies = rng.integers(2**18, size=(2, 8, 300))
+
+    def batches():
+        while True:
+            topics = rng.integers(8, size=(100, 1))
+            tokens = vocabularies[:, topics, rng.integers(300, size=(100, 50))]
+            tokens[..., 10:] = rng.integers(2**18, size=(2, 100, 40))
+            rows = np.arange(100).repeat(50)
+            yield [sparse.csr_array((np.ones(5000), (rows, t.ravel())), (100, 2**18)) for t in tokens]
+
+    model = StochasticRiemannianCCA(4, random_state=0)
+    peak = peak_megabytes(lambda: learn(batches(), 50_000, model)[0].x_weights_)
+    report("50,000 rows: held-out sum of 4, peak MB", held_out(model, batches(), 4000).sum(), peak)
+
+
+def convergence():
+    """planted stream of 200 columns a view, against a reference from 400,000 other rows"""
+    batches = planted(200)
+    reference = Reference(*map(np.vstack, zip(*islice(batches, 4000), strict=True)))
+    model = StochasticRiemannianCCA(4, random_state=0)
+    report("rows", "gap", "gap x rows", "max error")
+    for n_rows in (10_000, 20_000, 40_000, 80_000, 160_000):
+        learn(batches, n_rows - getattr(model, "n_samples_seen_", 0), model)
+        U, V = model.x_weights_, model.y_weights_
+        variances = np.diag(U.T @ reference.xx @ U) * np.diag(V.T @ reference.yy @ V)
+        true = np.diag(U.T @ reference.xy @ V) / np.sqrt(variances)
+        gap = reference.exact[:4].sum() - reference.correlations(U, V).sum()
+        report(f"{n_rows:,}", gap, gap * n_rows, abs(model.canonical_correlations_ - true).max())
+    for width in (200, 1000):
+        for seed in SEEDS:
+            batches = planted(width, seed)
+            model = learn(batches, 50 * width)[0]
+            error = abs(model.canonical_correlations_ - held_out(model, batches, 50_000)).max()
+            report(f"50 rows a column, {width} columns, seed {seed}", "", "", error)
+
+
+if __name__ == "__main__":
+    run_sections(__doc__, accuracy, speed, hard_cases, wide, scaling, hashed, convergence)
