@@ -142,7 +142,7 @@ def test_weights_choose_between_two_populations():
 
 def test_stream_recovers_from_a_constant_start_and_sorted_classes():
     X, _, labels = load_split_digits(return_labels=True)
-    order = np.tile(np.argsort(labels, kind="stable"), 8)
+    order = np.tile(np.argsort(labels, kind="stable"), 16)
     order = np.concatenate([np.zeros(700, dtype=int), order])
     model = StochasticRiemannianCCA(4, random_state=0)
     assert pcc(stream(model, X[order], labels[order], classes=range(10)), X, labels) > 0.95
@@ -198,3 +198,21 @@ def test_one_pass_over_split_mnist(data_file, solver, k, target):
     assert (
         pcc(stream(StochasticRiemannianCCA(k, solver=solver, random_state=0), X, y), X, y) > target
     )
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e-30, 1e30])
+def test_large_blocks_keep_exact_means_and_rank_in_any_unit(unit):
+    """Blocks of this size are multiplied in single precision, where their values allow."""
+    signals, y = make_paired_views(12_000, 3, 400, correlations=(0.9, 0.8), random_state=0)
+    X = unit * (signals @ np.random.default_rng(0).standard_normal((3, 400)) + 1e6)
+    model = stream(StochasticRiemannianCCA(4, random_state=0), X, y)
+    with pytest.warns(UserWarning, match=r"rank of the data \(3\)"):
+        assert_allclose(model.x_mean_, X.mean(axis=0), rtol=1e-13)
+    assert model.score(X, y) > 1.65
+
+
+def test_reported_correlations_track_held_out_ones():
+    X, y = make_paired_views(60_000, 200, 200, kind="planted", random_state=0)
+    model = stream(StochasticRiemannianCCA(4, random_state=0), X[:20_000], y[:20_000])
+    held_out = column_correlations(*model.transform(X[20_000:], y[20_000:]))
+    assert_allclose(model.canonical_correlations_, held_out, atol=0.02)

@@ -109,7 +109,9 @@ def hashed():
             tokens = vocabularies[:, topics, rng.integers(300, size=(100, 50))]
             tokens[..., 10:] = rng.integers(2**18, size=(2, 100, 40))
             rows = np.arange(100).repeat(50)
-            yield [sparse.csr_array((np.ones(5000), (rows, t.ravel())), (100, 2**18)) for t in tokens]
+            yield [
+                sparse.csr_array((np.ones(5000), (rows, t.ravel())), (100, 2**18)) for t in tokens
+            ]
 
     model = StochasticRiemannianCCA(4, random_state=0)
     peak = peak_megabytes(lambda: learn(batches(), 50_000, model)[0].x_weights_)
@@ -129,7 +131,7 @@ def convergence():
         true = np.diag(U.T @ reference.xy @ V) / np.sqrt(variances)
         gap = reference.exact[:4].sum() - reference.correlations(U, V).sum()
         report(f"{n_rows:,}", gap, gap * n_rows, abs(model.canonical_correlations_ - true).max())
-    for width in (200, 1000):
+    for width in (200, 400, 1000):
         for seed in SEEDS:
             batches = planted(width, seed)
             model = learn(batches, 50 * width)[0]

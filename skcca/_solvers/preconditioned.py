@@ -14,7 +14,7 @@ from .._core.linalg import Array, column_dot, reciprocal
 from .._core.records import stored_as
 from .metric import Metric, column_scale, sampling_slack, start_metric, update_metric
 from .refinement import Products, refinements
-from .streaming import Batch, Ridge, Settings, State, advance, begin, measured, rescaled, ridges_of
+from .streaming import Batch, Ridge, Settings, State, advance, begin, caught_up, measured, ridges_of
 
 #: The step falls as (1 + blocks / this) ** -0.5.
 _DECAY_BLOCKS = 50
@@ -79,8 +79,7 @@ def step(state: State | None, batch: Batch, settings: Settings) -> State:
         ridges.append(_with_prior(view.ridge, scales[side], 1 / batch.tally.effective_rows))
     scores = [product[:, :m] for product in products]
     average_scores = np.hstack([product[:, m:] for product in products])
-    if any(settings.ridges):  # a ridge fades as rows come, and the weights drift in size with it
-        state = rescaled(state, batch, average_scores, scores)
+    state = caught_up(state, batch, average_scores, weights, scores)
 
     # The paper's S and Q factors: whiten each view's columns, and pair them up.
     fresh = batch.covariance(np.hstack(scores))

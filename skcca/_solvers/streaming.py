@@ -12,7 +12,15 @@ import numpy as np
 
 from .._core.centered import Centered
 from .._core.columns import Columns, Tally, update_columns
-from .._core.linalg import Array, canonical_pairs, column_dot, eigenpairs, inverse_root, whitener
+from .._core.linalg import (
+    Array,
+    canonical_pairs,
+    column_dot,
+    eigenpairs,
+    inverse_root,
+    reciprocal,
+    whitener,
+)
 from .._core.records import stored_as
 from .._core.rows import Block, block_weights, fading
 from ..manifolds import Stiefel
@@ -197,26 +205,45 @@ def begin(batch: Batch, weights: tuple[Array, ...], iterates: Any) -> State:
     return State(batch.tally, 1, views, gram, iterates)
 
 
-def rescaled(state: State, batch: Batch, average_scores: Array, scores: Sequence[Array]) -> State:
-    """Carry the measurements over to the size that the last update gave the average.
+def caught_up(
+    state: State,
+    batch: Batch,
+    average_scores: Array,
+    proposals: Sequence[Array],
+    proposal_scores: Sequence[Array],
+) -> State:
+    """Carry the measurements over from the average before the last update to the present one.
 
-    ``scores`` are the last proposals' on this block. With them, the scores of the average
-    before that update follow by subtraction, at no cost in products with the data.
+    Both are scored on this block. Their difference has little noise, and adding it keeps old
+    measurements from lagging behind. The earlier scores follow by subtraction from those of
+    the last proposals, so this needs no product with the data.
     """
     if state.last_update is None or state.last_update[0] < 0.1:
         return state
     kept, mix = state.last_update
-    earlier = (average_scores - np.hstack([part @ mix for part in scores])) / kept
-    now, before = (batch.weights[:, 0] @ part**2 for part in (average_scores, earlier))
+    earlier = (average_scores - np.hstack([part @ mix for part in proposal_scores])) / kept
+    now, before = batch.covariance(average_scores), batch.covariance(earlier)
     floor = 0.01 * np.diag(state.gram) + 1e-300
-    factors = np.sqrt(np.clip((now + floor) / (before + floor), 0.5, 2.0))
-    views = tuple(
-        replace(
-            view, covariance=view.covariance * factors, lengths=view.lengths * np.outer(own, own)
-        )
-        for view, own in zip(state.views, np.split(factors, 2), strict=True)
-    )
-    return replace(state, views=views, gram=state.gram * np.outer(factors, factors))
+    factors = np.sqrt(np.clip((np.diag(now) + floor) / (np.diag(before) + floor), 0.5, 2.0))
+    gram, before = (matrix * np.outer(factors, factors) for matrix in (state.gram, before))
+
+    # A block unlike the stream, such as one class of a sorted one, says little about the change.
+    white = whitener(gram, 1e-9)
+    misfit = np.square(white.T @ (before - gram) @ white).sum() / max(white.shape[1], 1)
+    share = batch.trust * max(1 - misfit, 0.0)
+    change = white.T @ (now - before) @ white
+    share /= max(2 * float(np.linalg.norm(change)), 1.0)  # which keeps the result positive
+    axes = gram @ white
+
+    views = []
+    for side, own in enumerate(np.split(factors, 2)):
+        view, ridge = state.views[side], batch.views[side].ridge
+        lengths = view.lengths * np.outer(own, own)
+        if ridge.share > 0:
+            former = (view.average - proposals[side] @ mix) * (own / kept)
+            lengths += share * (ridge.lengths(view.average) - ridge.lengths(former))
+        views.append(View(view.columns, view.average, view.covariance * factors, lengths))
+    return replace(state, views=tuple(views), gram=gram + share * axes @ change @ axes.T)
 
 
 def advance(
@@ -242,7 +269,7 @@ def advance(
     # Old measurements describe a worse average. That bias grows with the width, and the
     # noise of a short window shrinks with the rows; this power balances the two.
     widths = len(averages[0]) * len(averages[1])
-    power = min(max(2 * (widths / batch.tally.effective_rows) ** (1 / 3), 1.0), 15.0)
+    power = min(max(1.5 * (widths / batch.tally.effective_rows) ** (1 / 3), 1.0), 15.0)
     measure_rate = 1 - (1 - batch.share) ** (1 + power * batch.growth)
     average_rate = 1 - (1 - batch.share) ** (1 + _AVERAGING_POWER * batch.growth)
 
