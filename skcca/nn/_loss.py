@@ -6,16 +6,17 @@ from torch import Tensor, nn
 from .._inputs.parameters import check_count, check_number
 from ._tracker import Tracker
 
-#: Added to the variances of scores, which are near 1.
-_EPSILON = 1e-6
+#: Added to the variances of scores, which are near 1, and to their correlation matrix.
+_EPSILON, _SHRINKAGE = 1e-6, 1e-4
 
 
 class StreamingCCALoss(nn.Module):
     """Minus the sum of the leading canonical correlations between two batches of features.
 
     The canonical directions are buffers, learned from the stream outside autograd. Each call
-    projects the features on them and correlates the projections. So batches may be far
-    smaller than the features are wide, where the loss of batch Deep CCA is singular.
+    projects the features on them and correlates the projections. So a batch needs only a few
+    rows a component, however wide the features. The loss of batch Deep CCA is singular
+    unless the batch is larger than the width.
 
     The buffers take their shape, device and precision (at least float32) from the inputs.
     They change only in training mode, after the batch has been scored. A batch that has
@@ -27,8 +28,9 @@ class StreamingCCALoss(nn.Module):
         Number of correlations, at most the narrower input's width.
     momentum : float, default=0.1
         Share of each batch in the running variances and principal components.
-    step_size : float, default=0.5
-        Length of the directions' step, as a share of the batch's line-search step.
+    step_size : float, default=0.05
+        Length of the directions' step, as a share of the batch's line-search step. The
+        first steps are longer.
 
     Examples
     --------
@@ -43,7 +45,9 @@ class StreamingCCALoss(nn.Module):
     (-2.0, torch.Size([100, 8]))
     """
 
-    def __init__(self, n_components: int, *, momentum: float = 0.1, step_size: float = 0.5) -> None:
+    def __init__(
+        self, n_components: int, *, momentum: float = 0.1, step_size: float = 0.05
+    ) -> None:
         super().__init__()
         check_count("n_components", n_components)
         check_number("momentum", momentum, positive=True, maximum=1.0)
@@ -82,8 +86,8 @@ class StreamingCCALoss(nn.Module):
                 self.tracker.update(features, w)
             if not self.tracker.n_updates and self.training:
                 return (0 * (h1.sum() + h2.sum())).expand(self.n_components)
-            a, b = (scores - w @ scores for scores in self._project(features))
-            values = w @ (a * b) * torch.rsqrt((w @ a**2 + _EPSILON) * (w @ b**2 + _EPSILON))
+            a, b = (_orthonormal(scores, w) for scores in self._project(features))
+            values = (a * b).sum(dim=1)
             rank = torch.minimum(self.tracker.first.rank, self.tracker.second.rank)
             values = values * (torch.arange(self.n_components, device=rank.device) < rank)
             if self.training and not fresh:
@@ -130,3 +134,14 @@ class StreamingCCALoss(nn.Module):
         dtype = torch.promote_types(torch.promote_types(h1.dtype, h2.dtype), torch.float32)
         self.tracker.to(device=h1.device, dtype=dtype if self.training else None)
         return h1.to(dtype), h2.to(dtype)
+
+
+def _orthonormal(scores: Tensor, w: Tensor) -> Tensor:
+    """Return weighted scores as rows, each freed of those before it and of length 1.
+
+    Otherwise a network could earn one correlation many times, by repeating a feature.
+    """
+    scores = (scores - w @ scores).T * w.sqrt()
+    scores = scores * torch.rsqrt(scores.square().sum(dim=1, keepdim=True) + _EPSILON)
+    gram = scores @ scores.T + _SHRINKAGE * torch.eye(len(scores)).to(scores)
+    return torch.linalg.solve_triangular(torch.linalg.cholesky_ex(gram)[0], scores, upper=False)

@@ -57,7 +57,8 @@ class CorrelationPenalty(nn.Module):
     max_groups : int, default=16
         An integer attribute holds group numbers below this.
     momentum, step_size : float, default=0.1 and 0.5
-        As in :class:`StreamingCCALoss`.
+        As in :class:`StreamingCCALoss`. The step is longer, because the directions must
+        keep up with a network that is trying to escape them.
     random_state : int, default=0
         Seeds the projections.
 

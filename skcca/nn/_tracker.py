@@ -18,6 +18,8 @@ _VARIANCE_FLOOR = 1e-4
 _RIDGE = 1e-3
 #: Share of the newest batch in the covariance that whitens the weights.
 _WHITENING_RATE = 0.2
+#: The first steps are long; they have halved after this many.
+_WARM_UP = 30
 
 
 class LazyBuffers(nn.Module):
@@ -79,6 +81,7 @@ class Tracker(LazyBuffers):
         # Small batches say less, so they get smaller rates.
         size = min(len(w) / (4 * m), 1.0)
         rate = max(self.momentum * size, 1 / (count + 1))
+        step = size * max(self.step_size, 0.5 / (1 + count / _WARM_UP))
         pairs = zip((self.first, self.second), features, strict=True)
         states, rows, scales = zip(
             *(_observe(side, h, w, rate, m) for side, h in pairs), strict=True
@@ -108,7 +111,7 @@ class Tracker(LazyBuffers):
                 penalties[side] * direction**2
             ).sum(0)
             length = (direction * gradient).sum(0) * _reciprocal(curvature)
-            state["weights"] = weights + self.step_size * size * length * direction
+            state["weights"] = weights + step * length * direction
 
         if all(torch.isfinite(value).all() for state in states for value in state.values()):
             for module, state in zip((self.first, self.second), states, strict=True):

@@ -32,17 +32,18 @@ def trained(h1, h2, n_rows=2000, **options):
 
 
 def test_agrees_with_the_numpy_solver_and_with_exact_cca(arrays, tensors):
-    loss = trained(*tensors, 40_000, step_size=0.03).eval()
+    loss = trained(*tensors, 40_000).eval()
     scores = [part.cpu().numpy() for part in loss.project(*tensors)]
     model = stream(StochasticRiemannianCCA(3, random_state=0), *arrays)
     assert largest_angle(scores[0], model.transform(arrays[0])) < 0.15
     assert_allclose(column_correlations(*scores), equation_2(*arrays)[0][:3], atol=0.01)
-    assert loss(*tensors).item() == pytest.approx(-column_correlations(*scores).sum(), abs=1e-4)
+    assert loss(*tensors).item() == pytest.approx(-equation_2(*scores)[0].sum(), abs=2e-3)
 
 
-def test_default_steps_come_close_to_exact_cca(arrays, tensors):
-    value = trained(*tensors, 20_000).eval()(*tensors).item()
-    assert -value > 0.95 * equation_2(*arrays)[0][:3].sum()
+def test_a_repeated_feature_earns_one_correlation(tensors):
+    loss = trained(*tensors).eval()
+    a, b = (h[:, :1].expand_as(h) for h in (tensors[0], tensors[0][:, :40]))
+    assert abs(loss(a, b).item()) < 1.01
 
 
 @pytest.mark.parametrize("training", [False, True])
