@@ -23,7 +23,7 @@ def accuracy():
 
 def wide():
     """the same with 1,024 features a view and batches of 100"""
-    model = DeepCCA(10, layer_sizes=(512, 1024), random_state=0)
+    model = DeepCCA(10, layer_sizes=(512, 512, 1024), random_state=0)
     train({"DeepCCA": model})
     print("held-out sum by epoch:", model.objective_history_.round(3))
 

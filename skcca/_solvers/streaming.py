@@ -18,7 +18,6 @@ from .._core.linalg import (
     column_dot,
     eigenpairs,
     inverse_root,
-    reciprocal,
     whitener,
 )
 from .._core.records import stored_as

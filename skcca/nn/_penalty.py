@@ -1,7 +1,5 @@
 """CorrelationPenalty: keeping a layer from encoding a protected attribute."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -93,7 +91,9 @@ class CorrelationPenalty(nn.Module):
         self.max_groups = max_groups
         self.sketches = nn.ModuleList(_Sketch(max_width, 2 * random_state + i) for i in (0, 1))
 
-    def forward(self, activations: Tensor, protected: Tensor) -> Tensor:
+    def forward(
+        self, activations: Tensor, protected: Tensor, sample_weight: Tensor | None = None
+    ) -> Tensor:
         """Return the penalty, a non-negative scalar.
 
         Parameters
@@ -103,6 +103,9 @@ class CorrelationPenalty(nn.Module):
         protected : Tensor of shape (batch,) or (batch, ...)
             One column of integers or booleans is read as groups, and anything else as
             numbers. No gradient flows into it.
+        sample_weight : Tensor of shape (batch,), default=None
+            Non-negative weights. Weights that make the attribute independent of the label
+            leave the network free to encode the label.
 
         Returns
         -------
@@ -118,13 +121,13 @@ class CorrelationPenalty(nn.Module):
             )
         if not protected.is_floating_point() and protected[0].numel() == 1:
             protected = self._indicators(protected.long().ravel())
-        inputs: list[Any] = []
+        inputs = []
         for sketch, h in zip(
             self.sketches, (activations, protected.detach().to(activations)), strict=True
         ):
             h = sketch(h)
             inputs.append(nn.functional.pad(h, (0, max(self.cca.n_components - h.shape[1], 0))))
-        return self.cca.correlations(*inputs).abs().sum()
+        return self.cca.correlations(inputs[0], inputs[1], sample_weight).abs().sum()
 
     def _indicators(self, groups: Tensor) -> Tensor:
         if groups.min() < 0 or groups.max() >= self.max_groups:

@@ -77,6 +77,17 @@ def test_training_with_it_closes_a_gap(device):
     assert gap < plain_gap / 3 and accuracy > 0.75
 
 
+def test_weights_can_untie_the_attribute_from_a_label(device):
+    label, flipped = (
+        torch.rand(2, 60, 512, device=device)
+        < torch.tensor([0.5, 0.1], device=device)[:, None, None]
+    )
+    features = torch.randn(60, 512, 3, device=device) + 3 * label[..., None]
+    batches = list(zip(features, label ^ flipped, 1 + 8 * flipped, strict=True))
+    assert mean_of_late_values(CorrelationPenalty(), [batch[:2] for batch in batches]) > 0.7
+    assert mean_of_late_values(CorrelationPenalty(), batches) < 0.1
+
+
 def test_bad_attributes_are_explained():
     with pytest.raises(ValueError, match="max_groups"):
         CorrelationPenalty()(torch.randn(3, 4), torch.tensor([0, 1, 40]))

@@ -16,7 +16,7 @@ from .model import CodedBlock, CodeMoments, Dictionary
 #: An atom starts as the mean of at most this many rows that are alike in y.
 _GROUP_ROWS = 50
 #: A first block with this many rows a column is too tall to overfit, and gets spare atoms.
-_TALL, _SPARE_ATOMS = 8, 16
+_TALL, _SPARE_ATOMS = 4, 16
 #: Rounds before the first spare atom is dropped, and between two drops.
 _FULL_ROUNDS, _DROP_PERIOD = 12, 2
 #: Shares of the median worth below which an atom is dead, or weak.
@@ -25,8 +25,15 @@ _DEAD_SHARE, _WEAK_SHARE = 0.005, 0.4
 _SEARCH_PERIOD, _SEARCH_STEPS = 8, 96
 
 
+def labels_of(block: Block) -> Array | None:
+    """Return each row's class if y is one-hot, however it came to be."""
+    y = stack([rows.y for rows in block])
+    one_hot = (y.sum(axis=1) == 1).all() and ((y != 0).sum(axis=1) == 1).all()
+    return y.argmax(axis=1) if one_hot else None
+
+
 def first_atoms(
-    block: Block,
+    labels: Array | None,
     pair: Pair,
     views: Sequence[Centered],
     weights: Array,
@@ -37,9 +44,8 @@ def first_atoms(
 
     The latter may come with spare atoms, for :func:`thinned`.
     """
-    y = stack([rows.y for rows in block])
-    if (y.sum(axis=1) == 1).all() and ((y != 0).sum(axis=1) == 1).all():  # one-hot
-        groups = _class_groups(y.argmax(axis=1), n_atoms, rng)
+    if labels is not None:
+        groups = _class_groups(labels, n_atoms, rng)
     else:
         if len(weights) >= _TALL * max(sum(map(len, pair.means)), n_atoms):
             n_atoms += min(n_atoms, _SPARE_ATOMS)
@@ -108,14 +114,15 @@ def _near_groups(
     return groups
 
 
-def spent_atoms(use: Array, gram: Array, signed: bool, n_steps: int) -> Array:
+def spent_atoms(use: Array, gram: Array, signed: bool, labelled: bool, n_steps: int) -> Array:
     """Return a few atoms to start again, given each one's mean squared code.
 
     Worthless atoms always go. Early on, weak ones do too: they mark a local optimum, in which
-    two atoms share one pattern while another pattern has none.
+    two atoms share one pattern while another pattern has none. With labels that gains nothing,
+    and the weak atom may be a class's only one.
     """
     worth = _worth(use, gram, signed)
-    searching = 0 < n_steps <= _SEARCH_STEPS and n_steps % _SEARCH_PERIOD == 0
+    searching = not labelled and 0 < n_steps <= _SEARCH_STEPS and n_steps % _SEARCH_PERIOD == 0
     spent = np.flatnonzero(worth <= (_WEAK_SHARE if searching else _DEAD_SHARE) * np.median(worth))
     return spent[np.argsort(worth[spent])][: max(len(use) // 16, 1)]
 

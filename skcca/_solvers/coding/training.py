@@ -51,7 +51,7 @@ class State:
     """What has been learned. There is no dictionary until both views have varied.
 
     ``use`` is each atom's recent mean squared code, and ``readout`` the moments of codes from
-    X alone with y. ``auto_shares`` are the floors of ``"auto"``, which the first block sets.
+    X alone with y. The first block sets the floors of ``"auto"``, and whether y is one-hot.
     """
 
     tally: Tally
@@ -62,6 +62,7 @@ class State:
     use: Array | None = None
     readout: CodeMoments | None = None
     auto_shares: tuple[float, ...] = ()
+    labelled: bool = False
 
 
 @stored_as("coding stream")
@@ -121,7 +122,8 @@ def step(
         pair = pair_of(Summary((len(columns[0].mean), len(columns[1].mean)), pending=block))
         if not all(diagonal.any() for diagonal in pair.diagonals):
             return state
-        state = replace(state, auto_shares=floor.automatic_shares(pair, settings.scale))
+        labels, shares = seeding.labels_of(block), floor.automatic_shares(pair, settings.scale)
+        state = replace(state, auto_shares=shares, labelled=labels is not None)
 
     weights, solver = weights[:, None], SOLVERS[settings.solver]
     priors = priors_of(state, settings, total_weight or tally.weight)
@@ -131,7 +133,7 @@ def step(
     dictionary, solver_state = state.dictionary, state.solver_state
     if dictionary is None:
         rng = np.random.default_rng(settings.seed)
-        atoms = seeding.first_atoms(block, pair, views, weights, settings.n_atoms, rng)
+        atoms = seeding.first_atoms(labels, pair, views, weights, settings.n_atoms, rng)
         atoms = seeding.thinned(
             atoms, settings.n_atoms, problem_of, views, weights, squares, priors
         )
@@ -150,7 +152,9 @@ def step(
 
     use = weights[:, 0] @ codes**2
     use = use if state.use is None else blend(state.use, use, rate)
-    spent = seeding.spent_atoms(use, problem.gram, not settings.positive, state.n_steps)
+    spent = seeding.spent_atoms(
+        use, problem.gram, not settings.positive, state.labelled, state.n_steps
+    )
     kept = np.ones(settings.n_atoms)
     if len(spent) and use.any():
         misfit = _misfit(views, dictionary, codes)
@@ -168,8 +172,14 @@ def step(
         if state.readout is not None:
             readout = state.readout.scaled(kept).toward(readout, forgotten)
     solver_state = solver.rescale(solver_state, lengths * kept)
-    learned = dictionary, solver_state, use, readout, state.auto_shares
-    return State(tally, columns, state.n_steps + 1, *learned)
+    return replace(
+        state,
+        n_steps=state.n_steps + 1,
+        dictionary=dictionary,
+        solver_state=solver_state,
+        use=use,
+        readout=readout,
+    )
 
 
 def priors_of(state: State, settings: Settings, weight: float) -> tuple[Array, ...]:

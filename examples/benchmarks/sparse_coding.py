@@ -1,0 +1,95 @@
+"""SparseCovarianceCoder on cluttered digits: accuracy and speed."""
+
+import numpy as np
+from _common import compare_times, report, run_sections, stream
+from scipy import linalg
+from sklearn.decomposition import MiniBatchDictionaryLearning, sparse_encode
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, ShuffleSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from skcca import SparseCovarianceCoder
+from skcca.datasets import make_cluttered_digits
+
+SEEDS, SIZES = (0, 1, 2), (32, 128)
+
+
+def classifier():
+    return make_pipeline(StandardScaler(), LogisticRegression(C=0.05, max_iter=300))
+
+
+def accuracy(features, training, test):
+    """Return the test accuracy of the standard classifier on a fitted transformer's output."""
+    fitted = classifier().fit(features.transform(training[0]), training[1])
+    return fitted.score(features.transform(test[0]), test[1])
+
+
+def load(clutter=2.0, unit=1):
+    parts = (make_cluttered_digits(subset=name, clutter=clutter) for name in ("train", "test"))
+    return [(X * unit, y) for X, y in parts]
+
+
+def defaults():
+    """test accuracy for three seeds"""
+    for size in SIZES:
+        for unit, seeds in ((1, SEEDS), (255, SEEDS[:1])):
+            training, test = load(unit=unit)
+            coders = (SparseCovarianceCoder(size, random_state=s).fit(*training) for s in seeds)
+            report(f"{size} atoms, X times {unit}", *(accuracy(c, training, test) for c in coders))
+
+
+def streamed():
+    """test accuracy after three passes of partial_fit in batches of 256"""
+    training, test = load()
+    for size in SIZES:
+        coders = [SparseCovarianceCoder(size, random_state=seed) for seed in SEEDS]
+        for coder in coders * 3:
+            stream(coder, *training, 256)
+        report(f"{size} atoms", *(accuracy(coder, training, test) for coder in coders))
+
+
+def tuned():
+    """test accuracy with parameters that GridSearchCV chose on training rows"""
+    training, test = load()
+    n = len(training[0])
+    grid = {"k1": [0.15 * n, "auto"], "alpha": [1.0, 2.0], "transform_alpha": [0.3, 0.6]}
+    grid = {f"sparsecovariancecoder__{name}": values for name, values in grid.items()}
+    for size in SIZES:
+        pipeline = make_pipeline(SparseCovarianceCoder(size, random_state=0), classifier())
+        search = GridSearchCV(
+            pipeline, grid, cv=ShuffleSplit(1, test_size=0.2, random_state=0), n_jobs=2
+        )
+        report(f"{size} atoms", search.fit(*training).score(*test))
+        print(search.best_params_)
+
+
+def speed():
+    """128 atoms: coding 5,000 rows, and one training pass over 20,000"""
+    (X, y), (X_test, _) = load()
+    coder = stream(SparseCovarianceCoder(128, random_state=0), X, y, 256)
+    whiten = linalg.inv(linalg.cholesky(coder.x_noise_covariance_))
+    rows, atoms = (X_test - coder.x_mean_) @ whiten, coder.x_components_ @ whiten
+    lengths, alpha = linalg.norm(atoms, axis=1), coder.transform_alpha
+    atoms /= lengths[:, None]
+
+    def peer():
+        return sparse_encode(rows, atoms, algorithm="lasso_cd", alpha=alpha, positive=True)
+
+    compare_times({"transform": lambda: coder.transform(X_test), "sparse_encode": peer}, 5)
+    ours, theirs = (
+        ((rows - codes @ atoms) ** 2).sum(axis=1) / 2 + alpha * codes.sum(axis=1)
+        for codes in (coder.transform(X_test) * lengths, peer())
+    )
+    report("largest excess of a row's objective", np.max(ours - theirs))
+    other = MiniBatchDictionaryLearning(
+        128, fit_algorithm="cd", positive_code=True, max_iter=1, tol=0, max_no_improvement=None
+    )
+    compare_times({
+        "partial_fit in batches of 256": lambda: stream(SparseCovarianceCoder(128), X, y, 256),
+        "MiniBatchDictionaryLearning": lambda: other.fit(X - X.mean(axis=0)),
+    }, 3)  # fmt: skip
+
+
+if __name__ == "__main__":
+    run_sections(__doc__, defaults, streamed, tuned, speed)

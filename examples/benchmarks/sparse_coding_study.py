@@ -1,0 +1,94 @@
+"""The sparse covariance coding paper's study, on clean and on cluttered digits.
+
+Every method with a setting is tuned on the last 4,000 of the 20,000 training rows, then
+refitted on all of them for each seed. The test rows choose nothing.
+"""
+
+import warnings
+
+import matplotlib.pyplot as plt
+import numpy as np
+from _common import report, run_sections
+from joblib import Parallel, delayed
+from sklearn.base import clone
+from sklearn.decomposition import PCA, MiniBatchDictionaryLearning
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import ParameterGrid
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sparse_coding import SEEDS, SIZES, accuracy, load
+
+from skcca import CanonicalRidge, SparseCovarianceCoder
+from skcca.plot import AtomsDisplay
+
+
+def methods():
+    """Return each method's estimator and grid. Ten labels allow nine linear components."""
+    found = {
+        "raw pixels (784)": (FunctionTransformer(), {}),
+        "PLS (9)": (CanonicalRidge(9, k1=np.inf, k2=np.inf), {}),
+        "CCA (9)": (CanonicalRidge(9, k1=0, k2=0), {}),
+        "canonical ridge (9)": (CanonicalRidge(9), {"k1": np.logspace(1, 5, 9)}),
+    }
+    for size in SIZES:
+        dictionary = MiniBatchDictionaryLearning(
+            size, fit_algorithm="cd", transform_algorithm="lasso_cd", max_iter=2, random_state=0
+        )
+        settings = ParameterGrid({"alpha": [0.3, 1.0, 3.0], "positive_code": [True, False]})
+        found[f"PCA ({size})"] = PCA(size, svd_solver="covariance_eigh"), {}
+        found[f"unsupervised sparse coding ({size})"] = (
+            make_pipeline(StandardScaler(with_std=False), dictionary),
+            [{f"minibatchdictionarylearning__{k}": [v] for k, v in s.items()} for s in settings],
+        )
+        for solver in ("online", "gradient"):
+            coder = SparseCovarianceCoder(size, solver=solver, max_iter=6, random_state=0)
+            found[f"SCC, {solver} ({size})"] = coder, {"transform_alpha": [0.3, 0.6]}
+    return found
+
+
+def evaluate(estimator, params, training, test):
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    return accuracy(clone(estimator).set_params(**params).fit(*training), training, test)
+
+
+def study(clutter):
+    training, test = load(clutter)
+    inner = [part[:16_000] for part in training], [part[16_000:] for part in training]
+    for name, (estimator, grid) in methods().items():
+        candidates = list(ParameterGrid(grid))
+        if len(candidates) > 1:
+            scores = Parallel(2)(delayed(evaluate)(estimator, c, *inner) for c in candidates)
+            candidates = [candidates[np.argmax(scores)]]
+        seeded = [key for key in estimator.get_params() if key.endswith("random_state")]
+        runs = [candidates[0] | dict.fromkeys(seeded, s) for s in SEEDS[: 3 if seeded else 1]]
+        scores = Parallel(2)(delayed(evaluate)(estimator, run, training, test) for run in runs)
+        chosen = ", ".join(f"{k.split('__')[-1]}={v:g}" for k, v in candidates[0].items())
+        report(name, np.mean(scores), min(scores), max(scores), chosen)
+
+
+def cluttered():
+    """test accuracy over three seeds: mean, lowest, highest"""
+    study(2.0)
+
+
+def clean():
+    """test accuracy over three seeds: mean, lowest, highest"""
+    study(0.0)
+
+
+def atoms():
+    """writes atoms.png: 20 atoms of cluttered digits for each k1 and k2"""
+    training, test = load()
+    figure, axes = plt.subplots(3, 3, figsize=(9, 8), layout="constrained")
+    for row, k1 in zip(axes, (0.004, 0.4, 4.0), strict=True):
+        for ax, k2 in zip(row, (0.0005, 0.005, 0.5), strict=True):
+            n = len(training[0])
+            coder = SparseCovarianceCoder(20, k1=k1 * n, k2=k2 * n, max_iter=10, random_state=0)
+            AtomsDisplay.from_estimator(coder.fit(*training), n_columns=5, ax=ax)
+            score = accuracy(coder, training, test)
+            ax.set_title(f"k1/n = {k1:g}, k2/n = {k2:g}: {score:.3f}", fontsize="medium")
+    figure.savefig("atoms.png", dpi=90)
+
+
+if __name__ == "__main__":
+    run_sections(__doc__, cluttered, clean, atoms)
