@@ -8,7 +8,6 @@ from skcca.datasets import make_paired_views
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
-os.environ.setdefault("MPLBACKEND", "Agg")
 
 
 @pytest.fixture

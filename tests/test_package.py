@@ -1,7 +1,6 @@
 """What importing the package does, and how its layers depend on each other."""
 
 import ast
-import importlib
 import subprocess
 import sys
 from importlib.util import resolve_name
@@ -61,10 +60,11 @@ def test_imports_point_down_the_layers():
 
 
 @pytest.mark.parametrize(
-    "name", ["datasets", "manifolds", "metrics", "model_selection", "pipeline", "plot", "stats"]
+    "name",
+    ["datasets", "manifolds", "metrics", "model_selection", "nn", "pipeline", "plot", "stats"],
 )
 def test_nothing_is_public_by_accident(name):
-    module = importlib.import_module(f"skcca.{name}")
+    module = pytest.importorskip(f"skcca.{name}", exc_type=ImportError)
     own = {
         name
         for name, value in vars(module).items()

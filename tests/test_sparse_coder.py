@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg
 from scipy.optimize import linear_sum_assignment
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso, LogisticRegression
@@ -134,6 +134,14 @@ def test_auto_floor_is_the_mean_variance_unless_that_hides_the_labels(digits):
 
     assert floor_share(X, y) < 0.02
     assert floor_share(X, np.arange(len(y)) % 10) == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.filterwarnings("ignore:fit did not converge")
+@pytest.mark.parametrize("load", [load_wine, load_breast_cancer])
+def test_stays_finite_and_useful_over_many_passes_of_a_small_unscaled_table(load):
+    X, y = load(return_X_y=True)
+    model = SparseCovarianceCoder(12, tol=0, max_iter=200, random_state=0).fit(X[::2], y[::2])
+    assert (model.predict(X[1::2]) == y[1::2]).mean() > 0.8
 
 
 def test_auto_noise_is_diagonal_only_for_the_wide_view():

@@ -53,7 +53,7 @@ def tuned():
     """test accuracy with parameters that GridSearchCV chose on training rows"""
     training, test = load()
     n = len(training[0])
-    grid = {"k1": [0.15 * n, "auto"], "alpha": [1.0, 2.0], "transform_alpha": [0.3, 0.6]}
+    grid = {"k1": [0.15 * n, "auto"], "k2": [0.015 * n, "auto"], "transform_alpha": [0.3, 0.5]}
     grid = {f"sparsecovariancecoder__{name}": values for name, values in grid.items()}
     for size in SIZES:
         pipeline = make_pipeline(SparseCovarianceCoder(size, random_state=0), classifier())

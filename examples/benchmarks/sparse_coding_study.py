@@ -1,7 +1,7 @@
 """The sparse covariance coding paper's study, on clean and on cluttered digits.
 
-Every method with a setting is tuned on the last 4,000 of the 20,000 training rows, then
-refitted on all of them for each seed. The test rows choose nothing.
+The baselines are tuned on the last 4,000 of the 20,000 training rows, then refitted on all of
+them for each seed. SCC keeps its defaults, with at most four passes. Test rows choose nothing.
 """
 
 import warnings
@@ -34,15 +34,15 @@ def methods():
         dictionary = MiniBatchDictionaryLearning(
             size, fit_algorithm="cd", transform_algorithm="lasso_cd", max_iter=2, random_state=0
         )
-        settings = ParameterGrid({"alpha": [0.3, 1.0, 3.0], "positive_code": [True, False]})
+        settings = ParameterGrid({"alpha": [0.1, 0.3, 1.0], "positive_code": [True, False]})
         found[f"PCA ({size})"] = PCA(size, svd_solver="covariance_eigh"), {}
         found[f"unsupervised sparse coding ({size})"] = (
             make_pipeline(StandardScaler(with_std=False), dictionary),
             [{f"minibatchdictionarylearning__{k}": [v] for k, v in s.items()} for s in settings],
         )
         for solver in ("online", "gradient"):
-            coder = SparseCovarianceCoder(size, solver=solver, max_iter=6, random_state=0)
-            found[f"SCC, {solver} ({size})"] = coder, {"transform_alpha": [0.3, 0.6]}
+            coder = SparseCovarianceCoder(size, solver=solver, max_iter=4, random_state=0)
+            found[f"SCC, {solver} ({size})"] = coder, {}
     return found
 
 

@@ -168,6 +168,7 @@ class CodedBlock:
 
     ``squares`` are the views' mean squares and ``priors`` the diagonals of ``Phi / n``.
     ``rate`` is the block's share of a running average over ``window`` rows.
+    ``contrast`` is from :func:`contrast.label_contrast`, or 0.
     """
 
     codes: CodeMoments
@@ -175,3 +176,4 @@ class CodedBlock:
     priors: tuple[Array, ...]
     rate: float
     window: float
+    contrast: Array | float = 0.0

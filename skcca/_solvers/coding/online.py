@@ -11,15 +11,19 @@ from .model import CodedBlock, CodeMoments, Dictionary, blend, plus_diagonal
 
 #: Atoms are held where they are with the force of this many rows.
 _INERTIA = 10.0
+#: How much the contrast between true and guessed labels counts beside least squares, and the
+#: largest share of one block in it. Following it faster makes the atoms oscillate.
+_CONTRAST_WEIGHT, _CONTRAST_RATE = 3.0, 0.07
 
 
 @stored_as("online averages")
 @dataclass(frozen=True)
 class Averages:
-    """Running moments of the codes and of each view."""
+    """Running moments of the codes and of each view, and the running contrast."""
 
     codes: CodeMoments
     squares: tuple[Array, ...]
+    contrast: Array | float
 
 
 def start(squares: tuple[Array, ...], priors: tuple[Array, ...]) -> tuple[list[Array], None]:
@@ -36,11 +40,13 @@ def update(
     dictionary: Dictionary, old: Averages | None, block: CodedBlock
 ) -> tuple[list[Array], list[Array], Averages]:
     """Return the new atoms, noises and state."""
-    new = Averages(block.codes, block.squares)
+    new = Averages(block.codes, block.squares, block.contrast)
     if old is not None:
         pairs = zip(old.squares, block.squares, strict=True)
         squares = tuple(blend(before, now, block.rate) for before, now in pairs)
-        new = Averages(old.codes.toward(block.codes, block.rate), squares)
+        rate = min(block.rate, _CONTRAST_RATE)
+        contrast = (1 - rate) * old.contrast + rate * block.contrast
+        new = Averages(old.codes.toward(block.codes, block.rate), squares, contrast)
     covariance = new.codes.covariance
     inertia = _INERTIA / block.window + 1e-10 * np.trace(new.codes.square)
     inverse = np.linalg.inv(covariance + inertia * np.eye(len(covariance)))
@@ -48,6 +54,9 @@ def update(
     for side, (square, prior) in enumerate(zip(new.squares, block.priors, strict=True)):
         atoms.append((new.codes.cross(side) + inertia * dictionary.atoms[side]) @ inverse)
         noises.append(plus_diagonal(new.codes.residual(side, atoms[side], square), prior))
+    if np.any(new.contrast):
+        damped = covariance + (np.diag(covariance).mean() + inertia) * np.eye(len(covariance))
+        atoms[0] += _CONTRAST_WEIGHT * new.contrast @ np.linalg.inv(damped)
     return atoms, noises, new
 
 
@@ -58,4 +67,5 @@ def extra_cost(dictionary: Dictionary, priors: tuple[Array, ...]) -> float:
 
 def rescale(state: Averages, factors: Array) -> Averages:
     """Follow a change in the codes' units. A factor of 0 forgets an atom."""
-    return Averages(state.codes.scaled(factors), state.squares)
+    contrast = state.contrast * (factors > 0) if np.any(state.contrast) else 0.0
+    return Averages(state.codes.scaled(factors), state.squares, contrast)

@@ -15,6 +15,7 @@ from ..._core.records import stored_as
 from ..._core.rows import Block, Rows, block_weights, feed
 from ..spectra import pair_of
 from . import floor, gradient, online, seeding
+from .contrast import label_contrast
 from .lasso import Lasso
 from .model import CodedBlock, CodeMoments, Dictionary, blend, mean_square
 
@@ -25,6 +26,8 @@ _FIRST_ROWS, _FIRST_VALUES = 2048, 2**22
 _FORGETTING = 3.0
 #: For this many steps ``fit`` averages over at most one pass; then it slows down to settle.
 _EAGER_STEPS = 108
+#: Guessed labels mean little before this many steps.
+_PLAIN_STEPS = 3
 
 
 @stored_as("coding settings")
@@ -148,6 +151,19 @@ def step(
     codes = solver.code(problem, dictionary.targets(views))
     moments = CodeMoments.of(codes, views, weights)
     coded = CodedBlock(moments, squares, priors, rate, new.effective_rows / max(rate, 1e-12))
+    if solver is online and state.labelled and state.n_steps >= _PLAIN_STEPS:
+        rng = np.random.default_rng([settings.seed, state.n_steps])
+        contrast = label_contrast(
+            dictionary,
+            problem,
+            settings.transform_alpha,
+            views,
+            weights,
+            columns[1].mean,
+            moments,
+            rng,
+        )
+        coded = replace(coded, contrast=contrast)
     atoms, noises, solver_state = solver.update(dictionary, solver_state, coded)
 
     use = weights[:, 0] @ codes**2
@@ -165,6 +181,8 @@ def step(
     for part, view_columns in zip(atoms, columns, strict=True):
         part[view_columns.variance == 0] = 0.0
     dictionary, lengths = Dictionary.normalised(atoms, noises)
+    if not np.isfinite(lengths).all():
+        raise ValueError(f"The solver diverged with step_size={settings.step_size}. Lower it.")
 
     readout = None
     if total_weight is None:

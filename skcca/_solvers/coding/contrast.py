@@ -1,0 +1,44 @@
+"""Narrowing the gap between codes made with the label and without it.
+
+Least squares fits each atom to the rows of its class, and never sees which other rows it would
+claim once the label is gone. Coding each row again, with a label that X alone suggests, does.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..._core.centered import Centered
+from ..._core.linalg import Array
+from . import online
+from .lasso import Lasso
+from .model import CodeMoments, Dictionary
+
+
+def guessed_labels(
+    x_codes: Array, y_atoms: Array, y_mean: Array, rng: np.random.Generator
+) -> Array:
+    """Draw one class a row, in proportion to the y that its centred code reconstructs."""
+    chances = np.maximum(x_codes @ y_atoms.T + y_mean, 1e-9)
+    return (np.log(chances) + rng.gumbel(size=chances.shape)).argmax(axis=1)
+
+
+def label_contrast(
+    dictionary: Dictionary,
+    problem: Lasso,
+    transform_alpha: float,
+    views: Sequence[Centered],
+    weights: Array,
+    y_mean: Array,
+    true: CodeMoments,
+    rng: np.random.Generator,
+) -> Array:
+    """Return the pull on X's atoms under the true labels, less that under guessed ones."""
+    x_targets, y_filters = views[0].dot(dictionary.filters[0]), dictionary.filters[1]
+    x_problem, factors = dictionary.x_problem(transform_alpha, problem.positive)
+    x_codes = online.code(x_problem, x_targets * factors) * factors
+    labels = guessed_labels(x_codes - weights.T @ x_codes, dictionary.atoms[1], y_mean, rng)
+    codes = online.code(problem, x_targets + y_filters[labels] - y_mean @ y_filters)
+    guessed = CodeMoments.of(codes, views[:1], weights)
+    explained = dictionary.atoms[0] @ (true.covariance - guessed.covariance)
+    return true.cross(0) - guessed.cross(0) - explained

@@ -1,0 +1,23 @@
+"""Models pickled in mid-stream, one folder a format version. Old folders never change."""
+
+import numpy as np
+
+#: Rows before the pickle. This many fill every solver's first block, and leave some waiting.
+CUT = 2100
+
+
+def rows():
+    """Return X, y and labels from a formula, since random generators may change."""
+    X, noise = np.hsplit(
+        np.sin(np.outer(np.arange(1, 3001), np.sqrt([2, 3, 5, 7, 11, 13, 17]))), [4]
+    )
+    y = X[:, :3] * [1.0, 0.6, 0.2] + noise / 2
+    return X, y, np.array(["a", "b", "c"])[y.argmax(axis=1)]
+
+
+def outputs(model, X, y):
+    """Return what a model says now, and after the rest of the stream if it can resume."""
+    found = {"transform": model.transform(X[:5]), "score": model.score(X, y)}
+    if hasattr(model, "partial_fit"):
+        found["resumed"] = model.partial_fit(X[CUT:], y[CUT:]).transform(X[:5])
+    return {key: np.asarray(value).tolist() for key, value in found.items()}

@@ -1,0 +1,72 @@
+import json
+import pickle
+from io import BytesIO
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose
+
+from skcca import CanonicalRidge, _persistence
+
+from . import stored
+from .estimators import ALL, each, make
+
+FOLDER = Path(stored.__file__).parent
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FOLDER.glob("v*/*.pickle")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+def test_a_stored_model_loads_gives_its_outputs_and_resumes(path):
+    if path.stem == "deep":
+        pytest.importorskip("torch")
+    expected = json.loads(path.with_suffix(".json").read_text())
+    X, view, labels = stored.rows()
+    found = stored.outputs(
+        pickle.loads(path.read_bytes()), X, labels if expected["labelled"] else view
+    )
+    for key, values in expected["outputs"].items():
+        assert_allclose(found[key], values, atol=5e-3 if path.stem == "deep" else 1e-4)
+
+
+@each(ALL)
+def test_the_current_format_has_a_stored_model(name):
+    assert (FOLDER / f"v{_persistence.FORMAT_VERSION}" / f"{name.rstrip('+')}.pickle").is_file()
+
+
+@each(ALL)
+def test_a_pickle_names_only_its_public_class_and_numpy(name, views):
+    named = set()
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add((module, name))
+            return super().find_class(module, name)
+
+    model = make(name).fit(*views)
+    Recorder(BytesIO(pickle.dumps(model))).load()
+    public = type(model).__module__, type(model).__name__
+    assert {pair for pair in named if not pair[0].startswith("numpy")} == {public}
+
+
+def test_a_newer_format_is_refused(views, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(_persistence, "FORMAT_VERSION", _persistence.FORMAT_VERSION + 1)
+        future = pickle.dumps(CanonicalRidge().fit(*views))
+    with pytest.raises(ValueError, match=r"format version \d+.*Upgrade skcca"):
+        pickle.loads(future)
+
+
+def test_an_older_format_is_migrated_and_new_arguments_take_their_default(views, monkeypatch):
+    model, version = CanonicalRidge(2).fit(*views), _persistence.FORMAT_VERSION
+    old = pickle.dumps(model)
+
+    def migrate(state):
+        del state["attributes"]["scale"]
+        return state | {"attributes": state["attributes"] | {"n_components": 1}}
+
+    monkeypatch.setattr(_persistence, "FORMAT_VERSION", version + 1)
+    monkeypatch.setitem(_persistence._MIGRATIONS, version, migrate)
+    loaded = pickle.loads(old)
+    assert loaded.scale is False
+    assert_allclose(loaded.transform(views[0]), model.transform(views[0])[:, :1])
