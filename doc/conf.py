@@ -23,7 +23,7 @@ sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "auto_examples",
     "filename_pattern": r"\.py$",
-    "ignore_pattern": r"[\\/]_\w+\.py$",
+    "ignore_pattern": r"(^|[\\/])_\w+\.py$",
     "download_all_examples": False,
     "within_subsection_order": "FileNameSortKey",
 }
@@ -32,7 +32,7 @@ sphinx_gallery_conf = {
 def keep_own_methods(app, what, name, member, skip, options):
     """Leave out what scikit-learn and PyTorch document, and attributes that docstrings list."""
     if what == "class":
-        own = callable(member) and getattr(member, "__module__", "").startswith("skcca")
+        own = callable(member) and str(getattr(member, "__module__", "")).startswith("skcca")
         return skip or not own
     return skip
 

@@ -167,8 +167,7 @@ class CanonicalRidgeCV(BaseCCA):
         require_rows(len(data))
         positions = np.arange(data.n_given)
         splitter = check_cv(self.cv)
-        strata = data.y.data if schema.y.classes is not None else y
-        splits = splitter.split(positions[:, None], strata, groups)
+        splits = splitter.split(positions[:, None], data.y.data, groups)
         folds = [(positions[train], positions[test]) for train, test in splits]
         if not folds:
             raise ValueError("cv gave no folds. Pass a splitter, or a list that can be read again.")

@@ -18,8 +18,9 @@ from ._inputs.parameters import (
     draw_seed,
 )
 from ._solvers import passes, rsg
+from ._solvers.reading import read
 from ._solvers.solution import Solution, correlations_are_forced, require_variation
-from ._solvers.streaming import Settings, State, read
+from ._solvers.streaming import Settings, State
 
 #: Automatic blocks hold at most this many dense values, within the limits on their rows.
 _BLOCK_VALUES = 2**22

@@ -38,10 +38,14 @@ def expected_failures(estimator):
     }
 
 
-@tolerant
-@estimator_checks.parametrize_with_checks(
+CHECKS = estimator_checks.parametrize_with_checks(
     DEFAULTS + VARIANTS, expected_failed_checks=expected_failures
 )
+
+
+@tolerant
+# scikit-learn 1.6 hands pytest a generator, which pytest deprecates.
+@pytest.mark.parametrize(CHECKS.args[0], list(CHECKS.args[1]), **CHECKS.kwargs)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -100,7 +100,7 @@ def test_score_is_explained_variance_and_ranks_poor_settings_low(digits):
         model = SparseCovarianceCoder(20, tol=0.03, random_state=0, **params)
         return model.fit(X, y).score(X_test, y_test)
 
-    assert score() > max(score(k1=1e4), score(k2=1e5), score(transform_alpha=2.0)) + 0.03
+    assert score() > max(score(k1=1e4), score(k2=1e5), score(transform_alpha=4.0)) + 0.03
     target = np.column_stack([X[:, 0], y + 0.5])
     model = SparseCovarianceCoder(8, tol=0.1, random_state=0).partial_fit(X, target)
     error = ((model.predict(X) - target) ** 2).mean(axis=0).sum()

@@ -12,7 +12,9 @@ from .._core.linalg import Array
 from .._core.records import stored_as
 from .._core.rows import Block, Rows, feed
 from . import preconditioned, rsg
-from .streaming import Settings, State, best_pairs, measured, observe, revisit
+from .averaging import measured
+from .reading import best_pairs
+from .streaming import Settings, State, observe, revisit
 
 SOLVERS: dict[str, Any] = {"preconditioned": preconditioned, "rsg+": rsg}
 #: Reads all the rows again, each time it is called.

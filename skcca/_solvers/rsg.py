@@ -13,7 +13,8 @@ from .._core.centered import Centered
 from .._core.linalg import Array, column_dot, inverse_root
 from .._core.records import stored_as
 from ..manifolds import Grassmann, SpecialOrthogonal, Stiefel
-from .streaming import Batch, Settings, State, ViewBatch, advance, begin
+from .averaging import advance, begin
+from .streaming import Batch, Settings, State, ViewBatch
 
 # The values of the authors' experiments.
 BATCH_SIZE = 100
