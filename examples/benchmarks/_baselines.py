@@ -5,6 +5,7 @@ small ridge, because MNIST's covariances are singular.
 """
 
 import numpy as np
+from scipy import linalg
 
 RIDGE = 1e-4
 
@@ -44,9 +45,7 @@ class MatrixStochasticGradient(_Online):
         (X, y), covariances = self.observe(X, y)
         self.whiteners = [v / np.sqrt(w) @ v.T for w, v in map(np.linalg.eigh, covariances)]
         gradient = (X @ self.whiteners[0]).T @ (y @ self.whiteners[1]) / len(X)
-        left, values, right = np.linalg.svd(
-            self.iterate + self.step_size / np.sqrt(self.t) * gradient, full_matrices=False
-        )
+        left, values, right = _svd(self.iterate + self.step_size / np.sqrt(self.t) * gradient)
         low, high = 0.0, values[0]
         for _ in range(50):  # the smallest shift whose clipped values sum to at most k
             shift = (low + high) / 2
@@ -58,7 +57,7 @@ class MatrixStochasticGradient(_Online):
         return self
 
     def weights(self):
-        left, _, right = np.linalg.svd(self.average)
+        left, _, right = _svd(self.average)
         return self.whiteners[0] @ left[:, : self.k], self.whiteners[1] @ right[: self.k].T
 
 
@@ -88,6 +87,13 @@ class AdaptiveManifoldCCA(_Online):
 
     def weights(self):
         return self.pair
+
+
+def _svd(matrix):
+    try:
+        return np.linalg.svd(matrix, full_matrices=False)
+    except np.linalg.LinAlgError:  # the fast driver sometimes fails on low-rank iterates
+        return linalg.svd(matrix, full_matrices=False, lapack_driver="gesvd")
 
 
 def _orthonormal(W, metric):

@@ -1,7 +1,7 @@
 """The benchmark of Meng, Chakraborty and Singh (2021): one pass in batches of 100.
 
 Prints the final PCC and time, and writes pcc_<data set>.png and run_time.png. Each method's
-step size is the best of its grid for k = 2 on the first 6,000 rows. cca-zoo and
+step size is the best of its grid for k = 2 on the first 5,000 rows. cca-zoo and
 scikit-learn cannot stream, so each of their points is a new fit on the rows so far.
 """
 
@@ -18,7 +18,7 @@ from sklearn.cross_decomposition import CCA
 from skcca import CanonicalRidge, StochasticRiemannianCCA
 from skcca.datasets import fetch_mediamill, fetch_split_images, make_paired_views
 
-KS, TUNING_ROWS = (1, 2, 4), 6000
+KS, TUNING_ROWS = (1, 2, 4), 5000
 
 
 def streamed(make):
@@ -75,7 +75,8 @@ METHODS = {
 def tuned_step(run, steps, X, y, reference):
     def pcc(step):
         try:
-            return reference.pcc(*next(run(2, step, X, y, [TUNING_ROWS]))[0])
+            with np.errstate(all="ignore"):
+                return reference.pcc(*next(run(2, step, X, y, [TUNING_ROWS]))[0])
         except (ValueError, np.linalg.LinAlgError):  # this step diverges
             return 0.0
 
@@ -134,7 +135,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     names = ["mnist", "fashion_mnist", "cifar10", "mediamill"]
     parser.add_argument("--data", nargs="*", choices=names, default=names[:2])
-    parser.add_argument("--max-rows", type=int, default=20_000, help="for MSG and scikit-learn")
+    parser.add_argument("--max-rows", type=int, default=10_000, help="for MSG and scikit-learn")
     arguments = parser.parse_args()
     for name in arguments.data:
         compare(name, arguments.max_rows)
