@@ -125,7 +125,7 @@ def run_time():
                 for repeats, views in zip(models, data, strict=True)
             ]
             report(solver, *times)
-            ax.loglog(list(shapes), times, ".-", label=solver)
+            ax.plot(list(shapes), times, ".-", label=solver)
         ax.set(xlabel=label, ylabel="Seconds")
     axes[0].legend()
     figure.savefig("run_time.png", dpi=90)
