@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from ._base import Model, fitted
-from ._cca import check_width
+from ._base.cca import check_width
+from ._base.estimator import Model, fitted
+from ._base.exact import ExactStreamingCCA, checked
 from ._core.linalg import Array
 from ._core.memory import require_memory
-from ._exact import ExactStreamingCCA, checked
 from ._inputs.pairs import PairedData
 from ._inputs.parameters import check_count, check_number, draw_seed
-from ._solvers import gaussian
-from ._solvers.ridge import RidgeSolution
-from ._solvers.spectra import pair_of
+from ._solvers.exact import gaussian
+from ._solvers.exact.dense import RidgeSolution
+from ._solvers.exact.spectra import pair_of
 
 
 class ProbabilisticCanonicalRidge(ExactStreamingCCA):

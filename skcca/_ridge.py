@@ -1,11 +1,11 @@
 """CanonicalRidge: the exact continuum from CCA to PLS."""
 
-from ._base import Model
-from ._cca import check_width
-from ._exact import ExactStreamingCCA, checked
+from ._base.cca import check_width
+from ._base.estimator import Model
+from ._base.exact import ExactStreamingCCA, checked
 from ._inputs.parameters import check_number
-from ._solvers import ridge
-from ._solvers.spectra import pair_of
+from ._solvers.exact import dense
+from ._solvers.exact.spectra import pair_of
 
 
 class CanonicalRidge(ExactStreamingCCA):
@@ -92,8 +92,8 @@ class CanonicalRidge(ExactStreamingCCA):
         check_number("k1", self.k1, finite=False, also=("auto",))
         check_number("k2", self.k2, finite=False, also=("auto",))
 
-    def _solve(self, model: Model) -> ridge.RidgeSolution:
+    def _solve(self, model: Model) -> dense.RidgeSolution:
         check_width(self.n_components, model.schema)
         pair = pair_of(model.state)
-        spectra, ridges = ridge.decompose(pair, (self.k1, self.k2), self.scale)
-        return checked(ridge.solve(pair, spectra, ridges, self.n_components), pair.tally.n_rows)
+        spectra, ridges = dense.decompose(pair, (self.k1, self.k2), self.scale)
+        return checked(dense.solve(pair, spectra, ridges, self.n_components), pair.tally.n_rows)

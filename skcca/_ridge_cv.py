@@ -11,17 +11,18 @@ from scipy.stats import rankdata
 from sklearn.model_selection import check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
-from ._base import Model, fitted
-from ._cca import BaseCCA, check_width
+from ._base.cca import BaseCCA, check_width
+from ._base.estimator import Model, fitted
+from ._base.exact import checked
 from ._core.linalg import Array, pad_columns
 from ._core.moments import Summary, require_room
 from ._core.records import stored_as
-from ._exact import checked
-from ._inputs.pairs import PairedData, Schema, read_new
+from ._inputs.pairs import PairedData
 from ._inputs.parameters import check_jobs, check_number
-from ._solvers import ridge, ridge_search
+from ._inputs.reading import Schema, read_new
+from ._solvers.exact import dense, search
+from ._solvers.exact.spectra import pair_of
 from ._solvers.solution import NotEnoughData, require_rows, require_variation
-from ._solvers.spectra import pair_of
 
 
 @stored_as("ridge search")
@@ -125,20 +126,20 @@ class CanonicalRidgeCV(BaseCCA):
     @fitted
     def cv_results_(self) -> dict[str, Any]:
         """See the class docstring."""
-        search: Search = self._fitted_model.state
-        ones = np.ones_like(search.scores)
+        found: Search = self._fitted_model.state
+        ones = np.ones_like(found.scores)
         return {
-            "mean_fit_time": search.seconds.mean() * ones,
-            "std_fit_time": search.seconds.std() * ones,
+            "mean_fit_time": found.seconds.mean() * ones,
+            "std_fit_time": found.seconds.std() * ones,
             "mean_score_time": 0 * ones,
             "std_score_time": 0 * ones,
-            "param_k1": np.ma.MaskedArray(search.candidates[:, 0].copy(), mask=False),
-            "param_k2": np.ma.MaskedArray(search.candidates[:, 1].copy(), mask=False),
-            "params": [{"k1": k1, "k2": k2} for k1, k2 in search.candidates.tolist()],
-            **{f"split{i}_test_score": s.copy() for i, s in enumerate(search.fold_scores)},
-            "mean_test_score": search.scores.copy(),
-            "std_test_score": search.fold_scores.std(axis=0),
-            "rank_test_score": rankdata(-search.scores, method="min").astype(np.int32),
+            "param_k1": np.ma.MaskedArray(found.candidates[:, 0].copy(), mask=False),
+            "param_k2": np.ma.MaskedArray(found.candidates[:, 1].copy(), mask=False),
+            "params": [{"k1": k1, "k2": k2} for k1, k2 in found.candidates.tolist()],
+            **{f"split{i}_test_score": s.copy() for i, s in enumerate(found.fold_scores)},
+            "mean_test_score": found.scores.copy(),
+            "std_test_score": found.fold_scores.std(axis=0),
+            "rank_test_score": rankdata(-found.scores, method="min").astype(np.int32),
         }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -190,21 +191,21 @@ class CanonicalRidgeCV(BaseCCA):
         trains: Iterator[Summary]
         if _is_partition(folds, data.n_given):
             total = reduce(Summary.merged, tests).compacted()
-            trains = ridge_search.complements(tests, Summary(schema.widths))
+            trains = search.complements(tests, Summary(schema.widths))
         else:
             total = data.summary()
             trains = (data.subset(train).summary() for train, _ in folds)
         pair = pair_of(total)
         require_variation(total.n_rows, *pair.diagonals)
         grids = [
-            ridge_search.default_grid(pair, side, self.scale)
+            search.default_grid(pair, side, self.scale)
             if grid is None
             else np.atleast_1d(np.asarray(grid, dtype=float))
             for side, grid in enumerate((self.k1s, self.k2s))
         ]
         try:
             results = Parallel(n_jobs=self.n_jobs, prefer="threads")(
-                delayed(ridge_search.score_fold)(train, test, grids, self.n_components, self.scale)
+                delayed(search.score_fold)(train, test, grids, self.n_components, self.scale)
                 for train, test in zip(trains, tests, strict=True)
                 if test.n_rows
             )
@@ -213,24 +214,24 @@ class CanonicalRidgeCV(BaseCCA):
         if not results:
             raise ValueError("No test fold of cv has a row of positive sample_weight.")
         own, shifted, seconds = zip(*results, strict=True)
-        if all(map(ridge_search.can_be_scored, tests)):
-            fold_scores = np.array([ridge_search.total_correlation(fold) for fold in own])
+        if all(map(search.can_be_scored, tests)):
+            fold_scores = np.array([search.total_correlation(fold) for fold in own])
             scores = fold_scores.mean(axis=0)
         else:
             width = max(fold.shape[-1] for fold in shifted)
             pooled = np.sum([pad_columns(fold, width) for fold in shifted], axis=0)
-            scores = ridge_search.total_correlation(pooled)
+            scores = search.total_correlation(pooled)
             fold_scores = np.full((len(folds), len(scores)), np.nan)
         candidates = np.array(list(product(*grids)))
         return Search(
             total, self.n_components, self.scale, candidates, fold_scores, scores, np.array(seconds)
         )
 
-    def _solve(self, model: Model) -> ridge.RidgeSolution:
-        search: Search = model.state
-        pair = pair_of(search.summary)
-        spectra, ridges = ridge.decompose(pair, search.candidates[search.best], search.scale)
-        return checked(ridge.solve(pair, spectra, ridges, search.n_components), pair.tally.n_rows)
+    def _solve(self, model: Model) -> dense.RidgeSolution:
+        found: Search = model.state
+        pair = pair_of(found.summary)
+        spectra, ridges = dense.decompose(pair, found.candidates[found.best], found.scale)
+        return checked(dense.solve(pair, spectra, ridges, found.n_components), pair.tally.n_rows)
 
 
 def _is_partition(folds: list[tuple[Array, Array]], n_rows: int) -> bool:

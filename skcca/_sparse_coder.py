@@ -9,11 +9,11 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed
 
-from ._base import Model, StreamingEstimator, fitted, project, warn_unconverged
+from ._base.estimator import Model, StreamingEstimator, fitted, project, warn_unconverged
 from ._core.linalg import Array, Matrix, reciprocal
 from ._core.memory import require_memory
 from ._core.warn import warn
-from ._inputs.pairs import PairedData, Schema
+from ._inputs.pairs import PairedData
 from ._inputs.parameters import (
     check_choice,
     check_count,
@@ -23,6 +23,7 @@ from ._inputs.parameters import (
     check_verbose,
     draw_seed,
 )
+from ._inputs.reading import Schema
 from ._solvers.coding import passes, training
 from ._solvers.coding.lasso import Lasso
 

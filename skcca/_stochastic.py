@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ._base import Model, StreamingEstimator, fitted, warn_unconverged
-from ._cca import BaseCCA, check_width, warn_if_degenerate
-from ._inputs.pairs import PairedData, Schema
+from ._base.cca import BaseCCA, check_width, warn_if_degenerate
+from ._base.estimator import Model, StreamingEstimator, fitted, warn_unconverged
+from ._inputs.pairs import PairedData
 from ._inputs.parameters import (
     check_choice,
     check_count,
@@ -17,10 +17,11 @@ from ._inputs.parameters import (
     check_verbose,
     draw_seed,
 )
-from ._solvers import passes, rsg
-from ._solvers.reading import read
+from ._inputs.reading import Schema
 from ._solvers.solution import Solution, correlations_are_forced, require_variation
-from ._solvers.streaming import Settings, State
+from ._solvers.stochastic import passes, rsg
+from ._solvers.stochastic.reading import read
+from ._solvers.stochastic.stream import Settings, State
 
 #: Automatic blocks hold at most this many dense values, within the limits on their rows.
 _BLOCK_VALUES = 2**22

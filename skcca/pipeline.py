@@ -13,7 +13,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import get_tags
 
-from ._base import TwoViewEstimator
+from ._base.estimator import TwoViewEstimator
 
 __all__ = ["StreamingPipeline", "make_streaming_pipeline"]
 

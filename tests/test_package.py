@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -15,10 +16,10 @@ LAYERS = [
     {"_core", "_extras"},
     {"manifolds"},
     {"_solvers"},
-    {"_inputs", "_persistence"},
+    {"_inputs"},
     {"metrics", "datasets"},
-    {"_base", "_cca", "_exact", "_ridge", "_ridge_cv", "_probabilistic"},
-    {"_stochastic", "_sparse_coder"},
+    {"_base"},
+    {"_ridge", "_ridge_cv", "_probabilistic", "_stochastic", "_sparse_coder"},
     {"__init__", "stats", "plot", "pipeline", "model_selection", "nn"},
 ]
 
@@ -47,16 +48,34 @@ def test_a_missing_extra_gives_its_install_command(module, package, extra):
     assert last_line.startswith("ImportError") and f'pip install ".[{extra}]"' in last_line
 
 
-def test_imports_point_down_the_layers():
+def imports():
+    """Map each module to those of the package that it imports, inside functions too."""
     root = Path(skcca.__file__).parent
-    level = {name: number for number, layer in enumerate(LAYERS) for name in layer}
-    for path in root.rglob("*.py"):
-        parts = path.relative_to(root).with_suffix("").parts
+    paths = {
+        ".".join(p.relative_to(root.parent).with_suffix("").parts): p for p in root.rglob("*.py")
+    }
+    graph = {module: set() for module in paths}
+    for module, path in paths.items():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.level:
-                package = ".".join(("skcca", *parts[:-1]))
-                target = resolve_name("." * node.level + (node.module or ""), package)
-                assert level[target.split(".")[1]] <= level[parts[0]], f"{path} imports {target}"
+                source = "." * node.level + (node.module or "")
+                source = resolve_name(source, module.rpartition(".")[0])
+                for alias in node.names:
+                    options = f"{source}.{alias.name}", source, f"{source}.__init__"
+                    graph[module].add(next(name for name in options if name in paths))
+    return graph
+
+
+def test_imports_point_down_the_layers():
+    level = {name: number for number, layer in enumerate(LAYERS) for name in layer}
+    for module, targets in imports().items():
+        for target in targets:
+            assert level[target.split(".")[1]] <= level[module.split(".")[1]], (module, target)
+
+
+def test_imports_form_no_circle():
+    graph = imports()
+    assert set(TopologicalSorter(graph).static_order()) == set(graph)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from numpy.testing import assert_allclose
 
-from skcca import CanonicalRidge, _persistence
+from skcca import CanonicalRidge
+from skcca._base import persistence
 
 from . import stored
 from .estimators import ALL, each, make
@@ -31,7 +32,7 @@ def test_a_stored_model_loads_gives_its_outputs_and_resumes(path):
 
 @each(ALL)
 def test_the_current_format_has_a_stored_model(name):
-    assert (FOLDER / f"v{_persistence.FORMAT_VERSION}" / f"{name.rstrip('+')}.pickle").is_file()
+    assert (FOLDER / f"v{persistence.FORMAT_VERSION}" / f"{name.rstrip('+')}.pickle").is_file()
 
 
 @each(ALL)
@@ -51,22 +52,22 @@ def test_a_pickle_names_only_its_public_class_and_numpy(name, views):
 
 def test_a_newer_format_is_refused(views, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(_persistence, "FORMAT_VERSION", _persistence.FORMAT_VERSION + 1)
+        patch.setattr(persistence, "FORMAT_VERSION", persistence.FORMAT_VERSION + 1)
         future = pickle.dumps(CanonicalRidge().fit(*views))
     with pytest.raises(ValueError, match=r"format version \d+.*Upgrade skcca"):
         pickle.loads(future)
 
 
 def test_an_older_format_is_migrated_and_new_arguments_take_their_default(views, monkeypatch):
-    model, version = CanonicalRidge(2).fit(*views), _persistence.FORMAT_VERSION
+    model, version = CanonicalRidge(2).fit(*views), persistence.FORMAT_VERSION
     old = pickle.dumps(model)
 
     def migrate(state):
         del state["attributes"]["scale"]
         return state | {"attributes": state["attributes"] | {"n_components": 1}}
 
-    monkeypatch.setattr(_persistence, "FORMAT_VERSION", version + 1)
-    monkeypatch.setitem(_persistence._MIGRATIONS, version, migrate)
+    monkeypatch.setattr(persistence, "FORMAT_VERSION", version + 1)
+    monkeypatch.setitem(persistence._MIGRATIONS, version, migrate)
     loaded = pickle.loads(old)
     assert loaded.scale is False
     assert_allclose(loaded.transform(views[0]), model.transform(views[0])[:, :1])

@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression
 
 from skcca import CanonicalRidge, StochasticRiemannianCCA
 from skcca._core.centered import Centered
-from skcca._solvers.rsg import grassmann_average
+from skcca._solvers.stochastic.rsg import grassmann_average
 from skcca.datasets import (
     fetch_split_images,
     load_split_digits,

@@ -16,7 +16,7 @@ _CENTERED_VALUES = 50_000
 _ROUNDED_VALUES, _ROUNDED_SQUARES = 2**17, 1e16
 
 
-def dense(matrix: Matrix) -> Array:
+def to_dense(matrix: Matrix) -> Array:
     """Return a block of rows as a dense array."""
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
@@ -32,7 +32,7 @@ def row_at(pieces: Sequence[Matrix], index: int) -> Array:
     """Return a dense copy of one row of the joined pieces."""
     for piece in pieces:
         if index < piece.shape[0]:
-            return dense(piece[index : index + 1])[0].copy()
+            return to_dense(piece[index : index + 1])[0].copy()
         index -= piece.shape[0]
     raise IndexError(index)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from .centered import Centered, dense, row_at, stack
+from .centered import Centered, row_at, stack, to_dense
 from .columns import Tally
 from .linalg import Array, Matrix
 from .memory import require_memory
@@ -106,7 +106,7 @@ def _tiles(pieces: Sequence[Matrix]) -> Iterator[Array]:
     """Yield the rows in dense runs that fit the cache."""
     for piece in pieces:
         for start in range(0, piece.shape[0], _TILE_ROWS):
-            yield dense(piece[start : start + _TILE_ROWS])
+            yield to_dense(piece[start : start + _TILE_ROWS])
 
 
 def _varying(pieces: Sequence[Matrix], origin: Array) -> Array:
@@ -122,7 +122,7 @@ def _varying(pieces: Sequence[Matrix], origin: Array) -> Array:
 def _gram(data: Array, weights: Array) -> Array:
     """Return the weighted product of a block with itself, overwriting a dense block."""
     if sparse.issparse(data):
-        return dense(data.T @ (sparse.diags_array(weights) @ data))
+        return to_dense(data.T @ (sparse.diags_array(weights) @ data))
     if (weights != 1).any():
         data *= np.sqrt(weights)[:, None]
     return data.T @ data

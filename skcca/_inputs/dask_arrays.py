@@ -16,8 +16,9 @@ from .._core.linalg import Array, Matrix
 from .._core.moments import Summary
 from .._core.rows import Rows
 from .._extras import require_extra
+from .frames import column_labels
 from .pairs import PairedData
-from .views import Layout, NumericView, column_labels
+from .views import Layout, NumericView
 
 require_extra("dask.array", "dask", "Dask input")
 

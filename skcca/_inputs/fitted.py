@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from .._core.linalg import Array
-from .pairs import PairedData, read_new
+from .pairs import PairedData
+from .reading import read_new
 
 
 def final_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:

@@ -1,33 +1,15 @@
-"""Reading both views and their weights as one source of clean rows."""
+"""Views and their weights as one source of clean rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from .._core.columns import Tally
 from .._core.linalg import Array
 from .._core.moments import Summary, require_room
-from .._core.records import stored_as
 from .._core.rows import Rows, fading
-from .._core.warn import warn
-from .targets import Target, read_known_target, read_new_target
-from .views import BLOCK_BYTES, Layout, NumericView, is_dask
-
-
-@stored_as("schema")
-@dataclass(frozen=True)
-class Schema:
-    """What a first call fixed about both views."""
-
-    x: Layout
-    y: Target
-
-    @property
-    def widths(self) -> tuple[int, int]:
-        """The numbers of columns that the solvers see."""
-        return self.x.width, self.y.width
+from .views import BLOCK_BYTES, NumericView
 
 
 @dataclass(frozen=True)
@@ -116,84 +98,3 @@ class PairedData:
     def positions(self) -> Array:
         """Return the selected rows' positions in the caller's arrays."""
         return np.arange(len(self)) if self.index is None else self.index
-
-
-def read_new(
-    X: Any, y: Any, sample_weight: Any, target_type: str, classes: Any = None
-) -> tuple[Schema, PairedData]:
-    """Read the data of a first call."""
-    x_view = NumericView.read(X, "X")
-    target, y_view = read_new_target(y, target_type, classes)
-    return Schema(x_view.layout, target), _pair(X, y, x_view, y_view, sample_weight)
-
-
-def read_known(X: Any, y: Any, sample_weight: Any, schema: Schema, owner: str) -> PairedData:
-    """Read data that must have the columns of the first call."""
-    x_view = read_known_x(X, schema, owner)
-    return _pair(X, y, x_view, read_known_target(y, schema.y, owner), sample_weight)
-
-
-def read_known_x(X: Any, schema: Schema, owner: str) -> NumericView:
-    """Read a first view that must have the columns of the first call."""
-    view = NumericView.read(X, "X")
-    schema.x.require_same(view.layout, "X", owner)
-    return view
-
-
-def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
-    """Return checked float64 weights, or None if there are none."""
-    if sample_weight is None:
-        return None
-    try:
-        weights = np.asarray(sample_weight)
-        if weights.dtype.kind == "c":
-            raise TypeError("complex values")
-        weights = weights.astype(np.float64, copy=False)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"sample_weight must hold real numbers; got {error}.") from error
-    weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
-    if weights.shape != (n_rows,):
-        raise ValueError(
-            f"sample_weight has shape {weights.shape}. Give one weight a row, shape ({n_rows},)."
-        )
-    if not np.all((weights >= 0) & (weights < 1e150)):
-        raise ValueError(
-            "sample_weight has negative, NaN or huge values. Give weights from 0 to 1e150."
-        )
-    if not weights.any():
-        raise ValueError("sample_weight is all zero. Give at least one non-zero weight.")
-    return weights
-
-
-def require_same_rows(n_x: int, n_y: int) -> None:
-    """Refuse views of different lengths."""
-    if n_x != n_y:
-        raise ValueError(
-            f"X and y have inconsistent numbers of samples: X has {n_x} rows and y has {n_y}. "
-            "Each row of X needs its row of y."
-        )
-
-
-def _pair(X: Any, y: Any, x: NumericView, y_view: NumericView, sample_weight: Any) -> PairedData:
-    require_same_rows(len(x), len(y_view))
-    kind = PairedData
-    if is_dask(x.data) or is_dask(y_view.data):
-        from .dask_arrays import DaskPairs
-
-        kind = DaskPairs
-    elif _indexes_differ(getattr(X, "index", None), getattr(y, "index", None)):
-        warn(
-            "X and y have different indexes, and their rows are paired by position. "
-            "Use y.loc[X.index] to pair them by label."
-        )
-    weights = read_weights(sample_weight, len(x))
-    if weights is None or weights.all():
-        return kind(x, y_view, weights)
-    for view in (x, y_view):
-        for _ in view.blocks():  # rows of weight 0 are never read again, but must be valid
-            pass
-    return kind(x, y_view, weights, np.flatnonzero(weights))
-
-
-def _indexes_differ(a: Any, b: Any) -> bool:
-    return hasattr(a, "equals") and hasattr(b, "equals") and not a.equals(b)

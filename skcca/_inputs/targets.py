@@ -10,7 +10,9 @@ from scipy import sparse
 from .._core.linalg import Array
 from .._core.records import stored_as
 from .._core.warn import warn
-from .views import Layout, NumericView, column_labels
+from .containers import read_view
+from .frames import column_labels, is_categorical
+from .views import Layout, NumericView
 
 TARGET_TYPES = ("auto", "labels", "continuous")
 #: Under ``target_type="auto"``, whole numbers with more distinct values are continuous.
@@ -80,7 +82,7 @@ def read_new_target(y: Any, target_type: str, classes: Any = None) -> tuple[Targ
                 "y must be one column to be read as labels. For a matrix, leave out classes "
                 "and use target_type='auto'."
             )
-        view = NumericView.read(y, "y")
+        view = read_view(y, "y")
         return Target(view.layout, False, None), view
 
     layout = Layout(1, None if is_vector else column_labels(y))
@@ -105,7 +107,7 @@ def read_known_target(y: Any, target: Target, owner: str) -> NumericView:
     """Read y as an earlier call did."""
     column, is_vector, _ = _single_column(y)
     if column is None:
-        view = NumericView.read(y, "y")
+        view = read_view(y, "y")
         target.layout.require_same(view.layout, "y", owner)
         return view
     target.layout.require_same(Layout(1, None if is_vector else column_labels(y)), "y", owner)
@@ -134,9 +136,7 @@ def _single_column(y: Any) -> tuple[Array | None, bool, bool]:
         raise ValueError("y has 0 sample(s). Give at least one row.")
     if values.dtype.kind in "US" and isinstance(y, list | tuple):
         _distinct(np.asarray(y, dtype=object).ravel(), "y")  # NumPy turns NaN into "nan"
-    dtype = y.dtype if hasattr(y, "dtype") else next(iter(getattr(y, "dtypes", ())), None)
-    categorical = "categor" in type(dtype).__name__.lower()
-    return _narrowed(values.reshape(-1)), values.ndim == 1, categorical
+    return _narrowed(values.reshape(-1)), values.ndim == 1, is_categorical(y)
 
 
 def _narrowed(values: Array) -> Array:
@@ -196,7 +196,7 @@ def _read_classes(classes: Any) -> Array:
 
 def _column_view(column: Array, target: Target) -> NumericView:
     if target.classes is None:
-        view = NumericView.read(column[:, None], "y")
+        view = read_view(column[:, None], "y")
         return NumericView("y", view.data, target.layout)
     present = _distinct(column, "y")
     position = {label: index for index, label in enumerate(target.classes.tolist())}

@@ -8,10 +8,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from .._core.centered import dense
+from .._core.centered import to_dense
 from .._core.linalg import Array, Matrix
 from .._core.records import stored_as
 from .._core.warn import warn
+from .frames import column_labels
 
 #: Sums of squares below this leave room to add up any realistic number of blocks.
 LARGEST_SQUARES = 1e295
@@ -70,24 +71,6 @@ def _label_mismatch(old: tuple[Any, ...], new: tuple[Any, ...], view: str) -> st
     return "\n".join([*lines, f"Give {view} the fitted columns, in the fitted order."])
 
 
-def is_dask(data: Any) -> bool:
-    """Tell a Dask collection without importing Dask."""
-    return hasattr(type(data), "__dask_graph__")
-
-
-def column_labels(data: Any) -> tuple[Any, ...] | None:
-    """Return a table's column labels as built-in values, or None for an array."""
-    columns = getattr(data, "column_names", None) if hasattr(data, "num_columns") else None
-    columns = getattr(data, "columns", None) if columns is None else columns
-    if columns is None:
-        return None
-    return tuple(str(label) if isinstance(label, str) else _plain(label) for label in list(columns))
-
-
-def _plain(label: Any) -> Any:
-    return int(label) if isinstance(label, int | np.integer) else (repr(label),)
-
-
 @dataclass(frozen=True)
 class NumericView:
     """A 2-D array or CSR matrix that has not been copied, converted or scanned yet."""
@@ -102,10 +85,6 @@ class NumericView:
         """Check the container and the shape."""
         if type(data) is np.ndarray and data.ndim == 2 and data.size and data.dtype.kind in "fiub":
             return cls(name, data, Layout(data.shape[1]))
-        if is_dask(data):
-            from .dask_arrays import DaskView
-
-            return DaskView.read(data, name)
         labels = column_labels(data)
         if np.ma.is_masked(data):
             raise ValueError(f"{name} has masked values. Drop or impute them first.")
@@ -149,7 +128,7 @@ class NumericView:
             squares = np.einsum("i,i->", rows.data, rows.data)
         else:
             if sparse.issparse(rows) or rows.dtype != np.float64 or rows.strides[1] != 8:
-                rows = np.ascontiguousarray(dense(rows), dtype=np.float64)
+                rows = np.ascontiguousarray(to_dense(rows), dtype=np.float64)
             if rows.flags.c_contiguous:
                 squares = np.vdot(rows, rows)
             else:

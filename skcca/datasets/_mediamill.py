@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.centered import dense
+from .._core.centered import to_dense
 from .._core.linalg import Array
 from ._sources import download, read_local
 
@@ -32,7 +32,7 @@ def fetch_mediamill(*, data_id: int | None = None, data_home: Any = None) -> tup
     """
     query: dict[str, Any] = {"name": "mediamill"} if data_id is None else {"data_id": data_id}
     local = read_local("mediamill", ("features", "labels"))
-    features, labels = map(dense, local or download("mediamill", data_home, **query))
+    features, labels = map(to_dense, local or download("mediamill", data_home, **query))
     if np.ndim(labels) != 2:
         raise ValueError(
             "This Mediamill data has no matrix of concept labels. Pass the data_id of a "

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from .._core.centered import Centered, dense
+from .._core.centered import Centered, to_dense
 from .._core.columns import update_columns
 from .._core.linalg import Array, inverse_root
+from .._inputs.containers import read_view
 from .._inputs.fitted import paired_scores, read_as_fitted
-from .._inputs.pairs import read_new
+from .._inputs.reading import read_new
 from .._inputs.views import NumericView
-from .._solvers.ridge import plain_correlations
+from .._solvers.exact.dense import plain_correlations
 
 
 def canonical_correlations(A: Any, B: Any, *, sample_weight: Any = None) -> Array:
@@ -79,7 +80,7 @@ def subspace_angles(A: Any, B: Any) -> Array:
     """
     bases = []
     for name, matrix in (("A", A), ("B", B)):
-        basis = dense(NumericView.read(_as_columns(matrix), name).take(slice(None)))
+        basis = to_dense(read_view(_as_columns(matrix), name).take(slice(None)))
         if not basis.any():
             raise ValueError(f"{name} is all zero, so it spans no subspace.")
         bases.append(basis * inverse_root((basis**2).sum(axis=0)))

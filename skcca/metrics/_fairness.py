@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._core.linalg import Array
-from .._inputs.pairs import read_weights
+from .._inputs.reading import read_weights
 from .._inputs.targets import read_labels
 
 

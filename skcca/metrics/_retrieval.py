@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils import gen_batches
 
-from .._core.centered import dense
+from .._core.centered import to_dense
 from .._core.linalg import inverse_root
+from .._inputs.containers import read_view
 from .._inputs.parameters import check_choice, check_count
-from .._inputs.views import NumericView
 
 #: Similarities are computed about this many at a time.
 _BLOCK_VALUES = 2**22
@@ -44,8 +44,8 @@ def retrieval_recall(x_scores: Any, y_scores: Any, k: int = 1, *, metric: str = 
     """
     check_count("k", k)
     check_choice("metric", metric, ("cosine", "euclidean"))
-    queries = dense(NumericView.read(x_scores, "x_scores").take(slice(None)))
-    candidates = dense(NumericView.read(y_scores, "y_scores").take(slice(None)))
+    queries = to_dense(read_view(x_scores, "x_scores").take(slice(None)))
+    candidates = to_dense(read_view(y_scores, "y_scores").take(slice(None)))
     if queries.shape != candidates.shape:
         raise ValueError(
             f"x_scores and y_scores need one shape; got {queries.shape} and {candidates.shape}."

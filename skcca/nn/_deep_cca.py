@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._base import Model, StreamingEstimator, fitted, warn_unconverged
-from .._cca import PairedScoresMixin, summed_correlation, warn_if_degenerate
+from .._base.cca import PairedScoresMixin, summed_correlation, warn_if_degenerate
+from .._base.estimator import Model, StreamingEstimator, fitted, warn_unconverged
 from .._core.linalg import Array, Matrix
 from .._core.rows import Block, Rows, feed, joined
-from .._inputs.pairs import PairedData, Schema
+from .._inputs.pairs import PairedData
 from .._inputs.parameters import check_count, check_flag, check_number, check_verbose, draw_seed
+from .._inputs.reading import Schema
 from .._solvers.solution import require_rows, require_variation
 from ._networks import Networks, Settings, Snapshot
 from ._training import DeepModel, Inputs, Stream, measure, remembered, run_epoch

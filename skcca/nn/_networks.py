@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._core.centered import dense
+from .._core.centered import to_dense
 from .._core.columns import Columns
 from .._core.linalg import Array, Matrix, inverse_root
 from .._core.records import stored_as
@@ -119,7 +119,7 @@ class Networks(nn.Module):
         return (features - _array(tracked.mean)) @ _array(tracked.weights)
 
     def _encode(self, side: int, rows: Matrix, columns: Columns) -> Tensor:
-        values, encoder = dense(rows), self.encoders[side]
+        values, encoder = to_dense(rows), self.encoders[side]
         if self.settings.scale or self.is_default[side]:
             variance = columns.variance if self.settings.scale else columns.variance.mean()
             values = (values - columns.mean) * inverse_root(variance * (columns.variance > 0))

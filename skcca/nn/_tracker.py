@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._solvers.metric import BLOCK_SHARE, Metric
-from .._solvers.preconditioned import n_columns, whiten_and_pair
+from .._solvers.stochastic.metric import BLOCK_SHARE, Metric
+from .._solvers.stochastic.preconditioned import n_columns, whiten_and_pair
 
 #: A feature's variance counts as at least this share of the layer's mean variance.
 _VARIANCE_FLOOR = 1e-4

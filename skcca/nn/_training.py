@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base import project
+from .._base.estimator import project
 from .._core.centered import Centered
 from .._core.columns import Columns, Tally, update_columns
 from .._core.linalg import Array, Matrix
 from .._core.moments import Moments, Summary
 from .._core.records import stored_as
 from .._core.rows import Block, Rows, feed, joined
-from .._solvers import ridge
+from .._solvers.exact import dense
+from .._solvers.exact.spectra import ScatterPair
 from .._solvers.solution import NotEnoughData, Solution, require_variation
-from .._solvers.spectra import ScatterPair
 from ._networks import Networks, Settings, Snapshot
 
 #: A stream keeps about this many of its latest rows, on which to read out its model.
@@ -142,8 +142,8 @@ class DeepModel:
         pair = ScatterPair(readout.moments, len(readout.moments.mean) // 2)
         # The tracked scores have variances near 1; this ridge only drops float32's noise.
         ridges = [1e-6 * pair.tally.weight] * 2
-        cca = ridge.solve(
-            pair, *ridge.decompose(pair, ridges, False), networks.settings.n_components
+        cca = dense.solve(
+            pair, *dense.decompose(pair, ridges, False), networks.settings.n_components
         )
         x, y = (Inputs.after(inputs, joined(pending)) if pending else inputs).columns
         return cls(networks, inputs, x, y, cca, readout)

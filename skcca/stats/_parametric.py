@@ -7,10 +7,10 @@ import numpy as np
 from scipy import stats
 
 from .._core.linalg import Array
-from .._inputs.pairs import read_new
 from .._inputs.parameters import check_choice
+from .._inputs.reading import read_new
 from .._inputs.targets import TARGET_TYPES
-from .._solvers.ridge import plain_correlations
+from .._solvers.exact.dense import plain_correlations
 from ._table import table
 
 

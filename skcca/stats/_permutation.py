@@ -10,8 +10,8 @@ from .._core.centered import Centered
 from .._core.linalg import Array, pad_columns
 from .._inputs.fitted import read_as_fitted
 from .._inputs.parameters import check_count
-from .._solvers import ridge
-from .._solvers.spectra import pair_of
+from .._solvers.exact import dense
+from .._solvers.exact.spectra import pair_of
 from ._resampling import fit_copy, group_codes, repeat
 from ._table import table
 
@@ -108,13 +108,13 @@ def permutation_test(
     given = [
         getattr(model, f"{name}_" if hasattr(model, f"{name}_") else name) for name in ("k1", "k2")
     ]
-    spectra, ridges = ridge.decompose(pair, given, model.scale)
+    spectra, ridges = dense.decompose(pair, given, model.scale)
     whitened = []
     for view, mean, spectrum, k in zip((data.x, data.y), pair.means, spectra, ridges, strict=True):
         scores = np.vstack(
             [spectrum.reduce(Centered.about([rows], mean)) for rows in view.blocks()]
         )
-        whitened.append(scores * ridge.relative_gains(spectrum, k)[0] / np.sqrt(spectrum.values))
+        whitened.append(scores * dense.relative_gains(spectrum, k)[0] / np.sqrt(spectrum.values))
     # In these bases, removing the first j components is dropping the first j columns.
     left, observed, right = np.linalg.svd(whitened[0].T @ whitened[1])
     observed = observed[: model.n_components_]

@@ -4,7 +4,7 @@ import json
 import pickle
 from pathlib import Path
 
-from skcca._persistence import FORMAT_VERSION
+from skcca._base.persistence import FORMAT_VERSION
 
 from ..estimators import ALL, CODERS, EXACT, STREAMING, make
 from ..helpers import stream

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._core.centered import Centered, center_and_sum, dense
+from ..._core.centered import Centered, center_and_sum, to_dense
 from ..._core.linalg import Array, column_dot, inverse_root
 from ..._core.records import stored_as
 from .lasso import Lasso
@@ -45,7 +45,7 @@ def mean_square(view: Centered, weights: Array, full: bool) -> Array:
     """Return a block's covariance about the centre that it was given."""
     if not full:
         return center_and_sum([view.data], view.offset, weights)[2]
-    rows = dense(view.data) - view.offset
+    rows = to_dense(view.data) - view.offset
     rows *= np.sqrt(weights)[:, None]
     return rows.T @ rows
 

@@ -7,8 +7,8 @@ import numpy as np
 from ..._core.centered import Centered, stack
 from ..._core.linalg import Array
 from ..._core.rows import Block
-from .. import ridge
-from ..spectra import Pair
+from ..exact import dense
+from ..exact.spectra import Pair
 from . import online
 from .lasso import Lasso
 from .model import CodedBlock, CodeMoments, Dictionary
@@ -100,7 +100,7 @@ def _near_groups(
     pair: Pair, views: Sequence[Centered], n_atoms: int, rng: np.random.Generator
 ) -> list[Array]:
     ridges = [0.1 * pair.tally.dof] * 2
-    solution = ridge.solve(pair, *ridge.decompose(pair, ridges, scale=True), n_atoms)
+    solution = dense.solve(pair, *dense.decompose(pair, ridges, scale=True), n_atoms)
     scores = views[0].dot(solution.x.weights) + views[1].dot(solution.y.weights)
     scores *= solution.singular_values
     size = min(max(len(scores) // (2 * n_atoms), 1), _GROUP_ROWS)

@@ -13,7 +13,7 @@ from ..._core.linalg import Array, reciprocal
 from ..._core.moments import Summary
 from ..._core.records import stored_as
 from ..._core.rows import Block, Rows, block_weights, feed
-from ..spectra import pair_of
+from ..exact.spectra import pair_of
 from . import floor, gradient, online, seeding
 from .contrast import label_contrast
 from .lasso import Lasso

@@ -11,16 +11,18 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 
-from ._core.centered import Centered
-from ._core.linalg import Array, Matrix
-from ._core.records import stored_as
-from ._core.warn import warn
-from ._inputs.pairs import PairedData, Schema, read_known, read_known_x, read_new
-from ._inputs.parameters import check_choice, check_count, check_flag
-from ._inputs.targets import TARGET_TYPES, read_known_target
-from ._inputs.views import NumericView
-from ._persistence import VersionedPickle
-from ._solvers.solution import NotEnoughData
+from .._core.centered import Centered
+from .._core.linalg import Array, Matrix
+from .._core.records import stored_as
+from .._core.warn import warn
+from .._inputs.containers import read_view
+from .._inputs.pairs import PairedData
+from .._inputs.parameters import check_choice, check_count, check_flag
+from .._inputs.reading import Schema, read_known, read_known_x, read_new
+from .._inputs.targets import TARGET_TYPES, read_known_target
+from .._inputs.views import NumericView
+from .._solvers.solution import NotEnoughData
+from .persistence import VersionedPickle
 
 
 @stored_as("model")
@@ -122,7 +124,7 @@ class TwoViewEstimator(
         X : ndarray of shape (n_samples, n_features)
             The expected first view, given the scores.
         """
-        solution, view = self._solution, NumericView.read(Z, "Z")
+        solution, view = self._solution, read_view(Z, "Z")
         if view.layout.width != solution.width:
             raise ValueError(
                 f"Z has {view.layout.width} columns, but the model has {solution.width} "

@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ._core.records import from_plain, to_plain
+from .._core.records import from_plain, to_plain
 
 FORMAT_VERSION = 1
 

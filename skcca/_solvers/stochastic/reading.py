@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._core.linalg import (
+from ..._core.linalg import (
     Array,
     canonical_pairs,
     column_dot,
@@ -10,8 +10,8 @@ from .._core.linalg import (
     inverse_root,
     whitener,
 )
-from .solution import Solution, ViewSolution, finish, require_variation
-from .streaming import Settings, State, View, ridges_of
+from ..solution import Solution, ViewSolution, finish, require_variation
+from .stream import Settings, State, View, ridges_of
 
 
 def best_pairs(state: State, settings: Settings) -> tuple[Array, Array, Array]:

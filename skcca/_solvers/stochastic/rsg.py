@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._core.centered import Centered
-from .._core.linalg import Array, column_dot, inverse_root
-from .._core.records import stored_as
-from ..manifolds import Grassmann, SpecialOrthogonal, Stiefel
+from ..._core.centered import Centered
+from ..._core.linalg import Array, column_dot, inverse_root
+from ..._core.records import stored_as
+from ...manifolds import Grassmann, SpecialOrthogonal, Stiefel
 from .averaging import advance, begin
-from .streaming import Batch, Settings, State, ViewBatch
+from .stream import Batch, Settings, State, ViewBatch
 
 # The values of the authors' experiments.
 BATCH_SIZE = 100

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .._core.centered import Centered
-from .._core.columns import Columns, Tally, update_columns
-from .._core.linalg import (
+from ..._core.centered import Centered
+from ..._core.columns import Columns, Tally, update_columns
+from ..._core.linalg import (
     Array,
 )
-from .._core.records import stored_as
-from .._core.rows import Block, block_weights, fading
+from ..._core.records import stored_as
+from ..._core.rows import Block, block_weights, fading
 
 
 @stored_as("stochastic settings")

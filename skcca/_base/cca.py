@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ._base import TwoViewEstimator, fitted, project
-from ._core.linalg import Array, Matrix, reciprocal
-from ._core.warn import warn
-from ._inputs.pairs import PairedData, Schema
-from ._inputs.parameters import check_number
-from ._solvers.correlation import paired_correlations
-from ._solvers.solution import Solution
+from .._core.linalg import Array, Matrix, reciprocal
+from .._core.warn import warn
+from .._inputs.pairs import PairedData
+from .._inputs.parameters import check_number
+from .._inputs.reading import Schema
+from .._solvers.correlation import paired_correlations
+from .._solvers.solution import Solution
+from .estimator import TwoViewEstimator, fitted, project
 
 
 class PairedScoresMixin(TwoViewEstimator):

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._core.centered import Centered, dense
-from .._core.linalg import Array, Matrix, column_dot, inverse_root, reciprocal
-from . import ridge
+from ..._core.centered import Centered, to_dense
+from ..._core.linalg import Array, Matrix, column_dot, inverse_root, reciprocal
+from . import dense
 from .spectra import Pair, Spectrum
 
 #: Keeps the likelihood finite when correlations of 1 are forced.
@@ -56,7 +56,7 @@ class Marginal:
 
     def log_density(self, rows: Matrix) -> Array:
         """Return the marginal log density. A singular ``T`` gives it on its support."""
-        centred, values = dense(rows) - self.mean, self.spectrum.values
+        centred, values = to_dense(rows) - self.mean, self.spectrum.values
         coordinates = self.spectrum.reduce(Centered(centred, np.zeros_like(self.mean)))
         squares = coordinates**2 @ (1 / (values + self.ridge))
         log_det, dimension = np.log(values + self.ridge).sum(), len(values)
@@ -79,7 +79,7 @@ class Marginal:
 
 
 @dataclass(frozen=True)
-class GaussianSolution(ridge.RidgeSolution):
+class GaussianSolution(dense.RidgeSolution):
     """A ridge solution whose weights give ``E[z | view]``, with both marginals."""
 
     marginals: tuple[Marginal, ...]
@@ -121,20 +121,20 @@ class GaussianSolution(ridge.RidgeSolution):
 
 def solve(
     pair: Pair,
-    ridges: Sequence[ridge.Ridge],
+    ridges: Sequence[dense.Ridge],
     scale: bool,
     prior_weight: float,
     n_components: int | None,
 ) -> GaussianSolution:
     """Return the maximum a posteriori model."""
-    spectra, numbers = ridge.decompose(pair, ridges, scale)
+    spectra, numbers = dense.decompose(pair, ridges, scale)
     for side, spectrum in enumerate(spectra):
         if isinstance(ridges[side], str):
             # This model adds the ridge to its variances, so "auto" may at most double them.
             numbers[side] = min(
                 numbers[side], spectrum.values.sum() / np.count_nonzero(spectrum.unit)
             )
-    base = ridge.solve(pair, spectra, numbers, n_components)
+    base = dense.solve(pair, spectra, numbers, n_components)
     total, dof = pair.tally.weight * (1 + prior_weight), pair.tally.dof
     marginals, factors = [], []
     for side, (view, spectrum, k) in enumerate(

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._core.linalg import Array, eigenpairs, inverse_root, pad_columns
-from .._core.records import stored_as
-from .streaming import Batch, ViewBatch
+from ..._core.linalg import Array, eigenpairs, inverse_root, pad_columns
+from ..._core.records import stored_as
+from .stream import Batch, ViewBatch
 
 #: A column's scale includes this share of its largest squared deviation. That limits the
 #: leverage of rarely non-zero columns, and unlike a variance floor it has no unit.

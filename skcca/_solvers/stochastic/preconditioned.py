@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from .._core.linalg import Array, column_dot, reciprocal
-from .._core.records import stored_as
+from ..._core.linalg import Array, column_dot, reciprocal
+from ..._core.records import stored_as
 from .averaging import advance, begin, caught_up, measured
 from .metric import Metric, column_scale, sampling_slack, start_metric, update_metric
 from .refinement import Products, refinements
-from .streaming import Batch, Ridge, Settings, State, ridges_of
+from .stream import Batch, Ridge, Settings, State, ridges_of
 
 #: The step falls as (1 + blocks / this) ** -0.5.
 _DECAY_BLOCKS = 50

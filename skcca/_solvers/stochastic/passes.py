@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from .._core.centered import Centered
-from .._core.linalg import Array
-from .._core.records import stored_as
-from .._core.rows import Block, Rows, feed
+from ..._core.centered import Centered
+from ..._core.linalg import Array
+from ..._core.records import stored_as
+from ..._core.rows import Block, Rows, feed
 from . import preconditioned, rsg
 from .averaging import measured
 from .reading import best_pairs
-from .streaming import Settings, State, observe, revisit
+from .stream import Settings, State, observe, revisit
 
 SOLVERS: dict[str, Any] = {"preconditioned": preconditioned, "rsg+": rsg}
 #: Reads all the rows again, each time it is called.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from .._core.linalg import (
+from ..._core.linalg import (
     Array,
     canonical_pairs,
     eigenpairs,
@@ -18,7 +18,7 @@ from .._core.linalg import (
     reciprocal,
 )
 from .metric import Metric
-from .streaming import Ridge
+from .stream import Ridge
 
 Pair = tuple[Array, ...]
 #: One pass: weights in, each view's covariance with both views' scores and the scores' own out.

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from .._core.centered import Centered, dense
-from .._core.columns import Tally, update_columns, without_rounding_noise
-from .._core.linalg import EPS, Array, eigenpairs, inverse_root
-from .._core.moments import Moments, Summary
-from .._core.rows import Block, block_weights
+from ..._core.centered import Centered, to_dense
+from ..._core.columns import Tally, update_columns, without_rounding_noise
+from ..._core.linalg import EPS, Array, eigenpairs, inverse_root
+from ..._core.moments import Moments, Summary
+from ..._core.rows import Block, block_weights
 
 #: Squaring loses the small columns once the regularised scatter spans this ratio.
 _GRADED = 1e7
@@ -92,7 +92,7 @@ class RowPair:
         if sparse.issparse(rows.data) and len(unit) > len(root):
             values, vectors = eigenpairs(root * _kernel(rows, rows, varying) * root.T)
             return Spectrum(values, varying, root * vectors / np.sqrt(values), rows)
-        data = dense(rows.data) - rows.offset
+        data = to_dense(rows.data) - rows.offset
         data *= root
         if len(unit) <= len(root):
             return _from_scatter(data.T @ data, diagonal, unit, ridge)
@@ -155,4 +155,4 @@ def _graded_axes(factor: Array) -> tuple[Array, Array]:
 def _kernel(a: Centered, b: Centered, unit: Array) -> Array:
     """Return the inner products of two sets of centred rows, in the given units."""
     scaled = sparse.csr_array(b.data) @ sparse.diags_array(unit**2)
-    return dense(a.data @ scaled.T) - scaled @ a.offset - a.dot(unit**2 * b.offset)[:, None]
+    return to_dense(a.data @ scaled.T) - scaled @ a.offset - a.dot(unit**2 * b.offset)[:, None]

@@ -7,11 +7,11 @@ from itertools import product
 
 import numpy as np
 
-from .._core.centered import Centered
-from .._core.linalg import Array, column_dot, inverse_root, pad_columns
-from .._core.moments import Summary
-from .ridge import canonical_coordinates, coherence, ridge_unit, view_spectrum
-from .solution import require_rows, require_variation
+from ..._core.centered import Centered
+from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
+from ..._core.moments import Summary
+from ..solution import require_rows, require_variation
+from .dense import canonical_coordinates, coherence, ridge_unit, view_spectrum
 from .spectra import Pair, Spectrum, pair_of
 
 #: The default grid, in units of the view's mean positive eigenvalue.

@@ -4,13 +4,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from ._base import Model, StreamingEstimator, fitted
-from ._cca import BaseCCA, check_width, warn_if_degenerate
-from ._core.moments import Summary, require_room
-from ._inputs.pairs import PairedData, Schema
-from ._inputs.parameters import check_number
-from ._solvers.ridge import RidgeSolution
-from ._solvers.solution import correlations_are_forced
+from .._core.moments import Summary, require_room
+from .._inputs.pairs import PairedData
+from .._inputs.parameters import check_number
+from .._inputs.reading import Schema
+from .._solvers.exact.dense import RidgeSolution
+from .._solvers.solution import correlations_are_forced
+from .cca import BaseCCA, check_width, warn_if_degenerate
+from .estimator import Model, StreamingEstimator, fitted
 
 
 def checked(solution: RidgeSolution, n_rows: int) -> RidgeSolution:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._core.linalg import Array, inverse_root
-from .._core.moments import Summary
-from .solution import Solution, ViewSolution, finish, require_variation
+from ..._core.linalg import Array, inverse_root
+from ..._core.moments import Summary
+from ..solution import Solution, ViewSolution, finish, require_variation
 from .spectra import Pair, Spectrum, pair_of
 
 #: A ridge, or "auto".

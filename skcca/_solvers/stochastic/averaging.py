@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from .._core.linalg import (
+from ..._core.linalg import (
     Array,
     whitener,
 )
-from ..manifolds import Stiefel
-from .streaming import Batch, Settings, State, View, ridges_of
+from ...manifolds import Stiefel
+from .stream import Batch, Settings, State, View, ridges_of
 
 #: Iterate t enters the average with a weight that grows as t to this power.
 _AVERAGING_POWER = 1.5

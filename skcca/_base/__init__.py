@@ -1,0 +1,1 @@
+"""What the estimators share: reading inputs, atomic updates, lazy solving and pickling."""

@@ -1,0 +1,1 @@
+"""The exact solvers, which see the data only as a scatter."""

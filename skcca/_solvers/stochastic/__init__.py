@@ -1,0 +1,1 @@
+"""The stochastic CCA solvers, whose memory is linear in the number of columns."""
