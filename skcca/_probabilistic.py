@@ -9,14 +9,14 @@ from ._base.estimator import Model, fitted
 from ._base.exact import ExactStreamingCCA, checked
 from ._core.linalg import Array
 from ._core.memory import require_memory
+from ._core.moments import Summary
 from ._inputs.pairs import PairedData
 from ._inputs.parameters import check_count, check_number, draw_seed
 from ._solvers.exact import gaussian
-from ._solvers.exact.dense import RidgeSolution
 from ._solvers.exact.spectra import pair_of
 
 
-class ProbabilisticCanonicalRidge(ExactStreamingCCA):
+class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):
     """The Gaussian latent model whose posterior means are canonical ridge scores.
 
     Each view is ``W z`` plus Gaussian noise of covariance ``Psi``, with a shared standard
@@ -184,7 +184,7 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA):
 
     def _log_likelihood(self, data: PairedData) -> tuple[Array, Array]:
         solution = self._solution
-        parts = [(solution.log_likelihood(r.x, r.y), r.weights) for r in data.densified().chunks()]
+        parts = [(solution.log_likelihood(*r.views), r.weights) for r in data.densified().chunks()]
         return np.concatenate([v for v, _ in parts]), np.concatenate([w for _, w in parts])
 
     def _noise_covariance(self, side: int) -> Array:
@@ -202,7 +202,7 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA):
         check_number("k2", self.k2, also=("auto",))
         check_number("prior_weight", self.prior_weight)
 
-    def _solve(self, model: Model) -> RidgeSolution:
+    def _solve(self, model: Model[Summary]) -> gaussian.GaussianSolution:
         check_width(self.n_components, model.schema)
         pair, ridges = pair_of(model.state), (self.k1, self.k2)
         solution = gaussian.solve(pair, ridges, self.scale, self.prior_weight, self.n_components)

@@ -3,12 +3,13 @@
 from ._base.cca import check_width
 from ._base.estimator import Model
 from ._base.exact import ExactStreamingCCA, checked
+from ._core.moments import Summary
 from ._inputs.parameters import check_number
 from ._solvers.exact import dense
 from ._solvers.exact.spectra import pair_of
 
 
-class CanonicalRidge(ExactStreamingCCA):
+class CanonicalRidge(ExactStreamingCCA[dense.RidgeSolution]):
     """Canonical ridge analysis (Vinod, 1976): exact, from CCA to PLS, in one pass.
 
     :meth:`partial_fit` and :meth:`merge` only accumulate, and give the same model as
@@ -92,7 +93,7 @@ class CanonicalRidge(ExactStreamingCCA):
         check_number("k1", self.k1, finite=False, also=("auto",))
         check_number("k2", self.k2, finite=False, also=("auto",))
 
-    def _solve(self, model: Model) -> dense.RidgeSolution:
+    def _solve(self, model: Model[Summary]) -> dense.RidgeSolution:
         check_width(self.n_components, model.schema)
         pair = pair_of(model.state)
         spectra, ridges = dense.decompose(pair, (self.k1, self.k2), self.scale)

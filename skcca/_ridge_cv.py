@@ -44,7 +44,7 @@ class Search:
         return int(np.argmax(self.scores))
 
 
-class CanonicalRidgeCV(BaseCCA):
+class CanonicalRidgeCV(BaseCCA[Search, dense.RidgeSolution]):
     """Canonical ridge analysis with both ridges chosen by cross-validation.
 
     It gives the scores of ``GridSearchCV(CanonicalRidge())`` far faster: the data is read
@@ -168,7 +168,7 @@ class CanonicalRidgeCV(BaseCCA):
         require_rows(len(data))
         positions = np.arange(data.n_given)
         splitter = check_cv(self.cv)
-        splits = splitter.split(positions[:, None], data.y.data, groups)
+        splits = splitter.split(positions[:, None], data.views[1].data, groups)
         folds = [(positions[train], positions[test]) for train, test in splits]
         if not folds:
             raise ValueError("cv gave no folds. Pass a splitter, or a list that can be read again.")
@@ -227,7 +227,7 @@ class CanonicalRidgeCV(BaseCCA):
             total, self.n_components, self.scale, candidates, fold_scores, scores, np.array(seconds)
         )
 
-    def _solve(self, model: Model) -> dense.RidgeSolution:
+    def _solve(self, model: Model[Search]) -> dense.RidgeSolution:
         found: Search = model.state
         pair = pair_of(found.summary)
         spectra, ridges = dense.decompose(pair, found.candidates[found.best], found.scale)

@@ -32,7 +32,7 @@ _WIDEST_FULL_NOISE = 1500
 _DEFAULT_ATOMS = 32
 
 
-class SparseCovarianceCoder(StreamingEstimator):
+class SparseCovarianceCoder(StreamingEstimator[training.Stream, passes.Coder]):
     """Sparse covariance coding (Courville, Erhan, Vincent and Bengio).
 
     It learns atoms that span both an input and its label or other side information, with
@@ -211,10 +211,13 @@ class SparseCovarianceCoder(StreamingEstimator):
         problem = Lasso(coder.dictionary.gram(), self.alpha, coder.settings.positive)
         x_filters, y_filters = coder.dictionary.filters
         targets = (
-            project(rows.x, coder.x.mean, x_filters) + project(rows.y, coder.y.mean, y_filters)
+            project(rows.views[0], coder.columns[0].mean, x_filters)
+            + project(rows.views[1], coder.columns[1].mean, y_filters)
             for rows in data.chunks()
         )
-        return np.concatenate([self._code(problem, part) for part in targets], dtype=data.x.dtype)
+        return np.concatenate(
+            [self._code(problem, part) for part in targets], dtype=data.views[0].dtype
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of y's variance that codes from X alone predict.
@@ -238,18 +241,20 @@ class SparseCovarianceCoder(StreamingEstimator):
             At most 1, and comparable across all parameters.
         """
         coder, data = self._solution, self._read_pair(X, y, sample_weight)
-        variance, predict = coder.y.variance, self._predictor(coder)
+        variance, predict = coder.columns[1].variance, self._predictor(coder)
         units = reciprocal(variance) if coder.settings.scale else np.ones_like(variance)
         error = weight = 0.0
-        for rows in replace(data, y=data.y.densified()).chunks():
-            error += rows.weights @ (predict(rows.x) - rows.y) ** 2 @ units
+        for rows in replace(data, views=(data.views[0], data.views[1].densified())).chunks():
+            error += rows.weights @ (predict(rows.views[0]) - rows.views[1]) ** 2 @ units
             weight += rows.weights.sum()
         return float(1 - error / weight / (variance @ units))
 
     def _x_encoder(self, coder: passes.Coder, alpha: float) -> Callable[[Matrix], Array]:
         problem, factors = coder.dictionary.x_problem(alpha, coder.settings.positive)
         filters = coder.dictionary.filters[0] * factors
-        return lambda rows: self._code(problem, project(rows, coder.x.mean, filters)) * factors
+        return lambda rows: (
+            self._code(problem, project(rows, coder.columns[0].mean, filters)) * factors
+        )
 
     def _code(self, problem: Lasso, targets: Array) -> Array:
         check_number("transform_tol", self.transform_tol, positive=True)
@@ -264,7 +269,7 @@ class SparseCovarianceCoder(StreamingEstimator):
         return lambda rows: encode(rows) @ solution.coefficients + solution.intercept
 
     def _reconstruct(self, solution: passes.Coder, scores: Array) -> Array:
-        return scores @ solution.dictionary.atoms[0].T + solution.x.mean
+        return scores @ solution.dictionary.atoms[0].T + solution.means[0]
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -332,7 +337,7 @@ class SparseCovarianceCoder(StreamingEstimator):
         state = passes.with_readout(state, data.chunks(), settings)
         return training.Stream(settings, state, (), tuple(history))
 
-    def _solve(self, model: Model) -> passes.Coder:
+    def _solve(self, model: Model[training.Stream]) -> passes.Coder:
         state, settings = training.flushed(model.state), model.state.settings
         coder = passes.read(state, settings)
         for name, sizes in (("alpha", state.use), ("transform_alpha", coder.coefficients)):

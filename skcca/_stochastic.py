@@ -29,7 +29,9 @@ _FEWEST_ROWS, _DENSE_ROWS, _SPARSE_ROWS = 192, 1024, 4096
 _VERY_WIDE = 2**15
 
 
-class StochasticRiemannianCCA(BaseCCA, StreamingEstimator):
+class StochasticRiemannianCCA(
+    BaseCCA[passes.Stream, Solution], StreamingEstimator[passes.Stream, Solution]
+):
     """Canonical correlation analysis learned from a stream, for any number of features.
 
     Memory and work per row are linear in the number of features. If a square matrix of
@@ -183,7 +185,7 @@ class StochasticRiemannianCCA(BaseCCA, StreamingEstimator):
         )
 
     def _automatic_batch_size(self, data: PairedData) -> int:
-        views = (data.x, data.y)
+        views = data.views
         dense_width = sum(view.layout.width for view in views if not view.is_sparse)
         # A step costs time in proportion to the full width, however few values are stored.
         very_wide = sum(view.layout.width for view in views) > _VERY_WIDE
@@ -230,7 +232,7 @@ class StochasticRiemannianCCA(BaseCCA, StreamingEstimator):
             print(f"[{type(self).__name__}] pass {n_passes}: objective {objective:.6f}")
         return objective
 
-    def _solve(self, model: Model) -> Solution:
+    def _solve(self, model: Model[passes.Stream]) -> Solution:
         state, settings = passes.flushed(model.state), model.state.settings
         solution = read(state, settings, dict(model.fixed)["n_components"] is not None)
         forced = correlations_are_forced(solution, settings.ridges, state.tally.n_rows)

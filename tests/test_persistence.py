@@ -67,7 +67,7 @@ def test_an_older_format_is_migrated_and_new_arguments_take_their_default(views,
         return state | {"attributes": state["attributes"] | {"n_components": 1}}
 
     monkeypatch.setattr(persistence, "FORMAT_VERSION", version + 1)
-    monkeypatch.setitem(persistence._MIGRATIONS, version, migrate)
+    monkeypatch.setitem(persistence.MIGRATIONS, version, migrate)
     loaded = pickle.loads(old)
     assert loaded.scale is False
     assert_allclose(loaded.transform(views[0]), model.transform(views[0])[:, :1])

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,10 +14,12 @@ from .._inputs.parameters import check_number
 from .._inputs.reading import Schema
 from .._solvers.correlation import paired_correlations
 from .._solvers.solution import Solution
-from .estimator import TwoViewEstimator, fitted, project
+from .estimator import SolutionT, StateT, TwoViewEstimator, fitted, project
+
+LinearT = TypeVar("LinearT", bound=Solution)
 
 
-class PairedScoresMixin(TwoViewEstimator):
+class PairedScoresMixin(TwoViewEstimator[StateT, SolutionT]):
     """The methods of an estimator that gives each view correlated scores."""
 
     @abstractmethod
@@ -42,7 +44,7 @@ class PairedScoresMixin(TwoViewEstimator):
         if y is None:
             return self._read_x(X).map(self._scorer(0))
         data = self._read_pair(X, y)
-        return data.x.map(self._scorer(0)), data.y.map(self._scorer(1))
+        return data.views[0].map(self._scorer(0)), data.views[1].map(self._scorer(1))
 
     def transform_y(self, y: Any) -> Array:
         """Return the scores of the second view alone.
@@ -80,8 +82,8 @@ class PairedScoresMixin(TwoViewEstimator):
         return summed_correlation(scorers, self._read_pair(X, y, sample_weight))
 
 
-class BaseCCA(PairedScoresMixin):
-    """Base of the CCA estimators. ``_solve`` returns a :class:`Solution`."""
+class BaseCCA(PairedScoresMixin[StateT, LinearT]):
+    """Base of the linear CCA estimators."""
 
     correlation_power: float
 
@@ -99,30 +101,36 @@ class BaseCCA(PairedScoresMixin):
         return partial(project, mean=mean, weights=weights)
 
     def _predictor(self, solution: Solution) -> Callable[[Matrix], Array]:
-        x, slopes = solution.x, solution.y_regression.T
-        return lambda rows: project(rows, x.mean, x.weights) @ slopes + solution.y.mean
+        x, slopes = solution.views[0], solution.regressions[1].T
+        return lambda rows: project(rows, x.mean, x.weights) @ slopes + solution.means[1]
 
     def _reconstruct(self, solution: Solution, scores: Array) -> Array:
         factors = reciprocal(self._score_factors(solution))
-        return scores @ (solution.x_regression * factors).T + solution.x.mean
+        return scores @ (solution.regressions[0] * factors).T + solution.means[0]
 
-    x_weights_ = fitted(lambda self: self._solution.x.weights * self._score_factors(self._solution))
-    y_weights_ = fitted(lambda self: self._solution.y.weights * self._score_factors(self._solution))
-    x_loadings_ = fitted(lambda self: self._solution.x.loadings)
-    y_loadings_ = fitted(lambda self: self._solution.y.loadings)
+    x_weights_ = fitted(
+        lambda self: self._solution.views[0].weights * self._score_factors(self._solution)
+    )
+    y_weights_ = fitted(
+        lambda self: self._solution.views[1].weights * self._score_factors(self._solution)
+    )
+    x_loadings_ = fitted(lambda self: self._solution.views[0].loadings)
+    y_loadings_ = fitted(lambda self: self._solution.views[1].loadings)
     canonical_correlations_ = fitted(lambda self: self._solution.correlations)
 
     @fitted
     def coef_(self) -> Array:
         """See the class docstring."""
-        coef = self._solution.y_regression @ self._solution.x.weights.T
+        coef = self._solution.regressions[1] @ self._solution.views[0].weights.T
         return coef[0] if self._predicts_vector else coef
 
     @fitted
     def intercept_(self) -> Array:
         """See the class docstring."""
         solution = self._solution
-        intercept = solution.y.mean - solution.y_regression @ (solution.x.mean @ solution.x.weights)
+        intercept = solution.means[1] - solution.regressions[1] @ (
+            solution.means[0] @ solution.views[0].weights
+        )
         return intercept[0] if self._predicts_vector else intercept
 
     @property
@@ -133,7 +141,10 @@ class BaseCCA(PairedScoresMixin):
 
 def summed_correlation(scorers: Sequence[Callable[[Matrix], Array]], data: PairedData) -> float:
     """Return the sum, over components, of the correlation of the paired scores."""
-    parts = ((scorers[0](rows.x), scorers[1](rows.y), rows.weights) for rows in data.chunks())
+    parts = (
+        (scorers[0](rows.views[0]), scorers[1](rows.views[1]), rows.weights)
+        for rows in data.chunks()
+    )
     return float(paired_correlations(*map(np.concatenate, zip(*parts, strict=True))).sum())
 
 

@@ -1,9 +1,9 @@
 """What every estimator shares: reading inputs, all-or-nothing updates and lazy solving."""
 
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -25,9 +25,25 @@ from .._solvers.solution import NotEnoughData
 from .persistence import VersionedPickle
 
 
+class Solved(Protocol):
+    """What every estimator's solution tells."""
+
+    @property
+    def means(self) -> tuple[Array, ...]:
+        """Each view's column means."""
+
+    @property
+    def width(self) -> int:
+        """The number of components."""
+
+
+StateT = TypeVar("StateT")
+SolutionT = TypeVar("SolutionT", bound=Solved)
+
+
 @stored_as("model")
 @dataclass(frozen=True)
-class Model:
+class Model(Generic[StateT]):
     """All that an estimator has learned. One assignment replaces it.
 
     ``fixed`` holds the parameters that the state cannot follow, as name-value pairs.
@@ -37,7 +53,7 @@ class Model:
     schema: Schema
     n_rows: int
     fixed: tuple[tuple[str, Any], ...]
-    state: Any
+    state: StateT
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
 
@@ -59,6 +75,7 @@ class TwoViewEstimator(
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
     BaseEstimator,
+    Generic[StateT, SolutionT],
     metaclass=ABCMeta,
 ):
     """Base of the estimators whose first view is ``X`` and whose second is ``y``."""
@@ -70,21 +87,21 @@ class TwoViewEstimator(
     n_components: int | None
     scale: bool
     target_type: str
-    _model: Model
+    _model: Model[StateT]
 
     @abstractmethod
-    def _solve(self, model: Model) -> Any:
-        """Return the solution, which has ``x.mean``, ``y.mean`` and ``width``."""
+    def _solve(self, model: Model[StateT]) -> SolutionT:
+        """Return the solution that the state and the current parameters give."""
 
     @abstractmethod
-    def _predictor(self, solution: Any) -> Callable[[Matrix], Array]:
+    def _predictor(self, solution: SolutionT) -> Callable[[Matrix], Array]:
         """Return the map from a block of X to the expected coded second view."""
 
     @abstractmethod
-    def _reconstruct(self, solution: Any, scores: Array) -> Array:
+    def _reconstruct(self, solution: SolutionT, scores: Array) -> Array:
         """Map a block of scores back to X's space."""
 
-    def _solve_key(self) -> Any:
+    def _solve_key(self) -> Hashable:
         """Return the current parameters on which the solution depends, beyond the state."""
         return None
 
@@ -132,7 +149,7 @@ class TwoViewEstimator(
             )
         return view.map(lambda scores: self._reconstruct(solution, scores))
 
-    def _adopt(self, schema: Schema, data: PairedData, state: Any) -> Self:
+    def _adopt(self, schema: Schema, data: PairedData, state: StateT) -> Self:
         """Replace the model with a new one, but only if that can be solved."""
         model = Model(schema, data.n_given, self._fixed(), state)
         self._solution_of(model)
@@ -142,7 +159,7 @@ class TwoViewEstimator(
     def _fixed(self) -> tuple[tuple[str, Any], ...]:
         return tuple((name, getattr(self, name)) for name in self._fixed_parameters)
 
-    def _solution_of(self, model: Model) -> Any:
+    def _solution_of(self, model: Model[StateT]) -> SolutionT:
         key = self._solve_key()
         solution = model.cache.get(key)
         if solution is None:
@@ -152,7 +169,7 @@ class TwoViewEstimator(
         return solution
 
     @property
-    def _fitted_model(self) -> Model:
+    def _fitted_model(self) -> Model[StateT]:
         if "_model" not in vars(self):
             raise NotFittedError(
                 f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
@@ -160,7 +177,7 @@ class TwoViewEstimator(
         return self._model
 
     @property
-    def _solution(self) -> Any:
+    def _solution(self) -> SolutionT:
         try:
             return self._solution_of(self._fitted_model)
         except NotEnoughData as error:
@@ -179,8 +196,8 @@ class TwoViewEstimator(
     n_samples_seen_ = fitted(lambda self: self._fitted_model.n_rows)
     n_components_ = fitted(lambda self: self._solution.width)
     _n_features_out = fitted(lambda self: self._solution.width)
-    x_mean_ = fitted(lambda self: self._solution.x.mean)
-    y_mean_ = fitted(lambda self: self._solution.y.mean)
+    x_mean_ = fitted(lambda self: self._solution.means[0])
+    y_mean_ = fitted(lambda self: self._solution.means[1])
     feature_names_in_ = fitted(
         lambda self: _present(self._fitted_model.schema.x.names, "X had no column names")
     )
@@ -203,15 +220,15 @@ class TwoViewEstimator(
         return tags
 
 
-class StreamingEstimator(TwoViewEstimator):
+class StreamingEstimator(TwoViewEstimator[StateT, SolutionT]):
     """A two-view estimator that also learns batch by batch."""
 
     @abstractmethod
-    def _fit_state(self, schema: Schema, data: PairedData) -> Any:
+    def _fit_state(self, schema: Schema, data: PairedData) -> StateT:
         """Return the state learned from all of ``data``."""
 
     @abstractmethod
-    def _update_state(self, state: Any, schema: Schema, data: PairedData) -> Any:
+    def _update_state(self, state: StateT | None, schema: Schema, data: PairedData) -> StateT:
         """Return a new state that includes ``data``. ``state`` is None on a first call."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -269,7 +286,7 @@ class StreamingEstimator(TwoViewEstimator):
         self._model = Model(schema, (old.n_rows if old else 0) + data.n_given, self._fixed(), state)
         return self
 
-    def _require_unchanged(self, model: Model) -> None:
+    def _require_unchanged(self, model: Model[StateT]) -> None:
         for name, value in model.fixed:
             if getattr(self, name) != value:
                 raise ValueError(

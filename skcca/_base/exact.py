@@ -1,6 +1,6 @@
 """What the exact estimators share: a summary of the rows that grows and merges."""
 
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -13,14 +13,16 @@ from .._solvers.solution import correlations_are_forced
 from .cca import BaseCCA, check_width, warn_if_degenerate
 from .estimator import Model, StreamingEstimator, fitted
 
+RidgeT = TypeVar("RidgeT", bound=RidgeSolution)
 
-def checked(solution: RidgeSolution, n_rows: int) -> RidgeSolution:
+
+def checked(solution: RidgeT, n_rows: int) -> RidgeT:
     """Warn about a degenerate solution, and return it."""
     warn_if_degenerate(solution, correlations_are_forced(solution, solution.ridges, n_rows))
     return solution
 
 
-class ExactStreamingCCA(BaseCCA, StreamingEstimator):
+class ExactStreamingCCA(BaseCCA[Summary, RidgeT], StreamingEstimator[Summary, RidgeT]):
     """Base of the estimators that only accumulate moments, and solve when they are read."""
 
     _fixed_parameters = ("half_life",)

@@ -1,20 +1,17 @@
 """The pickle format: a version, the parameters, and the model as arrays and built-in types.
 
-To change a stored record, raise ``FORMAT_VERSION`` and add a function to ``_MIGRATIONS``
+To change a stored record, raise ``FORMAT_VERSION`` and add a function to ``MIGRATIONS``
 that rewrites the plain form of the version before. A new constructor argument needs
 neither: it takes its default.
 """
 
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 from .._core.records import from_plain, to_plain
+from .migrations import MIGRATIONS
 
-FORMAT_VERSION = 1
-
-#: Each entry takes a stored state of that version to the next.
-_MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
+FORMAT_VERSION = 2
 
 
 class VersionedPickle:
@@ -37,7 +34,7 @@ class VersionedPickle:
                 f"release of skcca reads versions up to {FORMAT_VERSION}. Upgrade skcca to load it."
             )
         for old in range(version, FORMAT_VERSION):
-            state = _MIGRATIONS[old](state)
+            state = MIGRATIONS[old](state)
         for name, parameter in inspect.signature(type(self)).parameters.items():
             if parameter.default is not parameter.empty:
                 setattr(self, name, parameter.default)

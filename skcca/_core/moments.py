@@ -15,7 +15,7 @@ from .columns import Tally
 from .linalg import Array, Matrix
 from .memory import require_memory
 from .records import stored_as
-from .rows import Block, Rows, block_weights, fading, feed, joined
+from .rows import Block, Rows, block_weights, by_view, fading, feed, joined
 
 #: Rows are multiplied out in blocks of about this many values, within these limits.
 _BLOCK_VALUES, _FEWEST_ROWS, _MOST_ROWS = 3 * 2**20, 512, 4096
@@ -26,7 +26,7 @@ _SPARSE_DENSITY = 0.02
 _WORKING_COPIES = 4
 
 
-def require_room(widths: tuple[int, int], n_rows: int, row_bytes: float) -> None:
+def require_room(widths: tuple[int, ...], n_rows: int, row_bytes: float) -> None:
     """Refuse an exact model whose state and solve cannot fit in memory."""
     width = sum(widths)
     kept = 3 * n_rows * row_bytes if n_rows < width else 0.0
@@ -55,7 +55,7 @@ class Moments:
         """
         weights = block_weights(block, half_life)
         tally, heaviest = Tally.of(weights), int(weights.argmax())
-        views = [rows.x for rows in block], [rows.y for rows in block]
+        views = by_view(block)
         origin = np.concatenate([row_at(pieces, heaviest) for pieces in views])
         rows, live = _side_by_side(views, origin)
         shift = rows.tdot(weights) / tally.weight
@@ -136,7 +136,7 @@ class Summary:
     While there are fewer rows than columns, they are all kept and no scatter is formed.
     """
 
-    widths: tuple[int, int]
+    widths: tuple[int, ...]
     half_life: float | None = None
     moments: Moments | None = None
     pending: Block = ()

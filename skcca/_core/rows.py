@@ -12,29 +12,24 @@ from .records import stored_as
 
 _State = TypeVar("_State")
 
-# glibc hands freed blocks back to the system, and faults them in again for the next one,
-# until it has once freed a large allocation. This untouched one saves a sixth of a pass.
-np.empty(2**25 - 2**16, dtype=np.uint8)
-
 
 @stored_as("rows")
 @dataclass(frozen=True)
 class Rows:
-    """Finite float64 rows of both views, dense or CSR, with positive weights."""
+    """Finite float64 rows of every view, dense or CSR, with positive weights."""
 
-    x: Matrix
-    y: Matrix
+    views: tuple[Matrix, ...]
     weights: Array
 
     def __len__(self) -> int:
         return len(self.weights)
 
     def __getitem__(self, index: slice | Array) -> "Rows":
-        return Rows(self.x[index], self.y[index], self.weights[index])
+        return Rows(tuple(view[index] for view in self.views), self.weights[index])
 
     def copy(self) -> "Rows":
         """Return rows that no longer share memory with the caller's arrays."""
-        return Rows(self.x.copy(), self.y.copy(), self.weights.copy())
+        return Rows(tuple(view.copy() for view in self.views), self.weights.copy())
 
 
 #: A block is held as consecutive pieces, so that joining and centring them is one copy.
@@ -59,10 +54,14 @@ def feed(
     return state, (*pending[:n_owned], *(piece.copy() for piece in pending[n_owned:]))
 
 
+def by_view(block: Sequence[Rows]) -> tuple[tuple[Matrix, ...], ...]:
+    """Return each view's pieces of a block."""
+    return tuple(zip(*(rows.views for rows in block), strict=True))
+
+
 def joined(pieces: Sequence[Rows]) -> Rows:
     """Copy consecutive pieces into one."""
-    x, y = stack([rows.x for rows in pieces]), stack([rows.y for rows in pieces])
-    return Rows(x, y, block_weights(pieces, None))
+    return Rows(tuple(map(stack, by_view(pieces))), block_weights(pieces, None))
 
 
 def fading(n_rows: float | Array, half_life: float | None) -> Array:

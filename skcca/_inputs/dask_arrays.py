@@ -108,13 +108,13 @@ class DaskPairs(PairedData):
 
     def _parts(self) -> list[Any]:
         """Return one delayed :class:`PairedData` a chunk, with the views cut alike."""
-        lazy = [view for view in (self.x, self.y) if isinstance(view, DaskView)]
+        lazy = [view for view in self.views if isinstance(view, DaskView)]
         heights = max(lazy, key=lambda view: view.layout.width).data.chunks[0]
         edges = list(pairwise(np.cumsum([0, *heights]).tolist()))
-        x_parts, y_parts = (_view_parts(view, heights, edges) for view in (self.x, self.y))
+        view_parts = (_view_parts(view, heights, edges) for view in self.views)
         index = None if self.index is None else np.sort(self.index)
         parts = []
-        for (start, stop), x, y in zip(edges, x_parts, y_parts, strict=True):
+        for (start, stop), *views in zip(edges, *view_parts, strict=True):
             weights = None if self.weights is None else self.weights[start:stop]
             own = (
                 None
@@ -122,7 +122,7 @@ class DaskPairs(PairedData):
                 else index[slice(*np.searchsorted(index, [start, stop]))] - start
             )
             if own is None or len(own):
-                parts.append(delayed(PairedData)(x, y, weights, own))
+                parts.append(delayed(PairedData)(tuple(views), weights, own))
         return parts
 
 
@@ -145,7 +145,7 @@ def _map_block(
     return _local_view(template, block).map(function, dtype)
 
 
-def _summarise(widths: tuple[int, int], half_life: float | None, part: PairedData) -> Summary:
+def _summarise(widths: tuple[int, ...], half_life: float | None, part: PairedData) -> Summary:
     return part.added_to(Summary(widths, half_life)).compacted()
 
 

@@ -14,29 +14,33 @@ from .views import BLOCK_BYTES, NumericView
 
 @dataclass(frozen=True)
 class PairedData:
-    """Two views with the same number of rows. Values are checked as they are read.
+    """Views with the same number of rows. Values are checked as they are read.
 
     ``index`` selects and orders the rows; None means all of them. It leaves out rows of
     weight 0.
     """
 
-    x: NumericView
-    y: NumericView
+    views: tuple[NumericView, ...]
     weights: Array | None = None
     index: Array | None = None
 
     def __len__(self) -> int:
-        return len(self.x if self.index is None else self.index)
+        return len(self.views[0] if self.index is None else self.index)
 
     @property
     def n_given(self) -> int:
         """The number of rows passed in, whatever their weight."""
-        return len(self.x)
+        return len(self.views[0])
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """Each view's number of columns."""
+        return tuple(view.layout.width for view in self.views)
 
     @property
     def row_bytes(self) -> float:
         """The mean size of a row of both views, once read."""
-        return self.x.row_bytes + self.y.row_bytes
+        return sum(view.row_bytes for view in self.views)
 
     def tally(self) -> Tally:
         """Count the rows and their weight."""
@@ -51,23 +55,23 @@ class PairedData:
 
     def summary(self) -> Summary:
         """Return the summary of these rows alone."""
-        return self.added_to(Summary((self.x.layout.width, self.y.layout.width))).compacted()
+        return self.added_to(Summary(self.widths)).compacted()
 
     def _extend(self, summary: Summary) -> Summary:
         return summary.extended(self.chunks())
 
     def densified(self) -> "PairedData":
         """Return the same rows, read in dense blocks."""
-        return replace(self, x=self.x.densified(), y=self.y.densified())
+        return replace(self, views=tuple(view.densified() for view in self.views))
 
     def take(self, index: slice | Array) -> Rows:
         """Return rows by their position in the caller's arrays."""
         if self.weights is None:
-            x = self.x.take(index)
-            return Rows(x, self.y.take(index), np.ones(x.shape[0]))
+            views = tuple(view.take(index) for view in self.views)
+            return Rows(views, np.ones(views[0].shape[0]))
         weights = self.weights[index]
         heaviest = float(weights.max())
-        return Rows(self.x.take(index, heaviest), self.y.take(index, heaviest), weights)
+        return Rows(tuple(view.take(index, heaviest) for view in self.views), weights)
 
     def chunks(self) -> Iterator[Rows]:
         """Yield the rows in order, a few megabytes at a time."""

@@ -99,8 +99,8 @@ def _pair(X: Any, y: Any, x: NumericView, y_view: NumericView, sample_weight: An
         )
     weights = read_weights(sample_weight, len(x))
     if weights is None or weights.all():
-        return kind(x, y_view, weights)
+        return kind((x, y_view), weights)
     for view in (x, y_view):
         for _ in view.blocks():  # rows of weight 0 are never read again, but must be valid
             pass
-    return kind(x, y_view, weights, np.flatnonzero(weights))
+    return kind((x, y_view), weights, np.flatnonzero(weights))

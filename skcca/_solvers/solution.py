@@ -39,17 +39,20 @@ class ViewSolution:
 class Solution:
     """Canonical pairs with unit-variance scores, strongest first.
 
-    ``x_regression`` and ``y_regression`` are the least-squares coefficients of each view
-    on X's scores. Components beyond ``rank`` are zero.
+    ``regressions`` are the least-squares coefficients of each view on X's scores.
+    Components beyond ``rank`` are zero.
     """
 
-    x: ViewSolution
-    y: ViewSolution
+    views: tuple[ViewSolution, ...]
     correlations: Array
     singular_values: Array
-    x_regression: Array
-    y_regression: Array
+    regressions: tuple[Array, ...]
     rank: int
+
+    @property
+    def means(self) -> tuple[Array, ...]:
+        """Each view's column means."""
+        return tuple(view.mean for view in self.views)
 
     @property
     def width(self) -> int:
@@ -80,7 +83,7 @@ def require_variation(n_rows: int, x_variance: Array, y_variance: Array) -> None
 
 def correlations_are_forced(solution: Solution, ridges: tuple[float, ...], n_rows: int) -> bool:
     """Tell whether unregularised columns are so many that some correlation must be 1."""
-    views = zip((solution.x, solution.y), ridges, strict=True)
+    views = zip(solution.views, ridges, strict=True)
     free = sum(np.count_nonzero(view.std) for view, k in views if k == 0)
     return bool(free + (max(ridges) > 0) >= n_rows)
 
@@ -105,13 +108,12 @@ def finish(
     gram = gram * factors * factors[:, None]
     x, y = x.times(factors[:rank]), y.times(factors[rank:])
     white = whitener(gram[:rank, :rank])
+    with_x_scores = x.covariance, y_with_x_scores * factors[:rank]
     return Solution(
-        x.padded(width),
-        y.padded(width),
+        (x.padded(width), y.padded(width)),
         pad_columns(np.clip(np.diag(gram, rank), -1.0, 1.0), width),
         pad_columns(singular_values, width),
-        pad_columns(x.covariance @ white @ white.T, width),
-        pad_columns(y_with_x_scores * factors[:rank] @ white @ white.T, width),
+        tuple(pad_columns(c @ white @ white.T, width) for c in with_x_scores),
         rank,
     )
 

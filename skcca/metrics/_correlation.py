@@ -110,7 +110,7 @@ def variance_explained(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
         For X and for y.
     """
     (x_scores, y_scores), data = paired_scores(estimator, X, y), read_as_fitted(estimator, X, y)
-    return _explained(data.x, x_scores), _explained(data.y, y_scores)
+    return _explained(data.views[0], x_scores), _explained(data.views[1], y_scores)
 
 
 def redundancy(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
@@ -134,7 +134,7 @@ def redundancy(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
         Of X given y's scores, and of y given X's.
     """
     (x_scores, y_scores), data = paired_scores(estimator, X, y), read_as_fitted(estimator, X, y)
-    return _explained(data.x, y_scores), _explained(data.y, x_scores)
+    return _explained(data.views[0], y_scores), _explained(data.views[1], x_scores)
 
 
 def _as_columns(matrix: Any) -> Any:

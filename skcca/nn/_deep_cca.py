@@ -23,7 +23,7 @@ from ._training import DeepModel, Inputs, Stream, measure, remembered, run_epoch
 _VALIDATION_ROWS = 10
 
 
-class DeepCCA(PairedScoresMixin, StreamingEstimator):
+class DeepCCA(PairedScoresMixin[Stream, DeepModel], StreamingEstimator[Stream, DeepModel]):
     """Deep canonical correlation analysis, trained with :class:`StreamingCCALoss` and Adam.
 
     Features may be much wider than a batch. The scores come from an exact CCA of the
@@ -254,7 +254,7 @@ class DeepCCA(PairedScoresMixin, StreamingEstimator):
     def _solve_key(self) -> Any:
         return str(self.device)
 
-    def _solve(self, model: Model) -> DeepModel:
+    def _solve(self, model: Model[Stream]) -> DeepModel:
         stream: Stream = model.state
         if stream.snapshot is None:  # not one full block yet: train on what there is
             rows = joined(stream.pending)

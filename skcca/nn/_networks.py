@@ -97,8 +97,7 @@ class Networks(nn.Module):
         self.n_steps += 1
         with self._seeded(), torch.enable_grad():
             features = [
-                self._encode(side, view, columns[side])
-                for side, view in enumerate((rows.x, rows.y))
+                self._encode(side, view, columns[side]) for side, view in enumerate(rows.views)
             ]
             loss = self.loss(*features, torch.tensor(rows.weights / rows.weights.max()))
             if not torch.isfinite(loss):

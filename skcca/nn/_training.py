@@ -38,7 +38,7 @@ class Inputs:
             update_columns(
                 old.columns[side] if old else None, [view], weights, new.weight / tally.weight
             )[0]
-            for side, view in enumerate((rows.x, rows.y))
+            for side, view in enumerate(rows.views)
         )
         return cls(tally, columns)
 
@@ -99,12 +99,12 @@ def measure(networks: Networks, inputs: Inputs, chunks: Iterable[Rows]) -> Reado
     summary = None
     sums: list[Array] = [np.zeros(())] * 2
     for rows in chunks:
-        views = rows.x, rows.y
+        views = rows.views
         a, b = (networks.project(side, views[side], inputs.columns[side]) for side in (0, 1))
         if not (np.isfinite(a).all() and np.isfinite(b).all()):
             raise ValueError("The encoders' features are not finite. Lower learning_rate.")
         summary = (summary or Summary((a.shape[1], b.shape[1]))).extended(
-            [Rows(a, b, rows.weights)]
+            [Rows((a, b), rows.weights)]
         )
         weighted = rows.weights[:, None] * np.column_stack([a, np.ones(len(a))])
         for side in (0, 1):
@@ -123,14 +123,13 @@ def measure(networks: Networks, inputs: Inputs, chunks: Iterable[Rows]) -> Reado
 class DeepModel:
     """Trained networks, with an exact CCA of their projected features.
 
-    ``inputs`` are the statistics that the networks were trained with. ``x`` and ``y`` also
+    ``inputs`` are the statistics that the networks were trained with. ``means`` also
     count the rows that are waiting for a full batch.
     """
 
     networks: Networks
     inputs: Inputs
-    x: Columns
-    y: Columns
+    means: tuple[Array, ...]
     cca: Solution
     readout: Readout
 
@@ -145,8 +144,8 @@ class DeepModel:
         cca = dense.solve(
             pair, *dense.decompose(pair, ridges, False), networks.settings.n_components
         )
-        x, y = (Inputs.after(inputs, joined(pending)) if pending else inputs).columns
-        return cls(networks, inputs, x, y, cca, readout)
+        columns = (Inputs.after(inputs, joined(pending)) if pending else inputs).columns
+        return cls(networks, inputs, tuple(view.mean for view in columns), cca, readout)
 
     @property
     def width(self) -> int:
@@ -155,10 +154,12 @@ class DeepModel:
 
     def scores(self, side: int, rows: Matrix) -> Array:
         """Return one view's scores."""
-        view, columns = self.cca.y if side else self.cca.x, self.inputs.columns[side]
+        view, columns = self.cca.views[side], self.inputs.columns[side]
         return project(self.networks.project(side, rows, columns), view.mean, view.weights)
 
     def expected(self, side: int, x_scores: Array) -> Array:
         """Return the least-squares estimate of a view from X's scores."""
-        slopes = self.readout.products[side] @ self.cca.x.weights / self.readout.moments.tally.dof
+        slopes = (
+            self.readout.products[side] @ self.cca.views[0].weights / self.readout.moments.tally.dof
+        )
         return x_scores @ slopes.T + self.readout.view_means[side]

@@ -110,7 +110,7 @@ def permutation_test(
     ]
     spectra, ridges = dense.decompose(pair, given, model.scale)
     whitened = []
-    for view, mean, spectrum, k in zip((data.x, data.y), pair.means, spectra, ridges, strict=True):
+    for view, mean, spectrum, k in zip(data.views, pair.means, spectra, ridges, strict=True):
         scores = np.vstack(
             [spectrum.reduce(Centered.about([rows], mean)) for rows in view.blocks()]
         )

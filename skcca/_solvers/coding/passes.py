@@ -59,7 +59,7 @@ def objective(state: State, rows: Rows, settings: Settings, total_weight: float)
     """
     dictionary, solver = state.dictionary, SOLVERS[settings.solver]
     assert dictionary is not None
-    views, weights = centre(state, (rows.x, rows.y)), rows.weights / rows.weights.sum()
+    views, weights = centre(state, rows.views), rows.weights / rows.weights.sum()
     problem = Lasso(dictionary.gram(), settings.alpha, settings.positive)
     codes = problem.split(dictionary.targets(views), 1e-3, 10)[0]
     moments = CodeMoments.of(codes, views, weights[:, None])
@@ -79,7 +79,7 @@ def with_readout(state: State, chunks: Iterable[Rows], settings: Settings) -> St
     readout, seen = None, 0.0
     for rows in chunks:
         weight = rows.weights.sum()
-        views, seen = centre(state, (rows.x, rows.y)), seen + weight
+        views, seen = centre(state, rows.views), seen + weight
         new = x_code_moments(state.dictionary, views, rows.weights[:, None] / weight, settings)
         readout = new if readout is None else CodeMoments.toward(readout, new, weight / seen)
     return replace(state, readout=readout)
@@ -94,12 +94,16 @@ def centre(state: State, views: Sequence[Matrix]) -> list[Centered]:
 class Coder:
     """A trained model, with the regression of y on codes from X alone."""
 
-    x: Columns
-    y: Columns
+    columns: tuple[Columns, ...]
     dictionary: Dictionary
     settings: Settings
     coefficients: Array
     intercept: Array
+
+    @property
+    def means(self) -> tuple[Array, ...]:
+        """Each view's column means."""
+        return tuple(view.mean for view in self.columns)
 
     @property
     def width(self) -> int:
@@ -121,7 +125,7 @@ def read(state: State, settings: Settings) -> Coder:
         np.maximum(column_dot(state.dictionary.atoms[0], state.dictionary.filters[0]), 0)
     )
     intercept = y.mean + state.readout.products[0][:, -1] - state.readout.mean @ slopes
-    return Coder(x, y, state.dictionary, settings, lengths[:, None] * slopes, intercept)
+    return Coder(state.columns, state.dictionary, settings, lengths[:, None] * slopes, intercept)
 
 
 def _head(chunks: Iterable[Rows], size: int) -> Rows:

@@ -27,7 +27,7 @@ _SEARCH_PERIOD, _SEARCH_STEPS = 8, 96
 
 def labels_of(block: Block) -> Array | None:
     """Return each row's class if y is one-hot, however it came to be."""
-    y = stack([rows.y for rows in block])
+    y = stack([rows.views[1] for rows in block])
     one_hot = (y.sum(axis=1) == 1).all() and ((y != 0).sum(axis=1) == 1).all()
     return y.argmax(axis=1) if one_hot else None
 
@@ -101,7 +101,7 @@ def _near_groups(
 ) -> list[Array]:
     ridges = [0.1 * pair.tally.dof] * 2
     solution = dense.solve(pair, *dense.decompose(pair, ridges, scale=True), n_atoms)
-    scores = views[0].dot(solution.x.weights) + views[1].dot(solution.y.weights)
+    scores = views[0].dot(solution.views[0].weights) + views[1].dot(solution.views[1].weights)
     scores *= solution.singular_values
     size = min(max(len(scores) // (2 * n_atoms), 1), _GROUP_ROWS)
     # Each seed is drawn far from the groups so far, as in k-means++.

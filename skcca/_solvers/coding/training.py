@@ -12,7 +12,7 @@ from ..._core.columns import Columns, Tally, update_columns
 from ..._core.linalg import Array, reciprocal
 from ..._core.moments import Summary
 from ..._core.records import stored_as
-from ..._core.rows import Block, Rows, block_weights, feed
+from ..._core.rows import Block, Rows, block_weights, by_view, feed
 from ..exact.spectra import pair_of
 from . import floor, gradient, online, seeding
 from .contrast import label_contrast
@@ -116,7 +116,7 @@ def step(
     columns, views, _ = zip(
         *(
             update_columns(state.columns[side] if state else None, pieces, weights, share)
-            for side, pieces in enumerate(([r.x for r in block], [r.y for r in block]))
+            for side, pieces in enumerate(by_view(block))
         ),
         strict=True,
     )

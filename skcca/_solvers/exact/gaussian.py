@@ -137,9 +137,7 @@ def solve(
     base = dense.solve(pair, spectra, numbers, n_components)
     total, dof = pair.tally.weight * (1 + prior_weight), pair.tally.dof
     marginals, factors = [], []
-    for side, (view, spectrum, k) in enumerate(
-        zip((base.x, base.y), spectra, numbers, strict=True)
-    ):
+    for side, (view, spectrum, k) in enumerate(zip(base.views, spectra, numbers, strict=True)):
         size = reciprocal(np.where(spectrum.unit > 0, spectrum.unit, 1.0))
         image = (dof * view.covariance + k * size[:, None] ** 2 * view.weights) / total
         factors.append(inverse_root(column_dot(view.weights, image)))
@@ -148,11 +146,8 @@ def solve(
             Marginal(view.mean, spectrum, k, size, total, directions, image * factors[side])
         )
     model = GaussianSolution(**vars(base), marginals=tuple(marginals))
-    x_weights, y_weights = (marginal.directions * np.sqrt(model.rho) for marginal in marginals)
-    return replace(
-        model,
-        x=replace(base.x, weights=x_weights),
-        y=replace(base.y, weights=y_weights),
-        x_regression=model.components(0),
-        y_regression=model.components(1),
+    views = tuple(
+        replace(view, weights=marginal.directions * np.sqrt(model.rho))
+        for view, marginal in zip(base.views, marginals, strict=True)
     )
+    return replace(model, views=views, regressions=(model.components(0), model.components(1)))

@@ -13,7 +13,7 @@ from ..._core.centered import Centered, to_dense
 from ..._core.columns import Tally, update_columns, without_rounding_noise
 from ..._core.linalg import EPS, Array, eigenpairs, inverse_root
 from ..._core.moments import Moments, Summary
-from ..._core.rows import Block, block_weights
+from ..._core.rows import Block, block_weights, by_view
 
 #: Squaring loses the small columns once the regularised scatter spans this ratio.
 _GRADED = 1e7
@@ -79,7 +79,7 @@ class RowPair:
         self.tally, self._weights = Tally.of(weights), weights[:, None]
         views = [
             update_columns(None, pieces, weights / self.tally.weight, 1.0)
-            for pieces in ([rows.x for rows in block], [rows.y for rows in block])
+            for pieces in by_view(block)
         ]
         self.means = tuple(columns.mean for columns, _, _ in views)
         self.diagonals = tuple(columns.variance * self.tally.weight for columns, _, _ in views)

@@ -92,7 +92,7 @@ def _exact_products(
     covariances = tuple(np.zeros((len(w), total)) for w in weights)
     gram = np.zeros((total, total))
     for rows in read():
-        pairs = zip((rows.x, rows.y), state.views, strict=True)
+        pairs = zip(rows.views, state.views, strict=True)
         views = [Centered.about([part], view.columns.mean) for part, view in pairs]
         scores = np.hstack([view.dot(w) for view, w in zip(views, weights, strict=True)])
         weighted = scores * (rows.weights / state.tally.weight)[:, None]

@@ -12,7 +12,7 @@ from ..._core.linalg import (
     Array,
 )
 from ..._core.records import stored_as
-from ..._core.rows import Block, block_weights, fading
+from ..._core.rows import Block, block_weights, by_view, fading
 
 
 @stored_as("stochastic settings")
@@ -142,7 +142,7 @@ def observe(state: State | None, block: Block, settings: Settings) -> Batch:
     tally = before.faded(kept) + new
     share, weights = new.weight / tally.weight, weights / new.weight
     views = []
-    for side, pieces in enumerate(([rows.x for rows in block], [rows.y for rows in block])):
+    for side, pieces in enumerate(by_view(block)):
         old = state.views[side].columns.faded(kept) if state else None
         columns, rows, mean_square = update_columns(old, pieces, weights, share, bool(state))
         ridge = Ridge.of(settings.ridges[side], columns, tally, settings.scale)

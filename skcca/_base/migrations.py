@@ -1,0 +1,28 @@
+"""Rewriting the records of earlier format versions, in their plain form."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+Plain = dict[str, Any]
+
+
+def _rewritten(value: Any, rules: Mapping[str, Callable[[Plain], Plain]]) -> Any:
+    """Apply the rule for its tag to each record of a tree, innermost first."""
+    if isinstance(value, tuple):
+        return tuple(_rewritten(item, rules) for item in value)
+    if not isinstance(value, dict) or "record" not in value:
+        return value
+    record = {name: _rewritten(item, rules) for name, item in value.items()}
+    return rules[record["record"]](record) if record["record"] in rules else record
+
+
+def _rows_from_1(rows: Plain) -> Plain:
+    return {"record": "rows", "views": (rows["x"], rows["y"]), "weights": rows["weights"]}
+
+
+def _from_version_1(state: Plain) -> Plain:
+    return state | {"model": _rewritten(state["model"], {"rows": _rows_from_1})}
+
+
+#: Each entry takes a stored estimator of that version to the next.
+MIGRATIONS: dict[int, Callable[[Plain], Plain]] = {1: _from_version_1}
