@@ -32,7 +32,7 @@ _WIDEST_FULL_NOISE = 1500
 _DEFAULT_ATOMS = 32
 
 
-class SparseCovarianceCoder(StreamingEstimator[training.Stream, passes.Coder]):
+class SparseCovarianceCoder(StreamingEstimator[training.CodingStream, passes.CodingSolution]):
     """Sparse covariance coding (Courville, Erhan, Vincent and Bengio).
 
     It learns atoms that span both an input and its label or other side information, with
@@ -249,7 +249,7 @@ class SparseCovarianceCoder(StreamingEstimator[training.Stream, passes.Coder]):
             weight += rows.weights.sum()
         return float(1 - error / weight / (variance @ units))
 
-    def _x_encoder(self, coder: passes.Coder, alpha: float) -> Callable[[Matrix], Array]:
+    def _x_encoder(self, coder: passes.CodingSolution, alpha: float) -> Callable[[Matrix], Array]:
         problem, factors = coder.dictionary.x_problem(alpha, coder.settings.positive)
         filters = coder.dictionary.filters[0] * factors
         return lambda rows: (
@@ -264,11 +264,11 @@ class SparseCovarianceCoder(StreamingEstimator[training.Stream, passes.Coder]):
         jobs = (delayed(problem.solve)(part, self.transform_tol) for part in parts)
         return np.concatenate(Parallel(n_jobs=len(parts), prefer="threads")(jobs))
 
-    def _predictor(self, solution: passes.Coder) -> Callable[[Matrix], Array]:
+    def _predictor(self, solution: passes.CodingSolution) -> Callable[[Matrix], Array]:
         encode = self._x_encoder(solution, solution.settings.transform_alpha)
         return lambda rows: encode(rows) @ solution.coefficients + solution.intercept
 
-    def _reconstruct(self, solution: passes.Coder, scores: Array) -> Array:
+    def _reconstruct(self, solution: passes.CodingSolution, scores: Array) -> Array:
         return scores @ solution.dictionary.atoms[0].T + solution.means[0]
 
     def _check_parameters(self) -> None:
@@ -288,7 +288,9 @@ class SparseCovarianceCoder(StreamingEstimator[training.Stream, passes.Coder]):
         check_jobs(self.n_jobs)
         check_verbose(self.verbose)
 
-    def _settings(self, schema: Schema, old: training.Settings | None) -> training.Settings:
+    def _settings(
+        self, schema: Schema, old: training.CodingSettings | None
+    ) -> training.CodingSettings:
         widths = schema.widths
         n_atoms = int(self.n_components or min(_DEFAULT_ATOMS, 2 * sum(widths)))
         widest = {"auto": _WIDEST_FULL_NOISE, "full": np.inf, "diagonal": 0}[self.noise]
@@ -299,7 +301,7 @@ class SparseCovarianceCoder(StreamingEstimator[training.Stream, passes.Coder]):
             f"A model of {n_atoms:,} atoms for X and y with {sum(widths):,} columns",
             'Use noise="diagonal", or lower n_components.',
         )
-        return training.Settings(
+        return training.CodingSettings(
             solver=self.solver,
             n_atoms=n_atoms,
             alpha=float(self.alpha),
@@ -314,13 +316,13 @@ class SparseCovarianceCoder(StreamingEstimator[training.Stream, passes.Coder]):
         )
 
     def _update_state(
-        self, state: training.Stream | None, schema: Schema, data: PairedData
-    ) -> training.Stream:
+        self, state: training.CodingStream | None, schema: Schema, data: PairedData
+    ) -> training.CodingStream:
         settings = self._settings(schema, state.settings if state else None)
-        stream = replace(state, settings=settings) if state else training.Stream(settings)
+        stream = replace(state, settings=settings) if state else training.CodingStream(settings)
         return training.extend(stream, data.chunks(), schema.widths)
 
-    def _fit_state(self, schema: Schema, data: PairedData) -> training.Stream:
+    def _fit_state(self, schema: Schema, data: PairedData) -> training.CodingStream:
         settings = self._settings(schema, None)
         rng, history = np.random.default_rng(settings.seed), []
         run = passes.passes(
@@ -335,9 +337,9 @@ class SparseCovarianceCoder(StreamingEstimator[training.Stream, passes.Coder]):
         else:
             warn_unconverged(self.max_iter)
         state = passes.with_readout(state, data.chunks(), settings)
-        return training.Stream(settings, state, (), tuple(history))
+        return training.CodingStream(settings, state, (), tuple(history))
 
-    def _solve(self, model: Model[training.Stream]) -> passes.Coder:
+    def _solve(self, model: Model[training.CodingStream]) -> passes.CodingSolution:
         state, settings = training.flushed(model.state), model.state.settings
         coder = passes.read(state, settings)
         for name, sizes in (("alpha", state.use), ("transform_alpha", coder.coefficients)):

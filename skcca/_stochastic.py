@@ -21,7 +21,7 @@ from ._inputs.reading import Schema
 from ._solvers.solution import Solution, correlations_are_forced, require_variation
 from ._solvers.stochastic import passes, rsg
 from ._solvers.stochastic.reading import read
-from ._solvers.stochastic.stream import Settings, State
+from ._solvers.stochastic.stream import StochasticSettings, StochasticState
 
 #: Automatic blocks hold at most this many dense values, within the limits on their rows.
 _BLOCK_VALUES = 2**22
@@ -30,7 +30,8 @@ _VERY_WIDE = 2**15
 
 
 class StochasticRiemannianCCA(
-    BaseCCA[passes.Stream, Solution], StreamingEstimator[passes.Stream, Solution]
+    BaseCCA[passes.StochasticStream, Solution],
+    StreamingEstimator[passes.StochasticStream, Solution],
 ):
     """Canonical correlation analysis learned from a stream, for any number of features.
 
@@ -165,7 +166,9 @@ class StochasticRiemannianCCA(
         check_number("half_life", self.half_life, positive=True, also=(None,))
         check_verbose(self.verbose)
 
-    def _settings(self, schema: Schema, data: PairedData, old: Settings | None) -> Settings:
+    def _settings(
+        self, schema: Schema, data: PairedData, old: StochasticSettings | None
+    ) -> StochasticSettings:
         check_width(self.n_components, schema)
         if not isinstance(self.batch_size, str):
             batch_size = int(self.batch_size)
@@ -173,7 +176,7 @@ class StochasticRiemannianCCA(
             batch_size = old.batch_size
         else:
             batch_size = self._automatic_batch_size(data)
-        return Settings(
+        return StochasticSettings(
             n_components=int(self.n_components or min(2, *schema.widths)),
             ridges=(float(self.k1), float(self.k2)),
             scale=bool(self.scale),
@@ -196,22 +199,24 @@ class StochasticRiemannianCCA(
         return rsg.BATCH_SIZE if self.solver == "rsg+" else rows
 
     def _update_state(
-        self, state: passes.Stream | None, schema: Schema, data: PairedData
-    ) -> passes.Stream:
+        self, state: passes.StochasticStream | None, schema: Schema, data: PairedData
+    ) -> passes.StochasticStream:
         settings = self._settings(schema, data, state.settings if state else None)
         stream = (
-            replace(state, settings=settings) if state else passes.Stream(self.solver, settings)
+            replace(state, settings=settings)
+            if state
+            else passes.StochasticStream(self.solver, settings)
         )
         return passes.extend(stream, data.chunks())
 
-    def _fit_state(self, schema: Schema, data: PairedData) -> passes.Stream:
+    def _fit_state(self, schema: Schema, data: PairedData) -> passes.StochasticStream:
         settings = self._settings(schema, data, None)
         data, rng = data.faded(settings.half_life), np.random.default_rng(settings.seed)
 
         def read_shuffled() -> Any:
             return (data.shuffled(rng) if self.shuffle else data).chunks()
 
-        stream = passes.Stream(self.solver, replace(settings, half_life=None))
+        stream = passes.StochasticStream(self.solver, replace(settings, half_life=None))
         state = passes.flushed(passes.extend(stream, read_shuffled()))
         require_variation(state.tally.n_rows, *(view.columns.variance for view in state.views))
         history = [self._record(state, settings, 1)]
@@ -224,15 +229,15 @@ class StochasticRiemannianCCA(
                 break
         else:
             warn_unconverged(self.max_iter)
-        return passes.Stream(self.solver, settings, state, (), tuple(history))
+        return passes.StochasticStream(self.solver, settings, state, (), tuple(history))
 
-    def _record(self, state: State, settings: Settings, n_passes: int) -> float:
+    def _record(self, state: StochasticState, settings: StochasticSettings, n_passes: int) -> float:
         objective = passes.criterion(state, settings)
         if self.verbose:
             print(f"[{type(self).__name__}] pass {n_passes}: objective {objective:.6f}")
         return objective
 
-    def _solve(self, model: Model[passes.Stream]) -> Solution:
+    def _solve(self, model: Model[passes.StochasticStream]) -> Solution:
         state, settings = passes.flushed(model.state), model.state.settings
         solution = read(state, settings, dict(model.fixed)["n_components"] is not None)
         forced = correlations_are_forced(solution, settings.ridges, state.tally.n_rows)

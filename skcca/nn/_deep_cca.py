@@ -16,14 +16,14 @@ from .._inputs.pairs import PairedData
 from .._inputs.parameters import check_count, check_flag, check_number, check_verbose, draw_seed
 from .._inputs.reading import Schema
 from .._solvers.solution import require_rows, require_variation
-from ._networks import Networks, Settings, Snapshot
-from ._training import DeepModel, Inputs, Stream, measure, remembered, run_epoch
+from ._networks import Networks, NetworkSettings, NetworkSnapshot
+from ._training import DeepModel, DeepStream, InputStatistics, measure, remembered, run_epoch
 
 #: Early stopping holds rows out only if that leaves this many for each component.
 _VALIDATION_ROWS = 10
 
 
-class DeepCCA(PairedScoresMixin[Stream, DeepModel], StreamingEstimator[Stream, DeepModel]):
+class DeepCCA(PairedScoresMixin[DeepStream, DeepModel], StreamingEstimator[DeepStream, DeepModel]):
     """Deep canonical correlation analysis, trained with :class:`StreamingCCALoss` and Adam.
 
     Features may be much wider than a batch. The scores come from an exact CCA of the
@@ -176,14 +176,14 @@ class DeepCCA(PairedScoresMixin[Stream, DeepModel], StreamingEstimator[Stream, D
         except (AssertionError, RuntimeError, TypeError) as error:
             raise ValueError(f"device={self.device!r} is not available: {error}") from error
 
-    def _networks(self, settings: Settings, snapshot: Snapshot | None) -> Networks:
+    def _networks(self, settings: NetworkSettings, snapshot: NetworkSnapshot | None) -> Networks:
         return Networks(settings, (self.x_encoder, self.y_encoder), self._device(), snapshot)
 
-    def _settings(self, schema: Schema, old: Settings | None) -> Settings:
+    def _settings(self, schema: Schema, old: NetworkSettings | None) -> NetworkSettings:
         sizes = tuple(map(int, self.layer_sizes))
         if old and old.layer_sizes != sizes:
             raise ValueError("layer_sizes changed in mid-stream. Set it back, or call fit.")
-        return Settings(
+        return NetworkSettings(
             n_components=int(self.n_components or 2),
             widths=schema.widths,
             layer_sizes=sizes,
@@ -193,17 +193,19 @@ class DeepCCA(PairedScoresMixin[Stream, DeepModel], StreamingEstimator[Stream, D
             seed=old.seed if old else draw_seed(self.random_state),
         )
 
-    def _update_state(self, state: Stream | None, schema: Schema, data: PairedData) -> Stream:
+    def _update_state(
+        self, state: DeepStream | None, schema: Schema, data: PairedData
+    ) -> DeepStream:
         settings = self._settings(schema, state.settings if state else None)
-        stream = replace(state, settings=settings) if state else Stream(settings)
+        stream = replace(state, settings=settings) if state else DeepStream(settings)
         return self._extend(stream, data.densified().chunks(), settings.batch_size)
 
-    def _extend(self, stream: Stream, chunks: Iterable[Rows], size: int) -> Stream:
+    def _extend(self, stream: DeepStream, chunks: Iterable[Rows], size: int) -> DeepStream:
         networks: list[Networks] = []  # built only if a block fills
 
-        def step(state: Stream, block: Block) -> Stream:
+        def step(state: DeepStream, block: Block) -> DeepStream:
             rows = joined(block)
-            inputs = Inputs.after(state.inputs, rows)
+            inputs = InputStatistics.after(state.inputs, rows)
             if not networks:
                 networks.append(self._networks(state.settings, state.snapshot))
             networks[0].step(rows, inputs.columns)
@@ -215,10 +217,10 @@ class DeepCCA(PairedScoresMixin[Stream, DeepModel], StreamingEstimator[Stream, D
         snapshot = networks[0].snapshot() if networks else stream.snapshot
         return replace(stream, snapshot=snapshot, pending=pending)
 
-    def _fit_state(self, schema: Schema, data: PairedData) -> Stream:
+    def _fit_state(self, schema: Schema, data: PairedData) -> DeepStream:
         settings, data, inputs = self._settings(schema, None), data.densified(), None
         for rows in data.chunks():
-            inputs = Inputs.after(inputs, rows)
+            inputs = InputStatistics.after(inputs, rows)
         assert inputs is not None
         require_variation(len(data), *(columns.variance for columns in inputs.columns))
         rng, train, held_out = np.random.default_rng(settings.seed), data, None
@@ -249,13 +251,13 @@ class DeepCCA(PairedScoresMixin[Stream, DeepModel], StreamingEstimator[Stream, D
         else:
             warn_unconverged(self.max_iter)
         readout = measure(self._networks(settings, best), inputs, data.chunks())
-        return Stream(settings, inputs, best, (), recent, readout, tuple(history))
+        return DeepStream(settings, inputs, best, (), recent, readout, tuple(history))
 
     def _solve_key(self) -> Any:
         return str(self.device)
 
-    def _solve(self, model: Model[Stream]) -> DeepModel:
-        stream: Stream = model.state
+    def _solve(self, model: Model[DeepStream]) -> DeepModel:
+        stream: DeepStream = model.state
         if stream.snapshot is None:  # not one full block yet: train on what there is
             rows = joined(stream.pending)
             require_rows(len(rows))

@@ -23,7 +23,7 @@ _ADAM_FIELDS = ("step", "exp_avg", "exp_avg_sq")
 
 @stored_as("network settings")
 @dataclass(frozen=True)
-class Settings:
+class NetworkSettings:
     """What shapes the networks and their training, apart from the user's own modules."""
 
     n_components: int
@@ -37,7 +37,7 @@ class Settings:
 
 @stored_as("network snapshot")
 @dataclass(frozen=True)
-class Snapshot:
+class NetworkSnapshot:
     """A state dict and Adam's state, by parameter name, after ``n_steps`` steps."""
 
     tensors: dict[str, Array]
@@ -46,14 +46,14 @@ class Snapshot:
 
 
 class Networks(nn.Module):
-    """The live counterpart of a :class:`Snapshot`. It owns copies of the user's encoders."""
+    """The live counterpart of a :class:`NetworkSnapshot`. It owns copies of the user's encoders."""
 
     def __init__(
         self,
-        settings: Settings,
+        settings: NetworkSettings,
         templates: Sequence[Any],
         device: torch.device,
-        saved: Snapshot | None,
+        saved: NetworkSnapshot | None,
     ) -> None:
         super().__init__()
         self.settings, self.device, self.n_steps = settings, device, saved.n_steps if saved else 0
@@ -82,14 +82,16 @@ class Networks(nn.Module):
                     for field in _ADAM_FIELDS
                 }
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> NetworkSnapshot:
         """Copy the state to arrays."""
         adam = {
             f"{name}:{field}": _array(value)
             for name, parameter in self.trained.items()
             for field, value in self.adam.state.get(parameter, {}).items()
         }
-        return Snapshot({n: _array(t) for n, t in self.state_dict().items()}, adam, self.n_steps)
+        return NetworkSnapshot(
+            {n: _array(t) for n, t in self.state_dict().items()}, adam, self.n_steps
+        )
 
     def step(self, rows: Rows, columns: Sequence[Columns]) -> float:
         """Train on one batch, and return its summed correlation before the step."""

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._solvers.stochastic.metric import BLOCK_SHARE, Metric
+from .._solvers.stochastic.metric import BLOCK_SHARE, PcaMetric
 from .._solvers.stochastic.preconditioned import n_columns, whiten_and_pair
 
 #: A feature's variance counts as at least this share of the layer's mean variance.
@@ -105,7 +105,7 @@ class Tracker(LazyBuffers):
             gradient = centred.T @ (w * (parts[1 - side] - parts[side] * criterion))
             gradient -= penalties[side] * weights * criterion
             left_out = ((state["variance"] * scale**2).sum() - state["spectrum"].sum()).clip(min=0)
-            metric = Metric(state["basis"], state["spectrum"], 0.0)
+            metric = PcaMetric(state["basis"], state["spectrum"], 0.0)
             direction = metric.solve(gradient, scale, left_out * w.square().sum() + 10 * _RIDGE)
             curvature = (w * (centred @ direction) ** 2).sum(0) + (
                 penalties[side] * direction**2

@@ -15,7 +15,7 @@ from .._core.rows import Block, Rows, feed, joined
 from .._solvers.exact import dense
 from .._solvers.exact.spectra import ScatterPair
 from .._solvers.solution import NotEnoughData, Solution, require_variation
-from ._networks import Networks, Settings, Snapshot
+from ._networks import Networks, NetworkSettings, NetworkSnapshot
 
 #: A stream keeps about this many of its latest rows, on which to read out its model.
 _RECENT_ROWS = 2000
@@ -23,14 +23,14 @@ _RECENT_ROWS = 2000
 
 @stored_as("deep inputs")
 @dataclass(frozen=True)
-class Inputs:
+class InputStatistics:
     """Running statistics of both views."""
 
     tally: Tally
     columns: tuple[Columns, ...]
 
     @classmethod
-    def after(cls, old: "Inputs | None", rows: Rows) -> "Inputs":
+    def after(cls, old: "InputStatistics | None", rows: Rows) -> "InputStatistics":
         """Take in more rows."""
         new = Tally.of(rows.weights)
         tally, weights = (old.tally if old else Tally()) + new, rows.weights / new.weight
@@ -45,7 +45,7 @@ class Inputs:
 
 @stored_as("deep readout")
 @dataclass(frozen=True)
-class Readout:
+class DeepReadout:
     """The moments of the projected features, and their products with the centred views."""
 
     moments: Moments
@@ -55,15 +55,15 @@ class Readout:
 
 @stored_as("deep stream")
 @dataclass(frozen=True)
-class Stream:
+class DeepStream:
     """All that DeepCCA has learned. ``readout`` is set while ``fit``'s is still current."""
 
-    settings: Settings
-    inputs: Inputs | None = None
-    snapshot: Snapshot | None = None
+    settings: NetworkSettings
+    inputs: InputStatistics | None = None
+    snapshot: NetworkSnapshot | None = None
     pending: Block = ()
     recent: Block = ()
-    readout: Readout | None = None
+    readout: DeepReadout | None = None
     history: tuple[float, ...] = ()
 
 
@@ -75,7 +75,9 @@ def remembered(recent: Block, rows: Rows) -> Block:
     return recent
 
 
-def run_epoch(networks: Networks, inputs: Inputs, chunks: Iterable[Rows]) -> tuple[float, Block]:
+def run_epoch(
+    networks: Networks, inputs: InputStatistics, chunks: Iterable[Rows]
+) -> tuple[float, Block]:
     """Train on the rows once; return the batches' mean summed correlation and the latest rows."""
     values, size = [], networks.settings.batch_size
 
@@ -91,7 +93,7 @@ def run_epoch(networks: Networks, inputs: Inputs, chunks: Iterable[Rows]) -> tup
     return float(np.mean(values)), recent
 
 
-def measure(networks: Networks, inputs: Inputs, chunks: Iterable[Rows]) -> Readout:
+def measure(networks: Networks, inputs: InputStatistics, chunks: Iterable[Rows]) -> DeepReadout:
     """Run rows through the networks, and keep what a linear CCA and regressions need."""
     require_variation(inputs.tally.n_rows, *(columns.variance for columns in inputs.columns))
     if not networks.loss.tracker.n_updates:
@@ -116,7 +118,7 @@ def measure(networks: Networks, inputs: Inputs, chunks: Iterable[Rows]) -> Reado
     for total, columns in zip(sums, inputs.columns, strict=True):
         products.append(total[:, :-1] - np.outer(total[:, -1], moments.mean[: total.shape[1] - 1]))
         means.append(columns.mean + total[:, -1] / moments.tally.weight)
-    return Readout(moments, tuple(products), tuple(means))
+    return DeepReadout(moments, tuple(products), tuple(means))
 
 
 @dataclass(frozen=True)
@@ -128,14 +130,14 @@ class DeepModel:
     """
 
     networks: Networks
-    inputs: Inputs
+    inputs: InputStatistics
     means: tuple[Array, ...]
     cca: Solution
-    readout: Readout
+    readout: DeepReadout
 
     @classmethod
     def read(
-        cls, networks: Networks, inputs: Inputs, readout: Readout, pending: Block = ()
+        cls, networks: Networks, inputs: InputStatistics, readout: DeepReadout, pending: Block = ()
     ) -> "DeepModel":
         """Solve the final CCA."""
         pair = ScatterPair(readout.moments, len(readout.moments.mean) // 2)
@@ -144,7 +146,7 @@ class DeepModel:
         cca = dense.solve(
             pair, *dense.decompose(pair, ridges, False), networks.settings.n_components
         )
-        columns = (Inputs.after(inputs, joined(pending)) if pending else inputs).columns
+        columns = (InputStatistics.after(inputs, joined(pending)) if pending else inputs).columns
         return cls(networks, inputs, tuple(view.mean for view in columns), cca, readout)
 
     @property

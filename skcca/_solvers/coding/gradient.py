@@ -26,20 +26,22 @@ _ATOM_STEP, _NOISE_STEP = 3.0, 0.25
 
 @stored_as("gradient factors")
 @dataclass(frozen=True)
-class Factors:
+class GradientFactors:
     """Each view's Cholesky factor ``L``, and a running covariance of the codes."""
 
     roots: tuple[Array, ...]
     code_covariance: Array | None = None
 
 
-def start(squares: tuple[Array, ...], priors: tuple[Array, ...]) -> tuple[list[Array], Factors]:
+def start(
+    squares: tuple[Array, ...], priors: tuple[Array, ...]
+) -> tuple[list[Array], GradientFactors]:
     """Return the first noises, which explain the whole of each view, and the first state."""
     roots = []
     for square, prior in zip(squares, priors, strict=True):
         whole = plus_diagonal(square, 0.01 * prior) / (1 + PRIOR_WEIGHT)
         roots.append(np.sqrt(whole) if whole.ndim == 1 else np.linalg.cholesky(whole))
-    return noises_of(roots, priors), Factors(tuple(roots))
+    return noises_of(roots, priors), GradientFactors(tuple(roots))
 
 
 def noises_of(roots: Sequence[Array], priors: Sequence[Array]) -> list[Array]:
@@ -93,8 +95,8 @@ def gradients(
 
 
 def update(
-    dictionary: Dictionary, old: Factors, block: CodedBlock
-) -> tuple[list[Array], list[Array], Factors]:
+    dictionary: Dictionary, old: GradientFactors, block: CodedBlock
+) -> tuple[list[Array], list[Array], GradientFactors]:
     """Return the new atoms, noises and state. Steps are scaled so that they have no unit."""
     atom_gradients, root_gradients = gradients(dictionary, old.roots, block)
     covariance = block.codes.covariance
@@ -109,7 +111,7 @@ def update(
     atoms = [old_atoms - times(noise, gradient) * lengths for old_atoms, noise, gradient in parts]
     pairs = zip(old.roots, root_gradients, strict=True)
     roots = tuple(_step_root(root, gradient, _NOISE_STEP * block.rate) for root, gradient in pairs)
-    return atoms, noises_of(roots, block.priors), Factors(roots, covariance)
+    return atoms, noises_of(roots, block.priors), GradientFactors(roots, covariance)
 
 
 def extra_cost(dictionary: Dictionary, priors: tuple[Array, ...]) -> float:
@@ -121,10 +123,10 @@ def extra_cost(dictionary: Dictionary, priors: tuple[Array, ...]) -> float:
     return (PRIOR_WEIGHT * sum(map(log_det, (inner, *dictionary.noises))) - float(relief)) / 2
 
 
-def rescale(state: Factors, factors: Array) -> Factors:
+def rescale(state: GradientFactors, factors: Array) -> GradientFactors:
     """Follow a change in the codes' units. A factor of 0 forgets an atom."""
     assert state.code_covariance is not None
-    return Factors(state.roots, state.code_covariance * factors * factors[:, None])
+    return GradientFactors(state.roots, state.code_covariance * factors * factors[:, None])
 
 
 def _step_root(root: Array, gradient: Array, length: float) -> Array:

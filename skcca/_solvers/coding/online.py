@@ -18,7 +18,7 @@ _CONTRAST_WEIGHT, _CONTRAST_RATE = 3.0, 0.07
 
 @stored_as("online averages")
 @dataclass(frozen=True)
-class Averages:
+class OnlineAverages:
     """Running moments of the codes and of each view, and the running contrast."""
 
     codes: CodeMoments
@@ -37,16 +37,16 @@ def code(problem: Lasso, targets: Array) -> Array:
 
 
 def update(
-    dictionary: Dictionary, old: Averages | None, block: CodedBlock
-) -> tuple[list[Array], list[Array], Averages]:
+    dictionary: Dictionary, old: OnlineAverages | None, block: CodedBlock
+) -> tuple[list[Array], list[Array], OnlineAverages]:
     """Return the new atoms, noises and state."""
-    new = Averages(block.codes, block.squares, block.contrast)
+    new = OnlineAverages(block.codes, block.squares, block.contrast)
     if old is not None:
         pairs = zip(old.squares, block.squares, strict=True)
         squares = tuple(blend(before, now, block.rate) for before, now in pairs)
         rate = min(block.rate, _CONTRAST_RATE)
         contrast = (1 - rate) * old.contrast + rate * block.contrast
-        new = Averages(old.codes.toward(block.codes, block.rate), squares, contrast)
+        new = OnlineAverages(old.codes.toward(block.codes, block.rate), squares, contrast)
     covariance = new.codes.covariance
     inertia = _INERTIA / block.window + 1e-10 * np.trace(new.codes.square)
     inverse = np.linalg.inv(covariance + inertia * np.eye(len(covariance)))
@@ -65,7 +65,7 @@ def extra_cost(dictionary: Dictionary, priors: tuple[Array, ...]) -> float:
     return 0.0
 
 
-def rescale(state: Averages, factors: Array) -> Averages:
+def rescale(state: OnlineAverages, factors: Array) -> OnlineAverages:
     """Follow a change in the codes' units. A factor of 0 forgets an atom."""
     contrast = state.contrast * (factors > 0) if np.any(state.contrast) else 0.0
-    return Averages(state.codes.scaled(factors), state.squares, contrast)
+    return OnlineAverages(state.codes.scaled(factors), state.squares, contrast)

@@ -12,7 +12,16 @@ from ..._core.rows import Rows, joined
 from ..solution import require_variation
 from .lasso import Lasso
 from .model import CodeMoments, Dictionary, divide, log_det, mean_square, plus_diagonal
-from .training import SOLVERS, Settings, State, Stream, extend, flushed, priors_of, x_code_moments
+from .training import (
+    SOLVERS,
+    CodingSettings,
+    CodingState,
+    CodingStream,
+    extend,
+    flushed,
+    priors_of,
+    x_code_moments,
+)
 
 #: The objective is followed on a fixed sample of at most this many rows and dense values.
 _SAMPLE_ROWS, _SAMPLE_VALUES = 2048, 2**21
@@ -23,11 +32,14 @@ _READOUT_RIDGE = 1.0
 
 
 def passes(
-    settings: Settings, widths: Sequence[int], total: Tally, read: Callable[[], Iterable[Rows]]
-) -> Iterator[tuple[State, float, float]]:
+    settings: CodingSettings,
+    widths: Sequence[int],
+    total: Tally,
+    read: Callable[[], Iterable[Rows]],
+) -> Iterator[tuple[CodingState, float, float]]:
     """Yield the state, the objective and how fast the atoms are turning, after each pass."""
     size = max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // sum(widths)), 64)
-    sample, stream, anchor = _head(read(), size), Stream(settings), None
+    sample, stream, anchor = _head(read(), size), CodingStream(settings), None
     while True:
         stream = extend(stream, read(), widths, total_weight=total.weight)
         state = flushed(stream, total_weight=total.weight)
@@ -42,7 +54,7 @@ def passes(
         if n_steps >= _TURN_STEPS:
             anchor = state.n_steps, state.dictionary.atoms
         yield replace(state, tally=total), objective(state, sample, settings, total.weight), turn
-        stream = Stream(settings, state)
+        stream = CodingStream(settings, state)
 
 
 def _turn(atoms: Sequence[Array], new: Dictionary) -> float:
@@ -52,7 +64,9 @@ def _turn(atoms: Sequence[Array], new: Dictionary) -> float:
     return float(np.mean(1 - cosines))
 
 
-def objective(state: State, rows: Rows, settings: Settings, total_weight: float) -> float:
+def objective(
+    state: CodingState, rows: Rows, settings: CodingSettings, total_weight: float
+) -> float:
     """Return the negative log posterior of the atoms and noise given the codes, per row.
 
     The penalty on the codes is left out: its unit, the noise, changes from step to step.
@@ -73,7 +87,9 @@ def objective(state: State, rows: Rows, settings: Settings, total_weight: float)
     return float(value)
 
 
-def with_readout(state: State, chunks: Iterable[Rows], settings: Settings) -> State:
+def with_readout(
+    state: CodingState, chunks: Iterable[Rows], settings: CodingSettings
+) -> CodingState:
     """Measure, on all the rows, how codes from X alone go with y."""
     assert state.dictionary is not None
     readout, seen = None, 0.0
@@ -85,18 +101,18 @@ def with_readout(state: State, chunks: Iterable[Rows], settings: Settings) -> St
     return replace(state, readout=readout)
 
 
-def centre(state: State, views: Sequence[Matrix]) -> list[Centered]:
+def centre(state: CodingState, views: Sequence[Matrix]) -> list[Centered]:
     """Centre rows of both views."""
     return [Centered.about([rows], c.mean) for rows, c in zip(views, state.columns, strict=True)]
 
 
 @dataclass(frozen=True)
-class Coder:
+class CodingSolution:
     """A trained model, with the regression of y on codes from X alone."""
 
     columns: tuple[Columns, ...]
     dictionary: Dictionary
-    settings: Settings
+    settings: CodingSettings
     coefficients: Array
     intercept: Array
 
@@ -111,7 +127,7 @@ class Coder:
         return self.settings.n_atoms
 
 
-def read(state: State, settings: Settings) -> Coder:
+def read(state: CodingState, settings: CodingSettings) -> CodingSolution:
     """Return the model that a state holds."""
     x, y = state.columns
     require_variation(state.tally.n_rows, x.variance, y.variance)
@@ -125,7 +141,9 @@ def read(state: State, settings: Settings) -> Coder:
         np.maximum(column_dot(state.dictionary.atoms[0], state.dictionary.filters[0]), 0)
     )
     intercept = y.mean + state.readout.products[0][:, -1] - state.readout.mean @ slopes
-    return Coder(state.columns, state.dictionary, settings, lengths[:, None] * slopes, intercept)
+    return CodingSolution(
+        state.columns, state.dictionary, settings, lengths[:, None] * slopes, intercept
+    )
 
 
 def _head(chunks: Iterable[Rows], size: int) -> Rows:

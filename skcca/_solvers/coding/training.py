@@ -32,7 +32,7 @@ _PLAIN_STEPS = 3
 
 @stored_as("coding settings")
 @dataclass(frozen=True)
-class Settings:
+class CodingSettings:
     """The estimator's parameters, resolved. ``full_noise`` has one entry a view."""
 
     solver: str
@@ -50,7 +50,7 @@ class Settings:
 
 @stored_as("coding state")
 @dataclass(frozen=True)
-class State:
+class CodingState:
     """What has been learned. There is no dictionary until both views have varied.
 
     ``use`` is each atom's recent mean squared code, and ``readout`` the moments of codes from
@@ -70,16 +70,18 @@ class State:
 
 @stored_as("coding stream")
 @dataclass(frozen=True)
-class Stream:
+class CodingStream:
     """The state, the rows waiting for a full block, and ``fit``'s history."""
 
-    settings: Settings
-    state: State | None = None
+    settings: CodingSettings
+    state: CodingState | None = None
     pending: Block = ()
     history: tuple[float, ...] = ()
 
 
-def extend(stream: Stream, chunks: Iterable[Rows], widths: Sequence[int], **options: Any) -> Stream:
+def extend(
+    stream: CodingStream, chunks: Iterable[Rows], widths: Sequence[int], **options: Any
+) -> CodingStream:
     """Step on every full block of the rows. ``options`` go to :func:`step`."""
     size = stream.settings.batch_size
     first = max(min(_FIRST_ROWS, _FIRST_VALUES // sum(widths)), size)
@@ -93,7 +95,7 @@ def extend(stream: Stream, chunks: Iterable[Rows], widths: Sequence[int], **opti
     return replace(stream, state=state, pending=pending)
 
 
-def flushed(stream: Stream, **options: Any) -> State:
+def flushed(stream: CodingStream, **options: Any) -> CodingState:
     """Return the state with the waiting rows counted."""
     if stream.pending:
         return step(stream.state, stream.pending, stream.settings, **options)
@@ -102,8 +104,11 @@ def flushed(stream: Stream, **options: Any) -> State:
 
 
 def step(
-    state: State | None, block: Block, settings: Settings, total_weight: float | None = None
-) -> State:
+    state: CodingState | None,
+    block: Block,
+    settings: CodingSettings,
+    total_weight: float | None = None,
+) -> CodingState:
     """Code a block from both views, and update the model.
 
     ``fit`` passes the ``total_weight`` of its rows, which it visits again and again. It
@@ -120,7 +125,7 @@ def step(
         ),
         strict=True,
     )
-    state = replace(state, tally=tally, columns=columns) if state else State(tally, columns)
+    state = replace(state, tally=tally, columns=columns) if state else CodingState(tally, columns)
     if state.dictionary is None:
         pair = pair_of(Summary((len(columns[0].mean), len(columns[1].mean)), pending=block))
         if not all(diagonal.any() for diagonal in pair.diagonals):
@@ -200,14 +205,14 @@ def step(
     )
 
 
-def priors_of(state: State, settings: Settings, weight: float) -> tuple[Array, ...]:
+def priors_of(state: CodingState, settings: CodingSettings, weight: float) -> tuple[Array, ...]:
     """Return the diagonal of ``Phi / n`` for each view."""
     parts = zip(state.columns, settings.ridges, state.auto_shares, strict=True)
     return tuple(floor.view_floor(*part, weight, settings.scale) for part in parts)
 
 
 def x_code_moments(
-    dictionary: Dictionary, views: Sequence[Centered], weights: Array, settings: Settings
+    dictionary: Dictionary, views: Sequence[Centered], weights: Array, settings: CodingSettings
 ) -> CodeMoments:
     """Return the moments with y of codes from X alone, for atoms of length 1 in X."""
     problem, factors = dictionary.x_problem(settings.transform_alpha, settings.positive)

@@ -15,7 +15,7 @@ from ..._core.linalg import (
     whitener,
 )
 from ...manifolds import Stiefel
-from .stream import Batch, Settings, State, View, ridges_of
+from .stream import AveragedView, StochasticBatch, StochasticSettings, StochasticState, ridges_of
 
 #: Iterate t enters the average with a weight that grows as t to this power.
 _AVERAGING_POWER = 1.5
@@ -25,33 +25,33 @@ _COVARIANCE_ROWS, _COVARIANCE_PERIOD = 20_000, 3
 
 
 def measured(
-    state: State,
-    settings: Settings,
+    state: StochasticState,
+    settings: StochasticSettings,
     averages: tuple[Array, ...],
     covariances: tuple[Array, ...],
     gram: Array,
-) -> State:
+) -> StochasticState:
     """Replace the averaged weights and what is known about their scores."""
     parts = zip(state.views, averages, covariances, ridges_of(state, settings), strict=True)
-    views = tuple(View(v.columns, a, c, ridge.lengths(a)) for v, a, c, ridge in parts)
+    views = tuple(AveragedView(v.columns, a, c, ridge.lengths(a)) for v, a, c, ridge in parts)
     return replace(state, views=views, gram=gram, last_update=None)
 
 
-def begin(batch: Batch, weights: tuple[Array, ...], iterates: Any) -> State:
+def begin(batch: StochasticBatch, weights: tuple[Array, ...], iterates: Any) -> StochasticState:
     """Return the state after a first block, with ``weights`` as the average."""
     covariances, gram = batch.products(weights)
     parts = zip(batch.views, weights, covariances, strict=True)
-    views = tuple(View(v.columns, w, c, v.ridge.lengths(w)) for v, w, c in parts)
-    return State(batch.tally, 1, views, gram, iterates)
+    views = tuple(AveragedView(v.columns, w, c, v.ridge.lengths(w)) for v, w, c in parts)
+    return StochasticState(batch.tally, 1, views, gram, iterates)
 
 
 def caught_up(
-    state: State,
-    batch: Batch,
+    state: StochasticState,
+    batch: StochasticBatch,
     average_scores: Array,
     proposals: Sequence[Array],
     proposal_scores: Sequence[Array],
-) -> State:
+) -> StochasticState:
     """Carry the measurements over from the average before the last update to the present one.
 
     Both are scored on this block. Their difference has little noise, and adding it keeps old
@@ -82,20 +82,20 @@ def caught_up(
         if ridge.share > 0:
             former = (view.average - proposals[side] @ mix) * (own / kept)
             lengths += share * (ridge.lengths(view.average) - ridge.lengths(former))
-        views.append(View(view.columns, view.average, view.covariance * factors, lengths))
+        views.append(AveragedView(view.columns, view.average, view.covariance * factors, lengths))
     return replace(state, views=tuple(views), gram=gram + share * axes @ change @ axes.T)
 
 
 def advance(
-    state: State,
-    batch: Batch,
+    state: StochasticState,
+    batch: StochasticBatch,
     averages: Sequence[Array],
     average_scores: Array,
     proposals: Sequence[Array],
     proposal_scores: Sequence[Array],
     iterates: Any,
     lengths: Array | float = 1.0,
-) -> State:
+) -> StochasticState:
     """Record how ``averages`` did on the block, then move them towards ``proposals``.
 
     ``average_scores`` has both views' scores side by side.
@@ -127,8 +127,8 @@ def advance(
         moved = proposals[side] @ mix
         moved += (1 - average_rate) * averages[side]
         change = measure_rate * (new.ridge.lengths(averages[side]) - old.lengths)
-        views.append(View(new.columns, moved, covariance, old.lengths + change))
+        views.append(AveragedView(new.columns, moved, covariance, old.lengths + change))
     gram = (1 - measure_rate) * state.gram + measure_rate * (average_scores.T @ weighted)
-    return State(
+    return StochasticState(
         batch.tally, state.n_steps + 1, tuple(views), gram, iterates, (1 - average_rate, mix)
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._core.linalg import Array, eigenpairs, inverse_root, pad_columns
 from ..._core.records import stored_as
-from .stream import Batch, ViewBatch
+from .stream import StochasticBatch, ViewBatch
 
 #: A column's scale includes this share of its largest squared deviation. That limits the
 #: leverage of rarely non-zero columns, and unlike a variance floor it has no unit.
@@ -17,7 +17,7 @@ BLOCK_SHARE = 0.3
 
 @stored_as("metric")
 @dataclass(frozen=True)
-class Metric:
+class PcaMetric:
     """Leading eigenpairs of a standardised view's covariance, from rows of total ``weight``."""
 
     basis: Array
@@ -47,7 +47,9 @@ def column_scale(view: ViewBatch) -> Array:
     return inverse_root((view.ridge.gain * spread + view.ridge.penalty) * (variance > 0))
 
 
-def sampling_slack(metric: Metric, view: ViewBatch, scale: Array, batch: Batch) -> float:
+def sampling_slack(
+    metric: PcaMetric, view: ViewBatch, scale: Array, batch: StochasticBatch
+) -> float:
     """Return the curvature that sampling adds to the directions outside the PCA.
 
     A block of b rows packs the variance left out of the PCA into b directions, and a PCA
@@ -59,20 +61,26 @@ def sampling_slack(metric: Metric, view: ViewBatch, scale: Array, batch: Batch) 
 
 
 def start_metric(
-    view: ViewBatch, scale: Array, batch: Batch, n_columns: int, rng: np.random.Generator
-) -> Metric:
+    view: ViewBatch, scale: Array, batch: StochasticBatch, n_columns: int, rng: np.random.Generator
+) -> PcaMetric:
     """Find the first block's principal subspace by a few power steps."""
     width = len(scale)
     rank = min(width, max(4 * n_columns, 32), max(2 * n_columns, 2**22 // width))
-    metric = Metric(np.zeros((width, rank)), np.zeros(rank), 0.0)
+    metric = PcaMetric(np.zeros((width, rank)), np.zeros(rank), 0.0)
     for _ in range(3):
-        metric = update_metric(Metric(metric.basis, metric.spectrum, 0.0), view, scale, batch, rng)
+        metric = update_metric(
+            PcaMetric(metric.basis, metric.spectrum, 0.0), view, scale, batch, rng
+        )
     return metric
 
 
 def update_metric(
-    metric: Metric, view: ViewBatch, scale: Array, batch: Batch, rng: np.random.Generator
-) -> Metric:
+    metric: PcaMetric,
+    view: ViewBatch,
+    scale: Array,
+    batch: StochasticBatch,
+    rng: np.random.Generator,
+) -> PcaMetric:
     """Take one block power step on a mixture of the old PCA and the block's covariance."""
     basis, rank = metric.basis, len(metric.spectrum)
     if (n_empty := int((metric.spectrum == 0).sum())) > 0:
@@ -95,6 +103,6 @@ def update_metric(
 
     values, vectors = eigenpairs(image.T @ image)
     spectrum = np.sqrt(values)
-    return Metric(
+    return PcaMetric(
         image @ pad_columns(vectors / spectrum, rank), pad_columns(spectrum, rank), weight
     )

@@ -14,7 +14,7 @@ from ..._core.rows import Block, Rows, feed
 from . import preconditioned, rsg
 from .averaging import measured
 from .reading import best_pairs
-from .stream import Settings, State, observe, revisit
+from .stream import StochasticSettings, StochasticState, observe, revisit
 
 SOLVERS: dict[str, Any] = {"preconditioned": preconditioned, "rsg+": rsg}
 #: Reads all the rows again, each time it is called.
@@ -23,22 +23,24 @@ Reader = Callable[[], Iterable[Rows]]
 
 @stored_as("stochastic stream")
 @dataclass(frozen=True)
-class Stream:
+class StochasticStream:
     """A solver's state, the rows waiting for a full block, and ``fit``'s history."""
 
     solver: str
-    settings: Settings
-    state: State | None = None
+    settings: StochasticSettings
+    state: StochasticState | None = None
     pending: Block = ()
     history: tuple[float, ...] = ()
 
 
-def extend(stream: Stream, chunks: Iterable[Rows], new_rows: bool = True) -> Stream:
+def extend(
+    stream: StochasticStream, chunks: Iterable[Rows], new_rows: bool = True
+) -> StochasticStream:
     """Step on every full block of the rows, which are new or else seen before."""
     solver, settings = SOLVERS[stream.solver], stream.settings
     center = observe if new_rows else revisit
 
-    def step(state: Any, block: Block) -> State:
+    def step(state: Any, block: Block) -> StochasticState:
         return _step(solver, state, center(state, block, settings), settings)
 
     sizes = partial(solver.block_rows, settings=settings)
@@ -46,7 +48,7 @@ def extend(stream: Stream, chunks: Iterable[Rows], new_rows: bool = True) -> Str
     return replace(stream, state=state, pending=pending)
 
 
-def flushed(stream: Stream) -> State:
+def flushed(stream: StochasticStream) -> StochasticState:
     """Return the state with the waiting rows counted."""
     if not stream.pending:
         assert stream.state is not None
@@ -55,12 +57,14 @@ def flushed(stream: Stream) -> State:
     return _step(SOLVERS[stream.solver], stream.state, batch, stream.settings)
 
 
-def criterion(state: State, settings: Settings) -> float:
+def criterion(state: StochasticState, settings: StochasticSettings) -> float:
     """Return the objective: the sum of the leading regularised correlations."""
     return float(best_pairs(state, settings)[1][: settings.n_components].sum())
 
 
-def later_passes(stream: Stream, read: Reader, read_shuffled: Reader) -> Iterator[State]:
+def later_passes(
+    stream: StochasticStream, read: Reader, read_shuffled: Reader
+) -> Iterator[StochasticState]:
     """Yield the state after each further pass, measured exactly on all the rows."""
     state = flushed(stream)
     products = partial(_exact_products, state, read)
@@ -74,7 +78,9 @@ def later_passes(stream: Stream, read: Reader, read_shuffled: Reader) -> Iterato
         yield state
 
 
-def _step(solver: Any, state: State | None, batch: Any, settings: Settings) -> State:
+def _step(
+    solver: Any, state: StochasticState | None, batch: Any, settings: StochasticSettings
+) -> StochasticState:
     try:
         with np.errstate(over="raise", invalid="raise"):
             return solver.step(state, batch, settings)
@@ -85,7 +91,7 @@ def _step(solver: Any, state: State | None, batch: Any, settings: Settings) -> S
 
 
 def _exact_products(
-    state: State, read: Reader, weights: tuple[Array, ...]
+    state: StochasticState, read: Reader, weights: tuple[Array, ...]
 ) -> tuple[tuple[Array, ...], Array]:
     """Return each view's covariance with both views' scores, and the scores' own."""
     total = weights[0].shape[1] + weights[1].shape[1]

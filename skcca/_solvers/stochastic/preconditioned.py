@@ -13,9 +13,9 @@ import numpy as np
 from ..._core.linalg import Array, column_dot, reciprocal
 from ..._core.records import stored_as
 from .averaging import advance, begin, caught_up, measured
-from .metric import Metric, column_scale, sampling_slack, start_metric, update_metric
-from .refinement import Products, refinements
-from .stream import Batch, Ridge, Settings, State, ridges_of
+from .metric import PcaMetric, column_scale, sampling_slack, start_metric, update_metric
+from .refinement import ScoreProducts, refinements
+from .stream import StochasticBatch, StochasticSettings, StochasticState, StreamRidge, ridges_of
 
 #: The step falls as (1 + blocks / this) ** -0.5.
 _DECAY_BLOCKS = 50
@@ -30,12 +30,12 @@ _FEWEST_ROWS = 16
 
 @stored_as("preconditioned iterates")
 @dataclass(frozen=True)
-class Iterates:
+class PreconditionedIterates:
     """Both views' weights, column scales and metrics, and the weights' recent covariance."""
 
     weights: tuple[Array, ...]
     scales: tuple[Array, ...]
-    metrics: tuple[Metric, ...]
+    metrics: tuple[PcaMetric, ...]
     gram: Array
 
 
@@ -44,7 +44,7 @@ def n_columns(n_components: int, widths: tuple[int, ...]) -> int:
     return min(n_components + max(n_components, 4), *widths)
 
 
-def block_rows(state: State | None, settings: Settings) -> int:
+def block_rows(state: StochasticState | None, settings: StochasticSettings) -> int:
     """Return the next block's size. Small early blocks buy steps while rows are few."""
     fewest = max(64, 4 * settings.n_components)
     if state is None:
@@ -55,12 +55,14 @@ def block_rows(state: State | None, settings: Settings) -> int:
     return min(max(state.tally.n_rows // (8 * grain) * grain, fewest), settings.batch_size)
 
 
-def step(state: State | None, batch: Batch, settings: Settings) -> State:
+def step(
+    state: StochasticState | None, batch: StochasticBatch, settings: StochasticSettings
+) -> StochasticState:
     """Take one stochastic step."""
     scales = tuple(column_scale(view) for view in batch.views)
     if state is None or not (state.views[0].average.any() and state.views[1].average.any()):
         return _start(batch, scales, settings)
-    old: Iterates = state.iterates
+    old: PreconditionedIterates = state.iterates
     decay = (1 + batch.tally.effective_rows / (_DECAY_BLOCKS * settings.batch_size)) ** -0.5
 
     metrics = old.metrics
@@ -110,7 +112,9 @@ def step(state: State | None, batch: Batch, settings: Settings) -> State:
         average_scores,
         weights,
         scores,
-        Iterates(_revived(weights, scales, criterion, state, settings), scales, metrics, gram),
+        PreconditionedIterates(
+            _revived(weights, scales, criterion, state, settings), scales, metrics, gram
+        ),
         _average_factors(criterion),
     )
 
@@ -128,9 +132,11 @@ def whiten_and_pair(gram: Any, xp: Any = np) -> tuple[tuple[Any, Any], Any]:
     return (x_white @ left, y_white @ right.T), criterion
 
 
-def refine(state: State, settings: Settings, products: Products) -> Iterator[State]:
+def refine(
+    state: StochasticState, settings: StochasticSettings, products: ScoreProducts
+) -> Iterator[StochasticState]:
     """Yield ever better states, each from one exact pass over all the rows."""
-    iterates: Iterates = state.iterates
+    iterates: PreconditionedIterates = state.iterates
     ridges = ridges_of(state, settings)
     averages = tuple(view.average for view in state.views)
     for weights, criterion, covariances, gram in refinements(
@@ -148,7 +154,9 @@ def refine(state: State, settings: Settings, products: Products) -> Iterator[Sta
         )
 
 
-def _start(batch: Batch, scales: tuple[Array, ...], settings: Settings) -> State:
+def _start(
+    batch: StochasticBatch, scales: tuple[Array, ...], settings: StochasticSettings
+) -> StochasticState:
     """Solve the first block, with a ridge that keeps a wide one from being overfitted."""
     rng = np.random.default_rng(settings.seed)
     m = n_columns(settings.n_components, tuple(map(len, scales)))
@@ -159,13 +167,13 @@ def _start(batch: Batch, scales: tuple[Array, ...], settings: Settings) -> State
     guess = tuple(scale[:, None] * rng.standard_normal((len(scale), m)) for scale in scales)
     passes = refinements(guess, batch.products, ridges, metrics, scales)
     weights, criterion, _, _ = next(islice(passes, _START_ITERATIONS - 1, None))
-    iterates = Iterates(weights, scales, metrics, _paired_gram(criterion))
+    iterates = PreconditionedIterates(weights, scales, metrics, _paired_gram(criterion))
     return begin(batch, tuple(w * _average_factors(criterion) for w in weights), iterates)
 
 
-def _with_prior(ridge: Ridge, scale: Array, strength: float) -> Ridge:
+def _with_prior(ridge: StreamRidge, scale: Array, strength: float) -> StreamRidge:
     """Add a ridge in standardised units, which bounds weights along directions of no variance."""
-    return Ridge(ridge.gain, 1.0, ridge.penalty + strength * reciprocal(scale) ** 2)
+    return StreamRidge(ridge.gain, 1.0, ridge.penalty + strength * reciprocal(scale) ** 2)
 
 
 def _paired_gram(criterion: Array) -> Array:
@@ -186,8 +194,8 @@ def _revived(
     weights: list[Array],
     scales: tuple[Array, ...],
     criterion: Array,
-    state: State,
-    settings: Settings,
+    state: StochasticState,
+    settings: StochasticSettings,
 ) -> tuple[Array, ...]:
     """Redraw columns that are zero in both views, which no gradient would ever move."""
     if criterion[-1] == 0 and (dead := ~(weights[0].any(axis=0) | weights[1].any(axis=0))).any():

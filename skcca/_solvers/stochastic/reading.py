@@ -11,10 +11,10 @@ from ..._core.linalg import (
     whitener,
 )
 from ..solution import Solution, ViewSolution, finish, require_variation
-from .stream import Settings, State, View, ridges_of
+from .stream import AveragedView, StochasticSettings, StochasticState, ridges_of
 
 
-def best_pairs(state: State, settings: Settings) -> tuple[Array, Array, Array]:
+def best_pairs(state: StochasticState, settings: StochasticSettings) -> tuple[Array, Array, Array]:
     """Solve canonical ridge within the span of the averaged weights.
 
     Returns the combinations of X's averages, the criterion, and those of y's.
@@ -40,7 +40,7 @@ def best_pairs(state: State, settings: Settings) -> tuple[Array, Array, Array]:
     return x_mix[:, :rank], values[:rank], y_mix[:, :rank]
 
 
-def read(state: State, settings: Settings, keep_width: bool) -> Solution:
+def read(state: StochasticState, settings: StochasticSettings, keep_width: bool) -> Solution:
     """Return the best components of the averaged weights."""
     x, y = state.views
     require_variation(state.tally.n_rows, x.columns.variance, y.columns.variance)
@@ -49,7 +49,7 @@ def read(state: State, settings: Settings, keep_width: bool) -> Solution:
     mix = np.block([[x_mix, np.zeros_like(x_mix)], [np.zeros_like(y_mix), y_mix]])
     unbiased = state.tally.weight / state.tally.dof
 
-    def solved(view: View, weights: Array, own: Array) -> ViewSolution:
+    def solved(view: AveragedView, weights: Array, own: Array) -> ViewSolution:
         std = np.sqrt(view.columns.variance * unbiased)
         weights = view.average @ weights * (std > 0)[:, None]
         return ViewSolution(view.columns.mean, std, weights, view.covariance @ own * unbiased)

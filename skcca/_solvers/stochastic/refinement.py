@@ -17,21 +17,20 @@ from ..._core.linalg import (
     pad_columns,
     reciprocal,
 )
-from .metric import Metric
-from .stream import Ridge
+from .metric import PcaMetric
+from .stream import StreamRidge
 
-Pair = tuple[Array, ...]
 #: One pass: weights in, each view's covariance with both views' scores and the scores' own out.
-Products = Callable[[Pair], tuple[Pair, Array]]
+ScoreProducts = Callable[[tuple[Array, ...]], tuple[tuple[Array, ...], Array]]
 
 
 def refinements(
-    weights: Pair,
-    products: Products,
-    ridges: tuple[Ridge, ...],
-    metrics: tuple[Metric, ...],
-    scales: Pair,
-) -> Iterator[tuple[Pair, Array, Pair, Array]]:
+    weights: tuple[Array, ...],
+    products: ScoreProducts,
+    ridges: tuple[StreamRidge, ...],
+    metrics: tuple[PcaMetric, ...],
+    scales: tuple[Array, ...],
+) -> Iterator[tuple[tuple[Array, ...], Array, tuple[Array, ...], Array]]:
     """Yield whitened, paired weights, their criterion and their products, pass after pass."""
     m = weights[0].shape[1]
     spans = [[w] for w in weights]

@@ -14,7 +14,7 @@ from ..._core.linalg import Array, column_dot, inverse_root
 from ..._core.records import stored_as
 from ...manifolds import Grassmann, SpecialOrthogonal, Stiefel
 from .averaging import advance, begin
-from .stream import Batch, Settings, State, ViewBatch
+from .stream import StochasticBatch, StochasticSettings, StochasticState, ViewBatch
 
 # The values of the authors' experiments.
 BATCH_SIZE = 100
@@ -27,7 +27,7 @@ _WHITENING_RATE = 0.1
 
 @stored_as("rsg factors")
 @dataclass(frozen=True)
-class Factors:
+class RsgFactors:
     """A view's frame, the recent covariance of the frame's scores, and its rotation."""
 
     frame: Array
@@ -41,12 +41,14 @@ class Factors:
         return np.linalg.inv(np.linalg.cholesky(self.gram + floor * np.eye(len(self.gram)))).T
 
 
-def block_rows(state: State | None, settings: Settings) -> int:
+def block_rows(state: StochasticState | None, settings: StochasticSettings) -> int:
     """Return the next block's size. The first is large enough for a PCA."""
     return settings.batch_size if state else max(settings.batch_size, 4 * settings.n_components, 64)
 
 
-def step(state: State | None, batch: Batch, settings: Settings) -> State:
+def step(
+    state: StochasticState | None, batch: StochasticBatch, settings: StochasticSettings
+) -> StochasticState:
     """Take one stochastic step."""
     units = [_units(view, settings) for view in batch.views]
     if state is None or not (state.views[0].average.any() and state.views[1].average.any()):
@@ -57,7 +59,7 @@ def step(state: State | None, batch: Batch, settings: Settings) -> State:
     for old, view, unit in zip(state.iterates, batch.views, units, strict=True):
         frame_scores.append(view.rows.dot(unit * old.frame))
         fresh = view.ridge.gram(unit * old.frame, batch.covariance(frame_scores[-1]))
-        factors.append(Factors(old.frame, (1 - rate) * old.gram + rate * fresh, old.rotation))
+        factors.append(RsgFactors(old.frame, (1 - rate) * old.gram + rate * fresh, old.rotation))
         mixes.append(factors[-1].whitening)
     white_scores = [s @ mix for s, mix in zip(frame_scores, mixes, strict=True)]
     scores = [s @ f.rotation for s, f in zip(white_scores, factors, strict=True)]
@@ -72,7 +74,7 @@ def step(state: State | None, batch: Batch, settings: Settings) -> State:
         direction = stiefel.project(old.frame, _unit(cca) + _PCA_WEIGHT * _unit(pca))
         turn = rotations.project(old.rotation, _unit(white_scores[side].T @ partner))
         moved.append(
-            Factors(
+            RsgFactors(
                 stiefel.retract(old.frame, length * _FRAME_STEP * direction),
                 old.gram,
                 rotations.retract(old.rotation, length * _ROTATION_STEP * turn),
@@ -100,7 +102,9 @@ def grassmann_average(
     return Grassmann(*frame.shape).project(frame, unit * rows.tdot(coefficients))
 
 
-def _start(batch: Batch, units: list[Array], settings: Settings) -> State:
+def _start(
+    batch: StochasticBatch, units: list[Array], settings: StochasticSettings
+) -> StochasticState:
     """Start at the first block's principal subspaces, paired by their correlations."""
     rng, k = np.random.default_rng(settings.seed), settings.n_components
     factors, scores = [], []
@@ -112,18 +116,18 @@ def _start(batch: Batch, units: list[Array], settings: Settings) -> State:
             frame = stiefel.nearest_point(unit * image)
         scores.append(view.rows.dot(unit * frame))
         gram = view.ridge.gram(unit * frame, batch.covariance(scores[-1]))
-        factors.append(Factors(frame, gram, np.eye(k)))
+        factors.append(RsgFactors(frame, gram, np.eye(k)))
     x, y = factors
     cross = (scores[0] @ x.whitening).T @ (batch.weights * scores[1] @ y.whitening)
     # A rotation cannot undo a reflection, so the frame takes it.
     flip = np.append(np.ones(k - 1), -1.0 if np.linalg.det(cross) < 0 else 1.0)
     rotation = SpecialOrthogonal(k).nearest_point(flip[:, None] * cross)
-    x = Factors(x.frame * flip, x.gram * flip * flip[:, None], rotation)
+    x = RsgFactors(x.frame * flip, x.gram * flip * flip[:, None], rotation)
     weights = [u * f.frame @ f.whitening @ f.rotation for u, f in zip(units, (x, y), strict=True)]
     return begin(batch, tuple(weights), (x, y))
 
 
-def _units(view: ViewBatch, settings: Settings) -> Array:
+def _units(view: ViewBatch, settings: StochasticSettings) -> Array:
     """Return, as a column, the factors that take a view to the units that the frame lives in."""
     variance = view.columns.variance
     return (inverse_root(variance) if settings.scale else (variance > 0) * 1.0)[:, None]

@@ -17,7 +17,7 @@ from ..._core.rows import Block, block_weights, by_view, fading
 
 @stored_as("stochastic settings")
 @dataclass(frozen=True)
-class Settings:
+class StochasticSettings:
     """The estimator's parameters, resolved. ``batch_size`` is the largest block."""
 
     n_components: int
@@ -32,7 +32,7 @@ class Settings:
 
 @stored_as("stochastic view")
 @dataclass(frozen=True)
-class View:
+class AveragedView:
     """One view's statistics and averaged weights, with what was measured of those.
 
     ``covariance`` is the view's with both views' scores, and ``lengths`` the weights' Gram
@@ -47,12 +47,12 @@ class View:
 
 @stored_as("stochastic state")
 @dataclass(frozen=True)
-class State:
+class StochasticState:
     """A stream's state. ``gram`` is the covariance of the averaged scores, side by side."""
 
     tally: Tally
     n_steps: int
-    views: tuple[View, ...]
+    views: tuple[AveragedView, ...]
     gram: Array
     iterates: Any
     #: The last update was ``average = kept * average + iterate @ mix``, as (kept, mix).
@@ -60,7 +60,7 @@ class State:
 
 
 @dataclass(frozen=True)
-class Ridge:
+class StreamRidge:
     """A view's regularised covariance, ``gain * C + share * diag(unit)``.
 
     It is proportional to ``S + k I``, with a factor that keeps it finite as k grows.
@@ -71,7 +71,7 @@ class Ridge:
     unit: Array
 
     @classmethod
-    def of(cls, k: float, columns: Columns, tally: Tally, scale: bool) -> "Ridge":
+    def of(cls, k: float, columns: Columns, tally: Tally, scale: bool) -> "StreamRidge":
         """Express the ridge ``k`` for the rows seen so far."""
         unit = columns.variance if scale else np.full_like(columns.mean, columns.variance.mean())
         scatter = tally.dof if scale else unit[0] * tally.weight
@@ -100,11 +100,11 @@ class ViewBatch:
     rows: Centered
     columns: Columns
     mean_square: Array
-    ridge: Ridge
+    ridge: StreamRidge
 
 
 @dataclass(frozen=True)
-class Batch:
+class StochasticBatch:
     """A centred block. ``weights`` is a column that sums to 1.
 
     ``share`` is the block's part of all weight, and ``growth`` how much of that adds to the
@@ -134,7 +134,9 @@ class Batch:
         return tuple(view.rows.tdot(weighted) for view in self.views), scores.T @ weighted
 
 
-def observe(state: State | None, block: Block, settings: Settings) -> Batch:
+def observe(
+    state: StochasticState | None, block: Block, settings: StochasticSettings
+) -> StochasticBatch:
     """Update the running means and variances, and centre the block on them."""
     weights = block_weights(block, settings.half_life)
     kept = float(fading(len(weights), settings.half_life))
@@ -145,14 +147,14 @@ def observe(state: State | None, block: Block, settings: Settings) -> Batch:
     for side, pieces in enumerate(by_view(block)):
         old = state.views[side].columns.faded(kept) if state else None
         columns, rows, mean_square = update_columns(old, pieces, weights, share, bool(state))
-        ridge = Ridge.of(settings.ridges[side], columns, tally, settings.scale)
+        ridge = StreamRidge.of(settings.ridges[side], columns, tally, settings.scale)
         views.append(ViewBatch(rows, columns, mean_square, ridge))
     growth = max(1 - (1 - kept) * before.weight / new.weight, 0.0)
     trust = min(new.typical_weight / tally.typical_weight, 1.0)
-    return Batch(tuple(views), weights[:, None], tally, share, growth, trust)
+    return StochasticBatch(tuple(views), weights[:, None], tally, share, growth, trust)
 
 
-def revisit(state: State, block: Block, settings: Settings) -> Batch:
+def revisit(state: StochasticState, block: Block, settings: StochasticSettings) -> StochasticBatch:
     """Centre a block of rows that the running statistics already include."""
     batch = observe(state, block, settings)
     views = tuple(
@@ -166,7 +168,7 @@ def revisit(state: State, block: Block, settings: Settings) -> Batch:
     return replace(batch, views=views, tally=state.tally)
 
 
-def ridges_of(state: State, settings: Settings) -> tuple[Ridge, ...]:
+def ridges_of(state: StochasticState, settings: StochasticSettings) -> tuple[StreamRidge, ...]:
     """Return both views' regularisation."""
     pairs = zip(settings.ridges, state.views, strict=True)
-    return tuple(Ridge.of(k, view.columns, state.tally, settings.scale) for k, view in pairs)
+    return tuple(StreamRidge.of(k, view.columns, state.tally, settings.scale) for k, view in pairs)
