@@ -1,7 +1,6 @@
 """StochasticRiemannianCCA: top-k CCA in memory linear in the number of features."""
 
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,20 +17,16 @@ from ._inputs.parameters import (
     draw_seed,
 )
 from ._inputs.reading import Schema
-from ._solvers.solution import Solution, correlations_are_forced, require_variation
-from ._solvers.stochastic import passes, rsg
+from ._solvers.solution import Solution, correlations_are_forced
+from ._solvers.stochastic import passes
+from ._solvers.stochastic.passes import StochasticStream
 from ._solvers.stochastic.reading import read
-from ._solvers.stochastic.stream import StochasticSettings, StochasticState
-
-#: Automatic blocks hold at most this many dense values, within the limits on their rows.
-_BLOCK_VALUES = 2**22
-_FEWEST_ROWS, _DENSE_ROWS, _SPARSE_ROWS = 192, 1024, 4096
-_VERY_WIDE = 2**15
+from ._solvers.stochastic.rereading import RereadableRows
+from ._solvers.stochastic.stream import StochasticSettings
 
 
 class StochasticRiemannianCCA(
-    BaseCCA[passes.StochasticStream, Solution],
-    StreamingEstimator[passes.StochasticStream, Solution],
+    BaseCCA[StochasticStream, Solution], StreamingEstimator[StochasticStream, Solution]
 ):
     """Canonical correlation analysis learned from a stream, for any number of features.
 
@@ -157,7 +152,7 @@ class StochasticRiemannianCCA(
         super()._check_parameters()
         check_number("k1", self.k1, finite=False)
         check_number("k2", self.k2, finite=False)
-        check_choice("solver", self.solver, tuple(passes.SOLVERS))
+        check_choice("solver", self.solver, passes.SOLVER_NAMES)
         check_number("step_size", self.step_size, positive=True)
         check_count("batch_size", self.batch_size, also=("auto",))
         check_count("max_iter", self.max_iter)
@@ -188,56 +183,37 @@ class StochasticRiemannianCCA(
         )
 
     def _automatic_batch_size(self, data: PairedData) -> int:
-        views = data.views
-        dense_width = sum(view.layout.width for view in views if not view.is_sparse)
-        # A step costs time in proportion to the full width, however few values are stored.
-        very_wide = sum(view.layout.width for view in views) > _VERY_WIDE
-        most = _SPARSE_ROWS if very_wide else _DENSE_ROWS
-        rows = min(max(_BLOCK_VALUES // max(dense_width, 1), _FEWEST_ROWS), most)
-        if self.half_life is not None:
-            rows = min(rows, max(int(self.half_life / 4), 32))
-        return rsg.BATCH_SIZE if self.solver == "rsg+" else rows
+        dense_width = sum(view.layout.width for view in data.views if not view.is_sparse)
+        solver = passes.solver_named(self.solver)
+        return solver.automatic_batch_size(sum(data.widths), dense_width, self.half_life)
 
     def _update_state(
-        self, state: passes.StochasticStream | None, schema: Schema, data: PairedData
-    ) -> passes.StochasticStream:
+        self, state: StochasticStream | None, schema: Schema, data: PairedData
+    ) -> StochasticStream:
         settings = self._settings(schema, data, state.settings if state else None)
         stream = (
-            replace(state, settings=settings)
-            if state
-            else passes.StochasticStream(self.solver, settings)
+            replace(state, settings=settings) if state else StochasticStream(self.solver, settings)
         )
         return passes.extend(stream, data.chunks())
 
-    def _fit_state(self, schema: Schema, data: PairedData) -> passes.StochasticStream:
+    def _fit_state(self, schema: Schema, data: PairedData) -> StochasticStream:
         settings = self._settings(schema, data, None)
         data, rng = data.faded(settings.half_life), np.random.default_rng(settings.seed)
-
-        def read_shuffled() -> Any:
-            return (data.shuffled(rng) if self.shuffle else data).chunks()
-
-        stream = passes.StochasticStream(self.solver, replace(settings, half_life=None))
-        state = passes.flushed(passes.extend(stream, read_shuffled()))
-        require_variation(state.tally.n_rows, *(view.columns.variance for view in state.views))
-        history = [self._record(state, settings, 1)]
-        later = passes.later_passes(replace(stream, state=state), data.chunks, read_shuffled)
-        for candidate in islice(later, self.max_iter - 1):
-            history.append(self._record(candidate, settings, len(history) + 1))
-            gain = history[-1] - history[-2] if len(history) > 2 else np.inf
-            state = candidate if gain >= 0 else state
-            if gain <= self.tol * history[-1]:
-                break
-        else:
+        rows = RereadableRows(
+            data.chunks, lambda: (data.shuffled(rng) if self.shuffle else data).chunks()
+        )
+        stream, converged = passes.fit(
+            self.solver, settings, rows, max_iter=self.max_iter, tol=self.tol, report=self._report
+        )
+        if not converged:
             warn_unconverged(self.max_iter)
-        return passes.StochasticStream(self.solver, settings, state, (), tuple(history))
+        return stream
 
-    def _record(self, state: StochasticState, settings: StochasticSettings, n_passes: int) -> float:
-        objective = passes.criterion(state, settings)
+    def _report(self, n_passes: int, objective: float) -> None:
         if self.verbose:
             print(f"[{type(self).__name__}] pass {n_passes}: objective {objective:.6f}")
-        return objective
 
-    def _solve(self, model: Model[passes.StochasticStream]) -> Solution:
+    def _solve(self, model: Model[StochasticStream]) -> Solution:
         state, settings = passes.flushed(model.state), model.state.settings
         solution = read(state, settings, dict(model.fixed)["n_components"] is not None)
         forced = correlations_are_forced(solution, settings.ridges, state.tally.n_rows)

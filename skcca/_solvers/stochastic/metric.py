@@ -8,11 +8,24 @@ from ..._core.linalg import Array, eigenpairs, inverse_root, pad_columns
 from ..._core.records import stored_as
 from .stream import StochasticBatch, ViewBatch
 
-#: A column's scale includes this share of its largest squared deviation. That limits the
+#: A column's spread includes this share of its largest squared deviation. That limits the
 #: leverage of rarely non-zero columns, and unlike a variance floor it has no unit.
 _PEAK_SHARE = 0.003
-#: Nor may its scale fall far below its size in the block at hand.
+#: Nor may its spread fall far below its size in the block at hand.
 BLOCK_SHARE = 0.3
+#: The PCA's rank is this many times the weights' columns, and at least the second number.
+_RANK_PER_COLUMN, _LEAST_RANK = 4, 32
+#: To keep its basis within this many values, a wide view's may fall to the second multiple.
+_BASIS_VALUES, _LEAST_RANK_PER_COLUMN = 2**22, 2
+#: Power steps on the first block, whose basis starts at random.
+_START_POWER_STEPS = 3
+#: The curvature added while there are at most so many rows for each direction of the PCA.
+#: With more, it falls as the square of their number.
+_FEW_ROWS_CURVATURE, _FEW_ROWS_PER_DIRECTION = 0.25, 2
+#: Keeps the metric invertible when a view's rank is below the PCA's.
+_LEAST_CURVATURE = 1e-10
+#: A random direction with a smaller squared length outside the basis is rounding error.
+_NEW_DIRECTION_CUTOFF = 1e-8
 
 
 @stored_as("metric")
@@ -24,13 +37,13 @@ class PcaMetric:
     spectrum: Array
     weight: float
 
-    def solve(self, gradient: Array, scale: Array, slack: float) -> Array:
+    def solve(self, gradient: Array, scale: Array, extra_curvature: float) -> Array:
         """Apply the inverse metric to a gradient in the input's units.
 
-        Directions outside the PCA get its smallest eigenvalue plus ``slack``. This also
-        runs on PyTorch tensors.
+        Directions outside the PCA get its smallest eigenvalue plus ``extra_curvature``.
+        This also runs on PyTorch tensors.
         """
-        level = self.spectrum[-1] + slack + 1e-10
+        level = self.spectrum[-1] + extra_curvature + _LEAST_CURVATURE
         correction = 1 / self.spectrum.clip(min=level) - 1 / level
         direction = scale[:, None] * gradient
         inside = correction[:, None] * (self.basis.T @ direction)
@@ -47,7 +60,7 @@ def column_scale(view: ViewBatch) -> Array:
     return inverse_root((view.ridge.gain * spread + view.ridge.penalty) * (variance > 0))
 
 
-def sampling_slack(
+def sampling_curvature(
     metric: PcaMetric, view: ViewBatch, scale: Array, batch: StochasticBatch
 ) -> float:
     """Return the curvature that sampling adds to the directions outside the PCA.
@@ -56,8 +69,8 @@ def sampling_slack(
     of few rows underestimates its smallest eigenvalues.
     """
     left_out = view.ridge.gain * (view.columns.variance @ scale**2) - metric.spectrum.sum()
-    unsure = min(2 * len(metric.spectrum) / batch.tally.effective_rows, 1.0) ** 2
-    return float(max(left_out, 0.0) * (batch.weights**2).sum() + unsure * 0.25)
+    few_rows = min(_FEW_ROWS_PER_DIRECTION * len(metric.spectrum) / batch.tally.effective_rows, 1.0)
+    return float(max(left_out, 0.0) * (batch.weights**2).sum() + few_rows**2 * _FEW_ROWS_CURVATURE)
 
 
 def start_metric(
@@ -65,9 +78,11 @@ def start_metric(
 ) -> PcaMetric:
     """Find the first block's principal subspace by a few power steps."""
     width = len(scale)
-    rank = min(width, max(4 * n_columns, 32), max(2 * n_columns, 2**22 // width))
+    wanted = max(_RANK_PER_COLUMN * n_columns, _LEAST_RANK)
+    affordable = max(_LEAST_RANK_PER_COLUMN * n_columns, _BASIS_VALUES // width)
+    rank = min(width, wanted, affordable)
     metric = PcaMetric(np.zeros((width, rank)), np.zeros(rank), 0.0)
-    for _ in range(3):
+    for _ in range(_START_POWER_STEPS):
         metric = update_metric(
             PcaMetric(metric.basis, metric.spectrum, 0.0), view, scale, batch, rng
         )
@@ -87,12 +102,13 @@ def update_metric(
         basis = basis.copy()
         fresh = rng.standard_normal((len(scale), n_empty)) * (scale > 0)[:, None]
         fresh -= basis @ (basis.T @ fresh)
-        values, vectors = eigenpairs(fresh.T @ fresh, 1e-8)
-        if values.max(initial=0.0) > 1e-8:
+        values, vectors = eigenpairs(fresh.T @ fresh, _NEW_DIRECTION_CUTOFF)
+        if values.max(initial=0.0) > _NEW_DIRECTION_CUTOFF:
             basis[:, rank - n_empty :] = pad_columns(fresh @ (vectors / np.sqrt(values)), n_empty)
 
     new_weight = batch.share * batch.tally.weight
     weight = min(metric.weight + new_weight, batch.tally.weight)
+    # With this rate, row t counts in proportion to t.
     rate = 2 * new_weight / (weight + new_weight)
     scores = view.rows.dot(scale[:, None] * basis)
     image = view.rows.tdot(batch.weights * scores)

@@ -14,7 +14,9 @@ from ..solution import Solution, ViewSolution, finish, require_variation
 from .stream import AveragedView, StochasticSettings, StochasticState, ridges_of
 
 
-def best_pairs(state: StochasticState, settings: StochasticSettings) -> tuple[Array, Array, Array]:
+def best_pairs(
+    state: StochasticState[object], settings: StochasticSettings
+) -> tuple[Array, Array, Array]:
     """Solve canonical ridge within the span of the averaged weights.
 
     Returns the combinations of X's averages, the criterion, and those of y's.
@@ -40,7 +42,9 @@ def best_pairs(state: StochasticState, settings: StochasticSettings) -> tuple[Ar
     return x_mix[:, :rank], values[:rank], y_mix[:, :rank]
 
 
-def read(state: StochasticState, settings: StochasticSettings, keep_width: bool) -> Solution:
+def read(
+    state: StochasticState[object], settings: StochasticSettings, keep_width: bool
+) -> Solution:
     """Return the best components of the averaged weights."""
     x, y = state.views
     require_variation(state.tally.n_rows, x.columns.variance, y.columns.variance)

@@ -22,6 +22,8 @@ from .stream import StreamRidge
 
 #: One pass: weights in, each view's covariance with both views' scores and the scores' own out.
 ScoreProducts = Callable[[tuple[Array, ...]], tuple[tuple[Array, ...], Array]]
+#: An exact gradient has no sampling curvature. This much keeps a singular metric invertible.
+_EXTRA_CURVATURE = 1e-6
 
 
 def refinements(
@@ -56,7 +58,7 @@ def refinements(
             gradient = (
                 other - (ridge.gain * own + ridge.penalty[:, None] * weights[side]) * criterion
             )
-            direction = metrics[side].solve(gradient, scales[side], 1e-6)
+            direction = metrics[side].solve(gradient, scales[side], _EXTRA_CURVATURE)
             spans[side] = [weights[side], direction, before[side]]
 
 

@@ -5,6 +5,7 @@ an upper triangular matrix and a point of SO(k). The frame follows the sum of th
 gradient and a Grassmann average that pulls it towards the principal subspace.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,11 +14,13 @@ from ..._core.centered import Centered
 from ..._core.linalg import Array, column_dot, inverse_root
 from ..._core.records import stored_as
 from ...manifolds import Grassmann, SpecialOrthogonal, Stiefel
-from .averaging import advance, begin
+from .averaging import measure_and_average, replace_average, start_average
+from .rereading import RereadableRows
+from .solver import StochasticSolver, step_through
 from .stream import StochasticBatch, StochasticSettings, StochasticState, ViewBatch
 
 # The values of the authors' experiments.
-BATCH_SIZE = 100
+_BATCH_SIZE = 100
 _PCA_WEIGHT = 0.1
 _FRAME_STEP = 0.1
 _ROTATION_STEP = 0.01
@@ -41,47 +44,85 @@ class RsgFactors:
         return np.linalg.inv(np.linalg.cholesky(self.gram + floor * np.eye(len(self.gram)))).T
 
 
-def block_rows(state: StochasticState | None, settings: StochasticSettings) -> int:
-    """Return the next block's size. The first is large enough for a PCA."""
-    return settings.batch_size if state else max(settings.batch_size, 4 * settings.n_components, 64)
+#: Each view's factors.
+RsgIterates = tuple[RsgFactors, ...]
 
 
-def step(
-    state: StochasticState | None, batch: StochasticBatch, settings: StochasticSettings
-) -> StochasticState:
-    """Take one stochastic step."""
-    units = [_units(view, settings) for view in batch.views]
-    if state is None or not (state.views[0].average.any() and state.views[1].average.any()):
-        return _start(batch, units, settings)
+class RsgSolver(StochasticSolver[RsgIterates]):
+    """``solver="rsg+"``."""
 
-    factors, mixes, frame_scores = [], [], []
-    rate = batch.trust * min(_WHITENING_RATE, len(batch.weights) / 1000)
-    for old, view, unit in zip(state.iterates, batch.views, units, strict=True):
-        frame_scores.append(view.rows.dot(unit * old.frame))
-        fresh = view.ridge.gram(unit * old.frame, batch.covariance(frame_scores[-1]))
-        factors.append(RsgFactors(old.frame, (1 - rate) * old.gram + rate * fresh, old.rotation))
-        mixes.append(factors[-1].whitening)
-    white_scores = [s @ mix for s, mix in zip(frame_scores, mixes, strict=True)]
-    scores = [s @ f.rotation for s, f in zip(white_scores, factors, strict=True)]
+    def automatic_batch_size(self, width: int, dense_width: int, half_life: float | None) -> int:
+        """Return the authors' batch size, whatever the data."""
+        return _BATCH_SIZE
 
-    length, moved, weights = settings.step_size * batch.trust, [], []
-    for side, (old, view, unit) in enumerate(zip(factors, batch.views, units, strict=True)):
-        mix, partner = mixes[side] @ old.rotation, batch.weights * scores[1 - side]
-        weights.append(unit * old.frame @ mix)
-        stiefel, rotations = Stiefel(*old.frame.shape), SpecialOrthogonal(len(mix))
-        cca = stiefel.project(old.frame, unit * view.rows.tdot(partner @ mix.T))
-        pca = grassmann_average(old.frame, view.rows, unit, frame_scores[side], batch.weights)
-        direction = stiefel.project(old.frame, _unit(cca) + _PCA_WEIGHT * _unit(pca))
-        turn = rotations.project(old.rotation, _unit(white_scores[side].T @ partner))
-        moved.append(
-            RsgFactors(
-                stiefel.retract(old.frame, length * _FRAME_STEP * direction),
-                old.gram,
-                rotations.retract(old.rotation, length * _ROTATION_STEP * turn),
-            )
+    def block_rows(
+        self, state: StochasticState[RsgIterates] | None, settings: StochasticSettings
+    ) -> int:
+        """Return the next block's size. The first is large enough for a PCA."""
+        return (
+            settings.batch_size
+            if state
+            else max(settings.batch_size, 4 * settings.n_components, 64)
         )
-    averages = [view.average for view in state.views]
-    return advance(state, batch, averages, batch.scores(averages), weights, scores, tuple(moved))
+
+    def step(
+        self,
+        state: StochasticState[RsgIterates] | None,
+        batch: StochasticBatch,
+        settings: StochasticSettings,
+    ) -> StochasticState[RsgIterates]:
+        """Take one stochastic step."""
+        units = [_units(view, settings) for view in batch.views]
+        if state is None or not state.has_started:
+            return _start(batch, units, settings)
+
+        factors, mixes, frame_scores = [], [], []
+        rate = batch.relative_weight * min(_WHITENING_RATE, len(batch.weights) / 1000)
+        for old, view, unit in zip(state.iterates, batch.views, units, strict=True):
+            frame_scores.append(view.rows.dot(unit * old.frame))
+            fresh = view.ridge.gram(unit * old.frame, batch.covariance(frame_scores[-1]))
+            factors.append(
+                RsgFactors(old.frame, (1 - rate) * old.gram + rate * fresh, old.rotation)
+            )
+            mixes.append(factors[-1].whitening)
+        white_scores = [s @ mix for s, mix in zip(frame_scores, mixes, strict=True)]
+        scores = [s @ f.rotation for s, f in zip(white_scores, factors, strict=True)]
+
+        length, moved, weights = settings.step_size * batch.relative_weight, [], []
+        for side, (old, view, unit) in enumerate(zip(factors, batch.views, units, strict=True)):
+            mix, partner = mixes[side] @ old.rotation, batch.weights * scores[1 - side]
+            weights.append(unit * old.frame @ mix)
+            stiefel, rotations = Stiefel(*old.frame.shape), SpecialOrthogonal(len(mix))
+            cca = stiefel.project(old.frame, unit * view.rows.tdot(partner @ mix.T))
+            pca = grassmann_average(old.frame, view.rows, unit, frame_scores[side], batch.weights)
+            direction = stiefel.project(old.frame, _unit(cca) + _PCA_WEIGHT * _unit(pca))
+            turn = rotations.project(old.rotation, _unit(white_scores[side].T @ partner))
+            moved.append(
+                RsgFactors(
+                    stiefel.retract(old.frame, length * _FRAME_STEP * direction),
+                    old.gram,
+                    rotations.retract(old.rotation, length * _ROTATION_STEP * turn),
+                )
+            )
+        averages = state.averages
+        return measure_and_average(
+            state, batch, averages, batch.scores(averages), weights, scores, tuple(moved)
+        )
+
+    def later_passes(
+        self,
+        state: StochasticState[RsgIterates],
+        settings: StochasticSettings,
+        rows: RereadableRows,
+    ) -> Iterator[StochasticState[RsgIterates]]:
+        """Stream the rows again and again, and measure the average exactly after each pass."""
+        while True:
+            chunks = rows.in_training_order()
+            moved, _ = step_through(self, state, (), chunks, settings, seen_before=True)
+            assert moved is not None
+            covariances, gram = rows.products(moved, moved.averages)
+            state = replace_average(moved, settings, moved.averages, covariances, gram)
+            yield state
 
 
 def grassmann_average(
@@ -104,7 +145,7 @@ def grassmann_average(
 
 def _start(
     batch: StochasticBatch, units: list[Array], settings: StochasticSettings
-) -> StochasticState:
+) -> StochasticState[RsgIterates]:
     """Start at the first block's principal subspaces, paired by their correlations."""
     rng, k = np.random.default_rng(settings.seed), settings.n_components
     factors, scores = [], []
@@ -124,7 +165,7 @@ def _start(
     rotation = SpecialOrthogonal(k).nearest_point(flip[:, None] * cross)
     x = RsgFactors(x.frame * flip, x.gram * flip * flip[:, None], rotation)
     weights = [u * f.frame @ f.whitening @ f.rotation for u, f in zip(units, (x, y), strict=True)]
-    return begin(batch, tuple(weights), (x, y))
+    return start_average(batch, tuple(weights), (x, y))
 
 
 def _units(view: ViewBatch, settings: StochasticSettings) -> Array:

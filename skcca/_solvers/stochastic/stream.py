@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from ..._core.centered import Centered
 from ..._core.columns import Columns, Tally, update_columns
-from ..._core.linalg import (
-    Array,
-)
+from ..._core.linalg import Array
 from ..._core.records import stored_as
 from ..._core.rows import Block, block_weights, by_view, fading
+
+#: What one solver alone keeps between steps.
+IteratesT = TypeVar("IteratesT")
+_IteratesT_co = TypeVar("_IteratesT_co", covariant=True)
 
 
 @stored_as("stochastic settings")
@@ -47,16 +49,26 @@ class AveragedView:
 
 @stored_as("stochastic state")
 @dataclass(frozen=True)
-class StochasticState:
+class StochasticState(Generic[_IteratesT_co]):
     """A stream's state. ``gram`` is the covariance of the averaged scores, side by side."""
 
     tally: Tally
     n_steps: int
     views: tuple[AveragedView, ...]
     gram: Array
-    iterates: Any
-    #: The last update was ``average = kept * average + iterate @ mix``, as (kept, mix).
+    iterates: _IteratesT_co
+    #: The last update was ``average = kept * average + weights @ mix``, as (kept, mix).
     last_update: tuple[float, Array] | None = None
+
+    @property
+    def averages(self) -> tuple[Array, ...]:
+        """Each view's averaged weights."""
+        return tuple(view.average for view in self.views)
+
+    @property
+    def has_started(self) -> bool:
+        """Whether both views have weights. One that has not varied yet has only zeros."""
+        return all(view.average.any() for view in self.views)
 
 
 @dataclass(frozen=True)
@@ -107,17 +119,18 @@ class ViewBatch:
 class StochasticBatch:
     """A centred block. ``weights`` is a column that sums to 1.
 
-    ``share`` is the block's part of all weight, and ``growth`` how much of that adds to the
-    total: 1 without forgetting, and 0 once forgetting has reached its steady state.
-    ``trust`` is below 1 for a block of lighter rows than usual.
+    ``share`` is the block's part of all weight. ``net_fraction`` is the part of its weight
+    that is left after making up for what was forgotten meanwhile: 1 without forgetting, and
+    0 in its steady state. ``relative_weight`` is the typical weight of its rows over that of
+    the stream's, up to 1, so that a block of light rows can count for less.
     """
 
     views: tuple[ViewBatch, ...]
     weights: Array
     tally: Tally
     share: float
-    growth: float
-    trust: float
+    net_fraction: float
+    relative_weight: float
 
     def covariance(self, scores: Array) -> Array:
         """Return the block's covariance of some centred scores."""
@@ -135,7 +148,7 @@ class StochasticBatch:
 
 
 def observe(
-    state: StochasticState | None, block: Block, settings: StochasticSettings
+    state: StochasticState[object] | None, block: Block, settings: StochasticSettings
 ) -> StochasticBatch:
     """Update the running means and variances, and centre the block on them."""
     weights = block_weights(block, settings.half_life)
@@ -149,13 +162,18 @@ def observe(
         columns, rows, mean_square = update_columns(old, pieces, weights, share, bool(state))
         ridge = StreamRidge.of(settings.ridges[side], columns, tally, settings.scale)
         views.append(ViewBatch(rows, columns, mean_square, ridge))
-    growth = max(1 - (1 - kept) * before.weight / new.weight, 0.0)
-    trust = min(new.typical_weight / tally.typical_weight, 1.0)
-    return StochasticBatch(tuple(views), weights[:, None], tally, share, growth, trust)
+    net_fraction = max(1 - (1 - kept) * before.weight / new.weight, 0.0)
+    relative_weight = min(new.typical_weight / tally.typical_weight, 1.0)
+    return StochasticBatch(
+        tuple(views), weights[:, None], tally, share, net_fraction, relative_weight
+    )
 
 
-def revisit(state: StochasticState, block: Block, settings: StochasticSettings) -> StochasticBatch:
+def revisit(
+    state: StochasticState[object] | None, block: Block, settings: StochasticSettings
+) -> StochasticBatch:
     """Centre a block of rows that the running statistics already include."""
+    assert state is not None
     batch = observe(state, block, settings)
     views = tuple(
         ViewBatch(
@@ -168,7 +186,9 @@ def revisit(state: StochasticState, block: Block, settings: StochasticSettings) 
     return replace(batch, views=views, tally=state.tally)
 
 
-def ridges_of(state: StochasticState, settings: StochasticSettings) -> tuple[StreamRidge, ...]:
+def ridges_of(
+    state: StochasticState[object], settings: StochasticSettings
+) -> tuple[StreamRidge, ...]:
     """Return both views' regularisation."""
     pairs = zip(settings.ridges, state.views, strict=True)
     return tuple(StreamRidge.of(k, view.columns, state.tally, settings.scale) for k, view in pairs)
