@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -24,15 +23,18 @@ from ._inputs.parameters import (
     draw_seed,
 )
 from ._inputs.reading import Schema
-from ._solvers.coding import passes, training
+from ._solvers.coding import passes
 from ._solvers.coding.lasso import Lasso
+from ._solvers.coding.passes import CodingStream
+from ._solvers.coding.readout import CodingSolution, read
+from ._solvers.coding.state import CodingSettings
 
 #: Under ``noise="auto"``, wider views get diagonal noise.
 _WIDEST_FULL_NOISE = 1500
 _DEFAULT_ATOMS = 32
 
 
-class SparseCovarianceCoder(StreamingEstimator[training.CodingStream, passes.CodingSolution]):
+class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
     """Sparse covariance coding (Courville, Erhan, Vincent and Bengio).
 
     It learns atoms that span both an input and its label or other side information, with
@@ -249,7 +251,7 @@ class SparseCovarianceCoder(StreamingEstimator[training.CodingStream, passes.Cod
             weight += rows.weights.sum()
         return float(1 - error / weight / (variance @ units))
 
-    def _x_encoder(self, coder: passes.CodingSolution, alpha: float) -> Callable[[Matrix], Array]:
+    def _x_encoder(self, coder: CodingSolution, alpha: float) -> Callable[[Matrix], Array]:
         problem, factors = coder.dictionary.x_problem(alpha, coder.settings.positive)
         filters = coder.dictionary.filters[0] * factors
         return lambda rows: (
@@ -264,11 +266,11 @@ class SparseCovarianceCoder(StreamingEstimator[training.CodingStream, passes.Cod
         jobs = (delayed(problem.solve)(part, self.transform_tol) for part in parts)
         return np.concatenate(Parallel(n_jobs=len(parts), prefer="threads")(jobs))
 
-    def _predictor(self, solution: passes.CodingSolution) -> Callable[[Matrix], Array]:
+    def _predictor(self, solution: CodingSolution) -> Callable[[Matrix], Array]:
         encode = self._x_encoder(solution, solution.settings.transform_alpha)
         return lambda rows: encode(rows) @ solution.coefficients + solution.intercept
 
-    def _reconstruct(self, solution: passes.CodingSolution, scores: Array) -> Array:
+    def _reconstruct(self, solution: CodingSolution, scores: Array) -> Array:
         return scores @ solution.dictionary.atoms[0].T + solution.means[0]
 
     def _check_parameters(self) -> None:
@@ -279,7 +281,7 @@ class SparseCovarianceCoder(StreamingEstimator[training.CodingStream, passes.Cod
         check_number("k2", self.k2, also=("auto",))
         check_flag("positive_code", self.positive_code)
         check_choice("noise", self.noise, ("auto", "full", "diagonal"))
-        check_choice("solver", self.solver, tuple(training.SOLVERS))
+        check_choice("solver", self.solver, passes.SOLVER_NAMES)
         check_number("step_size", self.step_size, positive=True)
         check_count("batch_size", self.batch_size)
         check_count("max_iter", self.max_iter)
@@ -288,9 +290,7 @@ class SparseCovarianceCoder(StreamingEstimator[training.CodingStream, passes.Cod
         check_jobs(self.n_jobs)
         check_verbose(self.verbose)
 
-    def _settings(
-        self, schema: Schema, old: training.CodingSettings | None
-    ) -> training.CodingSettings:
+    def _settings(self, schema: Schema, old: CodingSettings | None) -> CodingSettings:
         widths = schema.widths
         n_atoms = int(self.n_components or min(_DEFAULT_ATOMS, 2 * sum(widths)))
         widest = {"auto": _WIDEST_FULL_NOISE, "full": np.inf, "diagonal": 0}[self.noise]
@@ -301,7 +301,7 @@ class SparseCovarianceCoder(StreamingEstimator[training.CodingStream, passes.Cod
             f"A model of {n_atoms:,} atoms for X and y with {sum(widths):,} columns",
             'Use noise="diagonal", or lower n_components.',
         )
-        return training.CodingSettings(
+        return CodingSettings(
             solver=self.solver,
             n_atoms=n_atoms,
             alpha=float(self.alpha),
@@ -316,32 +316,36 @@ class SparseCovarianceCoder(StreamingEstimator[training.CodingStream, passes.Cod
         )
 
     def _update_state(
-        self, state: training.CodingStream | None, schema: Schema, data: PairedData
-    ) -> training.CodingStream:
+        self, state: CodingStream | None, schema: Schema, data: PairedData
+    ) -> CodingStream:
         settings = self._settings(schema, state.settings if state else None)
-        stream = replace(state, settings=settings) if state else training.CodingStream(settings)
-        return training.extend(stream, data.chunks(), schema.widths)
+        stream = replace(state, settings=settings) if state else CodingStream(settings)
+        return passes.extend(stream, data.chunks(), schema.widths)
 
-    def _fit_state(self, schema: Schema, data: PairedData) -> training.CodingStream:
+    def _fit_state(self, schema: Schema, data: PairedData) -> CodingStream:
         settings = self._settings(schema, None)
-        rng, history = np.random.default_rng(settings.seed), []
-        run = passes.passes(
-            settings, schema.widths, data.tally(), lambda: data.shuffled(rng).chunks()
+        rng = np.random.default_rng(settings.seed)
+        stream, converged = passes.fit(
+            settings,
+            schema.widths,
+            data.tally(),
+            read=data.chunks,
+            read_shuffled=lambda: data.shuffled(rng).chunks(),
+            max_iter=self.max_iter,
+            tol=self.tol,
+            report=self._report,
         )
-        for state, objective, turn in islice(run, self.max_iter):  # noqa: B007
-            history.append(objective)
-            if self.verbose:
-                print(f"[{type(self).__name__}] pass {len(history)}: objective {objective:.4f}")
-            if turn <= self.tol:
-                break
-        else:
+        if not converged:
             warn_unconverged(self.max_iter)
-        state = passes.with_readout(state, data.chunks(), settings)
-        return training.CodingStream(settings, state, (), tuple(history))
+        return stream
 
-    def _solve(self, model: Model[training.CodingStream]) -> passes.CodingSolution:
-        state, settings = training.flushed(model.state), model.state.settings
-        coder = passes.read(state, settings)
+    def _report(self, n_passes: int, objective: float) -> None:
+        if self.verbose:
+            print(f"[{type(self).__name__}] pass {n_passes}: objective {objective:.4f}")
+
+    def _solve(self, model: Model[CodingStream]) -> CodingSolution:
+        state, settings = passes.flushed(model.state), model.state.settings
+        coder = read(state, settings)
         for name, sizes in (("alpha", state.use), ("transform_alpha", coder.coefficients)):
             if sizes is not None and not sizes.any():
                 warn(f"Every code is zero at {name}={getattr(settings, name)}. Lower {name}.")

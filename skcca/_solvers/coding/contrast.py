@@ -4,15 +4,13 @@ Least squares fits each atom to the rows of its class, and never sees which othe
 claim once the label is gone. Coding each row again, with a label that X alone suggests, does.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from ..._core.centered import Centered
 from ..._core.linalg import Array
-from . import online
 from .lasso import Lasso
-from .model import CodeMoments, Dictionary
+from .model import CodedRows, CodeMoments
 
 
 def guessed_labels(
@@ -24,21 +22,22 @@ def guessed_labels(
 
 
 def label_contrast(
-    dictionary: Dictionary,
-    problem: Lasso,
-    transform_alpha: float,
-    views: Sequence[Centered],
-    weights: Array,
-    y_mean: Array,
+    rows: CodedRows,
     true: CodeMoments,
+    y_mean: Array,
+    transform_alpha: float,
+    code: Callable[[Lasso, Array], Array],
     rng: np.random.Generator,
 ) -> Array:
-    """Return the pull on X's atoms under the true labels, less that under guessed ones."""
-    x_targets, y_filters = views[0].dot(dictionary.filters[0]), dictionary.filters[1]
-    x_problem, factors = dictionary.x_problem(transform_alpha, problem.positive)
-    x_codes = online.code(x_problem, x_targets * factors) * factors
-    labels = guessed_labels(x_codes - weights.T @ x_codes, dictionary.atoms[1], y_mean, rng)
-    codes = online.code(problem, x_targets + y_filters[labels] - y_mean @ y_filters)
-    guessed = CodeMoments.of(codes, views[:1], weights)
+    """Return the pull on X's atoms under the true labels, less that under guessed ones.
+
+    ``true`` has the moments of the rows' codes, and ``code`` is the function that made those.
+    """
+    dictionary, y_filters = rows.dictionary, rows.dictionary.filters[1]
+    x_problem, factors = dictionary.x_problem(transform_alpha, rows.problem.positive)
+    x_codes = code(x_problem, rows.x_targets * factors) * factors
+    labels = guessed_labels(x_codes - rows.weights.T @ x_codes, dictionary.atoms[1], y_mean, rng)
+    codes = code(rows.problem, rows.x_targets + y_filters[labels] - y_mean @ y_filters)
+    guessed = CodeMoments.of(codes, rows.views[:1], rows.weights)
     explained = dictionary.atoms[0] @ (true.covariance - guessed.covariance)
     return true.cross(0) - guessed.cross(0) - explained

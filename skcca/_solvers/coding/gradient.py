@@ -16,7 +16,19 @@ import numpy as np
 from ..._core.linalg import Array, inverse_root
 from ..._core.records import stored_as
 from .lasso import Lasso
-from .model import CodedBlock, Dictionary, blend, divide, log_det, outer, plus_diagonal, times
+from .model import (
+    CodedBlock,
+    CodedRows,
+    Dictionary,
+    blend,
+    divide,
+    log_det,
+    outer,
+    plus_diagonal,
+    times,
+)
+from .solver import CodingSolver
+from .state import CodingSettings, CodingState
 
 #: nu / n. The paper's choice, b = n - p - 1, makes it 1.
 PRIOR_WEIGHT = 1.0
@@ -33,15 +45,66 @@ class GradientFactors:
     code_covariance: Array | None = None
 
 
-def start(
-    squares: tuple[Array, ...], priors: tuple[Array, ...]
-) -> tuple[list[Array], GradientFactors]:
-    """Return the first noises, which explain the whole of each view, and the first state."""
-    roots = []
-    for square, prior in zip(squares, priors, strict=True):
-        whole = plus_diagonal(square, 0.01 * prior) / (1 + PRIOR_WEIGHT)
-        roots.append(np.sqrt(whole) if whole.ndim == 1 else np.linalg.cholesky(whole))
-    return noises_of(roots, priors), GradientFactors(tuple(roots))
+class GradientSolver(CodingSolver[GradientFactors]):
+    """``solver="gradient"``."""
+
+    def start(
+        self, squares: tuple[Array, ...], priors: tuple[Array, ...]
+    ) -> tuple[list[Array], GradientFactors]:
+        """Return the first noises, which explain the whole of each view, and the first state."""
+        roots = []
+        for square, prior in zip(squares, priors, strict=True):
+            whole = plus_diagonal(square, 0.01 * prior) / (1 + PRIOR_WEIGHT)
+            roots.append(np.sqrt(whole) if whole.ndim == 1 else np.linalg.cholesky(whole))
+        return noises_of(roots, priors), GradientFactors(tuple(roots))
+
+    def code(self, problem: Lasso, targets: Array) -> Array:
+        """Return training codes, which need little precision."""
+        return problem.conjugate_gradient(targets, 1e-2, 8)
+
+    def update(
+        self,
+        state: CodingState[GradientFactors],
+        rows: CodedRows,
+        block: CodedBlock,
+        settings: CodingSettings,
+    ) -> tuple[list[Array], list[Array], GradientFactors]:
+        """Return the new atoms, noises and state. Steps are scaled so that they have no unit."""
+        dictionary, old = rows.dictionary, state.solver_state
+        assert old is not None
+        atom_gradients, root_gradients = gradients(dictionary, old.roots, block)
+        covariance = block.codes.covariance
+        if old.code_covariance is not None:
+            covariance = blend(old.code_covariance, covariance, block.rate)
+        # An atom's curvature is its code's variance, plus about 1/2 from the prior.
+        curvature = covariance + np.diag(0.1 + np.diag(block.codes.covariance))
+        scale = inverse_root(np.diag(curvature))
+        steepest = np.linalg.eigvalsh(curvature * scale * scale[:, None])[-1]
+        lengths = min(_ATOM_STEP * block.rate, 1.5 / steepest) * scale**2
+        parts = zip(dictionary.atoms, dictionary.noises, atom_gradients, strict=True)
+        atoms = [
+            old_atoms - times(noise, gradient) * lengths for old_atoms, noise, gradient in parts
+        ]
+        pairs = zip(old.roots, root_gradients, strict=True)
+        roots = tuple(
+            _step_root(root, gradient, _NOISE_STEP * block.rate) for root, gradient in pairs
+        )
+        return atoms, noises_of(roots, block.priors), GradientFactors(roots, covariance)
+
+    def rescale(self, solver_state: GradientFactors, factors: Array) -> GradientFactors:
+        """Follow a change in the codes' units. A factor of 0 forgets an atom."""
+        assert solver_state.code_covariance is not None
+        return GradientFactors(
+            solver_state.roots, solver_state.code_covariance * factors * factors[:, None]
+        )
+
+    def extra_cost(self, dictionary: Dictionary, priors: tuple[Array, ...]) -> float:
+        """Return the prior's cost beyond ``0.5 tr(inv(Psi) Phi / n)``."""
+        inner = plus_diagonal(dictionary.gram(), np.ones(dictionary.atoms[0].shape[1]))
+        pairs = zip(dictionary.filters, priors, strict=True)
+        x_load, y_load = (f.T @ (prior[:, None] * f) for f, prior in pairs)
+        relief = np.trace(divide(inner, x_load + y_load))
+        return (PRIOR_WEIGHT * sum(map(log_det, (inner, *dictionary.noises))) - float(relief)) / 2
 
 
 def noises_of(roots: Sequence[Array], priors: Sequence[Array]) -> list[Array]:
@@ -50,11 +113,6 @@ def noises_of(roots: Sequence[Array], priors: Sequence[Array]) -> list[Array]:
         plus_diagonal(root**2 if root.ndim == 1 else root @ root.T, prior / (1 + PRIOR_WEIGHT))
         for root, prior in zip(roots, priors, strict=True)
     ]
-
-
-def code(problem: Lasso, targets: Array) -> Array:
-    """Return training codes, which need little precision."""
-    return problem.conjugate_gradient(targets, 1e-2, 8)
 
 
 def gradients(
@@ -92,41 +150,6 @@ def gradients(
         root = roots[side]
         root_gradients.append(doubled * root if noise.ndim == 1 else np.tril(doubled @ root))
     return atom_gradients, root_gradients
-
-
-def update(
-    dictionary: Dictionary, old: GradientFactors, block: CodedBlock
-) -> tuple[list[Array], list[Array], GradientFactors]:
-    """Return the new atoms, noises and state. Steps are scaled so that they have no unit."""
-    atom_gradients, root_gradients = gradients(dictionary, old.roots, block)
-    covariance = block.codes.covariance
-    if old.code_covariance is not None:
-        covariance = blend(old.code_covariance, covariance, block.rate)
-    # An atom's curvature is its code's variance, plus about 1/2 from the prior.
-    curvature = covariance + np.diag(0.1 + np.diag(block.codes.covariance))
-    scale = inverse_root(np.diag(curvature))
-    steepest = np.linalg.eigvalsh(curvature * scale * scale[:, None])[-1]
-    lengths = min(_ATOM_STEP * block.rate, 1.5 / steepest) * scale**2
-    parts = zip(dictionary.atoms, dictionary.noises, atom_gradients, strict=True)
-    atoms = [old_atoms - times(noise, gradient) * lengths for old_atoms, noise, gradient in parts]
-    pairs = zip(old.roots, root_gradients, strict=True)
-    roots = tuple(_step_root(root, gradient, _NOISE_STEP * block.rate) for root, gradient in pairs)
-    return atoms, noises_of(roots, block.priors), GradientFactors(roots, covariance)
-
-
-def extra_cost(dictionary: Dictionary, priors: tuple[Array, ...]) -> float:
-    """Return the prior's cost beyond ``0.5 tr(inv(Psi) Phi / n)``."""
-    inner = plus_diagonal(dictionary.gram(), np.ones(dictionary.atoms[0].shape[1]))
-    pairs = zip(dictionary.filters, priors, strict=True)
-    x_load, y_load = (f.T @ (prior[:, None] * f) for f, prior in pairs)
-    relief = np.trace(divide(inner, x_load + y_load))
-    return (PRIOR_WEIGHT * sum(map(log_det, (inner, *dictionary.noises))) - float(relief)) / 2
-
-
-def rescale(state: GradientFactors, factors: Array) -> GradientFactors:
-    """Follow a change in the codes' units. A factor of 0 forgets an atom."""
-    assert state.code_covariance is not None
-    return GradientFactors(state.roots, state.code_covariance * factors * factors[:, None])
 
 
 def _step_root(root: Array, gradient: Array, length: float) -> Array:

@@ -87,9 +87,14 @@ class Dictionary:
         """Return the atoms' inner products over both views."""
         return self.atoms[0].T @ self.filters[0] + self.atoms[1].T @ self.filters[1]
 
+    def targets_by_view(self, views: Sequence[Centered]) -> list[Array]:
+        """Return the inner products of each view's rows with its part of the atoms."""
+        return [view.dot(filters) for view, filters in zip(views, self.filters, strict=True)]
+
     def targets(self, views: Sequence[Centered]) -> Array:
         """Return the inner products of paired rows with the atoms."""
-        return views[0].dot(self.filters[0]) + views[1].dot(self.filters[1])
+        x_targets, y_targets = self.targets_by_view(views)
+        return x_targets + y_targets
 
     def x_problem(self, alpha: float, positive: bool) -> tuple[Lasso, Array]:
         """Return the problem of coding from X alone, and the factors that it puts on atoms.
@@ -163,12 +168,26 @@ def blend(old: Array, new: Array, rate: float) -> Array:
 
 
 @dataclass(frozen=True)
+class CodedRows:
+    """A block's centred rows, their codes, and how those were found.
+
+    ``weights`` is a column that sums to 1, and ``x_targets`` X's part of the problem's targets.
+    """
+
+    views: tuple[Centered, ...]
+    weights: Array
+    dictionary: Dictionary
+    problem: Lasso
+    x_targets: Array
+    codes: Array
+
+
+@dataclass(frozen=True)
 class CodedBlock:
-    """What a solver sees of a block: its moments, and how much it should count.
+    """A coded block's moments, and how much it should count.
 
     ``squares`` are the views' mean squares and ``priors`` the diagonals of ``Phi / n``.
     ``rate`` is the block's share of a running average over ``window`` rows.
-    ``contrast`` is from :func:`contrast.label_contrast`, or 0.
     """
 
     codes: CodeMoments
@@ -176,4 +195,3 @@ class CodedBlock:
     priors: tuple[Array, ...]
     rate: float
     window: float
-    contrast: Array | float = 0.0

@@ -6,14 +6,19 @@ import numpy as np
 
 from ..._core.linalg import Array
 from ..._core.records import stored_as
+from .contrast import label_contrast
 from .lasso import Lasso
-from .model import CodedBlock, CodeMoments, Dictionary, blend, plus_diagonal
+from .model import CodedBlock, CodedRows, CodeMoments, Dictionary, blend, plus_diagonal
+from .solver import CodingSolver
+from .state import CodingSettings, CodingState
 
 #: Atoms are held where they are with the force of this many rows.
 _INERTIA = 10.0
 #: How much the contrast between true and guessed labels counts beside least squares, and the
 #: largest share of one block in it. Following it faster makes the atoms oscillate.
 _CONTRAST_WEIGHT, _CONTRAST_RATE = 3.0, 0.07
+#: Guessed labels mean little before this many steps.
+_PLAIN_STEPS = 3
 
 
 @stored_as("online averages")
@@ -26,26 +31,58 @@ class OnlineAverages:
     contrast: Array | float
 
 
-def start(squares: tuple[Array, ...], priors: tuple[Array, ...]) -> tuple[list[Array], None]:
-    """Return the first noises, which are the views' whole covariances, and the first state."""
-    return [plus_diagonal(s, prior) for s, prior in zip(squares, priors, strict=True)], None
+class OnlineSolver(CodingSolver[OnlineAverages]):
+    """``solver="online"``."""
+
+    def start(
+        self, squares: tuple[Array, ...], priors: tuple[Array, ...]
+    ) -> tuple[list[Array], None]:
+        """Return the first noises, which are the views' whole covariances, and no averages."""
+        return [plus_diagonal(s, prior) for s, prior in zip(squares, priors, strict=True)], None
+
+    def code(self, problem: Lasso, targets: Array) -> Array:
+        """Return training codes, which need little precision."""
+        return problem.split(targets, 1e-2, 4)[0]
+
+    def update(
+        self,
+        state: CodingState[OnlineAverages],
+        rows: CodedRows,
+        block: CodedBlock,
+        settings: CodingSettings,
+    ) -> tuple[list[Array], list[Array], OnlineAverages]:
+        """Return the new atoms, noises and averages. With labels, the contrast joins in."""
+        contrast: Array | float = 0.0
+        if state.labelled and state.n_steps >= _PLAIN_STEPS:
+            rng = np.random.default_rng([settings.seed, state.n_steps])
+            contrast = label_contrast(
+                rows, block.codes, state.columns[1].mean, settings.transform_alpha, self.code, rng
+            )
+        return least_squares(rows.dictionary, state.solver_state, block, contrast)
+
+    def rescale(self, solver_state: OnlineAverages, factors: Array) -> OnlineAverages:
+        """Follow a change in the codes' units. A factor of 0 forgets an atom."""
+        contrast = solver_state.contrast * (factors > 0) if np.any(solver_state.contrast) else 0.0
+        return OnlineAverages(solver_state.codes.scaled(factors), solver_state.squares, contrast)
+
+    def extra_cost(self, dictionary: Dictionary, priors: tuple[Array, ...]) -> float:
+        """Return 0, as ``0.5 tr(inv(Psi) Phi / n)`` is all of this prior's cost."""
+        return 0.0
 
 
-def code(problem: Lasso, targets: Array) -> Array:
-    """Return training codes, which need little precision."""
-    return problem.split(targets, 1e-2, 4)[0]
-
-
-def update(
-    dictionary: Dictionary, old: OnlineAverages | None, block: CodedBlock
+def least_squares(
+    dictionary: Dictionary,
+    old: OnlineAverages | None,
+    block: CodedBlock,
+    contrast: Array | float = 0.0,
 ) -> tuple[list[Array], list[Array], OnlineAverages]:
-    """Return the new atoms, noises and state."""
-    new = OnlineAverages(block.codes, block.squares, block.contrast)
+    """Mix a block into the running averages; return the new atoms, noises and averages."""
+    new = OnlineAverages(block.codes, block.squares, contrast)
     if old is not None:
         pairs = zip(old.squares, block.squares, strict=True)
         squares = tuple(blend(before, now, block.rate) for before, now in pairs)
         rate = min(block.rate, _CONTRAST_RATE)
-        contrast = (1 - rate) * old.contrast + rate * block.contrast
+        contrast = (1 - rate) * old.contrast + rate * contrast
         new = OnlineAverages(old.codes.toward(block.codes, block.rate), squares, contrast)
     covariance = new.codes.covariance
     inertia = _INERTIA / block.window + 1e-10 * np.trace(new.codes.square)
@@ -58,14 +95,3 @@ def update(
         damped = covariance + (np.diag(covariance).mean() + inertia) * np.eye(len(covariance))
         atoms[0] += _CONTRAST_WEIGHT * new.contrast @ np.linalg.inv(damped)
     return atoms, noises, new
-
-
-def extra_cost(dictionary: Dictionary, priors: tuple[Array, ...]) -> float:
-    """Return the prior's cost beyond ``0.5 tr(inv(Psi) Phi / n)``, which is all of this one's."""
-    return 0.0
-
-
-def rescale(state: OnlineAverages, factors: Array) -> OnlineAverages:
-    """Follow a change in the codes' units. A factor of 0 forgets an atom."""
-    contrast = state.contrast * (factors > 0) if np.any(state.contrast) else 0.0
-    return OnlineAverages(state.codes.scaled(factors), state.squares, contrast)

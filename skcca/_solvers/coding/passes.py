@@ -1,48 +1,127 @@
-"""Training on rows that can be read again, and reading out the trained model."""
+"""Running sparse covariance coding over a stream, or over rows that can be read again."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import cast
 
 import numpy as np
 
-from ..._core.centered import Centered
-from ..._core.columns import Columns, Tally
-from ..._core.linalg import Array, Matrix, column_dot
-from ..._core.rows import Rows, joined
+from ..._core.columns import Tally
+from ..._core.linalg import Array, column_dot
+from ..._core.records import stored_as
+from ..._core.rows import Block, Rows, feed, joined
 from ..solution import require_variation
+from .gradient import GradientFactors, GradientSolver
 from .lasso import Lasso
 from .model import CodeMoments, Dictionary, divide, log_det, mean_square, plus_diagonal
-from .training import (
-    SOLVERS,
-    CodingSettings,
-    CodingState,
-    CodingStream,
-    extend,
-    flushed,
-    priors_of,
-    x_code_moments,
-)
+from .online import OnlineAverages, OnlineSolver
+from .readout import with_readout
+from .solver import CodingSolver
+from .state import CodingSettings, CodingState, priors_of
+from .training import step
 
+_SOLVERS: dict[str, CodingSolver[OnlineAverages] | CodingSolver[GradientFactors]] = {
+    "online": OnlineSolver(),
+    "gradient": GradientSolver(),
+}
+SOLVER_NAMES = tuple(_SOLVERS)
+
+#: The first block seeds the atoms. It has this many rows, within this many values.
+_FIRST_ROWS, _FIRST_VALUES = 2048, 2**22
 #: The objective is followed on a fixed sample of at most this many rows and dense values.
 _SAMPLE_ROWS, _SAMPLE_VALUES = 2048, 2**21
 #: Convergence is judged by how far the atoms turn in this many steps.
 _TURN_STEPS = 36
-#: The readout's ridge, in rows.
-_READOUT_RIDGE = 1.0
 
 
-def passes(
+def solver_named(name: str) -> CodingSolver[object]:
+    """Return a solver whose own state is opaque to the caller.
+
+    A stream stores the name beside the state, so a solver only meets a state of its own.
+    """
+    return cast(CodingSolver[object], _SOLVERS[name])
+
+
+@stored_as("coding stream")
+@dataclass(frozen=True)
+class CodingStream:
+    """The state, the rows waiting for a full block, and ``fit``'s history."""
+
+    settings: CodingSettings
+    state: CodingState[object] | None = None
+    pending: Block = ()
+    history: tuple[float, ...] = ()
+
+
+def extend(
+    stream: CodingStream,
+    chunks: Iterable[Rows],
+    widths: Sequence[int],
+    total_weight: float | None = None,
+) -> CodingStream:
+    """Step on every full block of the rows. ``total_weight`` goes to :func:`step`."""
+    settings, size = stream.settings, stream.settings.batch_size
+    first = max(min(_FIRST_ROWS, _FIRST_VALUES // sum(widths)), size)
+    state, pending = feed(
+        stream.state,
+        stream.pending,
+        chunks,
+        lambda state: size if state and state.dictionary else first,
+        partial(step, solver_named(settings.solver), settings=settings, total_weight=total_weight),
+    )
+    return replace(stream, state=state, pending=pending)
+
+
+def flushed(stream: CodingStream, total_weight: float | None = None) -> CodingState[object]:
+    """Return the state with the waiting rows counted."""
+    if stream.pending:
+        solver = solver_named(stream.settings.solver)
+        return step(solver, stream.state, stream.pending, stream.settings, total_weight)
+    assert stream.state is not None
+    return stream.state
+
+
+def fit(
+    settings: CodingSettings,
+    widths: Sequence[int],
+    total: Tally,
+    *,
+    read: Callable[[], Iterable[Rows]],
+    read_shuffled: Callable[[], Iterable[Rows]],
+    max_iter: int,
+    tol: float,
+    report: Callable[[int, float], None],
+) -> tuple[CodingStream, bool]:
+    """Make passes until the atoms settle; return the stream, and whether they did settle.
+
+    Each call of a reader gives all the rows that ``total`` counts. ``report`` is given each
+    pass's number and objective.
+    """
+    history, converged = [], False
+    run = _passes(settings, widths, total, read_shuffled)
+    for state, value, turn in islice(run, max_iter):  # noqa: B007
+        history.append(value)
+        report(len(history), value)
+        if converged := turn <= tol:
+            break
+    state = with_readout(state, read(), settings)
+    return CodingStream(settings, state, (), tuple(history)), converged
+
+
+def _passes(
     settings: CodingSettings,
     widths: Sequence[int],
     total: Tally,
     read: Callable[[], Iterable[Rows]],
-) -> Iterator[tuple[CodingState, float, float]]:
+) -> Iterator[tuple[CodingState[object], float, float]]:
     """Yield the state, the objective and how fast the atoms are turning, after each pass."""
     size = max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // sum(widths)), 64)
     sample, stream, anchor = _head(read(), size), CodingStream(settings), None
     while True:
-        stream = extend(stream, read(), widths, total_weight=total.weight)
-        state = flushed(stream, total_weight=total.weight)
+        stream = extend(stream, read(), widths, total.weight)
+        state = flushed(stream, total.weight)
         require_variation(total.n_rows, *(columns.variance for columns in state.columns))
         assert state.dictionary is not None
         # A pass over few rows is a few steps, and moves little however far there is to go.
@@ -65,15 +144,15 @@ def _turn(atoms: Sequence[Array], new: Dictionary) -> float:
 
 
 def objective(
-    state: CodingState, rows: Rows, settings: CodingSettings, total_weight: float
+    state: CodingState[object], rows: Rows, settings: CodingSettings, total_weight: float
 ) -> float:
     """Return the negative log posterior of the atoms and noise given the codes, per row.
 
     The penalty on the codes is left out: its unit, the noise, changes from step to step.
     """
-    dictionary, solver = state.dictionary, SOLVERS[settings.solver]
+    dictionary, solver = state.dictionary, solver_named(settings.solver)
     assert dictionary is not None
-    views, weights = centre(state, rows.views), rows.weights / rows.weights.sum()
+    views, weights = state.centre(rows.views), rows.weights / rows.weights.sum()
     problem = Lasso(dictionary.gram(), settings.alpha, settings.positive)
     codes = problem.split(dictionary.targets(views), 1e-3, 10)[0]
     moments = CodeMoments.of(codes, views, weights[:, None])
@@ -85,65 +164,6 @@ def objective(
         misfit = (load / noise).sum() if noise.ndim == 1 else np.trace(divide(noise, load))
         value += (misfit + log_det(noise)) / 2
     return float(value)
-
-
-def with_readout(
-    state: CodingState, chunks: Iterable[Rows], settings: CodingSettings
-) -> CodingState:
-    """Measure, on all the rows, how codes from X alone go with y."""
-    assert state.dictionary is not None
-    readout, seen = None, 0.0
-    for rows in chunks:
-        weight = rows.weights.sum()
-        views, seen = centre(state, rows.views), seen + weight
-        new = x_code_moments(state.dictionary, views, rows.weights[:, None] / weight, settings)
-        readout = new if readout is None else CodeMoments.toward(readout, new, weight / seen)
-    return replace(state, readout=readout)
-
-
-def centre(state: CodingState, views: Sequence[Matrix]) -> list[Centered]:
-    """Centre rows of both views."""
-    return [Centered.about([rows], c.mean) for rows, c in zip(views, state.columns, strict=True)]
-
-
-@dataclass(frozen=True)
-class CodingSolution:
-    """A trained model, with the regression of y on codes from X alone."""
-
-    columns: tuple[Columns, ...]
-    dictionary: Dictionary
-    settings: CodingSettings
-    coefficients: Array
-    intercept: Array
-
-    @property
-    def means(self) -> tuple[Array, ...]:
-        """Each view's column means."""
-        return tuple(view.mean for view in self.columns)
-
-    @property
-    def width(self) -> int:
-        """The number of atoms."""
-        return self.settings.n_atoms
-
-
-def read(state: CodingState, settings: CodingSettings) -> CodingSolution:
-    """Return the model that a state holds."""
-    x, y = state.columns
-    require_variation(state.tally.n_rows, x.variance, y.variance)
-    assert state.dictionary is not None and state.readout is not None
-    covariance = state.readout.covariance
-    ridge = (_READOUT_RIDGE / state.tally.effective_rows + 1e-8) * np.diag(
-        covariance
-    ).mean() + 1e-100
-    slopes = np.linalg.solve(covariance + ridge * np.eye(len(covariance)), state.readout.cross(0).T)
-    lengths = np.sqrt(
-        np.maximum(column_dot(state.dictionary.atoms[0], state.dictionary.filters[0]), 0)
-    )
-    intercept = y.mean + state.readout.products[0][:, -1] - state.readout.mean @ slopes
-    return CodingSolution(
-        state.columns, state.dictionary, settings, lengths[:, None] * slopes, intercept
-    )
 
 
 def _head(chunks: Iterable[Rows], size: int) -> Rows:

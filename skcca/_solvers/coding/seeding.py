@@ -9,9 +9,9 @@ from ..._core.linalg import Array
 from ..._core.rows import Block
 from ..exact import dense
 from ..exact.spectra import Pair
-from . import online
 from .lasso import Lasso
 from .model import CodedBlock, CodeMoments, Dictionary
+from .online import OnlineSolver, least_squares
 
 #: An atom starts as the mean of at most this many rows that are alike in y.
 _GROUP_ROWS = 50
@@ -68,15 +68,17 @@ def thinned(
 ) -> list[Array]:
     """Train on the first block alone, and drop the least useful atom until few enough are left.
 
-    Spare atoms avoid the local optimum in which one atom covers two patterns.
+    Spare atoms avoid the local optimum in which one atom covers two patterns. The rounds
+    are least squares, whichever solver follows.
     """
+    online = OnlineSolver()
     noises, n_rounds = online.start(squares, priors)[0], 0
     while atoms[0].shape[1] > n_atoms:
         dictionary, n_rounds = Dictionary.normalised(atoms, noises)[0], n_rounds + 1
         problem = problem_of(dictionary.gram())
         codes = online.code(problem, dictionary.targets(views))
         block = CodedBlock(CodeMoments.of(codes, views, weights), squares, priors, 1.0, len(codes))
-        atoms, noises, _ = online.update(dictionary, None, block)
+        atoms, noises, _ = least_squares(dictionary, None, block)
         if n_rounds > _FULL_ROUNDS and n_rounds % _DROP_PERIOD == 0:
             worst = _worth(weights[:, 0] @ codes**2, problem.gram, True).argmin()
             atoms = [np.delete(part, worst, axis=1) for part in atoms]
