@@ -1,6 +1,6 @@
 """DeepCCA: two neural encoders trained to make their outputs correlate."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,19 +8,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._base.cca import PairedScoresMixin, summed_correlation, warn_if_degenerate
+from .._base.cca import PairedScoresMixin, warn_if_degenerate
 from .._base.estimator import Model, StreamingEstimator, fitted, warn_unconverged
 from .._core.linalg import Array, Matrix
-from .._core.rows import Block, Rows, feed, joined
+from .._core.rows import joined
 from .._inputs.pairs import PairedData
 from .._inputs.parameters import check_count, check_flag, check_number, check_verbose, draw_seed
 from .._inputs.reading import Schema
-from .._solvers.solution import require_rows, require_variation
+from .._solvers.solution import require_rows
 from ._networks import Networks, NetworkSettings, NetworkSnapshot
-from ._training import DeepModel, DeepStream, InputStatistics, measure, remembered, run_epoch
-
-#: Early stopping holds rows out only if that leaves this many for each component.
-_VALIDATION_ROWS = 10
+from ._readout import DeepModel, measure
+from ._training import DeepStream, extend, fit
 
 
 class DeepCCA(PairedScoresMixin[DeepStream, DeepModel], StreamingEstimator[DeepStream, DeepModel]):
@@ -198,60 +196,26 @@ class DeepCCA(PairedScoresMixin[DeepStream, DeepModel], StreamingEstimator[DeepS
     ) -> DeepStream:
         settings = self._settings(schema, state.settings if state else None)
         stream = replace(state, settings=settings) if state else DeepStream(settings)
-        return self._extend(stream, data.densified().chunks(), settings.batch_size)
-
-    def _extend(self, stream: DeepStream, chunks: Iterable[Rows], size: int) -> DeepStream:
-        networks: list[Networks] = []  # built only if a block fills
-
-        def step(state: DeepStream, block: Block) -> DeepStream:
-            rows = joined(block)
-            inputs = InputStatistics.after(state.inputs, rows)
-            if not networks:
-                networks.append(self._networks(state.settings, state.snapshot))
-            networks[0].step(rows, inputs.columns)
-            return replace(
-                state, inputs=inputs, recent=remembered(state.recent, rows), readout=None
-            )
-
-        stream, pending = feed(stream, stream.pending, chunks, lambda _: size, step)
-        snapshot = networks[0].snapshot() if networks else stream.snapshot
-        return replace(stream, snapshot=snapshot, pending=pending)
+        return extend(stream, data.densified().chunks(), settings.batch_size, self._networks)
 
     def _fit_state(self, schema: Schema, data: PairedData) -> DeepStream:
-        settings, data, inputs = self._settings(schema, None), data.densified(), None
-        for rows in data.chunks():
-            inputs = InputStatistics.after(inputs, rows)
-        assert inputs is not None
-        require_variation(len(data), *(columns.variance for columns in inputs.columns))
-        rng, train, held_out = np.random.default_rng(settings.seed), data, None
-        n_held = int(self.validation_fraction * len(data))
-        if self.early_stopping and n_held >= _VALIDATION_ROWS * settings.n_components:
-            held_out, train = map(
-                data.subset, np.split(rng.permutation(data.positions()), [n_held])
-            )
-
-        networks, best, idle = self._networks(settings, None), None, 0
-        history: list[float] = []
-        for epoch in range(1, self.max_iter + 1):
-            objective, recent = run_epoch(networks, inputs, train.shuffled(rng).chunks())
-            if held_out is not None:
-                model = DeepModel.read(networks, inputs, measure(networks, inputs, recent))
-                objective = summed_correlation(
-                    [partial(model.scores, side) for side in (0, 1)], held_out
-                )
-            gain = objective - max(history, default=-np.inf)
-            history.append(objective)
-            best = networks.snapshot() if gain > 0 else best
-            idle = 0 if gain > self.tol * settings.n_components else idle + 1
-            if self.verbose:
-                print(f"[{type(self).__name__}] epoch {epoch}: objective {objective:.4f}")
-            if idle == self.n_iter_no_change:
-                break
-            networks.adam.param_groups[0]["lr"] /= 2 if idle else 1
-        else:
+        stream, converged = fit(
+            self._settings(schema, None),
+            data.densified(),
+            self._networks,
+            validation_fraction=self.validation_fraction if self.early_stopping else 0.0,
+            max_iter=self.max_iter,
+            n_iter_no_change=self.n_iter_no_change,
+            tol=self.tol,
+            report=self._report,
+        )
+        if not converged:
             warn_unconverged(self.max_iter)
-        readout = measure(self._networks(settings, best), inputs, data.chunks())
-        return DeepStream(settings, inputs, best, (), recent, readout, tuple(history))
+        return stream
+
+    def _report(self, n_epochs: int, objective: float) -> None:
+        if self.verbose:
+            print(f"[{type(self).__name__}] epoch {n_epochs}: objective {objective:.4f}")
 
     def _solve_key(self) -> Any:
         return str(self.device)
@@ -261,7 +225,7 @@ class DeepCCA(PairedScoresMixin[DeepStream, DeepModel], StreamingEstimator[DeepS
         if stream.snapshot is None:  # not one full block yet: train on what there is
             rows = joined(stream.pending)
             require_rows(len(rows))
-            stream = self._extend(replace(stream, pending=()), [rows], len(rows))
+            stream = extend(replace(stream, pending=()), [rows], len(rows), self._networks)
         assert stream.inputs is not None
         networks = self._networks(stream.settings, stream.snapshot)
         readout = stream.readout or measure(networks, stream.inputs, stream.recent + stream.pending)

@@ -1,56 +1,26 @@
-"""Streaming rows through the networks, and reading a model out of them."""
+"""Training the networks on a stream, or in epochs over rows that can be read again."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from .._base.estimator import project
-from .._core.centered import Centered
-from .._core.columns import Columns, Tally, update_columns
-from .._core.linalg import Array, Matrix
-from .._core.moments import Moments, Summary
+from .._base.cca import summed_correlation
 from .._core.records import stored_as
 from .._core.rows import Block, Rows, feed, joined
-from .._solvers.exact import dense
-from .._solvers.exact.spectra import ScatterPair
-from .._solvers.solution import NotEnoughData, Solution, require_variation
+from .._inputs.pairs import PairedData
+from .._solvers.solution import require_variation
 from ._networks import Networks, NetworkSettings, NetworkSnapshot
+from ._readout import DeepModel, DeepReadout, measure
+from ._statistics import InputStatistics
 
+#: Makes live networks from a snapshot, or new ones from None.
+NetworkBuilder = Callable[[NetworkSettings, NetworkSnapshot | None], Networks]
+#: Early stopping holds rows out only if that leaves this many for each component.
+_VALIDATION_ROWS = 10
 #: A stream keeps about this many of its latest rows, on which to read out its model.
 _RECENT_ROWS = 2000
-
-
-@stored_as("deep inputs")
-@dataclass(frozen=True)
-class InputStatistics:
-    """Running statistics of both views."""
-
-    tally: Tally
-    columns: tuple[Columns, ...]
-
-    @classmethod
-    def after(cls, old: "InputStatistics | None", rows: Rows) -> "InputStatistics":
-        """Take in more rows."""
-        new = Tally.of(rows.weights)
-        tally, weights = (old.tally if old else Tally()) + new, rows.weights / new.weight
-        columns = tuple(
-            update_columns(
-                old.columns[side] if old else None, [view], weights, new.weight / tally.weight
-            )[0]
-            for side, view in enumerate(rows.views)
-        )
-        return cls(tally, columns)
-
-
-@stored_as("deep readout")
-@dataclass(frozen=True)
-class DeepReadout:
-    """The moments of the projected features, and their products with the centred views."""
-
-    moments: Moments
-    products: tuple[Array, ...]
-    view_means: tuple[Array, ...]
 
 
 @stored_as("deep stream")
@@ -65,6 +35,77 @@ class DeepStream:
     recent: Block = ()
     readout: DeepReadout | None = None
     history: tuple[float, ...] = ()
+
+
+def extend(
+    stream: DeepStream, chunks: Iterable[Rows], size: int, build: NetworkBuilder
+) -> DeepStream:
+    """Step on every full block of ``size`` rows."""
+    networks: list[Networks] = []  # built only if a block fills
+
+    def step(state: DeepStream, block: Block) -> DeepStream:
+        rows = joined(block)
+        inputs = InputStatistics.after(state.inputs, rows)
+        if not networks:
+            networks.append(build(state.settings, state.snapshot))
+        networks[0].step(rows, inputs.columns)
+        return replace(state, inputs=inputs, recent=remembered(state.recent, rows), readout=None)
+
+    stream, pending = feed(stream, stream.pending, chunks, lambda _: size, step)
+    snapshot = networks[0].snapshot() if networks else stream.snapshot
+    return replace(stream, snapshot=snapshot, pending=pending)
+
+
+def fit(
+    settings: NetworkSettings,
+    data: PairedData,
+    build: NetworkBuilder,
+    *,
+    validation_fraction: float,
+    max_iter: int,
+    n_iter_no_change: int,
+    tol: float,
+    report: Callable[[int, float], None],
+) -> tuple[DeepStream, bool]:
+    """Train until epochs bring no gain; return the best one's stream, and whether gains ended.
+
+    A ``validation_fraction`` of 0 judges epochs on the training batches. ``report`` is given
+    each epoch's number and objective.
+    """
+    inputs, rng = _statistics_of(data), np.random.default_rng(settings.seed)
+    train, held_out, n_held = data, None, int(validation_fraction * len(data))
+    if n_held >= _VALIDATION_ROWS * settings.n_components:
+        held_out, train = map(data.subset, np.split(rng.permutation(data.positions()), [n_held]))
+
+    networks, best, idle = build(settings, None), None, 0
+    history: list[float] = []
+    for epoch in range(1, max_iter + 1):
+        objective, recent = run_epoch(networks, inputs, train.shuffled(rng).chunks())
+        if held_out is not None:
+            model = DeepModel.read(networks, inputs, measure(networks, inputs, recent))
+            scorers = [partial(model.scores, side) for side in (0, 1)]
+            objective = summed_correlation(scorers, held_out)
+        gain = objective - max(history, default=-np.inf)
+        history.append(objective)
+        best = networks.snapshot() if gain > 0 else best
+        idle = 0 if gain > tol * settings.n_components else idle + 1
+        report(epoch, objective)
+        if idle == n_iter_no_change:
+            break
+        networks.adam.param_groups[0]["lr"] /= 2 if idle else 1
+    readout = measure(build(settings, best), inputs, data.chunks())
+    stream = DeepStream(settings, inputs, best, (), recent, readout, tuple(history))
+    return stream, idle == n_iter_no_change
+
+
+def _statistics_of(data: PairedData) -> InputStatistics:
+    """Read all the rows once, and refuse a view that does not vary."""
+    inputs = None
+    for rows in data.chunks():
+        inputs = InputStatistics.after(inputs, rows)
+    assert inputs is not None
+    require_variation(len(data), *(columns.variance for columns in inputs.columns))
+    return inputs
 
 
 def remembered(recent: Block, rows: Rows) -> Block:
@@ -91,77 +132,3 @@ def run_epoch(
     if not values or 2 * sum(map(len, rest)) >= size:  # a short last batch is mostly noise
         recent = step(recent, rest)
     return float(np.mean(values)), recent
-
-
-def measure(networks: Networks, inputs: InputStatistics, chunks: Iterable[Rows]) -> DeepReadout:
-    """Run rows through the networks, and keep what a linear CCA and regressions need."""
-    require_variation(inputs.tally.n_rows, *(columns.variance for columns in inputs.columns))
-    if not networks.loss.tracker.n_updates:
-        raise NotEnoughData("The encoders' features have been constant in every batch so far.")
-    summary = None
-    sums: list[Array] = [np.zeros(())] * 2
-    for rows in chunks:
-        views = rows.views
-        a, b = (networks.project(side, views[side], inputs.columns[side]) for side in (0, 1))
-        if not (np.isfinite(a).all() and np.isfinite(b).all()):
-            raise ValueError("The encoders' features are not finite. Lower learning_rate.")
-        summary = (summary or Summary((a.shape[1], b.shape[1]))).extended(
-            [Rows((a, b), rows.weights)]
-        )
-        weighted = rows.weights[:, None] * np.column_stack([a, np.ones(len(a))])
-        for side in (0, 1):
-            centred = Centered.about([views[side]], inputs.columns[side].mean)
-            sums[side] = sums[side] + centred.tdot(weighted)
-    assert summary is not None
-    moments = summary.moments_of_all()
-    products, means = [], []
-    for total, columns in zip(sums, inputs.columns, strict=True):
-        products.append(total[:, :-1] - np.outer(total[:, -1], moments.mean[: total.shape[1] - 1]))
-        means.append(columns.mean + total[:, -1] / moments.tally.weight)
-    return DeepReadout(moments, tuple(products), tuple(means))
-
-
-@dataclass(frozen=True)
-class DeepModel:
-    """Trained networks, with an exact CCA of their projected features.
-
-    ``inputs`` are the statistics that the networks were trained with. ``means`` also
-    count the rows that are waiting for a full batch.
-    """
-
-    networks: Networks
-    inputs: InputStatistics
-    means: tuple[Array, ...]
-    cca: Solution
-    readout: DeepReadout
-
-    @classmethod
-    def read(
-        cls, networks: Networks, inputs: InputStatistics, readout: DeepReadout, pending: Block = ()
-    ) -> "DeepModel":
-        """Solve the final CCA."""
-        pair = ScatterPair(readout.moments, len(readout.moments.mean) // 2)
-        # The tracked scores have variances near 1; this ridge only drops float32's noise.
-        ridges = [1e-6 * pair.tally.weight] * 2
-        cca = dense.solve(
-            pair, *dense.decompose(pair, ridges, False), networks.settings.n_components
-        )
-        columns = (InputStatistics.after(inputs, joined(pending)) if pending else inputs).columns
-        return cls(networks, inputs, tuple(view.mean for view in columns), cca, readout)
-
-    @property
-    def width(self) -> int:
-        """The number of components."""
-        return self.cca.width
-
-    def scores(self, side: int, rows: Matrix) -> Array:
-        """Return one view's scores."""
-        view, columns = self.cca.views[side], self.inputs.columns[side]
-        return project(self.networks.project(side, rows, columns), view.mean, view.weights)
-
-    def expected(self, side: int, x_scores: Array) -> Array:
-        """Return the least-squares estimate of a view from X's scores."""
-        slopes = (
-            self.readout.products[side] @ self.cca.views[0].weights / self.readout.moments.tally.dof
-        )
-        return x_scores @ slopes.T + self.readout.view_means[side]
