@@ -1,17 +1,32 @@
-"""What a data frame says about its columns and rows."""
+"""What a data frame says about its columns and rows.
+
+Narwhals tells the libraries apart without importing them. Labels and indexes are read from
+the table itself, since Narwhals refuses to wrap one whose labels repeat.
+"""
 
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.stable.v2 import dependencies as libraries
+from scipy import sparse
+
+_ARRAYS = (np.ndarray, sparse.sparray, sparse.spmatrix, list)
 
 
 def column_labels(data: Any) -> tuple[Any, ...] | None:
     """Return a table's column labels as built-in values, or None for an array."""
-    columns = getattr(data, "column_names", None) if hasattr(data, "num_columns") else None
-    columns = getattr(data, "columns", None) if columns is None else columns
+    if isinstance(data, _ARRAYS):
+        return None
+    columns = data.column_names if _is_arrow_table(data) else getattr(data, "columns", None)
     if columns is None:
         return None
     return tuple(str(label) if isinstance(label, str) else _plain(label) for label in list(columns))
+
+
+def _is_arrow_table(data: Any) -> bool:
+    arrow = libraries.get_pyarrow()
+    return arrow is not None and isinstance(data, arrow.Table | arrow.RecordBatch)
 
 
 def _plain(label: Any) -> Any:
@@ -19,12 +34,30 @@ def _plain(label: Any) -> Any:
 
 
 def is_categorical(data: Any) -> bool:
-    """Tell whether a series, or a frame's first column, has a categorical type."""
-    dtype = data.dtype if hasattr(data, "dtype") else next(iter(getattr(data, "dtypes", ())), None)
-    return "categor" in type(dtype).__name__.lower()
+    """Tell whether a series, or a frame's first column, has a categorical type.
+
+    Arrow's dictionary type does not count: it also compresses measurements.
+    """
+    if isinstance(data, _ARRAYS):
+        return False
+    if libraries.is_polars_dataframe(data):
+        return data.width > 0 and is_categorical(data.to_series())
+    if libraries.is_polars_series(data):
+        return nw.from_native(data, series_only=True).dtype in (nw.Categorical, nw.Enum)
+    if libraries.is_pandas_like_dataframe(data) or libraries.is_dask_dataframe(data):
+        dtype = next(iter(data.dtypes), None)
+    else:
+        dtype = getattr(data, "dtype", None)
+    pandas = libraries.get_pandas()
+    return pandas is not None and isinstance(dtype, pandas.CategoricalDtype)
 
 
 def indexes_differ(first: Any, second: Any) -> bool:
     """Tell whether both have a row index, and these are not the same."""
-    a, b = getattr(first, "index", None), getattr(second, "index", None)
-    return a is not None and hasattr(a, "equals") and hasattr(b, "equals") and not a.equals(b)
+    return _has_index(first) and _has_index(second) and not first.index.equals(second.index)
+
+
+def _has_index(data: Any) -> bool:
+    return not isinstance(data, _ARRAYS) and (
+        libraries.is_pandas_like_dataframe(data) or libraries.is_pandas_like_series(data)
+    )
