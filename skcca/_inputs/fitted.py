@@ -5,26 +5,51 @@ from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
 
 from .._core.linalg import Array
 from .pairs import PairedData
 from .reading import read_new
 
 
-def final_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
-    """Return the model at the end of searches and pipelines, and X as it reaches that model."""
+def prepares_views(estimator: Any) -> bool:
+    """Tell a ``TwoViewPipeline``, fitted or not, by its public attributes."""
+    return hasattr(estimator, "y_transformer") and hasattr(estimator, "prepare")
+
+
+def unwrap(estimator: Any) -> tuple[Any, list[Any]]:
+    """Return the model at the end of searches and pipelines, and the stages before it.
+
+    A stage is the head of a ``Pipeline``, which transforms X, or a ``TwoViewPipeline``, which
+    prepares both views. They are in the order in which data passes them.
+    """
     if hasattr(estimator, "best_estimator_"):
-        return final_step(estimator.best_estimator_, X)
-    if not isinstance(estimator, Pipeline):
-        return estimator, X
-    if X is not None and len(estimator) > 1:
-        X = estimator[:-1].transform(X)
-    return final_step(estimator[-1], X)
+        return unwrap(estimator.best_estimator_)
+    if prepares_views(estimator):
+        check_is_fitted(estimator)
+        stages, inner = [estimator], estimator.estimator_
+    elif isinstance(estimator, Pipeline):
+        stages, inner = [estimator[:-1]] if len(estimator) > 1 else [], estimator[-1]
+    else:
+        return estimator, []
+    model, later = unwrap(inner)
+    return model, stages + later
+
+
+def final_step(estimator: Any, X: Any = None, y: Any = None) -> tuple[Any, Any, Any]:
+    """Return the model at the end of searches and pipelines, and X and y as they reach it."""
+    model, stages = unwrap(estimator)
+    for stage in stages:
+        if prepares_views(stage):
+            X, y = stage.prepare(X, y)
+        elif X is not None:
+            X = stage.transform(X)
+    return model, X, y
 
 
 def paired_scores(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
     """Return both views' scores as float64 arrays."""
-    model, X = final_step(estimator, X)
+    model, X, y = final_step(estimator, X, y)
     method = getattr(model, "transform", None)
     if method is None or len(inspect.signature(method).parameters) < 2 or y is None:
         raise TypeError(
@@ -37,6 +62,6 @@ def paired_scores(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
 
 def read_as_fitted(estimator: Any, X: Any, y: Any) -> PairedData:
     """Return the views that the final model sees, with y coded as it codes it."""
-    model, X = final_step(estimator, X)
+    model, X, y = final_step(estimator, X, y)
     classes = getattr(model, "classes_", None)
     return read_new(X, y, None, "continuous" if classes is None else "labels", classes)[1]

@@ -9,7 +9,8 @@ from .._core.centered import Centered, to_dense
 from .._core.columns import update_columns
 from .._core.linalg import Array, inverse_root
 from .._inputs.containers import read_view
-from .._inputs.fitted import paired_scores, read_as_fitted
+from .._inputs.fitted import final_step, paired_scores, read_as_fitted
+from .._inputs.pairs import PairedData
 from .._inputs.reading import read_new
 from .._inputs.views import NumericView
 from .._solvers.exact.dense import plain_correlations
@@ -60,8 +61,8 @@ def proportion_of_correlation_captured(estimator: Any, X: Any, y: Any) -> float:
     pcc : float
         1 for exact CCA of these rows.
     """
-    x_scores, y_scores = paired_scores(estimator, X, y)
-    best = plain_correlations(read_as_fitted(estimator, X, y).summary())[0][: x_scores.shape[1]]
+    x_scores, y_scores, data = _scores_and_views(estimator, X, y)
+    best = plain_correlations(data.summary())[0][: x_scores.shape[1]]
     return float(canonical_correlations(x_scores, y_scores).sum() / best.sum())
 
 
@@ -109,7 +110,7 @@ def variance_explained(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
     x_shares, y_shares : ndarray of shape (n_components,)
         For X and for y.
     """
-    (x_scores, y_scores), data = paired_scores(estimator, X, y), read_as_fitted(estimator, X, y)
+    x_scores, y_scores, data = _scores_and_views(estimator, X, y)
     return _explained(data.views[0], x_scores), _explained(data.views[1], y_scores)
 
 
@@ -133,8 +134,13 @@ def redundancy(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
     x_shares, y_shares : ndarray of shape (n_components,)
         Of X given y's scores, and of y given X's.
     """
-    (x_scores, y_scores), data = paired_scores(estimator, X, y), read_as_fitted(estimator, X, y)
+    x_scores, y_scores, data = _scores_and_views(estimator, X, y)
     return _explained(data.views[0], y_scores), _explained(data.views[1], x_scores)
+
+
+def _scores_and_views(estimator: Any, X: Any, y: Any) -> tuple[Array, Array, PairedData]:
+    model, X, y = final_step(estimator, X, y)
+    return *paired_scores(model, X, y), read_as_fitted(model, X, y)
 
 
 def _as_columns(matrix: Any) -> Any:

@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 from matplotlib.patches import Circle
-from sklearn.pipeline import Pipeline
 
 from .._core.linalg import Array, reciprocal
 from .._inputs.fitted import final_step
 from .._inputs.parameters import check_choice, check_count
 from ._display import Display, attribute, check_component
+from ._names import fitted_names
 
 _COLOURS = {"X": "C0", "y": "C1"}
 
@@ -55,8 +55,8 @@ class LoadingsDisplay(Display):
     ) -> Self:
         """Draw the ``top`` loadings of a fitted CCA estimator's ``view``.
 
-        Names come from the fitted tables unless ``feature_names`` is given. ``bootstrap``,
-        a result of :func:`skcca.stats.bootstrap`, adds its intervals.
+        Names come from the fitted tables or transformers unless ``feature_names`` is given.
+        ``bootstrap``, a result of :func:`skcca.stats.bootstrap`, adds its intervals.
         """
         view = _check_view(view)
         check_count("top", top, also=(None,))
@@ -121,7 +121,7 @@ class CorrelationCircleDisplay(Display):
         y_names: Any = None,
         ax: Any = None,
     ) -> Self:
-        """Draw a fitted CCA estimator's loadings. Names default to the fitted tables'."""
+        """Draw a fitted CCA estimator's loadings. Names default to the fitted features'."""
         check_count("n_labels", n_labels, minimum=0)
         (x, x_names), (y, y_names) = (
             _named_loadings(estimator, "X", x_names),
@@ -221,21 +221,9 @@ def _check_view(view: str) -> str:
 
 def _named_loadings(estimator: Any, view: str, names: Any) -> tuple[Array, Any]:
     loadings = attribute(estimator, f"{view.lower()}_loadings_")
-    names = _fitted_names(estimator, view) if names is None else names
+    names = fitted_names(estimator, view) if names is None else names
     if names is None:
         names = [f"{view.lower()}{column}" for column in range(len(loadings))]
     if len(names) != len(loadings):
         raise ValueError(f"{view} has {len(loadings)} features, but {len(names)} names were given.")
     return loadings, np.array([str(name) for name in names])
-
-
-def _fitted_names(estimator: Any, view: str) -> Any:
-    model, outer = final_step(estimator)[0], getattr(estimator, "best_estimator_", estimator)
-    if view == "y":
-        return getattr(model, "classes_", getattr(model, "y_feature_names_in_", None))
-    if isinstance(outer, Pipeline) and len(outer) > 1 and not hasattr(model, "feature_names_in_"):
-        try:
-            return outer[:-1].get_feature_names_out()
-        except AttributeError:
-            return None
-    return getattr(model, "feature_names_in_", None)

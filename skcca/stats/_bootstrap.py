@@ -79,7 +79,8 @@ def bootstrap(
     ----------
     estimator : estimator
         A linear CCA estimator, fitted or not; it is not changed. Ridges chosen by a search,
-        and earlier steps of a Pipeline, are fitted once and then stay fixed.
+        earlier steps of a Pipeline and the transformers of a TwoViewPipeline are fitted once
+        and then stay fixed. Loadings are those of the transformed features.
     X : array-like or sparse matrix of shape (n_samples, n_features)
         The first view.
     y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
@@ -112,7 +113,7 @@ def bootstrap(
     """
     check_count("n_resamples", n_resamples, minimum=2)
     check_number("confidence_level", confidence_level, positive=True, maximum=1.0)
-    model, X = fit_copy(estimator, X, y, groups)
+    model, X, y = fit_copy(estimator, X, y, groups)
     if isinstance(model, CanonicalRidgeCV):
         template = CanonicalRidge(scale=model.scale, **model.best_params_)
     else:

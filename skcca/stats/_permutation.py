@@ -67,7 +67,7 @@ def permutation_test(
     ----------
     estimator : estimator
         A linear CCA estimator, fitted or not; it is not changed. The test uses its number
-        of components, ridges and scaling, and solves exactly. Ridges or Pipeline steps that
+        of components, ridges and scaling, and solves exactly. Ridges or transformers that
         were chosen by looking at y stay fixed, which makes p-values somewhat too small.
     X : array-like or sparse matrix of shape (n_samples, n_features)
         The first view.
@@ -98,7 +98,7 @@ def permutation_test(
     [True, False]
     """
     check_count("n_permutations", n_permutations)
-    model, X = fit_copy(estimator, X, y, groups)
+    model, X, y = fit_copy(estimator, X, y, groups)
     data = read_as_fitted(model, X, y)
     codes = group_codes(groups, len(data))
     if codes is not None and codes.max() + 1 == len(codes):

@@ -9,16 +9,16 @@ from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
 from .._core.linalg import Array
-from .._inputs.fitted import final_step
+from .._inputs.fitted import final_step, prepares_views
 from .._inputs.parameters import check_jobs, draw_seed
 from .._inputs.targets import read_labels
 
 
-def fit_copy(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Any]:
-    """Fit a clone; return its CCA model and X as it reaches that model."""
+def fit_copy(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Any, Any]:
+    """Fit a clone; return its CCA model, and X and y as they reach that model."""
     copy = clone(estimator)
-    grouped = groups is not None and "Group" in type(getattr(copy, "cv", None)).__name__
-    model, X = final_step(copy.fit(X, y, **({"groups": groups} if grouped else {})), X)
+    grouped = groups is not None and _splits_by_group(copy)
+    model, X, y = final_step(copy.fit(X, y, **({"groups": groups} if grouped else {})), X, y)
     if not hasattr(model, "canonical_correlations_") or not hasattr(model, "x_loadings_"):
         raise TypeError(
             "estimator must be one of skcca's linear CCA estimators, or a Pipeline or search "
@@ -26,7 +26,13 @@ def fit_copy(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Any]:
         )
     if getattr(model, "half_life", None) is not None:
         raise ValueError("Resampling needs rows that count alike. Set half_life=None.")
-    return model, X
+    return model, X, y
+
+
+def _splits_by_group(estimator: Any) -> bool:
+    if prepares_views(estimator):
+        return _splits_by_group(estimator.estimator)
+    return "Group" in type(getattr(estimator, "cv", None)).__name__
 
 
 def group_codes(groups: Any, n_rows: int) -> Array | None:
