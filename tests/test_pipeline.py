@@ -114,3 +114,8 @@ def test_arguments_that_reach_no_step_are_refused(digits):
         make_streaming_pipeline(*steps()).partial_fit(*digits, typo__classes=[0])
     with pytest.raises(ValueError, match="no step's partial_fit takes it"):
         make_streaming_pipeline(Normalizer()).partial_fit(*digits, sample_weight=digits[1])
+
+
+def test_pickles_name_only_the_public_module():
+    stored = pickle.dumps(make_streaming_pipeline(Normalizer()), protocol=0)
+    assert b"cskcca.pipeline\nStreamingPipeline\n" in stored and b"skcca.pipeline." not in stored

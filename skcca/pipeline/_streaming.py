@@ -1,21 +1,12 @@
 """A scikit-learn Pipeline that also learns batch by batch."""
 
-import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
-from copy import deepcopy
 from typing import Any, Self
 
 from sklearn.exceptions import NotFittedError
-from sklearn.feature_extraction import FeatureHasher
-from sklearn.feature_extraction.text import HashingVectorizer
-from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.utils import get_tags
 
-from ._base.estimator import TwoViewEstimator
-
-__all__ = ["StreamingPipeline", "make_streaming_pipeline"]
+from ._steps import accepted, is_absent, is_fixed, restored_on_error
 
 
 class StreamingPipeline(Pipeline):
@@ -84,7 +75,7 @@ class StreamingPipeline(Pipeline):
         shared = {"classes": classes, "sample_weight": sample_weight}
         arguments = self._route({k: v for k, v in shared.items() if v is not None}, params)
         steps, waiting = list(self._active_steps()), None
-        with _restored_on_error(self):
+        with restored_on_error(self):
             for position, (name, step) in enumerate(steps):
                 if name in arguments:
                     step.partial_fit(X, y, **arguments[name])
@@ -101,9 +92,7 @@ class StreamingPipeline(Pipeline):
         return self
 
     def _active_steps(self) -> Iterator[tuple[str, Any]]:
-        return (
-            (name, step) for name, step in self.steps if not (step is None or step == "passthrough")
-        )
+        return ((name, step) for name, step in self.steps if not is_absent(step))
 
     def _route(self, shared: dict[str, Any], params: dict[str, Any]) -> dict[str, dict[str, Any]]:
         """Return the arguments of each step that learns, refusing one that cannot stream."""
@@ -111,15 +100,14 @@ class StreamingPipeline(Pipeline):
             raise ValueError("The names of the steps must be unique.")
         arguments = {}
         for name, step in self._active_steps():
-            if isinstance(step, FrozenEstimator) or _is_stateless(step):
+            if is_fixed(step):
                 continue
             if not hasattr(step, "partial_fit"):
                 raise TypeError(
                     f"Step {name!r} ({type(step).__name__}) cannot stream: it has no partial_fit. "
                     "Replace it, or fit it first and wrap it in sklearn.frozen.FrozenEstimator."
                 )
-            accepted = inspect.signature(step.partial_fit).parameters
-            arguments[name] = {key: value for key, value in shared.items() if key in accepted}
+            arguments[name] = accepted(step.partial_fit, shared)
         if "sample_weight" in shared and not any("sample_weight" in a for a in arguments.values()):
             raise ValueError("sample_weight was given, but no step's partial_fit takes it.")
         for key, value in params.items():
@@ -150,35 +138,3 @@ def make_streaming_pipeline(
         Not fitted.
     """
     return StreamingPipeline(make_pipeline(*steps).steps, memory=memory, verbose=verbose)
-
-
-def _is_stateless(step: Any) -> bool:
-    if isinstance(step, Pipeline):
-        return all(part in (None, "passthrough") or _is_stateless(part) for _, part in step.steps)
-    if not hasattr(step, "__sklearn_tags__"):
-        return False
-    # Some releases leave HashingVectorizer's requires_fit tag unset.
-    return not get_tags(step).requires_fit or isinstance(step, HashingVectorizer | FeatureHasher)
-
-
-def _snapshots(step: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """Yield each estimator that a batch may change, with a copy of its attributes."""
-    if isinstance(step, Pipeline):
-        yield step, dict(vars(step))
-        for _, part in step.steps:
-            yield from _snapshots(part)
-    elif isinstance(step, TwoViewEstimator):  # replaces its state, and never changes it
-        yield step, dict(vars(step))
-    elif hasattr(step, "partial_fit") and not isinstance(step, FrozenEstimator):
-        yield step, deepcopy(vars(step))
-
-
-@contextmanager
-def _restored_on_error(pipeline: Pipeline) -> Iterator[None]:
-    saved = list(_snapshots(pipeline))
-    try:
-        yield
-    except BaseException:
-        for step, attributes in saved:
-            step.__dict__ = attributes
-        raise

@@ -1,0 +1,95 @@
+"""What the pipelines ask of a step: its parts, whether it streams, and how to undo a batch."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from typing import Any
+
+from sklearn.feature_extraction import FeatureHasher
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags, TargetTags, get_tags
+
+from .._base.estimator import TwoViewEstimator
+from .._inputs.fitted import prepares_views
+
+
+def is_absent(step: Any) -> bool:
+    """Tell the two ways to leave a step out."""
+    return step is None or (isinstance(step, str) and step == "passthrough")
+
+
+def is_imputer(step: Any) -> bool:
+    """Tell an imputer by the parameter that all of scikit-learn's share."""
+    return hasattr(step, "add_indicator")
+
+
+def leaves(step: Any) -> list[Any]:
+    """Return the transformers that data passes in turn, out of Pipelines and FrozenEstimators."""
+    if isinstance(step, FrozenEstimator):
+        return leaves(step.estimator)
+    if isinstance(step, Pipeline):
+        return [leaf for _, part in step.steps for leaf in leaves(part)]
+    return [] if is_absent(step) else [step]
+
+
+def tags_of(step: Any) -> Tags:
+    """Return a step's tags, which are the defaults unless it declares some."""
+    if hasattr(step, "__sklearn_tags__"):
+        return get_tags(step)
+    return Tags(estimator_type=None, target_tags=TargetTags(required=False))
+
+
+def is_fixed(step: Any) -> bool:
+    """Tell whether a step has nothing to learn: it is absent, frozen or stateless."""
+    if isinstance(step, Pipeline):
+        return all(is_fixed(part) for _, part in step.steps)
+    # Some releases leave HashingVectorizer's requires_fit tag unset.
+    if is_absent(step) or isinstance(step, FrozenEstimator | HashingVectorizer | FeatureHasher):
+        return True
+    return not tags_of(step).requires_fit
+
+
+def can_stream(step: Any) -> bool:
+    """Tell whether a step, with all its parts, can follow a stream."""
+    if isinstance(step, Pipeline) and hasattr(step, "partial_fit"):
+        return all(can_stream(part) for _, part in step.steps)
+    return is_fixed(step) or hasattr(step, "partial_fit")
+
+
+def accepted(method: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments that a method names."""
+    names = inspect.signature(method).parameters
+    return {name: value for name, value in arguments.items() if name in names}
+
+
+def _snapshots(step: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Yield each estimator that a batch may change, with a copy of its attributes."""
+    if isinstance(step, FrozenEstimator):
+        return
+    if isinstance(step, Pipeline):
+        yield step, dict(vars(step))
+        for _, part in step.steps:
+            yield from _snapshots(part)
+    elif prepares_views(step):
+        yield step, dict(vars(step))
+        for name in ("x_transformer_", "y_transformer_", "estimator_"):
+            yield from _snapshots(vars(step).get(name))
+    elif isinstance(step, TwoViewEstimator):  # replaces its state, and never changes it
+        yield step, dict(vars(step))
+    elif hasattr(step, "partial_fit"):
+        yield step, deepcopy(vars(step))
+
+
+@contextmanager
+def restored_on_error(pipeline: Any) -> Iterator[None]:
+    """Put a pipeline and its steps back as they were if the block does not finish."""
+    saved = list(_snapshots(pipeline))
+    try:
+        yield
+    except BaseException:
+        for step, attributes in saved:
+            step.__dict__ = attributes
+        raise
