@@ -9,11 +9,11 @@ from ._base.estimator import Model, fitted
 from ._base.exact import ExactStreamingCCA, checked
 from ._core.linalg import Array
 from ._core.memory import require_memory
-from ._core.moments import Summary
+from ._core.summary import Summary
 from ._inputs.pairs import PairedData
 from ._inputs.parameters import check_count, check_number, draw_seed
 from ._solvers.exact import gaussian
-from ._solvers.exact.spectra import pair_of
+from ._solvers.exact.choice import require_dense_room
 
 
 class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):
@@ -202,8 +202,13 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):
         check_number("k2", self.k2, also=("auto",))
         check_number("prior_weight", self.prior_weight)
 
+    def _before_rows(self, state: Summary, data: PairedData) -> Summary:
+        require_dense_room(state.widths, state.n_rows + len(data), self.n_components or 0)
+        return state
+
     def _solve(self, model: Model[Summary]) -> gaussian.GaussianSolution:
         check_width(self.n_components, model.schema)
-        pair, ridges = pair_of(model.state), (self.k1, self.k2)
-        solution = gaussian.solve(pair, ridges, self.scale, self.prior_weight, self.n_components)
-        return checked(solution, pair.tally.n_rows)
+        require_dense_room(model.state.widths, model.state.n_rows, self.n_components or 0)
+        scatter, ridges = model.state.scatter(), (self.k1, self.k2)
+        solution = gaussian.solve(scatter, ridges, self.scale, self.prior_weight, self.n_components)
+        return checked(solution)

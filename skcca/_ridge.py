@@ -1,20 +1,27 @@
 """CanonicalRidge: the exact continuum from CCA to PLS."""
 
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
 from ._base.cca import check_width
 from ._base.estimator import Model
-from ._base.exact import ExactStreamingCCA, checked
-from ._core.moments import Summary
+from ._base.exact import ExactStreamingCCA, SolverChoiceMixin, checked
+from ._core.summary import Summary
+from ._inputs.pairs import PairedData
 from ._inputs.parameters import check_number
-from ._solvers.exact import dense
-from ._solvers.exact.spectra import pair_of
+from ._solvers.exact.choice import solve
+from ._solvers.exact.solver import RidgeSolution
 
 
-class CanonicalRidge(ExactStreamingCCA[dense.RidgeSolution]):
+class CanonicalRidge(SolverChoiceMixin, ExactStreamingCCA[RidgeSolution]):
     """Canonical ridge analysis (Vinod, 1976): exact, from CCA to PLS, in one pass.
 
     :meth:`partial_fit` and :meth:`merge` only accumulate, and give the same model as
-    :meth:`fit`. The model is solved when it is read, so ``n_components``, ``k1``, ``k2``
-    and ``scale`` can be changed with :meth:`set_params` without the data.
+    :meth:`fit`. The model is solved when it is read, so ``n_components``, ``k1``, ``k2``,
+    ``scale`` and the solver can be changed with :meth:`set_params` without the data. Sparse
+    views stay sparse, and may have millions of columns.
 
     Parameters
     ----------
@@ -31,6 +38,20 @@ class CanonicalRidge(ExactStreamingCCA[dense.RidgeSolution]):
         Scores are multiplied by this power of their correlation, which helps retrieval.
     target_type : {"auto", "labels", "continuous"}, default="auto"
         How to read a one-column y. Labels are one-hot coded.
+    solver : {"auto", "dense", "iterative"}, default="auto"
+        ``"dense"`` is a closed form, whose cost is cubic in the columns or the rows, whichever
+        are fewer. ``"iterative"`` needs ``n_components``, and is linear in the stored values.
+        ``"auto"`` iterates where that is clearly cheaper.
+    tol : float, default=1e-3
+        The iterative solver stops when every ``residual_`` is below this. The error in
+        ``singular_values_`` is far smaller: about its square.
+    max_iter : int, default=500
+        Most iterations. Running out gives a ``ConvergenceWarning``.
+    compute_dtype : {np.float64, np.float32}, default=np.float64
+        The precision in which blocks of dense rows are multiplied. Single precision takes
+        about half the time; the sums stay float64, and a warning says if it is too coarse.
+    verbose : int, default=0
+        If positive, the iterative solver prints its progress.
 
     Attributes
     ----------
@@ -45,6 +66,13 @@ class CanonicalRidge(ExactStreamingCCA[dense.RidgeSolution]):
         ridge tends to infinity.
     k1_, k2_ : float
         The ridges used.
+    solver_ : {"dense", "iterative"}
+        The solver that gave the result.
+    residual_ : ndarray of shape (n_components,)
+        How far each pair is from solving the eigenproblem, relative to its singular value or to
+        1 minus the last one, whichever is less. It is 0 within rounding error.
+    n_iter_ : int
+        Iterations made; 1 for the dense solver.
     coef_ : ndarray of shape (n_targets, n_features) or (n_features,)
         Least squares of y on X's scores: ``predict(X) == X @ coef_.T + intercept_``, for
         labels before the argmax.
@@ -79,6 +107,11 @@ class CanonicalRidge(ExactStreamingCCA[dense.RidgeSolution]):
         half_life: float | None = None,
         correlation_power: float = 0.0,
         target_type: str = "auto",
+        solver: str = "auto",
+        tol: float = 1e-3,
+        max_iter: int = 500,
+        compute_dtype: Any = np.float64,
+        verbose: int = 0,
     ) -> None:
         self.n_components = n_components
         self.k1 = k1
@@ -87,14 +120,23 @@ class CanonicalRidge(ExactStreamingCCA[dense.RidgeSolution]):
         self.half_life = half_life
         self.correlation_power = correlation_power
         self.target_type = target_type
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.compute_dtype = compute_dtype
+        self.verbose = verbose
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
+        self._check_solver()
         check_number("k1", self.k1, finite=False, also=("auto",))
         check_number("k2", self.k2, finite=False, also=("auto",))
 
-    def _solve(self, model: Model[Summary]) -> dense.RidgeSolution:
+    def _before_rows(self, state: Summary, data: PairedData) -> Summary:
+        self._require_solvable(data)
+        return state if state.single == self._single else replace(state, single=self._single)
+
+    def _solve(self, model: Model[Summary]) -> RidgeSolution:
         check_width(self.n_components, model.schema)
-        pair = pair_of(model.state)
-        spectra, ridges = dense.decompose(pair, (self.k1, self.k2), self.scale)
-        return checked(dense.solve(pair, spectra, ridges, self.n_components), pair.tally.n_rows)
+        scatter, ridges = model.state.scatter(), (self.k1, self.k2)
+        return checked(solve(scatter, ridges, self.scale, self.n_components, self._options()))

@@ -1,54 +1,31 @@
 """CanonicalRidgeCV: canonical ridge with k1 and k2 chosen by cross-validation."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import reduce
-from itertools import product
 from typing import Any, Self
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.model_selection import check_cv
-from sklearn.utils.parallel import Parallel, delayed
+from sklearn.exceptions import ConvergenceWarning
 
 from ._base.cca import BaseCCA, check_width
 from ._base.estimator import Model, fitted
-from ._base.exact import checked
-from ._core.linalg import Array, pad_columns
-from ._core.moments import Summary, require_room
-from ._core.records import stored_as
-from ._inputs.pairs import PairedData
+from ._base.exact import ITERATIVE_REMEDY, SolverChoiceMixin, checked
+from ._core.warn import warn
+from ._inputs.folds import Folds, splitter_arguments
 from ._inputs.parameters import check_jobs, check_number
-from ._inputs.reading import Schema, read_new
-from ._solvers.exact import dense, search
-from ._solvers.exact.spectra import pair_of
-from ._solvers.solution import NotEnoughData, require_rows, require_variation
+from ._inputs.reading import read_new
+from ._solvers.exact import search
+from ._solvers.exact.choice import SolverOptions, solve
+from ._solvers.exact.search import RidgeSearch
+from ._solvers.exact.solver import RidgeSolution
+from ._solvers.solution import require_rows
 
 
-@stored_as("ridge search")
-@dataclass(frozen=True)
-class Search:
-    """All the rows, and the scores of every candidate: by fold, and overall."""
-
-    summary: Summary
-    n_components: int | None
-    scale: bool
-    candidates: Array
-    fold_scores: Array
-    scores: Array
-    seconds: Array
-
-    @property
-    def best(self) -> int:
-        """The position of the winning candidate."""
-        return int(np.argmax(self.scores))
-
-
-class CanonicalRidgeCV(BaseCCA[Search, dense.RidgeSolution]):
+class CanonicalRidgeCV(SolverChoiceMixin, BaseCCA[RidgeSearch, RidgeSolution]):
     """Canonical ridge analysis with both ridges chosen by cross-validation.
 
     It gives the scores of ``GridSearchCV(CanonicalRidge())`` far faster: the data is read
-    once, and each fold decomposes each view once for the whole grid.
+    once, and each fold decomposes each view once for the whole grid. The iterative
+    solver starts each candidate from its neighbour.
 
     Parameters
     ----------
@@ -56,8 +33,9 @@ class CanonicalRidgeCV(BaseCCA[Search, dense.RidgeSolution]):
         Number of components, whose held-out correlations are summed. None keeps as many
         as the data allow, which lets noise components sway the choice.
     k1s, k2s : array-like of float, default=None
-        Ridges to try for X and for y, from 0 to infinity. None gives eight values scaled
-        to the view, from nearly CCA to nearly PLS.
+        Ridges to try for X and for y, from 0 to infinity. None gives eight or more values
+        scaled to the view, from nearly CCA to nearly PLS. For a view that the iterative solver
+        cannot decompose, it gives four, from 0.1 to 100 times the mean eigenvalue.
     cv : int, splitter or iterable of (train, test) indices, default=5
         As in ``GridSearchCV``; an integer gives unshuffled ``KFold``. If some fold has no
         correlation of its own (fewer than three rows, or a constant view), the held-out
@@ -70,6 +48,20 @@ class CanonicalRidgeCV(BaseCCA[Search, dense.RidgeSolution]):
         Scores are multiplied by this power of their correlation, which helps retrieval.
     target_type : {"auto", "labels", "continuous"}, default="auto"
         How to read a one-column y. Labels are one-hot coded.
+    solver : {"auto", "dense", "iterative"}, default="auto"
+        ``"dense"`` is a closed form, whose cost is cubic in the columns or the rows, whichever
+        are fewer. ``"iterative"`` needs ``n_components``, and is linear in the stored values.
+        ``"auto"`` iterates where that is clearly cheaper.
+    tol : float, default=1e-3
+        The iterative solver stops when every ``residual_`` is below this. The error in
+        ``singular_values_`` is far smaller: about its square.
+    max_iter : int, default=500
+        Most iterations. Running out gives a ``ConvergenceWarning``.
+    compute_dtype : {np.float64, np.float32}, default=np.float64
+        The precision in which blocks of dense rows are multiplied. Single precision takes
+        about half the time; the sums stay float64, and a warning says if it is too coarse.
+    verbose : int, default=0
+        If positive, the iterative solver prints its progress.
 
     Attributes
     ----------
@@ -107,6 +99,11 @@ class CanonicalRidgeCV(BaseCCA[Search, dense.RidgeSolution]):
         scale: bool = False,
         correlation_power: float = 0.0,
         target_type: str = "auto",
+        solver: str = "auto",
+        tol: float = 1e-3,
+        max_iter: int = 500,
+        compute_dtype: Any = np.float64,
+        verbose: int = 0,
     ) -> None:
         self.n_components = n_components
         self.k1s = k1s
@@ -116,6 +113,11 @@ class CanonicalRidgeCV(BaseCCA[Search, dense.RidgeSolution]):
         self.scale = scale
         self.correlation_power = correlation_power
         self.target_type = target_type
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.compute_dtype = compute_dtype
+        self.verbose = verbose
 
     k1_ = fitted(lambda self: self._solution.ridges[0])
     k2_ = fitted(lambda self: self._solution.ridges[1])
@@ -126,7 +128,7 @@ class CanonicalRidgeCV(BaseCCA[Search, dense.RidgeSolution]):
     @fitted
     def cv_results_(self) -> dict[str, Any]:
         """See the class docstring."""
-        found: Search = self._fitted_model.state
+        found: RidgeSearch = self._fitted_model.state
         ones = np.ones_like(found.scores)
         return {
             "mean_fit_time": found.seconds.mean() * ones,
@@ -164,18 +166,32 @@ class CanonicalRidgeCV(BaseCCA[Search, dense.RidgeSolution]):
         self._check_parameters()
         schema, data = read_new(X, y, sample_weight, self.target_type)
         check_width(self.n_components, schema)
-        require_room(schema.widths, len(data), data.row_bytes)
+        self._require_solvable(data)
         require_rows(len(data))
-        positions = np.arange(data.n_given)
-        splitter = check_cv(self.cv)
-        splits = splitter.split(positions[:, None], data.views[1].data, groups)
-        folds = [(positions[train], positions[test]) for train, test in splits]
-        if not folds:
-            raise ValueError("cv gave no folds. Pass a splitter, or a list that can be read again.")
-        return self._adopt(schema, data, self._search(schema, data, folds))
+        folds = Folds.of(self.cv, data, *splitter_arguments(X, y, schema, data), groups)
+        grids = [
+            None if grid is None else np.atleast_1d(np.asarray(grid, dtype=float))
+            for grid in (self.k1s, self.k2s)
+        ]
+        found, n_unconverged = search.search(
+            *folds.summaries(self._single),
+            grids,
+            self.scale,
+            self.n_components,
+            self._options(),
+            self.n_jobs,
+        )
+        if n_unconverged:
+            warn(
+                f"The iterative solver did not converge for {n_unconverged} of the "
+                f"{len(found.scores)} candidates, so their scores are inexact. {ITERATIVE_REMEDY}",
+                ConvergenceWarning,
+            )
+        return self._adopt(schema, data, found)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
+        self._check_solver()
         check_jobs(self.n_jobs)
         for name, grid in (("k1s", self.k1s), ("k2s", self.k2s)):
             if grid is None:
@@ -186,58 +202,8 @@ class CanonicalRidgeCV(BaseCCA[Search, dense.RidgeSolution]):
             for value in values:
                 check_number(f"Each of {name}", value, finite=False)
 
-    def _search(self, schema: Schema, data: PairedData, folds: list[tuple[Array, Array]]) -> Search:
-        tests = [data.subset(test).summary() for _, test in folds]
-        trains: Iterator[Summary]
-        if _is_partition(folds, data.n_given):
-            total = reduce(Summary.merged, tests).compacted()
-            trains = search.complements(tests, Summary(schema.widths))
-        else:
-            total = data.summary()
-            trains = (data.subset(train).summary() for train, _ in folds)
-        pair = pair_of(total)
-        require_variation(total.n_rows, *pair.diagonals)
-        grids = [
-            search.default_grid(pair, side, self.scale)
-            if grid is None
-            else np.atleast_1d(np.asarray(grid, dtype=float))
-            for side, grid in enumerate((self.k1s, self.k2s))
-        ]
-        try:
-            results = Parallel(n_jobs=self.n_jobs, prefer="threads")(
-                delayed(search.score_fold)(train, test, grids, self.n_components, self.scale)
-                for train, test in zip(trains, tests, strict=True)
-                if test.n_rows
-            )
-        except NotEnoughData as error:
-            raise ValueError(f"A training fold of cv cannot be fitted. {error}") from None
-        if not results:
-            raise ValueError("No test fold of cv has a row of positive sample_weight.")
-        own, shifted, seconds = zip(*results, strict=True)
-        if all(map(search.can_be_scored, tests)):
-            fold_scores = np.array([search.total_correlation(fold) for fold in own])
-            scores = fold_scores.mean(axis=0)
-        else:
-            width = max(fold.shape[-1] for fold in shifted)
-            pooled = np.sum([pad_columns(fold, width) for fold in shifted], axis=0)
-            scores = search.total_correlation(pooled)
-            fold_scores = np.full((len(folds), len(scores)), np.nan)
-        candidates = np.array(list(product(*grids)))
-        return Search(
-            total, self.n_components, self.scale, candidates, fold_scores, scores, np.array(seconds)
-        )
-
-    def _solve(self, model: Model[Search]) -> dense.RidgeSolution:
-        found: Search = model.state
-        pair = pair_of(found.summary)
-        spectra, ridges = dense.decompose(pair, found.candidates[found.best], found.scale)
-        return checked(dense.solve(pair, spectra, ridges, found.n_components), pair.tally.n_rows)
-
-
-def _is_partition(folds: list[tuple[Array, Array]], n_rows: int) -> bool:
-    """Tell whether each row is tested once, and trains all the other folds."""
-
-    def covers(*parts: Array) -> bool:
-        return bool((np.bincount(np.concatenate(parts), minlength=n_rows) == 1).all())
-
-    return covers(*(test for _, test in folds)) and all(covers(*fold) for fold in folds)
+    def _solve(self, model: Model[RidgeSearch]) -> RidgeSolution:
+        found = model.state
+        options = SolverOptions(found.solver, found.tol, found.max_iter, self._report)
+        scatter, ridges = found.summary.scatter(), found.candidates[found.best]
+        return checked(solve(scatter, ridges, found.scale, found.n_components, options))

@@ -8,7 +8,8 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed
 
-from ._base.estimator import Model, StreamingEstimator, fitted, project, warn_unconverged
+from ._base.estimator import Model, StreamingEstimator, fitted, warn_unconverged
+from ._core.centered import project
 from ._core.linalg import Array, Matrix, reciprocal
 from ._core.memory import require_memory
 from ._core.warn import warn

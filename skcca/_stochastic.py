@@ -17,7 +17,7 @@ from ._inputs.parameters import (
     draw_seed,
 )
 from ._inputs.reading import Schema
-from ._solvers.solution import Solution, correlations_are_forced
+from ._solvers.solution import Solution, look_forced
 from ._solvers.stochastic import passes
 from ._solvers.stochastic.passes import StochasticStream
 from ._solvers.stochastic.reading import read
@@ -216,6 +216,6 @@ class StochasticRiemannianCCA(
     def _solve(self, model: Model[StochasticStream]) -> Solution:
         state, settings = passes.flushed(model.state), model.state.settings
         solution = read(state, settings, dict(model.fixed)["n_components"] is not None)
-        forced = correlations_are_forced(solution, settings.ridges, state.tally.n_rows)
+        forced = look_forced(solution, settings.ridges, settings.scale, state.tally)
         warn_if_degenerate(solution, forced)
         return solution

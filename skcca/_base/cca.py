@@ -2,19 +2,19 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from .._core.linalg import Array, Matrix, reciprocal
+from .._core.memory import memory_limit
 from .._core.warn import warn
 from .._inputs.pairs import PairedData
 from .._inputs.parameters import check_number
 from .._inputs.reading import Schema
 from .._solvers.correlation import paired_correlations
-from .._solvers.solution import Solution
-from .estimator import SolutionT, StateT, TwoViewEstimator, fitted, project
+from .._solvers.solution import Solution, ViewSolution
+from .estimator import SolutionT, StateT, TwoViewEstimator, fitted
 
 LinearT = TypeVar("LinearT", bound=Solution)
 
@@ -96,41 +96,55 @@ class BaseCCA(PairedScoresMixin[StateT, LinearT]):
         check_number("correlation_power", self.correlation_power)
         return abs(solution.correlations) ** self.correlation_power
 
+    def _scaled_view(self, side: int) -> ViewSolution:
+        solution = self._solution
+        view, factors = solution.views[side], self._score_factors(solution)
+        return view if (factors == 1).all() else view.times(factors)
+
+    def _weights(self, side: int) -> Array:
+        view = self._scaled_view(side)
+        return view.widen(view.weights)
+
+    def _loadings(self, side: int) -> Array:
+        view = self._solution.views[side]
+        return view.widen(view.loadings)
+
     def _scorer(self, side: int) -> Callable[[Matrix], Array]:
-        mean, weights = (self.y_mean_, self.y_weights_) if side else (self.x_mean_, self.x_weights_)
-        return partial(project, mean=mean, weights=weights)
+        return self._scaled_view(side).project
 
     def _predictor(self, solution: Solution) -> Callable[[Matrix], Array]:
-        x, slopes = solution.views[0], solution.regressions[1].T
-        return lambda rows: project(rows, x.mean, x.weights) @ slopes + solution.means[1]
+        x, y = solution.views
+        return lambda rows: y.widen(solution.regressions[1] @ x.project(rows).T).T + y.mean
 
     def _reconstruct(self, solution: Solution, scores: Array) -> Array:
-        factors = reciprocal(self._score_factors(solution))
-        return scores @ (solution.regressions[0] * factors).T + solution.means[0]
+        x, factors = solution.views[0], reciprocal(self._score_factors(solution))
+        return x.widen(solution.regressions[0] * factors @ scores.T).T + x.mean
 
-    x_weights_ = fitted(
-        lambda self: self._solution.views[0].weights * self._score_factors(self._solution)
-    )
-    y_weights_ = fitted(
-        lambda self: self._solution.views[1].weights * self._score_factors(self._solution)
-    )
-    x_loadings_ = fitted(lambda self: self._solution.views[0].loadings)
-    y_loadings_ = fitted(lambda self: self._solution.views[1].loadings)
+    x_weights_ = fitted(lambda self: self._weights(0))
+    y_weights_ = fitted(lambda self: self._weights(1))
+    x_loadings_ = fitted(lambda self: self._loadings(0))
+    y_loadings_ = fitted(lambda self: self._loadings(1))
     canonical_correlations_ = fitted(lambda self: self._solution.correlations)
 
     @fitted
     def coef_(self) -> Array:
         """See the class docstring."""
-        coef = self._solution.regressions[1] @ self._solution.views[0].weights.T
+        x, y = self._solution.views
+        shape = len(y.mean), len(x.mean)
+        if (
+            8.0 * shape[0] * shape[1] > memory_limit() / 4
+        ):  # an error that dir() and reprs pass over
+            raise AttributeError(
+                f"coef_ would be {shape[0]:,} by {shape[1]:,}, which is too large. Use predict, or "
+                "x_weights_."
+            )
+        coef = y.widen(self._solution.regressions[1]) @ x.widen(x.weights).T
         return coef[0] if self._predicts_vector else coef
 
     @fitted
     def intercept_(self) -> Array:
         """See the class docstring."""
-        solution = self._solution
-        intercept = solution.means[1] - solution.regressions[1] @ (
-            solution.means[0] @ solution.views[0].weights
-        )
+        intercept = self._predictor(self._solution)(np.zeros((1, self.n_features_in_)))[0]
         return intercept[0] if self._predicts_vector else intercept
 
     @property
@@ -168,7 +182,8 @@ def warn_if_degenerate(solution: Solution, forced: bool) -> None:
     if forced:
         warn(
             "The views have too many columns for the number of rows, so correlations of 1 are "
-            "forced whatever the data. Set k1 and k2 above 0, or give more rows."
+            "forced whatever the data. k1 and k2 are too small to matter: raise them, give more "
+            "rows, or judge the model on held-out rows alone."
         )
     if solution.rank < solution.width:
         warn(

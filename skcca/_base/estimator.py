@@ -11,7 +11,6 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 
-from .._core.centered import Centered
 from .._core.linalg import Array, Matrix
 from .._core.records import stored_as
 from .._core.warn import warn
@@ -293,11 +292,6 @@ class StreamingEstimator(TwoViewEstimator[StateT, SolutionT]):
                     f"{name} changed from {value!r} to {getattr(self, name)!r} in mid-stream, and "
                     "the model cannot follow. Set it back, or call fit to start afresh."
                 )
-
-
-def project(rows: Matrix, mean: Array, weights: Array) -> Array:
-    """Return ``(rows - mean) @ weights`` without making sparse rows dense."""
-    return Centered.about([rows], mean).dot(weights)
 
 
 def warn_unconverged(max_iter: int) -> None:

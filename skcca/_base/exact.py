@@ -1,25 +1,94 @@
 """What the exact estimators share: a summary of the rows that grows and merges."""
 
+from abc import abstractmethod
 from typing import Any, Self, TypeVar
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
-from .._core.moments import Summary, require_room
+from .._core.memory import memory_limit
+from .._core.summary import Summary
+from .._core.warn import warn
 from .._inputs.pairs import PairedData
-from .._inputs.parameters import check_number
+from .._inputs.parameters import (
+    check_choice,
+    check_count,
+    check_float_type,
+    check_number,
+    check_verbose,
+)
 from .._inputs.reading import Schema
-from .._solvers.exact.dense import RidgeSolution
-from .._solvers.solution import correlations_are_forced
+from .._solvers.exact.choice import SOLVER_NAMES, SolverOptions, dense_bytes, require_dense_room
+from .._solvers.exact.dense import DenseSolver
+from .._solvers.exact.iterative import IterativeSolver
+from .._solvers.exact.solver import RidgeSolution
 from .cca import BaseCCA, check_width, warn_if_degenerate
 from .estimator import Model, StreamingEstimator, fitted
 
 RidgeT = TypeVar("RidgeT", bound=RidgeSolution)
+ITERATIVE_REMEDY = (
+    'Raise max_iter or tol, or use solver="dense". Larger k1 and k2 also make it converge sooner.'
+)
 
 
-def checked(solution: RidgeT, n_rows: int) -> RidgeT:
-    """Warn about a degenerate solution, and return it."""
-    warn_if_degenerate(solution, correlations_are_forced(solution, solution.ridges, n_rows))
+def checked(solution: RidgeT) -> RidgeT:
+    """Warn about a solution that is degenerate or inexact, and return it."""
+    warn_if_degenerate(solution, solution.forced)
+    if not solution.converged:
+        warn(
+            f"The iterative solver did not converge in {solution.n_iter} iterations: it estimates "
+            f"a residual of at least {solution.residuals.max():.2g}. {ITERATIVE_REMEDY}",
+            ConvergenceWarning,
+        )
+    for view in solution.unresolved:
+        warn(
+            f"Some columns of {'Xy'[view]} are so nearly redundant that compute_dtype=float32 may "
+            f"lose what tells them apart. Raise k{view + 1}, or use compute_dtype=np.float64."
+        )
     return solution
+
+
+class SolverChoiceMixin:
+    """The parameters and attributes of the estimators that can use either exact solver."""
+
+    n_components: int | None
+    solver: str
+    tol: float
+    max_iter: int
+    compute_dtype: Any
+    verbose: int
+
+    solver_ = fitted(lambda self: self._solution.solver)
+    residual_ = fitted(lambda self: self._solution.residuals)
+    n_iter_ = fitted(lambda self: self._solution.n_iter)
+
+    def _check_solver(self) -> None:
+        check_choice("solver", self.solver, SOLVER_NAMES)
+        check_number("tol", self.tol)
+        check_count("max_iter", self.max_iter)
+        check_float_type("compute_dtype", self.compute_dtype)
+        check_verbose(self.verbose)
+        if self.solver == IterativeSolver.name and self.n_components is None:
+            raise ValueError(
+                'solver="iterative" finds the leading components only. Set n_components.'
+            )
+
+    @property
+    def _single(self) -> bool:
+        return bool(np.dtype(self.compute_dtype) == np.float32)
+
+    def _report(self, line: str) -> None:
+        if self.verbose:
+            print(f"[{type(self).__name__}] {line}")
+
+    def _options(self) -> SolverOptions:
+        return SolverOptions(self.solver, float(self.tol), int(self.max_iter), self._report)
+
+    def _require_solvable(self, data: PairedData) -> None:
+        """Refuse, before reading them, rows that are too many for a dense solver alone."""
+        size = len(data), self.n_components or 0
+        if self.solver == DenseSolver.name and dense_bytes(data.widths, *size) > memory_limit():
+            require_dense_room([view.used_width() for view in data.views], *size)
 
 
 class ExactStreamingCCA(BaseCCA[Summary, RidgeT], StreamingEstimator[Summary, RidgeT]):
@@ -42,7 +111,11 @@ class ExactStreamingCCA(BaseCCA[Summary, RidgeT], StreamingEstimator[Summary, Ri
     def _update_state(self, state: Summary | None, schema: Schema, data: PairedData) -> Summary:
         check_width(self.n_components, schema)
         state = state or Summary(schema.widths, self.half_life and float(self.half_life))
-        return data.added_to(state)
+        return data.added_to(self._before_rows(state, data))
+
+    @abstractmethod
+    def _before_rows(self, state: Summary, data: PairedData) -> Summary:
+        """Refuse rows that could not be solved, and return the state set up to take them in."""
 
     def merge(self, other: Any) -> Self:
         """Take in a model fitted on other rows, as if its rows had followed this one's.
@@ -72,7 +145,6 @@ class ExactStreamingCCA(BaseCCA[Summary, RidgeT], StreamingEstimator[Summary, Ri
             raise ValueError("other has another half_life. Only models that forget alike merge.")
         _require_same_columns(old.schema, new.schema, type(self).__name__)
         check_width(self.n_components, old.schema)
-        require_room(old.schema.widths, old.state.n_rows + new.state.n_rows, 0.0)
         state = old.state.merged(new.state)
         self._model = Model(old.schema, old.n_rows + new.n_rows, old.fixed, state)
         return self
@@ -82,7 +154,16 @@ class ExactStreamingCCA(BaseCCA[Summary, RidgeT], StreamingEstimator[Summary, Ri
         return tuple(repr(getattr(self, name, None)) for name in _SOLVE_PARAMETERS)
 
 
-_SOLVE_PARAMETERS = ("n_components", "k1", "k2", "scale", "prior_weight")
+_SOLVE_PARAMETERS = (
+    "n_components",
+    "k1",
+    "k2",
+    "scale",
+    "prior_weight",
+    "solver",
+    "tol",
+    "max_iter",
+)
 
 
 def _require_same_columns(own: Schema, other: Schema, owner: str) -> None:

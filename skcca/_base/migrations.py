@@ -20,8 +20,13 @@ def _rows_from_1(rows: Plain) -> Plain:
     return {"record": "rows", "views": (rows["x"], rows["y"]), "weights": rows["weights"]}
 
 
+def _search_from_1(search: Plain) -> Plain:
+    return search | {"solver": "dense", "tol": 0.0, "max_iter": 1}
+
+
 def _from_version_1(state: Plain) -> Plain:
-    return state | {"model": _rewritten(state["model"], {"rows": _rows_from_1})}
+    rules = {"rows": _rows_from_1, "ridge search": _search_from_1}
+    return state | {"model": _rewritten(state["model"], rules)}
 
 
 #: Each entry takes a stored estimator of that version to the next.

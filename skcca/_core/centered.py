@@ -22,17 +22,19 @@ def to_dense(matrix: Matrix) -> Array:
 
 
 def stack(pieces: Sequence[Matrix]) -> Matrix:
-    """Join pieces into a new matrix, which is sparse if any of them is."""
+    """Join pieces into a new float64 matrix, which is sparse if any of them is."""
     if any(sparse.issparse(piece) for piece in pieces):
-        return sparse.vstack([sparse.csr_array(piece) for piece in pieces], format="csr")
-    return np.concatenate(pieces)
+        return sparse.vstack(
+            [sparse.csr_array(piece) for piece in pieces], format="csr", dtype=np.float64
+        )
+    return np.concatenate(pieces, dtype=np.float64)
 
 
 def row_at(pieces: Sequence[Matrix], index: int) -> Array:
     """Return a dense copy of one row of the joined pieces."""
     for piece in pieces:
         if index < piece.shape[0]:
-            return to_dense(piece[index : index + 1])[0].copy()
+            return to_dense(piece[index : index + 1])[0].astype(np.float64)
         index -= piece.shape[0]
     raise IndexError(index)
 
@@ -97,6 +99,11 @@ class Centered:
         product = product.astype(np.float64, copy=False)
         product -= np.multiply.outer(scores.sum(axis=0), self.offset)
         return product.T
+
+
+def project(rows: Matrix, mean: Array, weights: Array) -> Array:
+    """Return ``(rows - mean) @ weights`` without making sparse rows dense."""
+    return Centered.about([rows], mean).dot(weights)
 
 
 def center_and_sum(

@@ -9,6 +9,10 @@ from .centered import Centered, center_and_sum, row_at
 from .linalg import EPS, Array, Matrix
 from .records import stored_as
 
+#: Under forgetting, the spread of a column that has gone dead falls without end. Below this it
+#: counts as 0: the solvers divide by its square, which would soon overflow.
+_LEAST_STD = 1e-140
+
 
 @stored_as("tally")
 @dataclass(frozen=True)
@@ -50,8 +54,9 @@ class Tally:
 
 
 def without_rounding_noise(scatter: Array, mean: Array, weight: float) -> Array:
-    """Zero the sums of squares of columns that differ only in their last bits."""
-    return np.where(np.sqrt(np.maximum(scatter, 0) / weight) > 4 * EPS * abs(mean), scatter, 0.0)
+    """Zero the sums of squares of columns that differ only in their last bits, or have faded."""
+    varies = np.sqrt(np.maximum(scatter, 0) / weight) > np.maximum(4 * EPS * abs(mean), _LEAST_STD)
+    return np.where(varies & (scatter > _LEAST_STD**2), scatter, 0.0)
 
 
 @stored_as("columns")

@@ -14,6 +14,7 @@ Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any
 
 EPS = float(np.finfo(np.float64).eps)
+SINGLE_EPS = float(np.finfo(np.float32).eps)
 
 
 def reciprocal(values: Array) -> Array:

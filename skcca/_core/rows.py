@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import TypeVar
 
 import numpy as np
@@ -9,14 +10,20 @@ import numpy as np
 from .centered import stack
 from .linalg import Array, Matrix
 from .records import stored_as
+from .sparse_rows import n_bytes
 
 _State = TypeVar("_State")
+#: This many small pieces are joined, so that a batch costs the same however many came before.
+_MOST_PIECES = 64
 
 
 @stored_as("rows")
 @dataclass(frozen=True)
 class Rows:
-    """Finite float64 rows of every view, dense or CSR, with positive weights."""
+    """Finite float64 rows of every view, dense or CSR, with positive weights.
+
+    Dense float32 rows keep their type only on their way to a single-precision product.
+    """
 
     views: tuple[Matrix, ...]
     weights: Array
@@ -26,6 +33,11 @@ class Rows:
 
     def __getitem__(self, index: slice | Array) -> "Rows":
         return Rows(tuple(view[index] for view in self.views), self.weights[index])
+
+    @property
+    def n_bytes(self) -> int:
+        """The size in memory."""
+        return sum(map(n_bytes, (*self.views, self.weights)))
 
     def copy(self) -> "Rows":
         """Return rows that no longer share memory with the caller's arrays."""
@@ -51,7 +63,16 @@ def feed(
             chunk, pending, n_owned, n_waiting = chunk[missing:], (), 0, 0
         if len(chunk):
             pending, n_waiting = (*pending, chunk), n_waiting + len(chunk)
-    return state, (*pending[:n_owned], *(piece.copy() for piece in pending[n_owned:]))
+    return state, reduce(appended, (piece.copy() for piece in pending[n_owned:]), pending[:n_owned])
+
+
+def appended(block: Block, rows: Rows) -> Block:
+    """Add a piece to a block. A piece is only ever copied into one of twice its length."""
+    block = (*block, rows)
+    head, tail = block[:-_MOST_PIECES], block[-_MOST_PIECES:]
+    if len(tail) == _MOST_PIECES and 2 * max(map(len, tail)) <= sum(map(len, tail)):
+        return (*head, joined(tail))
+    return block
 
 
 def by_view(block: Sequence[Rows]) -> tuple[tuple[Matrix, ...], ...]:

@@ -11,10 +11,11 @@ from typing import Any
 from uuid import uuid4
 
 import numpy as np
+from scipy import sparse
 
 from .._core.linalg import Array, Matrix
-from .._core.moments import Summary
 from .._core.rows import Rows
+from .._core.summary import Summary
 from .._extras import require_extra
 from .frames import column_labels
 from .pairs import PairedData
@@ -47,13 +48,21 @@ class DaskView(NumericView):
         heights = tuple(height for height in array.chunks[0] if height)
         return cls(name, array.rechunk((heights, -1)), Layout(array.shape[1], labels))
 
+    def stored_sparse(self) -> bool:
+        """Ask a worker about the first chunk, since an array's declared type may be a default."""
+        return bool(delayed(sparse.issparse)(self.data.to_delayed().flat[0]).compute())
+
+    def used_width(self) -> int:
+        """Return 0 for sparse chunks, of which nothing is known before they are reduced."""
+        return 0 if self.stored_sparse() else self.layout.width
+
     def local(self, block: Any) -> NumericView:
         """Return a computed block as an ordinary view."""
         return _local_view(self.detached(), block)
 
     def detached(self) -> NumericView:
         """Return an ordinary view with no data, to describe blocks on the workers."""
-        return NumericView(self.name, None, self.layout, self.keeps_sparse)
+        return NumericView(self.name, None, self.layout, self.keeps_sparse, self.keeps_single)
 
     def take(self, index: slice | Array, heaviest: float = 1.0) -> Matrix:
         """Compute some rows."""
@@ -99,7 +108,9 @@ class DaskPairs(PairedData):
             yield from (part if self.seed is None else part.shuffled(rng)).chunks()
 
     def _extend(self, summary: Summary) -> Summary:
-        summarise = partial(_summarise, summary.widths, summary.half_life)
+        summarise = partial(
+            _summarise, Summary(summary.widths, summary.half_life, single=summary.single)
+        )
         level = [delayed(summarise)(part) for part in self._parts()]
         while len(level) > 1:
             groups = (level[start : start + _FAN_IN] for start in range(0, len(level), _FAN_IN))
@@ -145,8 +156,8 @@ def _map_block(
     return _local_view(template, block).map(function, dtype)
 
 
-def _summarise(widths: tuple[int, ...], half_life: float | None, part: PairedData) -> Summary:
-    return part.added_to(Summary(widths, half_life)).compacted()
+def _summarise(empty: Summary, part: PairedData) -> Summary:
+    return part.added_to(empty).compacted()
 
 
 def _merge(*summaries: Summary) -> Summary:

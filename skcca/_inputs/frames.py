@@ -11,6 +11,8 @@ import numpy as np
 from narwhals.stable.v2 import dependencies as libraries
 from scipy import sparse
 
+from .._core.warn import warn
+
 _ARRAYS = (np.ndarray, sparse.sparray, sparse.spmatrix, list)
 
 
@@ -55,6 +57,15 @@ def is_categorical(data: Any) -> bool:
 def indexes_differ(first: Any, second: Any) -> bool:
     """Tell whether both have a row index, and these are not the same."""
     return _has_index(first) and _has_index(second) and not first.index.equals(second.index)
+
+
+def warn_if_indexes_differ(X: Any, y: Any) -> None:
+    """Warn that rows are paired by position, where labels would pair them otherwise."""
+    if indexes_differ(X, y):
+        warn(
+            "X and y have different indexes, and their rows are paired by position. "
+            "Use y.loc[X.index] to pair them by label."
+        )
 
 
 def _has_index(data: Any) -> bool:

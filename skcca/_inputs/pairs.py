@@ -7,8 +7,9 @@ import numpy as np
 
 from .._core.columns import Tally
 from .._core.linalg import Array
-from .._core.moments import Summary, require_room
+from .._core.memory import memory_limit
 from .._core.rows import Rows, fading
+from .._core.summary import Summary, dense_state_bytes, require_room
 from .views import BLOCK_BYTES, NumericView
 
 
@@ -49,13 +50,22 @@ class PairedData:
         return Tally.of(self.weights[self.positions()])
 
     def added_to(self, summary: Summary) -> Summary:
-        """Return ``summary`` followed by these rows."""
-        require_room(summary.widths, summary.n_rows + len(self), self.row_bytes)
-        return self._extend(summary)
+        """Return ``summary`` followed by these rows.
 
-    def summary(self) -> Summary:
-        """Return the summary of these rows alone."""
-        return self.added_to(Summary(self.widths)).compacted()
+        What dense views will take is known, and is refused at once if it is too much. A summary
+        checks its sparse forms as they grow.
+        """
+        n_rows = summary.n_rows + len(self)
+        if dense_state_bytes(self.widths, n_rows) > memory_limit():
+            dense = [view.layout.width for view in self.views if not view.stored_sparse()]
+            require_room(dense_state_bytes(dense, n_rows), self.widths, n_rows)
+        views = tuple(view.unwidened() for view in self.views) if summary.single else None
+        data = replace(self, views=views) if views else self
+        return data._extend(summary.with_input_eps([view.eps for view in self.views]))
+
+    def summary(self, single: bool = False) -> Summary:
+        """Return the summary of these rows alone. ``single`` multiplies them in float32."""
+        return self.added_to(Summary(self.widths, single=single)).compacted()
 
     def _extend(self, summary: Summary) -> Summary:
         return summary.extended(self.chunks())

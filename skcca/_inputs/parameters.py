@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+_FLOAT_TYPES = (np.float64, np.float32, float, "float64", "float32")
+
 
 def check_count(
     name: str, value: Any, *, minimum: int = 1, also: Sequence[str | None] = ()
@@ -42,6 +44,12 @@ def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
     """Require one of some strings."""
     valid = isinstance(value, str) and value in choices
     _require(valid, name, value, "one of " + ", ".join(map(repr, choices)), ())
+
+
+def check_float_type(name: str, value: Any) -> None:
+    """Require single or double precision, as a type, a dtype or its name."""
+    valid = isinstance(value, type | np.dtype | str) and value in _FLOAT_TYPES
+    _require(valid, name, value, "np.float32 or np.float64", ())
 
 
 def check_flag(name: str, value: Any) -> None:

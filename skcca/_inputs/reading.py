@@ -7,9 +7,8 @@ import numpy as np
 
 from .._core.linalg import Array
 from .._core.records import stored_as
-from .._core.warn import warn
 from .containers import is_dask, read_view
-from .frames import indexes_differ
+from .frames import warn_if_indexes_differ
 from .pairs import PairedData
 from .targets import Target, read_known_target, read_new_target
 from .views import Layout, NumericView
@@ -92,11 +91,7 @@ def _pair(X: Any, y: Any, x: NumericView, y_view: NumericView, sample_weight: An
         from .dask_arrays import DaskPairs
 
         kind = DaskPairs
-    elif indexes_differ(X, y):
-        warn(
-            "X and y have different indexes, and their rows are paired by position. "
-            "Use y.loc[X.index] to pair them by label."
-        )
+    warn_if_indexes_differ(X, y)
     weights = read_weights(sample_weight, len(x))
     if weights is None or weights.all():
         return kind((x, y_view), weights)

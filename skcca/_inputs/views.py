@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from .._core.centered import to_dense
-from .._core.linalg import Array, Matrix
+from .._core.linalg import EPS, Array, Matrix
 from .._core.records import stored_as
 from .._core.warn import warn
 from .frames import column_labels
@@ -79,6 +79,7 @@ class NumericView:
     data: Matrix
     layout: Layout
     keeps_sparse: bool = True
+    keeps_single: bool = False
 
     @classmethod
     def read(cls, data: Any, name: str) -> "NumericView":
@@ -115,6 +116,29 @@ class NumericView:
         """The mean size of a row once read."""
         return 12 * self.data.nnz / len(self) + 8 if self.is_sparse else 8 * self.layout.width
 
+    @property
+    def eps(self) -> float:
+        """The relative precision in which the values came."""
+        return (
+            max(float(np.finfo(self.data.dtype).eps), EPS) if self.data.dtype.kind == "f" else EPS
+        )
+
+    def stored_sparse(self) -> bool:
+        """Tell whether rows come as CSR, even if that takes reading some."""
+        return self.is_sparse
+
+    def used_width(self) -> int:
+        """Return the number of columns that hold a stored value."""
+        if not self.is_sparse:
+            return self.layout.width
+        used = np.zeros(self.layout.width, bool)
+        used[self.data.indices] = True
+        return int(used.sum())
+
+    def unwidened(self) -> "NumericView":
+        """Return the same view, with dense float32 rows read as they are."""
+        return replace(self, keeps_single=True)
+
     def densified(self) -> "NumericView":
         """Return the same view, read in dense blocks."""
         return replace(self, keeps_sparse=False)
@@ -122,6 +146,10 @@ class NumericView:
     def take(self, index: slice | Array, heaviest: float = 1.0) -> Matrix:
         """Return some rows as finite float64, given the largest weight that they carry."""
         rows = self.data[index]
+        if self.keeps_single and rows.dtype == np.float32 and not sparse.issparse(rows):
+            with np.errstate(all="ignore"):  # finite float32 is small enough for any weight
+                if np.isfinite(rows @ np.ones(rows.shape[1], rows.dtype)).all():
+                    return np.asarray(rows)
         if self.is_sparse:
             rows = rows.astype(np.float64)
             rows.sum_duplicates()

@@ -1,10 +1,18 @@
 """A fitted pair of linear maps, put in the form that every CCA estimator reports."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from .._core.linalg import Array, inverse_root, pad_columns, reciprocal, whitener
+from .._core.centered import project
+from .._core.columns import Tally
+from .._core.linalg import Array, Matrix, inverse_root, pad_columns, reciprocal, whitener
+
+#: A ridge below this share of an eigenvalue is too small to matter in that direction.
+FAINT_RIDGE = 0.1
+_NEAR_ONE = 0.99
 
 
 class NotEnoughData(ValueError):
@@ -13,12 +21,31 @@ class NotEnoughData(ValueError):
 
 @dataclass(frozen=True)
 class ViewSolution:
-    """One view's mean, standard deviations, weights, and covariance with its own scores."""
+    """One view's mean, standard deviations, weights, and covariance with its own scores.
+
+    If ``columns`` is set, all but the mean have rows for those columns only. The others are
+    constant, as most hashed ones are, and :meth:`widen` gives them zeros.
+    """
 
     mean: Array
     std: Array
     weights: Array
     covariance: Array
+    columns: Array | None = None
+
+    def widen(self, matrix: Array) -> Array:
+        """Give a matrix with a row for each of ``columns`` a row for every column."""
+        if self.columns is None:
+            return matrix
+        wide = np.zeros((len(self.mean), *matrix.shape[1:]))
+        wide[self.columns] = matrix
+        return wide
+
+    def project(self, rows: Matrix) -> Array:
+        """Return the scores of a block of rows."""
+        if self.columns is None:
+            return project(rows, self.mean, self.weights)
+        return project(rows[:, self.columns], self.mean[self.columns], self.weights)
 
     @property
     def loadings(self) -> Array:
@@ -27,20 +54,20 @@ class ViewSolution:
 
     def times(self, factors: Array) -> "ViewSolution":
         """Multiply each score by a factor."""
-        return ViewSolution(self.mean, self.std, self.weights * factors, self.covariance * factors)
+        return replace(self, weights=self.weights * factors, covariance=self.covariance * factors)
 
     def padded(self, width: int) -> "ViewSolution":
         """Keep ``width`` components, adding zero ones if need be."""
         weights, covariance = pad_columns(self.weights, width), pad_columns(self.covariance, width)
-        return ViewSolution(self.mean, self.std, weights, covariance)
+        return replace(self, weights=weights, covariance=covariance)
 
 
 @dataclass(frozen=True)
 class Solution:
     """Canonical pairs with unit-variance scores, strongest first.
 
-    ``regressions`` are the least-squares coefficients of each view on X's scores.
-    Components beyond ``rank`` are zero.
+    ``regressions`` are the least-squares coefficients of each view on X's scores, with
+    rows as in its weights. Components beyond ``rank`` are zero.
     """
 
     views: tuple[ViewSolution, ...]
@@ -58,6 +85,15 @@ class Solution:
     def width(self) -> int:
         """The number of components reported."""
         return len(self.correlations)
+
+    def among(self, columns: Sequence[Array], means: Sequence[Array]) -> Self:
+        """Place a solution for some ``columns`` among all, which have these ``means``."""
+        parts = zip(self.views, columns, means, strict=True)
+        views = tuple(
+            view if len(own) == len(mean) else replace(view, mean=mean, columns=own)
+            for view, own, mean in parts
+        )
+        return replace(self, views=views)
 
 
 def require_rows(n_rows: int) -> None:
@@ -81,11 +117,20 @@ def require_variation(n_rows: int, x_variance: Array, y_variance: Array) -> None
         )
 
 
-def correlations_are_forced(solution: Solution, ridges: tuple[float, ...], n_rows: int) -> bool:
-    """Tell whether unregularised columns are so many that some correlation must be 1."""
-    views = zip(solution.views, ridges, strict=True)
-    free = sum(np.count_nonzero(view.std) for view, k in views if k == 0)
-    return bool(free + (max(ridges) > 0) >= n_rows)
+def correlations_are_forced(free: Sequence[int], n_rows: int) -> bool:
+    """Tell whether some correlation must be 1, given each view's unregularised directions."""
+    return bool(sum(max(count, 1) for count in free) >= n_rows)
+
+
+def look_forced(solution: Solution, ridges: Sequence[float], scale: bool, tally: Tally) -> bool:
+    """Judge :func:`correlations_are_forced` from the columns, where no spectrum is known."""
+    near_one, free = solution.correlations.max(initial=0.0) > _NEAR_ONE, []
+    for view, k in zip(solution.views, ridges, strict=True):
+        variances = np.square(view.std[view.std > 0]) ** (not scale)
+        # With more columns than rows, their variance gathers in fewer directions.
+        sizes = variances * tally.dof * max(len(variances) / tally.n_rows, 1.0)
+        free.append(np.sum(k <= FAINT_RIDGE * sizes * near_one))
+    return correlations_are_forced(free, tally.n_rows)
 
 
 def finish(
@@ -118,6 +163,10 @@ def finish(
     )
 
 
+def _cubes(matrix: Array) -> Array:
+    return np.einsum("ij,ij,ij->j", matrix, matrix, matrix)
+
+
 def _signs(x: ViewSolution, y: ViewSolution) -> Array:
     """Choose signs that do not depend on the order of rows or columns.
 
@@ -127,8 +176,8 @@ def _signs(x: ViewSolution, y: ViewSolution) -> Array:
     x_loadings = x.loadings
     first = (abs(x_loadings) > 1e-6).argmax(axis=0)
     votes = np.array([
-        (x_loadings**3).sum(axis=0),
-        (y.loadings**3).sum(axis=0),
+        _cubes(x_loadings),
+        _cubes(y.loadings),
         x.mean @ x.weights,
         y.mean @ y.weights,
         x_loadings[first, np.arange(len(first))],

@@ -8,12 +8,15 @@ from scipy import linalg
 from .._core.centered import Centered, to_dense
 from .._core.columns import update_columns
 from .._core.linalg import Array, inverse_root
+from .._core.warn import warn
 from .._inputs.containers import read_view
 from .._inputs.fitted import final_step, paired_scores, read_as_fitted
 from .._inputs.pairs import PairedData
 from .._inputs.reading import read_new
 from .._inputs.views import NumericView
+from .._solvers.exact.choice import on_columns, require_dense_room, used_columns
 from .._solvers.exact.dense import plain_correlations
+from .._solvers.solution import correlations_are_forced
 
 
 def canonical_correlations(A: Any, B: Any, *, sample_weight: Any = None) -> Array:
@@ -38,7 +41,7 @@ def canonical_correlations(A: Any, B: Any, *, sample_weight: Any = None) -> Arra
     array([0.8])
     """
     data = read_new(_as_columns(A), B, sample_weight, "continuous")[1]
-    return plain_correlations(data.summary())[0]
+    return _exact_correlations(data)
 
 
 def proportion_of_correlation_captured(estimator: Any, X: Any, y: Any) -> float:
@@ -62,7 +65,7 @@ def proportion_of_correlation_captured(estimator: Any, X: Any, y: Any) -> float:
         1 for exact CCA of these rows.
     """
     x_scores, y_scores, data = _scores_and_views(estimator, X, y)
-    best = plain_correlations(data.summary())[0][: x_scores.shape[1]]
+    best = _exact_correlations(data)[: x_scores.shape[1]]
     return float(canonical_correlations(x_scores, y_scores).sum() / best.sum())
 
 
@@ -141,6 +144,20 @@ def redundancy(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
 def _scores_and_views(estimator: Any, X: Any, y: Any) -> tuple[Array, Array, PairedData]:
     model, X, y = final_step(estimator, X, y)
     return *paired_scores(model, X, y), read_as_fitted(model, X, y)
+
+
+def _exact_correlations(data: PairedData) -> Array:
+    scatter = data.summary().scatter()
+    scatter = on_columns(scatter, used_columns(scatter.marginals))
+    require_dense_room(scatter.marginals.widths, len(data), 0)
+    correlations, ranks = plain_correlations(scatter)
+    if correlations_are_forced(ranks, len(data)):
+        warn(
+            f"The views have too many columns for the number of rows (ranks {ranks[0]} and "
+            f"{ranks[1]}, with {len(data)} rows), so correlations of 1 are forced whatever the "
+            "data. Give more rows, or score a CanonicalRidge with k1 and k2 on held-out rows."
+        )
+    return correlations
 
 
 def _as_columns(matrix: Any) -> Any:

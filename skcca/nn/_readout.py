@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.estimator import project
-from .._core.centered import Centered
+from .._core.centered import Centered, project
 from .._core.linalg import Array, Matrix
-from .._core.moments import Moments, Summary
+from .._core.moments import Moments
 from .._core.records import stored_as
 from .._core.rows import Block, Rows, joined
-from .._solvers.exact import dense
-from .._solvers.exact.spectra import ScatterPair
+from .._core.scatter import DenseScatter
+from .._core.summary import Summary
+from .._solvers.exact.dense import DenseSolver
 from .._solvers.solution import NotEnoughData, Solution, require_variation
 from ._networks import Networks
 from ._statistics import InputStatistics
@@ -47,7 +47,7 @@ def measure(networks: Networks, inputs: InputStatistics, chunks: Iterable[Rows])
         for side, (view, columns) in enumerate(zip(views, inputs.columns, strict=True)):
             sums[side] = sums[side] + Centered.about([view], columns.mean).tdot(weighted)
     assert summary is not None
-    moments = summary.moments_of_all()
+    moments = summary.dense_moments()
     products, means = [], []
     for total, columns in zip(sums, inputs.columns, strict=True):
         products.append(total[:, :-1] - np.outer(total[:, -1], moments.mean[: total.shape[1] - 1]))
@@ -74,12 +74,10 @@ class DeepModel:
         cls, networks: Networks, inputs: InputStatistics, readout: DeepReadout, pending: Block = ()
     ) -> "DeepModel":
         """Solve the final CCA."""
-        pair = ScatterPair(readout.moments, len(readout.moments.mean) // 2)
+        scatter = DenseScatter.of(readout.moments, [len(readout.moments.mean) // 2] * 2)
         # The tracked scores have variances near 1; this ridge only drops float32's noise.
-        ridges = [1e-6 * pair.tally.weight] * 2
-        cca = dense.solve(
-            pair, *dense.decompose(pair, ridges, False), networks.settings.n_components
-        )
+        ridges = [1e-6 * readout.moments.tally.weight] * 2
+        cca = DenseSolver().solve(scatter, ridges, False, networks.settings.n_components)
         columns = (InputStatistics.after(inputs, joined(pending)) if pending else inputs).columns
         return cls(networks, inputs, tuple(view.mean for view in columns), cca, readout)
 

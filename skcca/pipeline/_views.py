@@ -10,9 +10,8 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from .._core.warn import warn
 from .._inputs.containers import is_dask
-from .._inputs.frames import indexes_differ
+from .._inputs.frames import indexes_differ, warn_if_indexes_differ
 from .._inputs.reading import read_weights, require_same_rows
 from ._steps import accepted, is_absent, is_fixed, leaves, tags_of
 
@@ -108,11 +107,8 @@ def through(
         new_x = action(x_transformer, X, new_y, arguments[0])
         _require_rows_kept("X", n_x, _count_rows(new_x))
     # Where the transformers keep both indexes, the estimator gives this warning.
-    if indexes_differ(X, y) and not indexes_differ(new_x, new_y):
-        warn(
-            "X and y have different indexes, and their rows are paired by position. "
-            "Use y.loc[X.index] to pair them by label."
-        )
+    if not indexes_differ(new_x, new_y):
+        warn_if_indexes_differ(X, y)
     return new_x, new_y
 
 

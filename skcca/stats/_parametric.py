@@ -102,7 +102,7 @@ def significance_test(X: Any, y: Any, *, target_type: str = "auto") -> Significa
     """
     check_choice("target_type", target_type, TARGET_TYPES)
     data = read_new(X, y, None, target_type)[1]
-    rho, (p, q) = plain_correlations(data.summary())
+    rho, (p, q) = plain_correlations(data.summary().scatter())
     n, squares = len(data), rho**2
     if p + q >= n - 1 or squares[0] > 1 - 1e-10:
         cause = (

@@ -11,7 +11,6 @@ from .._core.linalg import Array, pad_columns
 from .._inputs.fitted import read_as_fitted
 from .._inputs.parameters import check_count
 from .._solvers.exact import dense
-from .._solvers.exact.spectra import pair_of
 from ._resampling import fit_copy, group_codes, repeat
 from ._table import table
 
@@ -104,13 +103,15 @@ def permutation_test(
     if codes is not None and codes.max() + 1 == len(codes):
         raise ValueError("Every row has its own group, so groups leaves nothing to permute.")
 
-    pair = pair_of(data.summary())
+    scatter = data.summary().scatter()
     given = [
         getattr(model, f"{name}_" if hasattr(model, f"{name}_") else name) for name in ("k1", "k2")
     ]
-    spectra, ridges = dense.decompose(pair, given, model.scale)
+    spectra, ridges = dense.decompose(scatter, given, model.scale)
     whitened = []
-    for view, mean, spectrum, k in zip(data.views, pair.means, spectra, ridges, strict=True):
+    for view, mean, spectrum, k in zip(
+        data.views, scatter.marginals.means, spectra, ridges, strict=True
+    ):
         scores = np.vstack(
             [spectrum.reduce(Centered.about([rows], mean)) for rows in view.blocks()]
         )

@@ -7,8 +7,8 @@ import numpy as np
 from ..._core.centered import Centered, stack
 from ..._core.linalg import Array
 from ..._core.rows import Block
-from ..exact import dense
-from ..exact.spectra import Pair
+from ..._core.scatter import Scatter
+from ..exact.dense import DenseSolver
 from .lasso import Lasso
 from .model import CodedBlock, CodeMoments, Dictionary
 from .online import OnlineSolver, least_squares
@@ -34,7 +34,7 @@ def labels_of(block: Block) -> Array | None:
 
 def first_atoms(
     labels: Array | None,
-    pair: Pair,
+    scatter: Scatter,
     views: Sequence[Centered],
     weights: Array,
     n_atoms: int,
@@ -47,9 +47,9 @@ def first_atoms(
     if labels is not None:
         groups = _class_groups(labels, n_atoms, rng)
     else:
-        if len(weights) >= _TALL * max(sum(map(len, pair.means)), n_atoms):
+        if len(weights) >= _TALL * max(sum(map(len, scatter.marginals.means)), n_atoms):
             n_atoms += min(n_atoms, _SPARE_ATOMS)
-        groups = _near_groups(pair, views, n_atoms, rng)
+        groups = _near_groups(scatter, views, n_atoms, rng)
     # A trace of every row keeps atoms apart when the groups coincide.
     mixing = 0.05 * rng.standard_normal((len(weights), len(groups))) * np.sqrt(weights)
     for atom, rows in enumerate(groups):
@@ -99,10 +99,10 @@ def _class_groups(labels: Array, n_atoms: int, rng: np.random.Generator) -> list
 
 
 def _near_groups(
-    pair: Pair, views: Sequence[Centered], n_atoms: int, rng: np.random.Generator
+    scatter: Scatter, views: Sequence[Centered], n_atoms: int, rng: np.random.Generator
 ) -> list[Array]:
-    ridges = [0.1 * pair.tally.dof] * 2
-    solution = dense.solve(pair, *dense.decompose(pair, ridges, scale=True), n_atoms)
+    ridges = [0.1 * scatter.marginals.tally.dof] * 2
+    solution = DenseSolver().solve(scatter, ridges, True, n_atoms)
     scores = views[0].dot(solution.views[0].weights) + views[1].dot(solution.views[1].weights)
     scores *= solution.singular_values
     size = min(max(len(scores) // (2 * n_atoms), 1), _GROUP_ROWS)

@@ -9,9 +9,8 @@ import numpy as np
 from ..._core.centered import Centered
 from ..._core.columns import Tally, update_columns
 from ..._core.linalg import Array, reciprocal
-from ..._core.moments import Summary
 from ..._core.rows import Block, block_weights, by_view
-from ..exact.spectra import pair_of
+from ..._core.summary import Summary
 from . import floor, seeding
 from .lasso import Lasso
 from .model import CodedBlock, CodedRows, CodeMoments, Dictionary, blend, mean_square
@@ -106,14 +105,14 @@ def _start(
 ) -> CodingState[SolverStateT]:
     """Set the floors, atoms and noises from a first block, unless a view is constant in it."""
     x_width, y_width = (len(view.mean) for view in state.columns)
-    pair = pair_of(Summary((x_width, y_width), pending=block))
-    if not all(diagonal.any() for diagonal in pair.diagonals):
+    scatter = Summary((x_width, y_width), pending=block).scatter()
+    if not all(diagonal.any() for diagonal in scatter.marginals.diagonals):
         return state
-    labels, shares = seeding.labels_of(block), floor.automatic_shares(pair, settings.scale)
+    labels, shares = seeding.labels_of(block), floor.automatic_shares(scatter, settings.scale)
     state = replace(state, auto_shares=shares, labelled=labels is not None)
     priors, rng = priors_of(state, settings, prior_weight), np.random.default_rng(settings.seed)
     problem_of = partial(Lasso, alpha=settings.alpha, positive=settings.positive)
-    atoms = seeding.first_atoms(labels, pair, batch.views, batch.weights, settings.n_atoms, rng)
+    atoms = seeding.first_atoms(labels, scatter, batch.views, batch.weights, settings.n_atoms, rng)
     atoms = seeding.thinned(
         atoms, settings.n_atoms, problem_of, batch.views, batch.weights, batch.squares, priors
     )

@@ -1,83 +1,87 @@
-"""Canonical ridge: the SVD of the cross scatter, whitened by each view's ``S + k I``."""
+"""Canonical ridge in closed form: the SVD of the cross scatter, whitened by each ``S + k I``."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
-from ..._core.linalg import Array, inverse_root
-from ..._core.moments import Summary
-from ..solution import Solution, ViewSolution, finish, require_variation
-from .spectra import Pair, Spectrum, pair_of
+from ..._core.linalg import EPS, Array, column_dot, inverse_root, pad_columns
+from ..._core.scatter import Products, Scatter
+from ..solution import FAINT_RIDGE, correlations_are_forced, require_variation
+from .optimality import relative_residuals, singular_factor
+from .regulariser import Regulariser, RidgeChoice, shrinkage_ridge
+from .solver import HeldOut, RidgeSolution, assemble, without_noise
+from .spectra import Spectrum, product_noise, reduced, view_spectrum
 
-#: A ridge, or "auto".
-Ridge = float | str
-
-
-@dataclass(frozen=True)
-class RidgeSolution(Solution):
-    """A solution with the numeric ridges that it used."""
-
-    ridges: tuple[float, ...]
+#: A regularised eigenvalue is resolved if it is this many times the products' rounding.
+_RESOLVED = 30.0
 
 
-def ridge_unit(pair: Pair, side: int, scale: bool) -> Array:
-    """Return the column factors of the units in which the ridge is added."""
-    diagonal = pair.diagonals[side]
-    if not scale:
-        return np.ones_like(diagonal)
-    return np.where(diagonal > 0, inverse_root(diagonal / pair.tally.dof), 1.0)
+class DenseSolver:
+    """Decomposes each view, at a cost that is cubic in its columns or rows, whichever are fewer."""
 
+    name = "dense"
 
-def view_spectrum(pair: Pair, side: int, smallest_ridge: float | None, scale: bool) -> Spectrum:
-    """Decompose a view for positive ridges from ``smallest_ridge`` up, or for none.
+    def solve(
+        self, scatter: Scatter, ridges: Sequence[RidgeChoice], scale: bool, n_components: int | None
+    ) -> RidgeSolution:
+        """See :class:`RidgeSolver`."""
+        return solve(scatter, *decompose(scatter, ridges, scale), scale, n_components)
 
-    Without a ridge the units are free, and standardising keeps small columns in the rank.
-    """
-    unit = ridge_unit(pair, side, scale or smallest_ridge is None)
-    return pair.spectrum(side, unit, smallest_ridge or 0.0)
+    def smallest_eigenvalue(self, scatter: Scatter, view: int, scale: bool) -> float:
+        """See :class:`RidgeSolver`."""
+        return float(view_spectrum(scatter, view, 0.0, scale).values[-1])
 
-
-def shrinkage_ridge(pair: Pair, spectrum: Spectrum) -> float:
-    """Return the ridge that matches the OAS shrinkage of Chen et al. (2010).
-
-    It needs only the scatter's eigenvalues, so a stream gets the same value as ``fit``.
-    """
-    width, trace = np.count_nonzero(spectrum.unit), spectrum.values.sum()
-    n_rows = pair.tally.weight / min(pair.tally.typical_weight, 1.0)
-    squares = float(np.sum((spectrum.values / trace) ** 2))
-    spread = (n_rows + 1) * (squares - 1 / width)
-    if width == 1:
-        return 0.0
-    return (
-        float(trace / width * (squares + 1) / (spread - squares - 1))
-        if spread > squares + 1
-        else np.inf
-    )
+    def held_out(
+        self,
+        train: Scatter,
+        test: Scatter,
+        grids: Sequence[Array],
+        scale: bool,
+        n_components: int | None,
+    ) -> list[HeldOut]:
+        """See :class:`RidgeSolver`. Only the gains depend on the ridges, so each costs one SVD."""
+        spectra = [_grid_spectra(train, view, grid, scale) for view, grid in enumerate(grids)]
+        blocks: dict[tuple[bool, ...], tuple[Array, ...]] = {}
+        results = []
+        for ridges in product(*grids):
+            key = tuple(bool(k > 0) for k in ridges)
+            axes = [options[positive] for options, positive in zip(spectra, key, strict=True)]
+            if key not in blocks:
+                blocks[key] = _on_axes(train, test, axes)
+            core, xx, yy, xy, x_gap, y_gap = blocks[key]
+            u, _, v = canonical_coordinates(core, axes, ridges, n_components)
+            scatters = [column_dot(u, xx @ u), column_dot(v, yy @ v), column_dot(u, xy @ v)]
+            results.append(HeldOut(np.array(scatters), np.array([x_gap @ u, y_gap @ v])))
+        return results
 
 
 def decompose(
-    pair: Pair, ridges: Sequence[Ridge], scale: bool
+    scatter: Scatter, ridges: Sequence[RidgeChoice], scale: bool
 ) -> tuple[list[Spectrum], list[float]]:
     """Return both views' spectra and numeric ridges."""
-    require_variation(pair.tally.n_rows, *pair.diagonals)
+    tally = scatter.marginals.tally
+    require_variation(tally.n_rows, *scatter.marginals.diagonals)
     spectra, numbers = [], []
-    for side, k in enumerate(ridges):
-        spectra.append(view_spectrum(pair, side, 0.0 if isinstance(k, str) else k or None, scale))
-        numbers.append(shrinkage_ridge(pair, spectra[-1]) if isinstance(k, str) else float(k))
+    for view, k in enumerate(ridges):
+        spectrum = view_spectrum(scatter, view, 0.0 if isinstance(k, str) else k or None, scale)
+        if isinstance(k, str):
+            width, trace = int(np.count_nonzero(spectrum.unit)), spectrum.values.sum()
+            k = shrinkage_ridge(tally, width, trace, float(np.sum((spectrum.values / trace) ** 2)))
+        spectra.append(spectrum)
+        numbers.append(float(k))
     return spectra, numbers
 
 
-def coherence(pair: Pair, spectra: Sequence[Spectrum]) -> Array:
+def coherence(scatter: Scatter, spectra: Sequence[Spectrum]) -> Array:
     """Return the correlation of each of X's principal scores with each of y's."""
     x, y = spectra
-    return pair.reduced(spectra, 0, 1) / np.sqrt(x.values)[:, None] / np.sqrt(y.values)
+    return reduced(scatter, spectra, 0, 1) / np.sqrt(x.values)[:, None] / np.sqrt(y.values)
 
 
-def plain_correlations(summary: Summary) -> tuple[Array, tuple[int, ...]]:
+def plain_correlations(scatter: Scatter) -> tuple[Array, tuple[int, ...]]:
     """Return the canonical correlations without a ridge, and the views' ranks."""
-    pair = pair_of(summary)
-    core = coherence(pair, decompose(pair, (0.0, 0.0), scale=False)[0])
+    core = coherence(scatter, decompose(scatter, (0.0, 0.0), scale=False)[0])
     return np.minimum(np.linalg.svd(core, compute_uv=False), 1.0), core.shape
 
 
@@ -107,26 +111,87 @@ def canonical_coordinates(
 
 
 def solve(
-    pair: Pair, spectra: Sequence[Spectrum], ridges: Sequence[float], n_components: int | None
+    scatter: Scatter,
+    spectra: Sequence[Spectrum],
+    ridges: Sequence[float],
+    scale: bool,
+    n_components: int | None,
 ) -> RidgeSolution:
     """Solve canonical ridge, given the output of :func:`decompose`."""
-    x_mix, singular, y_mix = canonical_coordinates(
-        coherence(pair, spectra), spectra, ridges, n_components
+    marginals, core = scatter.marginals, coherence(scatter, spectra)
+    x_mix, singular, y_mix = canonical_coordinates(core, spectra, ridges, n_components)
+    weights, regularisers = [], []
+    for view, (spectrum, mix, k) in enumerate(zip(spectra, (x_mix, y_mix), ridges, strict=True)):
+        columns = spectrum.expand(mix)
+        weights.append(without_noise(columns, spectrum.unit) if scale or not k else columns)
+        regularisers.append(Regulariser.in_units(marginals.diagonals[view], k, spectrum.unit))
+    products, width = scatter.products(weights), n_components or len(singular)
+    residuals = _residuals(spectra, regularisers, (x_mix, y_mix), products)
+    free = [int(np.sum(k <= FAINT_RIDGE * s.values)) for s, k in zip(spectra, ridges, strict=True)]
+    return RidgeSolution(
+        **vars(assemble(marginals, weights, products, singular, width)),
+        ridges=tuple(ridges),
+        solver=DenseSolver.name,
+        residuals=pad_columns(residuals, width),
+        n_iter=1,
+        converged=True,
+        forced=correlations_are_forced(free, marginals.tally.n_rows),
+        unresolved=unresolved_views(scatter, regularisers),
     )
-    rank, dof = len(singular), pair.tally.dof
-    weights = spectra[0].expand(x_mix * dof**0.5), spectra[1].expand(y_mix * dof**0.5)
-    x_cov, y_cov = (product / dof for product in pair.products(weights))
-    gram = np.vstack([weights[0].T @ x_cov, weights[1].T @ y_cov])
-    x_std, y_std = (np.sqrt(diagonal / dof) for diagonal in pair.diagonals)
-    solution = finish(
-        ViewSolution(pair.means[0], x_std, weights[0], x_cov[:, :rank]),
-        ViewSolution(pair.means[1], y_std, weights[1], y_cov[:, rank:]),
-        y_cov[:, :rank],
-        gram,
-        np.minimum(singular, 1.0),
-        n_components or rank,
+
+
+def unresolved_views(scatter: Scatter, regularisers: Sequence[Regulariser]) -> tuple[int, ...]:
+    """Return the views with a direction that neither variance nor ridge lifts above rounding."""
+    marginals, views = scatter.marginals, []
+    for view, regulariser in enumerate(regularisers if marginals.product_eps > EPS else ()):
+        noise = _RESOLVED * regulariser.gain * product_noise(marginals, view)
+        if (regulariser.penalty >= noise).all():
+            continue
+        diagonal = regulariser.gain * marginals.diagonals[view]
+        matrix, size = regulariser.gain * scatter.block(view, view), inverse_root(diagonal)
+        if abs(matrix.sum()) < noise.sum():  # one-hot labels, whose constant sum is exact
+            matrix += np.outer(diagonal, diagonal) / diagonal.sum()
+        matrix[np.diag_indices_from(matrix)] += regulariser.penalty - noise
+        if np.linalg.eigvalsh((matrix * size * size[:, None])[np.ix_(size > 0, size > 0)])[0] < 0:
+            views.append(view)
+    return tuple(views)
+
+
+def _residuals(
+    spectra: Sequence[Spectrum],
+    regularisers: Sequence[Regulariser],
+    mixes: Sequence[Array],
+    products: Products,
+) -> Array:
+    """Check the pairs against the scatter's own products, on the axes, where B is diagonal."""
+    own, other, lengths = [], [], []
+    for view, (spectrum, regulariser) in enumerate(zip(spectra, regularisers, strict=True)):
+        root = np.sqrt(regulariser.eigenvalues(spectrum.values))[:, None]
+        lengths.append(np.linalg.norm(root * mixes[view], axis=0))
+        own.append(root * mixes[view] / lengths[view])
+        other.append(spectrum.coordinates(products[view][1 - view]) / root)
+    other = [other[0] / lengths[1], other[1] / lengths[0]]
+    values = column_dot(own[0], other[0])
+    squares = np.sum(
+        [((b - values * a) ** 2).sum(axis=0) for a, b in zip(own, other, strict=True)], axis=0
     )
-    return RidgeSolution(**vars(solution), ridges=tuple(ridges))
+    return relative_residuals(
+        np.sqrt(squares / 2), values, len(values), singular_factor(regularisers)
+    )
+
+
+def _grid_spectra(scatter: Scatter, view: int, grid: Array, scale: bool) -> dict[bool, Spectrum]:
+    """Return the decompositions that a grid needs, by whether the ridge is positive."""
+    smallest = {bool(k > 0): float(k) or None for k in sorted(grid, reverse=True)}
+    return {key: view_spectrum(scatter, view, k, scale) for key, k in smallest.items()}
+
+
+def _on_axes(train: Scatter, test: Scatter, axes: Sequence[Spectrum]) -> tuple[Array, ...]:
+    """Return the training coherence, and the test rows' scatters and means, on the axes."""
+    means = zip(axes, test.marginals.means, train.marginals.means, strict=True)
+    gaps = (spectrum.coordinates((new - old)[:, None])[:, 0] for spectrum, new, old in means)
+    blocks = (reduced(test, axes, a, b) for a, b in ((0, 0), (1, 1), (0, 1)))
+    return coherence(train, axes), *blocks, *gaps
 
 
 def _leading_svd(matrix: Array, count: int | None) -> tuple[Array, Array, Array]:

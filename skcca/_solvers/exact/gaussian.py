@@ -12,8 +12,11 @@ import numpy as np
 
 from ..._core.centered import Centered, to_dense
 from ..._core.linalg import Array, Matrix, column_dot, inverse_root, reciprocal
+from ..._core.scatter import Scatter
 from . import dense
-from .spectra import Pair, Spectrum
+from .regulariser import RidgeChoice
+from .solver import RidgeSolution
+from .spectra import Spectrum
 
 #: Keeps the likelihood finite when correlations of 1 are forced.
 _LARGEST_CORRELATION = 1 - 1e-12
@@ -79,7 +82,7 @@ class Marginal:
 
 
 @dataclass(frozen=True)
-class GaussianSolution(dense.RidgeSolution):
+class GaussianSolution(RidgeSolution):
     """A ridge solution whose weights give ``E[z | view]``, with both marginals."""
 
     marginals: tuple[Marginal, ...]
@@ -120,22 +123,23 @@ class GaussianSolution(dense.RidgeSolution):
 
 
 def solve(
-    pair: Pair,
-    ridges: Sequence[dense.Ridge],
+    scatter: Scatter,
+    ridges: Sequence[RidgeChoice],
     scale: bool,
     prior_weight: float,
     n_components: int | None,
 ) -> GaussianSolution:
     """Return the maximum a posteriori model."""
-    spectra, numbers = dense.decompose(pair, ridges, scale)
+    spectra, numbers = dense.decompose(scatter, ridges, scale)
     for side, spectrum in enumerate(spectra):
         if isinstance(ridges[side], str):
             # This model adds the ridge to its variances, so "auto" may at most double them.
             numbers[side] = min(
                 numbers[side], spectrum.values.sum() / np.count_nonzero(spectrum.unit)
             )
-    base = dense.solve(pair, spectra, numbers, n_components)
-    total, dof = pair.tally.weight * (1 + prior_weight), pair.tally.dof
+    base = dense.solve(scatter, spectra, numbers, scale, n_components)
+    tally = scatter.marginals.tally
+    total, dof = tally.weight * (1 + prior_weight), tally.dof
     marginals, factors = [], []
     for side, (view, spectrum, k) in enumerate(zip(base.views, spectra, numbers, strict=True)):
         size = reciprocal(np.where(spectrum.unit > 0, spectrum.unit, 1.0))

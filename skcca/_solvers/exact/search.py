@@ -1,103 +1,168 @@
-"""Cross-validating a grid of ridges from moments, with one decomposition a view and fold."""
+"""Cross-validating a grid of ridges from summaries of the folds."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from itertools import product
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
+from sklearn.utils.parallel import Parallel, delayed
 
-from ..._core.centered import Centered
-from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
-from ..._core.moments import Summary
-from ..solution import require_rows, require_variation
-from .dense import canonical_coordinates, coherence, ridge_unit, view_spectrum
-from .spectra import Pair, Spectrum, pair_of
+from ..._core.linalg import Array, inverse_root, pad_columns
+from ..._core.records import stored_as
+from ..._core.scatter import Scatter
+from ..._core.summary import Summary
+from ..solution import NotEnoughData, require_rows
+from .choice import SolverOptions, choose, on_columns, used_columns
+from .regulariser import ridge_unit
+from .solver import RidgeSolver
 
 #: The default grid, in units of the view's mean positive eigenvalue.
 _DEFAULT_GRID = np.array([1e-3, 1e-2, 0.1, 0.3, 1.0, 3.0, 100.0])
+#: Below that it goes on in steps of at most this ratio, but with no more values than this.
+_LOW_STEP, _MOST_LOW_RIDGES = 100.0, 7
+#: The grid of a view too wide to decompose. Smaller ridges overfit there, and converge slowly.
+_WIDE_GRID = np.array([0.1, 1.0, 10.0, 100.0])
 
 
-def default_grid(pair: Pair, side: int, scale: bool) -> Array:
-    """Return ridges from nearly CCA, for even the smallest column, to nearly PLS."""
-    diagonal = pair.diagonals[side] * ridge_unit(pair, side, scale) ** 2
-    diagonal = diagonal[diagonal > 0]
-    typical = diagonal.sum() / min(len(diagonal), pair.tally.n_rows - 1)
-    return np.append(min(1e-5 * typical, 1e-2 * diagonal.min()), typical * _DEFAULT_GRID)
+@stored_as("ridge search")
+@dataclass(frozen=True)
+class RidgeSearch:
+    """All the rows, how to refit them, and every candidate's scores: by fold, and overall."""
+
+    summary: Summary
+    n_components: int | None
+    scale: bool
+    candidates: Array
+    fold_scores: Array
+    scores: Array
+    seconds: Array
+    solver: str
+    tol: float
+    max_iter: int
+
+    @property
+    def best(self) -> int:
+        """The position of the winning candidate."""
+        return int(np.argmax(self.scores))
 
 
-def complements(parts: Sequence[Summary], outside: Summary) -> Iterator[Summary]:
-    """Yield, for each part, ``outside`` merged with all the other parts.
+class FoldResult(NamedTuple):
+    """The scatter of a fold's held-out scores, about their own mean and about the training mean.
 
-    Halving takes n log n merges and holds log n summaries. Subtracting a part from the
-    total would be shorter, but leaves rounding noise in columns that become constant.
+    Each has shape (candidates, 3, components), with the middle axis xx, yy and xy. ``seconds``
+    is the time a candidate, and ``converged`` has one entry each.
     """
-    if len(parts) == 1:
-        yield outside
-        return
-    halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
-    for half, other in (halves, halves[::-1]):
-        yield from complements(half, reduce(Summary.merged, other, outside).compacted())
+
+    own: Array
+    shifted: Array
+    seconds: float
+    converged: Array
 
 
-def score_fold(
+def search(
+    total: Summary,
+    trains: Iterable[Summary],
+    tests: Sequence[Summary],
+    given: Sequence[Array | None],
+    scale: bool,
+    n_components: int | None,
+    options: SolverOptions,
+    n_jobs: int | None,
+) -> tuple[RidgeSearch, int]:
+    """Score the grids, of which None is the default; also count the unconverged candidates."""
+    scatter = total.scatter()
+    scatter = on_columns(scatter, used_columns(scatter.marginals))
+    n_candidates = prod(len(_WIDE_GRID if grid is None else grid) for grid in given)
+    solver = choose(scatter, n_components, options, n_candidates)
+    grids = [
+        default_grid(scatter, view, scale, solver) if grid is None else grid
+        for view, grid in enumerate(given)
+    ]
+    del scatter
+    try:
+        results = Parallel(n_jobs=n_jobs, prefer="threads")(
+            delayed(_score_fold)(solver, train, test, grids, scale, n_components)
+            for train, test in zip(trains, tests, strict=True)
+            if test.n_rows
+        )
+    except NotEnoughData as error:
+        raise ValueError(f"A training fold of cv cannot be fitted. {error}") from None
+    if not results:
+        raise ValueError("No test fold of cv has a row of positive sample_weight.")
+    found = RidgeSearch(
+        total,
+        n_components,
+        scale,
+        np.array(list(product(*grids))),
+        *_scores(results, tests),
+        np.array([result.seconds for result in results]),
+        options.solver,
+        options.tol,
+        options.max_iter,
+    )
+    return found, int(np.sum(~np.all([result.converged for result in results], axis=0)))
+
+
+def default_grid(scatter: Scatter, view: int, scale: bool, solver: RidgeSolver) -> Array:
+    """Return ridges from nearly CCA, along even the view's faintest axis, to nearly PLS."""
+    marginals = scatter.marginals
+    diagonal = marginals.diagonals[view] * ridge_unit(marginals, view, scale) ** 2
+    diagonal = diagonal[diagonal > 0]
+    typical = diagonal.sum() / min(len(diagonal), marginals.tally.n_rows - 1)
+    if (smallest := solver.smallest_eigenvalue(scatter, view, scale)) is None:
+        return typical * _WIDE_GRID
+    grid = typical * _DEFAULT_GRID
+    lowest = min(grid[0], smallest, diagonal.min()) / _LOW_STEP
+    count = min(int(np.ceil(np.log(grid[0] / lowest) / np.log(_LOW_STEP) - 1e-9)), _MOST_LOW_RIDGES)
+    return np.append(np.geomspace(lowest, grid[0], count, endpoint=False), grid)
+
+
+def _score_fold(
+    solver: RidgeSolver,
     train: Summary,
     test: Summary,
     grids: Sequence[Array],
-    n_components: int | None,
     scale: bool,
-) -> tuple[Array, Array, float]:
-    """Fit every pair of ridges on ``train``, and measure its scores on ``test``.
-
-    Returns the scatter of the held-out scores about their own mean and about the training
-    mean, each of shape (candidates, 3, components) with the middle axis xx, yy and xy; and
-    the seconds taken for each candidate.
-    """
+    n_components: int | None,
+) -> FoldResult:
+    """Fit every pair of ridges on ``train``, and measure its scores on ``test``."""
     began = time.perf_counter()
     require_rows(train.n_rows)
-    fitted, held_out = pair_of(train), pair_of(test)
-    require_variation(fitted.tally.n_rows, *fitted.diagonals)
-    width = n_components or min(*train.widths, train.n_rows)
-    spectra = [_spectra(fitted, side, grid, scale) for side, grid in enumerate(grids)]
-    reduced: dict[tuple[bool, ...], tuple[Array, ...]] = {}
-    results = []
-    for ridges in product(*grids):
-        key = tuple(bool(k > 0) for k in ridges)
-        axes = [options[positive] for options, positive in zip(spectra, key, strict=True)]
-        if key not in reduced:
-            reduced[key] = _reduce(fitted, held_out, axes)
-        core, xx, yy, xy, x_gap, y_gap = reduced[key]
-        u, _, v = canonical_coordinates(core, axes, ridges, n_components)
-        u, v = u * fitted.tally.dof**0.5, v * fitted.tally.dof**0.5
-        own = np.array([column_dot(u, xx @ u), column_dot(v, yy @ v), column_dot(u, xy @ v)])
-        a, b = x_gap @ u, y_gap @ v
-        shifted = own + held_out.tally.weight * np.array([a * a, b * b, a * b])
-        results.append(pad_columns(np.array([own, shifted]), width))
-    own, shifted = np.swapaxes(results, 0, 1)
-    return own, shifted, (time.perf_counter() - began) / len(results)
+    fitted = train.scatter()
+    columns = used_columns(fitted.marginals)
+    fitted, held_out = on_columns(fitted, columns), on_columns(test.scatter(), columns)
+    results = solver.held_out(fitted, held_out, grids, scale, n_components)
+    width = max(result.scatters.shape[1] for result in results)
+    dof, own, shifted = fitted.marginals.tally.dof, [], []
+    for scatters, (a, b), _ in results:
+        own.append(pad_columns(dof * scatters, width))
+        gaps = dof * held_out.marginals.tally.weight * np.array([a * a, b * b, a * b])
+        shifted.append(own[-1] + pad_columns(gaps, width))
+    seconds = (time.perf_counter() - began) / len(results)
+    return FoldResult(
+        np.array(own), np.array(shifted), seconds, np.array([r.converged for r in results])
+    )
 
 
-def can_be_scored(test: Summary) -> bool:
+def _scores(results: Sequence[FoldResult], tests: Sequence[Summary]) -> tuple[Array, Array]:
+    """Return the candidates' scores by fold and overall, pooling folds that have none alone."""
+    if all(map(_can_be_scored, tests)):
+        by_fold = np.array([_total_correlation(result.own) for result in results])
+        return by_fold, by_fold.mean(axis=0)
+    width = max(result.shifted.shape[-1] for result in results)
+    pooled = reduce(np.add, (pad_columns(result.shifted, width) for result in results))
+    return np.full((len(tests), len(pooled)), np.nan), _total_correlation(pooled)
+
+
+def _can_be_scored(test: Summary) -> bool:
     """Tell whether a fold has a meaningful correlation: two rows always give 1 or -1."""
-    return test.n_rows > 2 and all(diagonal.any() for diagonal in pair_of(test).diagonals)
+    return test.n_rows > 2 and all(d.any() for d in test.scatter().marginals.diagonals)
 
 
-def total_correlation(scatters: Array) -> Array:
-    """Sum the correlations that scatters from :func:`score_fold` imply, over components."""
+def _total_correlation(scatters: Array) -> Array:
     xx, yy, xy = np.moveaxis(scatters, -2, 0)
     return (xy * inverse_root(xx) * inverse_root(yy)).sum(axis=-1)
-
-
-def _spectra(pair: Pair, side: int, grid: Array, scale: bool) -> dict[bool, Spectrum]:
-    """Return the decompositions that a grid needs, by whether the ridge is positive."""
-    smallest = {bool(k > 0): float(k) or None for k in sorted(grid, reverse=True)}
-    return {key: view_spectrum(pair, side, k, scale) for key, k in smallest.items()}
-
-
-def _reduce(fitted: Pair, held_out: Pair, axes: Sequence[Spectrum]) -> tuple[Array, ...]:
-    gaps = (
-        spectrum.reduce(Centered((new - old)[None], np.zeros_like(old)))[0]
-        for spectrum, new, old in zip(axes, held_out.means, fitted.means, strict=True)
-    )
-    blocks = (held_out.reduced(axes, a, b) for a, b in ((0, 0), (1, 1), (0, 1)))
-    return coherence(fitted, axes), *blocks, *gaps

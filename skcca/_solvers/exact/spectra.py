@@ -1,4 +1,4 @@
-"""Each view's principal axes, from a scatter matrix or from fewer rows than columns.
+"""Each view's principal axes, from its dense block or from fewer rows than columns.
 
 Every ridge is diagonal in these axes, so one decomposition serves a whole grid.
 """
@@ -10,13 +10,15 @@ import numpy as np
 from scipy import sparse
 
 from ..._core.centered import Centered, to_dense
-from ..._core.columns import Tally, update_columns, without_rounding_noise
 from ..._core.linalg import EPS, Array, eigenpairs, inverse_root
-from ..._core.moments import Moments, Summary
-from ..._core.rows import Block, block_weights, by_view
+from ..._core.scatter import Marginals, Scatter
+from .regulariser import ridge_unit
 
 #: Squaring loses the small columns once the regularised scatter spans this ratio.
 _GRADED = 1e7
+#: Rounding is blamed for at most this share of a column's variance. A column that varies by
+#: only a few units in its last place may well hold exact whole numbers.
+_MOST_ROUNDING = 1e-3
 
 
 @dataclass(frozen=True)
@@ -43,101 +45,93 @@ class Spectrum:
             return rows.dot(self.basis)
         return _kernel(rows, self.rows, self.unit) @ self.basis
 
+    def coordinates(self, vectors: Array) -> Array:
+        """Return the coordinates of columns that are in the units of rows, such as ``S @ w``."""
+        if self.rows is None:
+            return self.basis.T @ vectors
+        return self.basis.T @ self.rows.dot(self.unit[:, None] ** 2 * vectors)
 
-class ScatterPair:
-    """Two views known by their moments."""
-
-    def __init__(self, moments: Moments, split: int) -> None:
-        self.tally, self._scatter = moments.tally, moments.scatter
-        self._sides = slice(split), slice(split, None)
-        diagonal = without_rounding_noise(np.diag(self._scatter), moments.mean, self.tally.weight)
-        self.means = tuple(moments.mean[side] for side in self._sides)
-        self.diagonals = tuple(diagonal[side] for side in self._sides)
-
-    def spectrum(self, side: int, unit: Array, ridge: float) -> Spectrum:
-        """Decompose one view, accurately enough for ridges of at least ``ridge``."""
-        block = self._scatter[self._sides[side], self._sides[side]]
-        return _from_scatter(block, self.diagonals[side], unit, ridge)
-
-    def reduced(self, spectra: Sequence[Spectrum], a: int, b: int) -> Array:
-        """Return the scatter of view ``a``'s coordinates with view ``b``'s."""
-        left = Centered(self._scatter[self._sides[b], self._sides[a]], np.zeros_like(self.means[a]))
-        half = spectra[a].reduce(left).T
-        return spectra[b].reduce(Centered(half, np.zeros_like(self.means[b])))
-
-    def products(self, weights: Sequence[Array]) -> tuple[Array, ...]:
-        """Return each view's scatter with both views' scores."""
-        parts = [self._scatter[:, side] @ w for side, w in zip(self._sides, weights, strict=True)]
-        return tuple(np.hstack(parts)[side] for side in self._sides)
+    def along_axes(self, diagonal: Array) -> Array:
+        """Return the size of a diagonal matrix along each explicit axis."""
+        return np.einsum("ij,ij,i->j", self.basis, self.basis, diagonal)
 
 
-class RowPair:
-    """Two views known by their rows."""
+def view_spectrum(
+    scatter: Scatter, view: int, smallest_ridge: float | None, scale: bool
+) -> Spectrum:
+    """Decompose a view for positive ridges from ``smallest_ridge`` up, or for none.
 
-    def __init__(self, block: Block, half_life: float | None) -> None:
-        weights = block_weights(block, half_life)
-        self.tally, self._weights = Tally.of(weights), weights[:, None]
-        views = [
-            update_columns(None, pieces, weights / self.tally.weight, 1.0)
-            for pieces in by_view(block)
-        ]
-        self.means = tuple(columns.mean for columns, _, _ in views)
-        self.diagonals = tuple(columns.variance * self.tally.weight for columns, _, _ in views)
-        self._rows = tuple(rows for _, rows, _ in views)
-
-    def spectrum(self, side: int, unit: Array, ridge: float) -> Spectrum:
-        """Decompose one view, accurately enough for ridges of at least ``ridge``."""
-        rows, diagonal, root = self._rows[side], self.diagonals[side], np.sqrt(self._weights)
-        varying = unit * (diagonal > 0)
-        if sparse.issparse(rows.data) and len(unit) > len(root):
-            values, vectors = eigenpairs(root * _kernel(rows, rows, varying) * root.T)
-            return Spectrum(values, varying, root * vectors / np.sqrt(values), rows)
-        data = to_dense(rows.data) - rows.offset
-        data *= root
-        if len(unit) <= len(root):
-            return _from_scatter(data.T @ data, diagonal, unit, ridge)
-        data *= varying
-        if _is_graded(diagonal * unit**2, ridge):
-            values, axes = _graded_axes(data.T)
-        else:
-            values, vectors = eigenpairs(data @ data.T)
-            axes = data.T @ (vectors / np.sqrt(values))
-        axes *= varying[:, None]
-        return Spectrum(values, varying, axes)
-
-    def reduced(self, spectra: Sequence[Spectrum], a: int, b: int) -> Array:
-        """Return the scatter of view ``a``'s coordinates with view ``b``'s."""
-        left = spectra[a].reduce(self._rows[a])
-        return left.T @ (self._weights * (left if a == b else spectra[b].reduce(self._rows[b])))
-
-    def products(self, weights: Sequence[Array]) -> tuple[Array, ...]:
-        """Return each view's scatter with both views' scores."""
-        scores = np.hstack([rows.dot(w) for rows, w in zip(self._rows, weights, strict=True)])
-        return tuple(rows.tdot(self._weights * scores) for rows in self._rows)
+    Without a ridge the units are free, and standardising keeps small columns in the rank.
+    """
+    marginals, ridge = scatter.marginals, smallest_ridge or 0.0
+    unit = ridge_unit(marginals, view, scale or smallest_ridge is None)
+    diagonal, few = marginals.diagonals[view], scatter.few_rows()
+    if few is None or len(unit) <= len(few[1]):
+        values, basis = _from_block(scatter.block(view, view), diagonal, unit, ridge)
+    else:
+        rows, root = few[0][view], np.sqrt(few[1])[:, None]
+        if sparse.issparse(rows.data):
+            values, vectors = eigenpairs(root * _kernel(rows, rows, unit) * root.T)
+            return Spectrum(values, unit, root * vectors / np.sqrt(values), rows)
+        values, basis = _from_rows((rows.data - rows.offset) * root, diagonal, unit, ridge)
+    spectrum = Spectrum(values, unit, basis)
+    real = values > spectrum.along_axes(rounding_scatter(marginals, view))
+    return spectrum if real.all() else Spectrum(values[real], unit, basis[:, real])
 
 
-Pair = ScatterPair | RowPair
+def rounding_scatter(marginals: Marginals, view: int) -> Array:
+    """Return a bound on what rounding, of the input and of the products, adds to each column.
+
+    A rounded value is off by a variance of at most ``(eps * value)**2 / 12``. The largest
+    eigenvalue of such noise is bounded by Marchenko and Pastur's edge; this allows 4 times that.
+    """
+    tally, diagonal = marginals.tally, marginals.diagonals[view]
+    edge = (1 + (np.count_nonzero(diagonal) / tally.effective_rows) ** 0.5) ** 2
+    squares = diagonal + tally.weight * marginals.means[view] ** 2
+    of_input = np.minimum(
+        marginals.input_eps[view] ** 2 / 3 * edge * squares, _MOST_ROUNDING * diagonal
+    )
+    return of_input + product_noise(marginals, view)
 
 
-def pair_of(summary: Summary) -> Pair:
-    """Return the form in which a summary can be decomposed."""
-    if summary.moments is None and summary.n_rows < sum(summary.widths):
-        return RowPair(summary.pending, summary.half_life)
-    return ScatterPair(summary.moments_of_all(), summary.widths[0])
+def product_noise(marginals: Marginals, view: int) -> Array:
+    """Return how far rounded products may move an eigenvalue, by column."""
+    diagonal = marginals.diagonals[view]
+    return (8 + np.count_nonzero(diagonal) ** 0.5) * (marginals.product_eps - EPS) * diagonal
 
 
-def _from_scatter(scatter: Array, diagonal: Array, unit: Array, ridge: float) -> Spectrum:
+def reduced(scatter: Scatter, spectra: Sequence[Spectrum], a: int, b: int) -> Array:
+    """Return the scatter of view ``a``'s coordinates with view ``b``'s."""
+    if (few := scatter.few_rows()) is None:
+        return spectra[b].coordinates(spectra[a].coordinates(scatter.block(a, b)).T).T
+    rows, weights = few
+    left = spectra[a].reduce(rows[a])
+    return left.T @ (weights[:, None] * (left if a == b else spectra[b].reduce(rows[b])))
+
+
+def _from_block(block: Array, diagonal: Array, unit: Array, ridge: float) -> tuple[Array, Array]:
     live = np.flatnonzero(diagonal)
-    scatter, scaled = scatter[np.ix_(live, live)], diagonal[live] * unit[live] ** 2
+    block, scaled = block[np.ix_(live, live)], diagonal[live] * unit[live] ** 2
     if _is_graded(scaled, ridge):
         scale = inverse_root(diagonal[live])
-        values, vectors = eigenpairs(scatter * scale * scale[:, None])
+        values, vectors = eigenpairs(block * scale * scale[:, None])
         values, axes = _graded_axes(np.sqrt(scaled)[:, None] * vectors * np.sqrt(values))
     else:
-        values, axes = eigenpairs(scatter * unit[live] * unit[live, None])
+        values, axes = eigenpairs(block * unit[live] * unit[live, None])
     basis = np.zeros((len(unit), len(values)))
     basis[live] = unit[live, None] * axes
-    return Spectrum(values, unit * (diagonal > 0), basis)
+    return values, basis
+
+
+def _from_rows(data: Array, diagonal: Array, unit: Array, ridge: float) -> tuple[Array, Array]:
+    data *= unit
+    if _is_graded(diagonal * unit**2, ridge):
+        values, axes = _graded_axes(data.T)
+    else:
+        values, vectors = eigenpairs(data @ data.T)
+        axes = data.T @ (vectors / np.sqrt(values))
+    axes *= unit[:, None]
+    return values, axes
 
 
 def _is_graded(diagonal: Array, ridge: float) -> bool:

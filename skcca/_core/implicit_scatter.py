@@ -1,0 +1,237 @@
+"""Scatters that are never formed: kept rows, and sparse sums of products."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from operator import matmul
+
+import numpy as np
+from scipy import sparse
+
+from .centered import Centered, stack, to_dense
+from .columns import Tally, update_columns, without_rounding_noise
+from .linalg import Array, Matrix
+from .rows import Block, block_weights, by_view, fading
+from .scatter import DENSE_COST, Marginals, Products, pick
+from .sparse_moments import SparseMoments, view_pairs
+from .sparse_rows import (
+    column_sums,
+    dense_cross,
+    gram_strips,
+    in_single_precision,
+    safe_origin,
+    scaled,
+    shifted,
+    sum_of_squares,
+    take_columns,
+)
+from .threads import in_threads
+
+#: A multiplication in a sparse product costs this many of dense BLAS.
+_SPARSE_COST = 15.0
+
+
+@dataclass(frozen=True)
+class RowScatter:
+    """A scatter known by its centred rows and their weights."""
+
+    marginals: Marginals
+    rows: tuple[Centered, ...]
+    weights: Array
+
+    @classmethod
+    def of(
+        cls, block: Block, half_life: float | None, input_eps: tuple[float, ...]
+    ) -> "RowScatter":
+        """Centre a block, sharing its sparse values where that is safe."""
+        weights = block_weights(block, half_life)
+        tally = Tally.of(weights)
+        views = (_centred(pieces, weights / tally.weight) for pieces in by_view(block))
+        rows, means, variances = zip(*views, strict=True)
+        diagonals = tuple(variance * tally.weight for variance in variances)
+        return cls(Marginals(tally, means, diagonals, input_eps), rows, weights)
+
+    @cached_property
+    def _single(self) -> list[Matrix]:
+        return [in_single_precision(view.data) for view in self.rows]
+
+    @property
+    def product_cost(self) -> float:
+        """See :class:`Scatter`."""
+        return (1 + len(self.rows)) * sum(_cost(view.data) for view in self.rows)
+
+    def products(self, weights: Sequence[Array]) -> Products:
+        """See :class:`Scatter`. Centred scores sum to 0, so only they need the offsets."""
+        dtype = weights[0].dtype
+        views = self._single if dtype == np.float32 else [view.data for view in self.rows]
+        scores = _multiply(list(zip(views, weights, strict=True)))
+        for part, view, own in zip(scores, self.rows, weights, strict=True):
+            part -= view.offset.astype(dtype) @ own
+            if (self.weights != 1).any():
+                part *= self.weights.astype(dtype)[:, None]
+        flat = iter(_multiply([(view.T, part) for view in views for part in scores]))
+        return [[next(flat) for _ in scores] for _ in views]
+
+    def block(self, a: int, b: int) -> Array:
+        """See :class:`Scatter`."""
+        left, right = self.rows[a], self.rows[b]
+        block = dense_cross(left.data, right.data, self.weights)
+        block -= np.multiply.outer(self.marginals.tally.weight * left.offset, right.offset)
+        return block
+
+    def sum_of_squares(self, view: int, unit: Array) -> float:
+        """See :class:`Scatter`."""
+        rows, root = self.rows[view], np.sqrt(self.weights)
+        factor = scaled(rows.data, root, unit)
+        if not sparse.issparse(factor) and len(root) < len(unit):
+            factor = factor.T  # the smaller Gram matrix has the same norm
+        offset = self.marginals.tally.weight**0.5 * unit * rows.offset
+        along = root * (rows.data @ (unit * offset))
+        total = sum_of_squares(strip for _, strip in gram_strips(factor))
+        return float(total - 2 * along @ along + (offset @ offset) ** 2)
+
+    def restricted(self, columns: Sequence[Array]) -> "RowScatter":
+        """See :class:`Scatter`."""
+        pairs = zip(self.rows, columns, strict=True)
+        rows = tuple(
+            Centered(take_columns(view.data, own), view.offset[own]) for view, own in pairs
+        )
+        return RowScatter(self.marginals.restricted(columns), rows, self.weights)
+
+    def few_rows(self) -> tuple[tuple[Centered, ...], Array] | None:
+        """See :class:`Scatter`."""
+        few = len(self.weights) < sum(len(view.offset) for view in self.rows)
+        return (self.rows, self.weights) if few else None
+
+
+@dataclass(frozen=True)
+class SparseScatter:
+    """Sparse sums of products, plus those of the rows that wait, less the offsets' part.
+
+    ``sums`` and ``waiting`` are about the same origin, and ``offsets`` lead on to the mean.
+    """
+
+    marginals: Marginals
+    sums: dict[tuple[int, int], Matrix]
+    waiting: tuple[Matrix, ...]
+    weights: Array
+    offsets: tuple[Array, ...]
+
+    @classmethod
+    def of(
+        cls,
+        moments: SparseMoments,
+        block: Block,
+        half_life: float | None,
+        input_eps: tuple[float, ...],
+    ) -> "SparseScatter":
+        """Join moments with the later rows of a block, which may be empty."""
+        views = [sparse.csr_array((0, len(origin))) for origin in moments.origins]
+        tally, weights = moments.tally, np.zeros(0)
+        if block:
+            views, weights = list(map(stack, by_view(block))), block_weights(block, half_life)
+            moments = moments.faded(float(fading(len(weights), half_life)))
+            tally = moments.tally + Tally.of(weights)
+        moments = moments.about([
+            safe_origin(*np.add(moments.raw_sums(a), column_sums(view, weights)) / tally.weight)
+            for a, view in enumerate(views)
+        ])  # fmt: skip
+        waiting = tuple(map(shifted, views, moments.origins))
+        offsets, means, diagonals = [], [], []
+        for a, view in enumerate(waiting):
+            sums, squares = column_sums(view, weights)
+            offsets.append((moments.tally.weight * moments.offsets[a] + sums) / tally.weight)
+            means.append(moments.origins[a] + offsets[a])
+            squares += moments.block(a, a).diagonal() - tally.weight * offsets[a] ** 2
+            diagonals.append(without_rounding_noise(squares, means[a], tally.weight))
+        blocks = {pair: moments.block(*pair) for pair in view_pairs(len(views))}
+        marginals = Marginals(tally, tuple(means), tuple(diagonals), input_eps)
+        return cls(marginals, blocks, waiting, weights, tuple(offsets))
+
+    @cached_property
+    def _single(self) -> tuple[dict[tuple[int, int], Matrix], tuple[Matrix, ...]]:
+        sums = {pair: in_single_precision(block) for pair, block in self.sums.items()}
+        return sums, tuple(map(in_single_precision, self.waiting))
+
+    @property
+    def product_cost(self) -> float:
+        """See :class:`Scatter`."""
+        sums = sum(_cost(block) * (1 + (a != b)) for (a, b), block in self.sums.items())
+        return sums + (1 + len(self.waiting)) * sum(map(_cost, self.waiting))
+
+    def products(self, weights: Sequence[Array]) -> Products:
+        """See :class:`Scatter`."""
+        dtype, views = weights[0].dtype, range(len(weights))
+        sums, waiting = self._single if dtype == np.float32 else (self.sums, self.waiting)
+        pairs = list(product(views, views))
+        flat = _multiply([(_oriented(sums, a, b), weights[b]) for a, b in pairs])
+        if len(self.weights):
+            scores = _multiply(list(zip(waiting, weights, strict=True)))
+            scores = [self.weights.astype(dtype)[:, None] * part for part in scores]
+            later = _multiply([(waiting[a].T, scores[b]) for a, b in pairs])
+            flat = [np.add(old, new, out=old) for old, new in zip(flat, later, strict=True)]
+        offsets = [(self.marginals.tally.weight**0.5 * part).astype(dtype) for part in self.offsets]
+        for (a, b), part in zip(pairs, flat, strict=True):
+            part -= np.multiply.outer(offsets[a], offsets[b] @ weights[b])
+        return [flat[a * len(views) : (a + 1) * len(views)] for a in views]
+
+    def block(self, a: int, b: int) -> Array:
+        """See :class:`Scatter`."""
+        block = dense_cross(self.waiting[a], self.waiting[b], self.weights)
+        block += to_dense(_oriented(self.sums, a, b))
+        block -= np.multiply.outer(self.marginals.tally.weight * self.offsets[a], self.offsets[b])
+        return block
+
+    def sum_of_squares(self, view: int, unit: Array) -> float:
+        """See :class:`Scatter`."""
+        sums = scaled(self.sums[view, view], unit, unit)
+        factor = scaled(self.waiting[view], np.sqrt(self.weights), unit)
+        offset = self.marginals.tally.weight**0.5 * unit * self.offsets[view]
+        total = sum_of_squares(sums[rows] + strip for rows, strip in gram_strips(factor))
+        along = offset @ (sums @ offset) + np.sum((factor @ offset) ** 2)
+        return float(total - 2 * along + (offset @ offset) ** 2)
+
+    def restricted(self, columns: Sequence[Array]) -> "SparseScatter":
+        """See :class:`Scatter`."""
+        sums = {
+            (a, b): take_columns(block[columns[a]], columns[b])
+            for (a, b), block in self.sums.items()
+        }
+        waiting = tuple(map(take_columns, self.waiting, columns))
+        marginals = self.marginals.restricted(columns)
+        return SparseScatter(marginals, sums, waiting, self.weights, pick(self.offsets, columns))
+
+    def few_rows(self) -> None:
+        """See :class:`Scatter`."""
+
+
+def _centred(pieces: Sequence[Matrix], shares: Array) -> tuple[Centered, Array, Array]:
+    """Return one view's centred rows, means and variances, for weights that sum to 1."""
+    if not any(map(sparse.issparse, pieces)):
+        columns, rows, _ = update_columns(None, pieces, shares, 1.0)
+        np.subtract(rows.data, rows.offset, out=rows.data)
+        return Centered(rows.data, np.zeros_like(rows.offset)), columns.mean, columns.variance
+    data = stack(pieces) if len(pieces) > 1 else pieces[0]
+    offset, squares = column_sums(data, shares)
+    if (origin := safe_origin(offset, squares)).any():
+        data = shifted(data, origin)
+        offset, squares = column_sums(data, shares)
+    mean = origin + offset
+    return Centered(data, offset), mean, without_rounding_noise(squares - offset**2, mean, 1.0)
+
+
+def _oriented(sums: dict[tuple[int, int], Matrix], a: int, b: int) -> Matrix:
+    return sums[a, b] if a <= b else sums[b, a].T
+
+
+def _cost(matrix: Matrix) -> float:
+    return (_SPARSE_COST if sparse.issparse(matrix) else DENSE_COST) * matrix.size
+
+
+def _multiply(pairs: Sequence[tuple[Matrix, Array]]) -> list[Array]:
+    """Multiply each matrix by its weights. BLAS threads the dense products by itself."""
+    work = sum(
+        matrix.size * weights.shape[1] for matrix, weights in pairs if sparse.issparse(matrix)
+    )
+    return in_threads(matmul, pairs, work)

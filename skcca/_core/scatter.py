@@ -1,0 +1,135 @@
+"""The centred scatter of several views as an operator, which is all that an exact solver sees."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+
+from .centered import Centered
+from .columns import Tally, without_rounding_noise
+from .linalg import EPS, Array
+from .moments import Moments
+
+#: ``products[a][b]`` is the scatter of view ``a`` with view ``b``, times ``b``'s weights.
+Products = list[list[Array]]
+#: A thin product with a dense matrix waits on memory, and costs this many of BLAS's best.
+DENSE_COST = 2.0
+
+
+@dataclass(frozen=True)
+class Marginals:
+    """What is known of each view's columns alone.
+
+    ``diagonals`` are the centred sums of squares, exactly 0 for a constant column.
+    ``input_eps`` is the precision in which each view came, and ``product_eps`` that in which
+    the rows were multiplied.
+    """
+
+    tally: Tally
+    means: tuple[Array, ...]
+    diagonals: tuple[Array, ...]
+    input_eps: tuple[float, ...]
+    product_eps: float = EPS
+
+    @property
+    def widths(self) -> list[int]:
+        """Each view's number of columns."""
+        return [len(mean) for mean in self.means]
+
+    def restricted(self, columns: Sequence[Array]) -> "Marginals":
+        """Keep some columns of each view."""
+        return replace(
+            self, means=pick(self.means, columns), diagonals=pick(self.diagonals, columns)
+        )
+
+
+class Scatter(Protocol):
+    """The matrix ``S``, in blocks by view, however it is stored."""
+
+    @property
+    def marginals(self) -> Marginals:
+        """The weight, the means and the diagonal."""
+
+    @property
+    def product_cost(self) -> float:
+        """The cost of :meth:`products` for one column, in multiplications of dense BLAS."""
+
+    def products(self, weights: Sequence[Array]) -> Products:
+        """Multiply every block by its view's weights, in their precision, into new arrays."""
+
+    def block(self, a: int, b: int) -> Array:
+        """Return the dense block of two views, which must not be changed."""
+
+    def sum_of_squares(self, view: int, unit: Array) -> float:
+        """Return the squared Frobenius norm of a view's block, its columns times ``unit``."""
+
+    def restricted(self, columns: Sequence[Array]) -> "Scatter":
+        """Keep some columns of each view, given by their sorted positions."""
+
+    def few_rows(self) -> tuple[tuple[Centered, ...], Array] | None:
+        """Return the centred rows and their weights, if kept and fewer than the columns."""
+
+
+def pick(vectors: Sequence[Array], columns: Sequence[Array]) -> tuple[Array, ...]:
+    """Index one vector a view by that view's columns."""
+    return tuple(vector[own] for vector, own in zip(vectors, columns, strict=True))
+
+
+@dataclass(frozen=True)
+class DenseScatter:
+    """A scatter held as one square matrix."""
+
+    marginals: Marginals
+    matrix: Array
+
+    @classmethod
+    def of(
+        cls, moments: Moments, widths: Sequence[int], input_eps: tuple[float, ...] | None = None
+    ) -> "DenseScatter":
+        """Cut the moments of joined views into blocks."""
+        tally, edges = moments.tally, np.cumsum(widths)[:-1]
+        diagonal = without_rounding_noise(np.diag(moments.scatter), moments.mean, tally.weight)
+        means, diagonals = (tuple(np.split(vector, edges)) for vector in (moments.mean, diagonal))
+        eps = input_eps or (EPS,) * len(widths)
+        return cls(Marginals(tally, means, diagonals, eps, moments.product_eps), moments.scatter)
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        edges = np.cumsum([0, *self.marginals.widths])
+        return [slice(*ends) for ends in pairwise(edges)]
+
+    @cached_property
+    def _single(self) -> Array:
+        return self.matrix.astype(np.float32)
+
+    @property
+    def product_cost(self) -> float:
+        """See :class:`Scatter`."""
+        return DENSE_COST * self.matrix.size
+
+    def products(self, weights: Sequence[Array]) -> Products:
+        """See :class:`Scatter`."""
+        matrix = self._single if weights[0].dtype == np.float32 else self.matrix
+        parts = [matrix[:, span] @ w for span, w in zip(self._spans, weights, strict=True)]
+        return [[part[span] for part in parts] for span in self._spans]
+
+    def block(self, a: int, b: int) -> Array:
+        """See :class:`Scatter`."""
+        return self.matrix[self._spans[a], self._spans[b]]
+
+    def sum_of_squares(self, view: int, unit: Array) -> float:
+        """See :class:`Scatter`."""
+        scaled = self.block(view, view) * unit
+        scaled *= unit[:, None]
+        return float(np.vdot(scaled, scaled))
+
+    def restricted(self, columns: Sequence[Array]) -> "DenseScatter":
+        """See :class:`Scatter`."""
+        kept = np.concatenate([own + s.start for own, s in zip(columns, self._spans, strict=True)])
+        return DenseScatter(self.marginals.restricted(columns), self.matrix[np.ix_(kept, kept)])
+
+    def few_rows(self) -> None:
+        """See :class:`Scatter`."""

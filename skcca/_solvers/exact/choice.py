@@ -1,0 +1,147 @@
+"""Choosing an exact solver by its cost, and leaving out the columns that need no work."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..._core.linalg import Array
+from ..._core.memory import memory_limit, require_memory
+from ..._core.scatter import Marginals, Scatter
+from ..solution import require_variation
+from .dense import DenseSolver
+from .iterative import IterativeSolver, carried_columns, most_components
+from .regulariser import RidgeChoice
+from .solver import RidgeSolution, RidgeSolver
+
+SOLVER_NAMES = ("auto", "dense", "iterative")
+#: Constant columns are cut out of a view once they are this share of it.
+_UNUSED_SHARE = 0.2
+
+# Costs are in multiplications of dense BLAS, of which two cores do about 5e10 a second.
+#: A symmetric eigendecomposition, over the cube of its size.
+_EIGH_COST = 8.0
+#: A step's work on one weight: this much, and so much more for each column carried.
+_ENTRY_COST, _MIXING_COST = 400.0, 12.0
+#: ``"auto"`` reckons with this many steps, and wants the dense solver this many times dearer.
+_TYPICAL_STEPS, _CLEARLY = 50, 3.0
+#: ``"auto"`` never trades a closed form that costs less than this for a tolerance.
+_CHEAP = 1e11
+#: ``"auto"`` falls back on a dense solve that costs up to this many times ``max_iter`` steps.
+_FALLBACK_RUNS = 10
+#: The core may cost this many steps, within these limits on its columns.
+_CORE_STEPS, _SMALLEST_CORE, _LARGEST_CORE = 8.0, 600, 2500
+#: Matrices alive at once: square ones in a dense solve, and blocks of weights in either.
+_SQUARE_COPIES, _SOLUTION_COPIES, _ITERATION_COPIES = 4, 6, 9
+
+
+@dataclass(frozen=True)
+class SolverOptions:
+    """What users ask of the solver. ``report`` is given each line of progress."""
+
+    solver: str
+    tol: float
+    max_iter: int
+    report: Callable[[str], None] = lambda line: None
+
+
+def solve(
+    scatter: Scatter,
+    ridges: Sequence[RidgeChoice],
+    scale: bool,
+    n_components: int | None,
+    options: SolverOptions,
+) -> RidgeSolution:
+    """Solve canonical ridge on the columns that vary, with the solver that suits them."""
+    means, columns = scatter.marginals.means, used_columns(scatter.marginals)
+    scatter = on_columns(scatter, columns)
+    solver = choose(scatter, n_components, options)
+    return solver.solve(scatter, ridges, scale, n_components).among(columns, means)
+
+
+def used_columns(marginals: Marginals) -> list[Array]:
+    """Return the columns of each view to work on: all, unless many are constant."""
+    require_variation(marginals.tally.n_rows, *marginals.diagonals)
+    return [
+        np.arange(len(d)) if np.mean(d == 0) < _UNUSED_SHARE else np.flatnonzero(d)
+        for d in marginals.diagonals
+    ]
+
+
+def on_columns(scatter: Scatter, columns: Sequence[Array]) -> Scatter:
+    """Restrict a scatter, without a copy if nothing is left out."""
+    whole = sum(map(len, columns)) == sum(scatter.marginals.widths)
+    return scatter if whole else scatter.restricted(columns)
+
+
+def choose(
+    scatter: Scatter, n_components: int | None, options: SolverOptions, n_candidates: int = 1
+) -> RidgeSolver:
+    """Return the solver for ``n_candidates`` pairs of ridges, refusing one that cannot fit."""
+    widths = scatter.marginals.widths
+    n_rows = scatter.marginals.tally.n_rows if scatter.few_rows() else sum(widths)
+    count = n_components or most_components(scatter.marginals)
+    columns = carried_columns(count)
+    step_cost = columns * (
+        scatter.product_cost + sum(widths) * (_ENTRY_COST + _MIXING_COST * columns)
+    )
+    core_size = int(
+        np.clip(
+            (_CORE_STEPS * step_cost / (3 * _EIGH_COST)) ** (1 / 3), _SMALLEST_CORE, _LARGEST_CORE
+        )
+    )
+    iterative = IterativeSolver(options.tol, options.max_iter, core_size, options.report)
+    iteration_bytes = 8.0 * _ITERATION_COPIES * columns * sum(widths)
+
+    name = options.solver
+    if name == "auto":
+        cost = _dense_cost([min(width, n_rows) for width in widths], n_candidates)
+        fixed = _dense_cost([min(width, core_size) for width in widths], n_candidates)
+        steps = (cost / _CLEARLY - fixed) / (n_candidates * step_cost)
+        dense_fits = dense_bytes(widths, n_rows, count) <= memory_limit()
+        cheaper = (cost > _CHEAP and steps > _TYPICAL_STEPS) or not dense_fits
+        name = (
+            "iterative"
+            if cheaper and (n_components or iteration_bytes <= memory_limit())
+            else "dense"
+        )
+        if (
+            dense_fits
+            and (budget := int(cost / (n_candidates * step_cost)))
+            <= _FALLBACK_RUNS * options.max_iter
+        ):
+            iterative = replace(
+                iterative, max_iter=min(options.max_iter, budget), fallback=DenseSolver()
+            )
+    if name == "dense":
+        require_dense_room(widths, n_rows, count)
+        return DenseSolver()
+    require_memory(
+        iteration_bytes,
+        f"The iterative solver, for {count:,} components of {sum(widths):,} columns that vary,",
+        "Lower n_components, or use fewer columns.",
+    )
+    return iterative
+
+
+def dense_bytes(widths: Sequence[int], n_rows: int, n_components: int) -> float:
+    """Return the memory that a dense solve takes."""
+    squares = _SQUARE_COPIES * min(n_rows, sum(widths)) ** 2
+    return 8.0 * (squares + _SOLUTION_COPIES * sum(widths) * n_components)
+
+
+def require_dense_room(widths: Sequence[int], n_rows: int, n_components: int) -> None:
+    """Refuse a dense solve that cannot fit in memory."""
+    require_memory(
+        dense_bytes(widths, n_rows, n_components),
+        f"A dense solve for {n_components:,} components of X and y with {sum(widths):,} columns",
+        'Use CanonicalRidge with a small n_components and solver="iterative", or '
+        "StochasticRiemannianCCA. Their memory is linear in the number of columns.",
+    )
+
+
+def _dense_cost(ranks: Sequence[int], n_candidates: int) -> float:
+    """Return the cost of decomposing views of these ranks, and of each candidate's SVD."""
+    low, high = float(min(ranks)), float(max(ranks))
+    decompositions = _EIGH_COST * (low**3 + high**3) + low * high * (low + high)
+    return decompositions + n_candidates * low**2 * (_EIGH_COST * low + high)

@@ -1,0 +1,192 @@
+"""Canonical ridge from products with the scatter, in time and memory linear in its size."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
+from ..._core.scatter import Marginals, Products, Scatter
+from ..solution import look_forced, require_variation
+from .dense import unresolved_views
+from .lobpcg import Lobpcg, Pencil, RitzPairs
+from .optimality import ROUNDING
+from .preconditioner import Core, Preconditioner
+from .regulariser import Regulariser, RidgeChoice, ridge_unit, shrinkage_ridge
+from .solver import HeldOut, RidgeSolution, RidgeSolver, assemble
+
+#: The length of the random part of a start, beside the core's own pairs of length 1. It lets
+#: the iteration find components that have nothing to do with the core.
+_START_NOISE = 0.1
+
+
+def carried_columns(n_components: int) -> int:
+    """Return how many columns to iterate on: spare ones widen the gap that sets the speed."""
+    return n_components + max(n_components // 4, 6)
+
+
+@dataclass(frozen=True)
+class IterativeSolver:
+    """Runs LOBPCG, with an exact solve on ``core_size`` columns a view as its preconditioner.
+
+    A ``fallback`` takes over any problem on which ``max_iter`` steps are not enough.
+    """
+
+    tol: float
+    max_iter: int
+    core_size: int
+    report: Callable[[str], None] = lambda line: None
+    fallback: RidgeSolver | None = None
+    name = "iterative"
+
+    def solve(
+        self, scatter: Scatter, ridges: Sequence[RidgeChoice], scale: bool, n_components: int | None
+    ) -> RidgeSolution:
+        """See :class:`RidgeSolver`."""
+        marginals = scatter.marginals
+        require_variation(marginals.tally.n_rows, *marginals.diagonals)
+        numbers = [
+            _automatic_ridge(scatter, view, scale) if isinstance(k, str) else float(k)
+            for view, k in enumerate(ridges)
+        ]
+        pencil, count = _pencil(scatter, numbers, scale), n_components or most_components(marginals)
+
+        def progress(step: int, objective: float, residual: float) -> None:
+            self.report(f"iteration {step}: objective {objective:.6f}, residual {residual:.2g}")
+
+        core = Core(scatter, self.core_size, scale)
+        preconditioner = Preconditioner.of(
+            scatter, core, pencil.regularisers, carried_columns(count)
+        )
+        del core
+        run = Lobpcg(
+            pencil,
+            preconditioner,
+            _start(pencil, preconditioner, count),
+            count,
+            carried_columns(count),
+        )
+        pairs = run.run(self.tol, self.max_iter, progress)
+        del run, preconditioner
+        if self.fallback and not pairs.converged:
+            return self.fallback.solve(scatter, ridges, scale, n_components)
+        weights = _leading(pairs, count)
+        rank = weights[0].shape[1]
+        singular, width = pencil.factor * pairs.values[:rank], n_components or max(rank, 1)
+        solution = assemble(marginals, weights, scatter.products(weights), singular, width)
+        return RidgeSolution(
+            **vars(solution),
+            ridges=tuple(numbers),
+            solver=self.name,
+            residuals=pad_columns(pairs.residuals[:rank], width),
+            n_iter=max(pairs.n_iter, 1),
+            converged=pairs.converged,
+            forced=look_forced(solution, numbers, scale, marginals.tally),
+            unresolved=unresolved_views(scatter, pencil.regularisers),
+        )
+
+    def smallest_eigenvalue(self, scatter: Scatter, view: int, scale: bool) -> float | None:
+        """See :class:`RidgeSolver`."""
+        if np.count_nonzero(scatter.marginals.diagonals[view]) > self.core_size:
+            return None
+        return float(Core(scatter, self.core_size, scale).spectrum(view, 1.0).values[-1])
+
+    def held_out(
+        self,
+        train: Scatter,
+        test: Scatter,
+        grids: Sequence[Array],
+        scale: bool,
+        n_components: int | None,
+    ) -> list[HeldOut]:
+        """See :class:`RidgeSolver`. Each candidate starts from its neighbour's weights too."""
+        core, count = (
+            Core(train, self.core_size, scale),
+            n_components or most_components(train.marginals),
+        )
+        width, results = carried_columns(count), {}
+        neighbours: dict[tuple[bool, ...], tuple[Array, ...]] = {}
+        for place in _snake(grids):
+            ridges = [float(grid[index]) for grid, index in zip(grids, place, strict=True)]
+            pencil = _pencil(train, ridges, scale)
+            preconditioner = Preconditioner.of(train, core, pencil.regularisers, width)
+            # Weights found in other units, or outside the rows' span, would carry over for good.
+            kind = (
+                *(k > 0 for k in ridges),
+                *(len(part.columns) > 0 for part in preconditioner.parts),
+            )
+            start = _start(pencil, preconditioner, count)
+            if kind in neighbours:
+                start = [np.hstack(both) for both in zip(start, neighbours[kind], strict=True)]
+            pairs = Lobpcg(pencil, preconditioner, start, count, width).run(self.tol, self.max_iter)
+            self.report(f"k1={ridges[0]:.3g}, k2={ridges[1]:.3g}: {pairs.n_iter} iterations")
+            if self.fallback and not pairs.converged:
+                return self.fallback.held_out(train, test, grids, scale, n_components)
+            neighbours = {kind: pairs.weights}
+            results[place] = _measured(train, test, _leading(pairs, count), pairs.converged)
+        return [results[place] for place in sorted(results)]
+
+
+def most_components(marginals: Marginals) -> int:
+    """Return a bound on the number of components."""
+    return min(marginals.tally.n_rows - 1, *(int(np.count_nonzero(d)) for d in marginals.diagonals))
+
+
+def _pencil(scatter: Scatter, ridges: Sequence[float], scale: bool) -> Pencil:
+    regularisers = (
+        Regulariser.of(scatter.marginals, view, k, scale) for view, k in enumerate(ridges)
+    )
+    return Pencil(scatter, tuple(regularisers))
+
+
+def _automatic_ridge(scatter: Scatter, view: int, scale: bool) -> float:
+    marginals = scatter.marginals
+    unit = ridge_unit(marginals, view, scale)
+    trace = float(marginals.diagonals[view] @ unit**2)
+    squares = scatter.sum_of_squares(view, unit / trace**0.5)
+    return shrinkage_ridge(marginals.tally, int(np.count_nonzero(unit)), trace, squares)
+
+
+def _start(pencil: Pencil, preconditioner: Preconditioner, count: int) -> list[Array]:
+    """Return the core's leading pairs plus noise, which is the same on every run.
+
+    The noise goes through the scatter, so that it holds no weights that the rows cannot see.
+    """
+    rng, diagonals = np.random.default_rng(0), pencil.scatter.marginals.diagonals
+    noise = [rng.uniform(-1, 1, (len(d), carried_columns(count))) for d in diagonals]
+    for columns, diagonal in zip(noise, diagonals, strict=True):
+        columns *= inverse_root(diagonal)[:, None]
+    images = _own(pencil.scatter.products(noise))
+    del noise
+    start, leading = preconditioner.solve(images), preconditioner.leading_weights(images)
+    for weights, image, part, own in zip(start, images, preconditioner.parts, leading, strict=True):
+        weights *= _START_NOISE * inverse_root(column_dot(weights, image))
+        weights[part.columns] += own
+    return start
+
+
+def _own(products: Products) -> list[Array]:
+    return [row[view] for view, row in enumerate(products)]
+
+
+def _leading(pairs: RitzPairs, count: int) -> list[Array]:
+    """Return the wanted pairs' weights, less those of no value, which lie beyond the rank."""
+    rank = int(np.sum(pairs.values[:count] > ROUNDING * pairs.values.max(initial=0.0)))
+    return [np.ascontiguousarray(weights[:, :rank]) for weights in pairs.weights]
+
+
+def _snake(grids: Sequence[Array]) -> Iterator[tuple[int, int]]:
+    """Yield each place of the grid next to the one before, from the largest and easiest ridges."""
+    first, second = (np.argsort(grid)[::-1].tolist() for grid in grids)
+    for turn, row in enumerate(first):
+        yield from ((row, column) for column in second[:: -1 if turn % 2 else 1])
+
+
+def _measured(train: Scatter, test: Scatter, weights: Sequence[Array], converged: bool) -> HeldOut:
+    pairs = zip(weights, _own(train.products(weights)), strict=True)
+    u, v = (columns * inverse_root(column_dot(columns, image)) for columns, image in pairs)
+    (xx, xy), (_, yy) = test.products([u, v])
+    means = zip(test.marginals.means, train.marginals.means, (u, v), strict=True)
+    gaps = [(new - old) @ columns for new, old, columns in means]
+    scatters = [column_dot(u, xx), column_dot(v, yy), column_dot(u, xy)]
+    return HeldOut(np.array(scatters), np.array(gaps), converged)

@@ -1,0 +1,33 @@
+"""How far canonical pairs are from a solution, on one scale for both exact solvers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..._core.linalg import Array, reciprocal
+from .regulariser import Regulariser
+
+#: Residuals below this share of the largest value are rounding error.
+ROUNDING = 1e-11
+
+
+def singular_factor(regularisers: Sequence[Regulariser]) -> float:
+    """Return what turns values against the regularisers' matrices into singular values."""
+    return float(np.prod([regulariser.gain**0.5 for regulariser in regularisers]))
+
+
+def residual_scales(values: Array, count: int, factor: float) -> Array:
+    """Return the size against which each pair's residual is judged.
+
+    It is the pair's value, or the room between the last wanted one and a perfect correlation
+    if that is less. On wide data the values crowd below 1, and only a residual that is small
+    beside that room tells one component from the next.
+    """
+    room = (1 / factor if factor else np.inf) - values[:count][-1]
+    return np.maximum(np.minimum(values, room), ROUNDING * values[0])
+
+
+def relative_residuals(norms: Array, values: Array, count: int, factor: float) -> Array:
+    """Scale the norms of ``A w - value * B w``, taken in ``inv(B)`` for ``w`` of length 1 in B."""
+    beyond_rounding = np.maximum(norms - ROUNDING * values[0], 0.0)
+    return beyond_rounding * reciprocal(residual_scales(values, count, factor))

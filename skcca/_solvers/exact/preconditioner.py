@@ -1,0 +1,194 @@
+"""An exact solve on each view's heaviest columns, its core, and a diagonal on the rest.
+
+In text and other counts, the frequent columns carry both the leading components and the
+near ties that slow an iteration down. A narrow view, such as labels, is all core.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._core.linalg import Array, reciprocal
+from ..._core.scatter import Scatter
+from .regulariser import Regulariser
+from .spectra import Spectrum, reduced, view_spectrum
+
+#: A ridge is faint if it is below this share of the typical column's sum of squares.
+_FAINT_RIDGE = 0.01
+#: Pairs of the core below this share of the smallest wanted value need no special care.
+_WEAK_PAIR = 0.2
+#: No pair of the core is amplified by more than this.
+_MOST_AMPLIFIED = 1e6
+
+
+class Core:
+    """The heaviest columns of both views, whose decompositions serve any ridges."""
+
+    def __init__(self, scatter: Scatter, size: int, scale: bool) -> None:
+        # Rounding the key keeps ties, which counts are full of, however the sums were ordered.
+        keys = [
+            np.round(np.log(d, out=np.full(len(d), -np.inf), where=d > 0), 6)
+            for d in scatter.marginals.diagonals
+        ]
+        self.columns = [
+            np.sort(np.argsort(-key, kind="stable")[: min(size, np.isfinite(key).sum())])
+            for key in keys
+        ]
+        self._scatter, self._scale = scatter.restricted(self.columns), scale
+        self._spectra: dict[tuple[int, bool], Spectrum] = {}
+        self._crosses: dict[tuple[bool, ...], Array] = {}
+
+    def spectrum(self, view: int, k: float) -> Spectrum:
+        """Return a view's axes, in the units of the ridge ``k``."""
+        if (key := (view, k > 0)) not in self._spectra:
+            self._spectra[key] = view_spectrum(self._scatter, view, 0.0 if k else None, self._scale)
+        return self._spectra[key]
+
+    def cross(self, ridges: Sequence[float]) -> Array:
+        """Return the scatter of one view's coordinates with the other's."""
+        if (key := tuple(k > 0 for k in ridges)) not in self._crosses:
+            spectra = [self.spectrum(view, k) for view, k in enumerate(ridges)]
+            self._crosses[key] = reduced(self._scatter, spectra, 0, 1)
+        return self._crosses[key]
+
+
+@dataclass(frozen=True)
+class _ViewPart:
+    """``whitener`` makes B the identity on ``columns``; ``inverse`` is 0 there."""
+
+    columns: Array
+    whitener: Array
+    inverse: Array
+
+    def whitened(self, residual: Array) -> Array:
+        return self.whitener.T @ residual[self.columns]
+
+    def joined(self, residual: Array, coordinates: Array) -> Array:
+        solved = residual * self.inverse.astype(residual.dtype)[:, None]
+        solved[self.columns] = self.whitener @ coordinates
+        return solved
+
+
+@dataclass(frozen=True)
+class Preconditioner:
+    """Approximate inverses of ``B`` and of ``value * B - A``.
+
+    ``axes`` are the core's own canonical pairs, in whitened coordinates, and ``values`` theirs.
+    """
+
+    parts: tuple[_ViewPart, ...]
+    axes: tuple[Array, ...]
+    values: Array
+
+    @classmethod
+    def of(
+        cls, scatter: Scatter, core: Core, regularisers: Sequence[Regulariser], width: int
+    ) -> "Preconditioner":
+        """Solve the core, for an iteration on ``width`` columns."""
+        parts, roots = [], []
+        for view, regulariser in enumerate(regularisers):
+            diagonal, columns = scatter.marginals.diagonals[view], core.columns[view]
+            if len(columns) < np.count_nonzero(diagonal) and _is_underdetermined(
+                scatter, view, regulariser
+            ):
+                parts.append(_within_the_rows(scatter, view, regulariser))
+                continue
+            spectrum = core.spectrum(view, regulariser.k)
+            roots.append(np.sqrt(regulariser.eigenvalues(spectrum.values)))
+            inverse = reciprocal(regulariser.gain * diagonal + regulariser.penalty)
+            inverse[columns] = 0.0
+            parts.append(_ViewPart(columns, spectrum.expand(np.diag(1 / roots[-1])), inverse))
+        if len(roots) < len(parts):
+            return cls(tuple(parts), tuple(part.whitener.T[:, :0] for part in parts), np.zeros(0))
+        cross = core.cross([regulariser.k for regulariser in regularisers])
+        left, values, right = _strong_pairs(cross / roots[0][:, None] / roots[1], width)
+        return cls(tuple(parts), (left, right), values)
+
+    def squared_norms(self, residuals: Sequence[Array]) -> Array:
+        """Return each column's squared length in the approximate ``inv(B)``, over both views."""
+        return np.sum([
+            part.inverse.astype(residual.dtype) @ np.square(residual)
+            + np.square(part.whitened(residual)).sum(axis=0)
+            for part, residual in zip(self.parts, residuals, strict=True)
+        ], axis=0)  # fmt: skip
+
+    def solve(self, vectors: Sequence[Array]) -> list[Array]:
+        """Apply the approximate ``inv(B)``."""
+        return [
+            part.joined(v, part.whitened(v)) for part, v in zip(self.parts, vectors, strict=True)
+        ]
+
+    def directions(
+        self, residuals: Sequence[Array], values: Array, norms: Array, active: Array
+    ) -> list[Array]:
+        """Apply the approximate ``inv(B - A / value)`` to each active pair's residual.
+
+        On a pair of the core, that matrix is ``1 - s / value`` for the sum of both views'
+        coordinates and ``1 + s / value`` for their difference. The core misses the pair's own
+        value by some margin, and is not trusted to tell apart values closer than that.
+        """
+        own = np.append(self.values, np.zeros(len(values)))[: len(values)]
+        margins = np.maximum(abs(values - own), np.maximum(norms, values / _MOST_AMPLIFIED))[active]
+        values, strong = values[active], self.values[:, None]
+        lengths = reciprocal(norms[active]).astype(residuals[0].dtype)
+        residuals = [
+            (part if active.all() else part.compress(active, axis=1)) * lengths
+            for part in residuals
+        ]
+        whitened = [part.whitened(r) for part, r in zip(self.parts, residuals, strict=True)]
+        x, y = (axes.T @ part for axes, part in zip(self.axes, whitened, strict=True))
+        along = (x + y) / 2 * (values * reciprocal(np.maximum(abs(values - strong), margins)) - 1)
+        against = (x - y) / 2 * (values * reciprocal(values + strong) - 1)
+        changes = self.axes[0] @ (along + against), self.axes[1] @ (along - against)
+        return [
+            part.joined(residual, coordinates + change)
+            for part, residual, coordinates, change in zip(
+                self.parts, residuals, whitened, changes, strict=True
+            )
+        ]
+
+    def leading_weights(self, noise: Sequence[Array]) -> list[Array]:
+        """Return the core's leading pairs as weights, in the mixture nearest to ``noise``.
+
+        That makes them independent of the signs and rotations that LAPACK happens to choose.
+        """
+        width = noise[0].shape[1]
+        pairs = [
+            part.whitener @ axes[:, :width]
+            for part, axes in zip(self.parts, self.axes, strict=True)
+        ]
+        left, _, right = np.linalg.svd(
+            pairs[0].T @ noise[0][self.parts[0].columns], full_matrices=False
+        )
+        return [columns @ left @ right for columns in pairs]
+
+
+def _is_underdetermined(scatter: Scatter, view: int, regulariser: Regulariser) -> bool:
+    """Tell whether many weights give the same training scores, and the ridge hardly minds."""
+    scaled = scatter.marginals.diagonals[view] * regulariser.unit**2
+    scaled = scaled[scaled > 0]
+    wide = len(scaled) >= scatter.marginals.tally.n_rows
+    return bool(wide and regulariser.k < _FAINT_RIDGE * np.median(scaled))
+
+
+def _within_the_rows(scatter: Scatter, view: int, regulariser: Regulariser) -> _ViewPart:
+    """Return a multiple of the ridge's own metric, which keeps weights in the span of the rows.
+
+    The solution lies there. Any other preconditioner adds weights that no training row sees,
+    which the residual would barely show, and which spoil the scores of new rows.
+    """
+    marginals, unit = scatter.marginals, regulariser.unit
+    typical = marginals.diagonals[view] @ unit**2 / marginals.tally.n_rows
+    return _ViewPart(np.zeros(0, int), np.zeros((0, 0)), unit**2 / regulariser.eigenvalues(typical))
+
+
+def _strong_pairs(cross: Array, width: int) -> tuple[Array, Array, Array]:
+    """Return the singular triplets that come near the leading ``width``."""
+    if cross.shape[0] > cross.shape[1]:
+        return _strong_pairs(cross.T, width)[::-1]
+    squares, vectors = np.linalg.eigh(cross @ cross.T)
+    squares, vectors = squares[::-1], vectors[:, ::-1]
+    kept = squares > max(_WEAK_PAIR**2 * squares[:width][-1], 1e-10 * squares[0])
+    values, left = np.sqrt(squares[kept]), vectors[:, kept]
+    return left, values, cross.T @ left / values
