@@ -11,7 +11,7 @@ from scipy import sparse
 
 from .centered import Centered, stack, to_dense
 from .columns import Tally, update_columns, without_rounding_noise
-from .linalg import Array, Matrix
+from .linalg import EPS, Array, Matrix
 from .rows import Block, block_weights, by_view, fading
 from .scatter import DENSE_COST, Marginals, Products, pick
 from .sparse_moments import SparseMoments, view_pairs
@@ -50,7 +50,8 @@ class RowScatter:
         views = (_centred(pieces, weights / tally.weight) for pieces in by_view(block))
         rows, means, variances = zip(*views, strict=True)
         diagonals = tuple(variance * tally.weight for variance in variances)
-        return cls(Marginals(tally, means, diagonals, input_eps), rows, weights)
+        eps = _summed_eps(tally) if any(sparse.issparse(view.data) for view in rows) else EPS
+        return cls(Marginals(tally, means, diagonals, input_eps, eps), rows, weights)
 
     @cached_property
     def _single(self) -> list[Matrix]:
@@ -146,7 +147,7 @@ class SparseScatter:
             squares += moments.block(a, a).diagonal() - tally.weight * offsets[a] ** 2
             diagonals.append(without_rounding_noise(squares, means[a], tally.weight))
         blocks = {pair: moments.block(*pair) for pair in view_pairs(len(views))}
-        marginals = Marginals(tally, tuple(means), tuple(diagonals), input_eps)
+        marginals = Marginals(tally, tuple(means), tuple(diagonals), input_eps, _summed_eps(tally))
         return cls(marginals, blocks, waiting, weights, tuple(offsets))
 
     @cached_property
@@ -219,6 +220,11 @@ def _centred(pieces: Sequence[Matrix], shares: Array) -> tuple[Centered, Array, 
         offset, squares = column_sums(data, shares)
     mean = origin + offset
     return Centered(data, offset), mean, without_rounding_noise(squares - offset**2, mean, 1.0)
+
+
+def _summed_eps(tally: Tally) -> float:
+    """Return the precision of sparse products, which add up term by term and centre last."""
+    return 4 * EPS * tally.n_rows**0.5
 
 
 def _oriented(sums: dict[tuple[int, int], Matrix], a: int, b: int) -> Matrix:

@@ -32,6 +32,11 @@ def column_dot(a: Array, b: Array) -> Array:
     return np.einsum("ij,ij->j", a, b)
 
 
+def some_columns(matrix: Array, kept: Array) -> Array:
+    """Return the columns that a mask keeps, without a copy if that is all of them."""
+    return matrix if kept.all() else matrix.compress(kept, axis=1)
+
+
 def pad_columns(matrix: Array, width: int) -> Array:
     """Cut the last axis to ``width``, or fill it up with zeros."""
     padded = np.zeros((*matrix.shape[:-1], width))

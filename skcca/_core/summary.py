@@ -199,7 +199,7 @@ def _formed(scatter: Scatter) -> Moments:
     views = range(len(marginals.means))
     upper = {pair: scatter.block(*pair) for pair in view_pairs(len(views))}
     matrix = np.block([[upper[a, b] if a <= b else upper[b, a].T for b in views] for a in views])
-    return Moments(marginals.tally, np.concatenate(marginals.means), matrix)
+    return Moments(marginals.tally, np.concatenate(marginals.means), matrix, marginals.product_eps)
 
 
 def _bytes_of(block: Sequence[Rows]) -> int:

@@ -27,7 +27,14 @@ def in_threads(
     """
     if work < _LEAST_WORK:
         return [function(*call) for call in calls]
-    with ThreadPoolExecutor(
-        min((pool["num_threads"] for pool in _pools().info()), default=1)
-    ) as pool:
-        return list(pool.map(lambda call: function(*call), calls))
+    n_threads = min(len(calls), min((pool["num_threads"] for pool in _pools().info()), default=1))
+
+    def take_share(first: int) -> list[_T]:
+        return [function(*call) for call in calls[first::n_threads]]
+
+    # The caller works too. If it slept, the new threads would crowd onto its core, since
+    # BLAS's own are still spinning on the others.
+    with ThreadPoolExecutor(n_threads) as pool:
+        others = pool.map(take_share, range(1, n_threads))
+        shares = [take_share(0), *others]
+    return [shares[index % n_threads][index // n_threads] for index in range(len(calls))]

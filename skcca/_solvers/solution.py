@@ -50,7 +50,7 @@ class ViewSolution:
     @property
     def loadings(self) -> Array:
         """The correlation of each feature with each score, which has unit variance."""
-        return np.clip(self.covariance * reciprocal(self.std)[:, None], -1.0, 1.0)
+        return _loadings(self, 1.0)
 
     def times(self, factors: Array) -> "ViewSolution":
         """Multiply each score by a factor."""
@@ -58,6 +58,8 @@ class ViewSolution:
 
     def padded(self, width: int) -> "ViewSolution":
         """Keep ``width`` components, adding zero ones if need be."""
+        if self.weights.shape[1] == width:
+            return self
         weights, covariance = pad_columns(self.weights, width), pad_columns(self.covariance, width)
         return replace(self, weights=weights, covariance=covariance)
 
@@ -148,8 +150,7 @@ def finish(
     """
     rank = len(singular_values)
     factors = inverse_root(np.diag(gram))
-    signs = _signs(x.times(factors[:rank]), y.times(factors[rank:]))
-    factors = factors * np.tile(signs, 2)
+    factors = factors * np.tile(_signs((x, y), np.split(factors, 2)), 2)
     gram = gram * factors * factors[:, None]
     x, y = x.times(factors[:rank]), y.times(factors[rank:])
     white = whitener(gram[:rank, :rank])
@@ -158,28 +159,37 @@ def finish(
         (x.padded(width), y.padded(width)),
         pad_columns(np.clip(np.diag(gram, rank), -1.0, 1.0), width),
         pad_columns(singular_values, width),
-        tuple(pad_columns(c @ white @ white.T, width) for c in with_x_scores),
+        tuple(part @ pad_columns(white @ white.T, width) for part in with_x_scores),
         rank,
     )
+
+
+def _loadings(view: ViewSolution, factors: Array | float) -> Array:
+    loadings = view.covariance * factors
+    loadings *= reciprocal(view.std)[:, None]
+    return np.clip(loadings, -1.0, 1.0, out=loadings)
 
 
 def _cubes(matrix: Array) -> Array:
     return np.einsum("ij,ij,ij->j", matrix, matrix, matrix)
 
 
-def _signs(x: ViewSolution, y: ViewSolution) -> Array:
+def _signs(views: Sequence[ViewSolution], factors: Sequence[Array]) -> Array:
     """Choose signs that do not depend on the order of rows or columns.
 
     The cubes of X's loadings get a positive sum. Symmetric data can tie there; y's
     loadings then decide, then the score of the origin, and only last the column order.
     """
-    x_loadings = x.loadings
+    (x, y), (x_factors, y_factors) = views, factors
+    x_loadings, y_loadings = (
+        _loadings(view, own) for view, own in zip(views, factors, strict=True)
+    )
     first = (abs(x_loadings) > 1e-6).argmax(axis=0)
     votes = np.array([
         _cubes(x_loadings),
-        _cubes(y.loadings),
-        x.mean @ x.weights,
-        y.mean @ y.weights,
+        _cubes(y_loadings),
+        x.mean @ x.weights * x_factors,
+        y.mean @ y.weights * y_factors,
         x_loadings[first, np.arange(len(first))],
     ])  # fmt: skip
     decisive = (abs(votes) > 1e-7).argmax(axis=0)

@@ -30,7 +30,7 @@ _CHEAP = 1e11
 #: ``"auto"`` falls back on a dense solve that costs up to this many times ``max_iter`` steps.
 _FALLBACK_RUNS = 10
 #: The core may cost this many steps, within these limits on its columns.
-_CORE_STEPS, _SMALLEST_CORE, _LARGEST_CORE = 8.0, 600, 2500
+_CORE_STEPS, _SMALLEST_CORE, _LARGEST_CORE = 3.0, 600, 2000
 #: Matrices alive at once: square ones in a dense solve, and blocks of weights in either.
 _SQUARE_COPIES, _SOLUTION_COPIES, _ITERATION_COPIES = 4, 6, 9
 

@@ -9,10 +9,11 @@ from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
 from ..._core.scatter import Marginals, Products, Scatter
 from ..solution import look_forced, require_variation
 from .dense import unresolved_views
-from .lobpcg import Lobpcg, Pencil, RitzPairs
-from .optimality import ROUNDING
+from .lobpcg import Lobpcg, RitzPairs
+from .optimality import NULL_VALUE
+from .pencil import Pencil
 from .preconditioner import Core, Preconditioner
-from .regulariser import Regulariser, RidgeChoice, ridge_unit, shrinkage_ridge
+from .regulariser import RidgeChoice, ridge_unit, shrinkage_ridge
 from .solver import HeldOut, RidgeSolution, RidgeSolver, assemble
 
 #: The length of the random part of a start, beside the core's own pairs of length 1. It lets
@@ -49,7 +50,10 @@ class IterativeSolver:
             _automatic_ridge(scatter, view, scale) if isinstance(k, str) else float(k)
             for view, k in enumerate(ridges)
         ]
-        pencil, count = _pencil(scatter, numbers, scale), n_components or most_components(marginals)
+        pencil, count = (
+            Pencil.of(scatter, numbers, scale),
+            n_components or most_components(marginals),
+        )
 
         def progress(step: int, objective: float, residual: float) -> None:
             self.report(f"iteration {step}: objective {objective:.6f}, residual {residual:.2g}")
@@ -108,7 +112,7 @@ class IterativeSolver:
         neighbours: dict[tuple[bool, ...], tuple[Array, ...]] = {}
         for place in _snake(grids):
             ridges = [float(grid[index]) for grid, index in zip(grids, place, strict=True)]
-            pencil = _pencil(train, ridges, scale)
+            pencil = Pencil.of(train, ridges, scale)
             preconditioner = Preconditioner.of(train, core, pencil.regularisers, width)
             # Weights found in other units, or outside the rows' span, would carry over for good.
             kind = (
@@ -130,13 +134,6 @@ class IterativeSolver:
 def most_components(marginals: Marginals) -> int:
     """Return a bound on the number of components."""
     return min(marginals.tally.n_rows - 1, *(int(np.count_nonzero(d)) for d in marginals.diagonals))
-
-
-def _pencil(scatter: Scatter, ridges: Sequence[float], scale: bool) -> Pencil:
-    regularisers = (
-        Regulariser.of(scatter.marginals, view, k, scale) for view, k in enumerate(ridges)
-    )
-    return Pencil(scatter, tuple(regularisers))
 
 
 def _automatic_ridge(scatter: Scatter, view: int, scale: bool) -> float:
@@ -171,7 +168,7 @@ def _own(products: Products) -> list[Array]:
 
 def _leading(pairs: RitzPairs, count: int) -> list[Array]:
     """Return the wanted pairs' weights, less those of no value, which lie beyond the rank."""
-    rank = int(np.sum(pairs.values[:count] > ROUNDING * pairs.values.max(initial=0.0)))
+    rank = int(np.sum(pairs.values[:count] > NULL_VALUE * pairs.values.max(initial=0.0)))
     return [np.ascontiguousarray(weights[:, :rank]) for weights in pairs.weights]
 
 

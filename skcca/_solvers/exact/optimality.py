@@ -9,6 +9,8 @@ from .regulariser import Regulariser
 
 #: Residuals below this share of the largest value are rounding error.
 ROUNDING = 1e-11
+#: A pair whose value and residual are both below this share lies beyond the rank.
+NULL_VALUE = 1e-8
 
 
 def singular_factor(regularisers: Sequence[Regulariser]) -> float:
@@ -29,5 +31,6 @@ def residual_scales(values: Array, count: int, factor: float) -> Array:
 
 def relative_residuals(norms: Array, values: Array, count: int, factor: float) -> Array:
     """Scale the norms of ``A w - value * B w``, taken in ``inv(B)`` for ``w`` of length 1 in B."""
-    beyond_rounding = np.maximum(norms - ROUNDING * values[0], 0.0)
+    floor = np.where(values < NULL_VALUE * values[0], NULL_VALUE, ROUNDING) * values[0]
+    beyond_rounding = np.maximum(norms - floor, 0.0)
     return beyond_rounding * reciprocal(residual_scales(values, count, factor))

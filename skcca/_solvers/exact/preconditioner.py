@@ -6,11 +6,14 @@ near ties that slow an iteration down. A narrow view, such as labels, is all cor
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from ..._core.linalg import Array, reciprocal
+from ..._core.linalg import Array, column_dot, reciprocal, some_columns
 from ..._core.scatter import Scatter
+from ..._core.tall import for_each_view, squared_lengths
 from .regulariser import Regulariser
 from .spectra import Spectrum, reduced, view_spectrum
 
@@ -53,6 +56,14 @@ class Core:
         return self._crosses[key]
 
 
+class Residuals(NamedTuple):
+    """Each view's residuals, their whitened part on the core, and each pair's norm."""
+
+    vectors: list[Array]
+    whitened: list[Array]
+    norms: Array
+
+
 @dataclass(frozen=True)
 class _ViewPart:
     """``whitener`` makes B the identity on ``columns``; ``inverse`` is 0 there."""
@@ -65,7 +76,7 @@ class _ViewPart:
         return self.whitener.T @ residual[self.columns]
 
     def joined(self, residual: Array, coordinates: Array) -> Array:
-        solved = residual * self.inverse.astype(residual.dtype)[:, None]
+        solved = residual * self.inverse[:, None]
         solved[self.columns] = self.whitener @ coordinates
         return solved
 
@@ -105,13 +116,28 @@ class Preconditioner:
         left, values, right = _strong_pairs(cross / roots[0][:, None] / roots[1], width)
         return cls(tuple(parts), (left, right), values)
 
-    def squared_norms(self, residuals: Sequence[Array]) -> Array:
-        """Return each column's squared length in the approximate ``inv(B)``, over both views."""
-        return np.sum([
-            part.inverse.astype(residual.dtype) @ np.square(residual)
-            + np.square(part.whitened(residual)).sum(axis=0)
-            for part, residual in zip(self.parts, residuals, strict=True)
-        ], axis=0)  # fmt: skip
+    @cached_property
+    def _single(self) -> "Preconditioner":
+        parts = tuple(
+            _ViewPart(
+                part.columns, part.whitener.astype(np.float32), part.inverse.astype(np.float32)
+            )
+            for part in self.parts
+        )
+        return Preconditioner(parts, tuple(a.astype(np.float32) for a in self.axes), self.values)
+
+    def _like(self, array: Array) -> "Preconditioner":
+        return self._single if array.dtype == np.float32 else self
+
+    def measure(self, vectors: list[Array]) -> Residuals:
+        """Return both views' residuals with their lengths in the approximate ``inv(B)``."""
+        parts = list(zip(self._like(vectors[0]).parts, vectors, strict=True))
+        whitened = [part.whitened(vector) for part, vector in parts]
+        squares = for_each_view(
+            lambda a: squared_lengths(vectors[a], self.parts[a].inverse), vectors
+        )
+        squares += [column_dot(coordinates, coordinates) for coordinates in whitened]
+        return Residuals(vectors, whitened, np.sqrt(np.sum(squares, axis=0, dtype=np.float64) / 2))
 
     def solve(self, vectors: Sequence[Array]) -> list[Array]:
         """Apply the approximate ``inv(B)``."""
@@ -119,9 +145,7 @@ class Preconditioner:
             part.joined(v, part.whitened(v)) for part, v in zip(self.parts, vectors, strict=True)
         ]
 
-    def directions(
-        self, residuals: Sequence[Array], values: Array, norms: Array, active: Array
-    ) -> list[Array]:
+    def directions(self, residuals: Residuals, values: Array, active: Array) -> list[Array]:
         """Apply the approximate ``inv(B - A / value)`` to each active pair's residual.
 
         On a pair of the core, that matrix is ``1 - s / value`` for the sum of both views'
@@ -129,24 +153,20 @@ class Preconditioner:
         value by some margin, and is not trusted to tell apart values closer than that.
         """
         own = np.append(self.values, np.zeros(len(values)))[: len(values)]
-        margins = np.maximum(abs(values - own), np.maximum(norms, values / _MOST_AMPLIFIED))[active]
-        values, strong = values[active], self.values[:, None]
-        lengths = reciprocal(norms[active]).astype(residuals[0].dtype)
-        residuals = [
-            (part if active.all() else part.compress(active, axis=1)) * lengths
-            for part in residuals
-        ]
-        whitened = [part.whitened(r) for part, r in zip(self.parts, residuals, strict=True)]
-        x, y = (axes.T @ part for axes, part in zip(self.axes, whitened, strict=True))
+        margins = np.max([abs(values - own), residuals.norms, values / _MOST_AMPLIFIED], axis=0)
+        values, margins, strong = values[active], margins[active], self.values[:, None]
+        dtype, typed = residuals.vectors[0].dtype, self._like(residuals.vectors[0])
+        whitened = [part[:, active].astype(dtype) for part in residuals.whitened]
+        x, y = (axes.T @ part for axes, part in zip(typed.axes, whitened, strict=True))
         along = (x + y) / 2 * (values * reciprocal(np.maximum(abs(values - strong), margins)) - 1)
         against = (x - y) / 2 * (values * reciprocal(values + strong) - 1)
-        changes = self.axes[0] @ (along + against), self.axes[1] @ (along - against)
-        return [
-            part.joined(residual, coordinates + change)
-            for part, residual, coordinates, change in zip(
-                self.parts, residuals, whitened, changes, strict=True
-            )
-        ]
+
+        def direction(view: int) -> Array:
+            change = (along - against if view else along + against).astype(dtype)
+            vectors = some_columns(residuals.vectors[view], active)
+            return typed.parts[view].joined(vectors, whitened[view] + typed.axes[view] @ change)
+
+        return for_each_view(direction, residuals.vectors)
 
     def leading_weights(self, noise: Sequence[Array]) -> list[Array]:
         """Return the core's leading pairs as weights, in the mixture nearest to ``noise``.
