@@ -27,6 +27,16 @@ def speed():
     report("scikit-learn CCA, one run", seconds(lambda: CCA(4).fit(X, y)))
 
 
+def single():
+    """split MNIST in float32, k = 4, against the float64 product"""
+    X, y = fetch_split_images()
+    Z, small = np.hstack([X, y]), [view.astype(np.float32) for view in (X, y)]
+    model = CanonicalRidge(4, compute_dtype=np.float32)
+    compare_times({"Z.T @ Z": lambda: Z.T @ Z, "fit": lambda: model.fit(*small)}, repeats=15)
+    exact = CanonicalRidge(4).fit(X, y).canonical_correlations_
+    report("largest change in a correlation", abs(model.canonical_correlations_ - exact).max())
+
+
 def memory():
     """peak MB of fit on memory maps of split MNIST"""
     halves = fetch_split_images()
@@ -63,4 +73,4 @@ def search():
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, speed, memory, wide, search)
+    run_sections(__doc__, speed, single, memory, wide, search)

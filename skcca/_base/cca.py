@@ -131,9 +131,7 @@ class BaseCCA(PairedScoresMixin[StateT, LinearT]):
         """See the class docstring."""
         x, y = self._solution.views
         shape = len(y.mean), len(x.mean)
-        if (
-            8.0 * shape[0] * shape[1] > memory_limit() / 4
-        ):  # an error that dir() and reprs pass over
+        if 8.0 * shape[0] * shape[1] > memory_limit():  # dir() and reprs pass over this error
             raise AttributeError(
                 f"coef_ would be {shape[0]:,} by {shape[1]:,}, which is too large. Use predict, or "
                 "x_weights_."

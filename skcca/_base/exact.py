@@ -19,8 +19,6 @@ from .._inputs.parameters import (
 )
 from .._inputs.reading import Schema
 from .._solvers.exact.choice import SOLVER_NAMES, SolverOptions, dense_bytes, require_dense_room
-from .._solvers.exact.dense import DenseSolver
-from .._solvers.exact.iterative import IterativeSolver
 from .._solvers.exact.solver import RidgeSolution
 from .cca import BaseCCA, check_width, warn_if_degenerate
 from .estimator import Model, StreamingEstimator, fitted
@@ -68,10 +66,7 @@ class SolverChoiceMixin:
         check_count("max_iter", self.max_iter)
         check_float_type("compute_dtype", self.compute_dtype)
         check_verbose(self.verbose)
-        if self.solver == IterativeSolver.name and self.n_components is None:
-            raise ValueError(
-                'solver="iterative" finds the leading components only. Set n_components.'
-            )
+        self._options().require_count(self.n_components)
 
     @property
     def _single(self) -> bool:
@@ -87,7 +82,7 @@ class SolverChoiceMixin:
     def _require_solvable(self, data: PairedData) -> None:
         """Refuse, before reading them, rows that are too many for a dense solver alone."""
         size = len(data), self.n_components or 0
-        if self.solver == DenseSolver.name and dense_bytes(data.widths, *size) > memory_limit():
+        if self._options().dense_only and dense_bytes(data.widths, *size) > memory_limit():
             require_dense_room([view.used_width() for view in data.views], *size)
 
 

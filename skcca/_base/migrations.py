@@ -20,12 +20,18 @@ def _rows_from_1(rows: Plain) -> Plain:
     return {"record": "rows", "views": (rows["x"], rows["y"]), "weights": rows["weights"]}
 
 
+def _summary_from_1(summary: Plain) -> Plain:
+    """Mark waiting rows that are sparse, for review with the next batch."""
+    views = (view for rows in summary["pending"] for view in rows["views"])
+    return summary | {"review_bytes": int(any(isinstance(view, dict) for view in views))}
+
+
 def _search_from_1(search: Plain) -> Plain:
     return search | {"solver": "dense", "tol": 0.0, "max_iter": 1}
 
 
 def _from_version_1(state: Plain) -> Plain:
-    rules = {"rows": _rows_from_1, "ridge search": _search_from_1}
+    rules = {"rows": _rows_from_1, "summary": _summary_from_1, "ridge search": _search_from_1}
     return state | {"model": _rewritten(state["model"], rules)}
 
 

@@ -1,6 +1,6 @@
 """Centred rows as an operator, so that sparse rows stay sparse."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,9 @@ _TILE_HEIGHTS, _TILE_WORK = (256, 128, 64), 10**6
 _CENTERED_VALUES = 50_000
 #: Single precision pays from this many values, and is safe up to squares of this size.
 _ROUNDED_VALUES, _ROUNDED_SQUARES = 2**17, 1e16
+
+#: Returns an unset array of a given shape.
+Allocator = Callable[[tuple[int, int]], Array]
 
 
 def to_dense(matrix: Matrix) -> Array:
@@ -107,12 +110,13 @@ def project(rows: Matrix, mean: Array, weights: Array) -> Array:
 
 
 def center_and_sum(
-    pieces: Sequence[Matrix], origin: Array, weights: Array, rounded: bool = False
+    pieces: Sequence[Matrix], origin: Array, weights: Array, single: Allocator | None = None
 ) -> tuple[Centered, Array, Array, Array]:
     """Return the rows about ``origin``, with their weighted sums, squares and peak squares.
 
-    If ``rounded``, a large dense block of moderate values is kept in single precision, which
-    halves the cost of its products. It is centred and summed in double precision first.
+    Given ``single``, which allocates it, a large dense block of moderate values is kept in single
+    precision. That halves the cost of its products. It is centred and summed in double
+    precision first.
     """
     width = len(origin)
     if any(sparse.issparse(piece) for piece in pieces):
@@ -126,21 +130,20 @@ def center_and_sum(
         np.maximum.at(peak, columns, stored)
         return rows, rows.tdot(weights), squares, peak
 
-    if rounded and len(weights) * width >= _ROUNDED_VALUES:
+    if single and len(weights) * width >= _ROUNDED_VALUES:
         with np.errstate(all="ignore"):
-            result = _center_dense(pieces, origin, weights, np.float32)
+            result = _center_dense(pieces, origin, weights, single((len(weights), width)))
         _, sums, _, peak = result
         peak = peak[(peak > 0) | (sums != 0)]
         if ((peak > 1 / _ROUNDED_SQUARES) & (peak < _ROUNDED_SQUARES)).all():
             return result
-    return _center_dense(pieces, origin, weights, np.float64)
+    return _center_dense(pieces, origin, weights, np.empty((len(weights), width)))
 
 
 def _center_dense(
-    pieces: Sequence[Array], origin: Array, weights: Array, dtype: type
+    pieces: Sequence[Array], origin: Array, weights: Array, data: Array
 ) -> tuple[Centered, Array, Array, Array]:
-    """Work tile by tile, so that each is summed while it is still in the cache."""
-    data: Array = np.empty((len(weights), len(origin)), dtype)
+    """Fill ``data`` tile by tile, so that each is summed while it is still in the cache."""
     sums, squares, peak = np.zeros((3, len(origin)))
     start, typed_weights = 0, weights.astype(data.dtype)
     for tile in _centered_tiles(pieces, origin, len(weights)):

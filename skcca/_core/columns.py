@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .centered import Centered, center_and_sum, row_at
+from .centered import Allocator, Centered, center_and_sum, row_at
 from .linalg import EPS, Array, Matrix
 from .records import stored_as
 
 #: Under forgetting, the spread of a column that has gone dead falls without end. Below this it
 #: counts as 0: the solvers divide by its square, which would soon overflow.
 _LEAST_STD = 1e-140
+_DEAD_SHARE = 1e-10
 
 
 @stored_as("tally")
@@ -68,6 +69,15 @@ class Columns:
     variance: Array
     peak: Array
 
+    def without_dead(self, mean_square: Array, row: Array) -> "Columns":
+        """Count as constant the columns that forgetting has emptied, at their value in ``row``.
+
+        ``mean_square`` is the latest block's. For a rare column that the block lacks, it is
+        about the frequency times the variance. Only tens of half-lives make it far less.
+        """
+        alive = mean_square >= _DEAD_SHARE * self.variance
+        return Columns(np.where(alive, self.mean, row), self.variance * alive, self.peak * alive)
+
     def faded(self, factor: float) -> "Columns":
         """Let old extremes fade with their rows."""
         return Columns(self.mean, self.variance, self.peak * factor)
@@ -78,18 +88,18 @@ def update_columns(
     pieces: Sequence[Matrix],
     weights: Array,
     share: float,
-    rounded: bool = False,
+    single: Allocator | None = None,
 ) -> tuple[Columns, Centered, Array]:
     """Take in a block whose ``weights`` sum to 1 and which holds ``share`` of all weight.
 
     Returns the new statistics, the block centred on the new mean, and the block's mean
     square about it. The first origin is a row of the data, which keeps the
-    variance of a constant column at exactly 0. ``rounded`` goes to :func:`center_and_sum`.
+    variance of a constant column at exactly 0. ``single`` goes to :func:`center_and_sum`.
     """
     if columns is None:
         origin = row_at(pieces, int(weights.argmax()))
         columns = Columns(origin, np.zeros_like(origin), np.zeros_like(origin))
-    rows, sums, squares, peak = center_and_sum(pieces, columns.mean, weights, rounded)
+    rows, sums, squares, peak = center_and_sum(pieces, columns.mean, weights, single)
     shift = share * sums
     mean = columns.mean + shift
     variance = (1 - share) * columns.variance + share * squares - shift**2

@@ -11,18 +11,19 @@ from .linalg import EPS, SINGLE_EPS, Array
 from .records import stored_as
 from .rows import Block, block_weights, by_view, fading
 
-#: Rows are multiplied out in blocks of about this many values, within these limits.
+#: Rows are multiplied out in blocks of about this many float64 values, within these limits.
 _BLOCK_VALUES, _FEWEST_ROWS, _MOST_ROWS = 3 * 2**20, 512, 4096
 _TILE_ROWS = 128
 #: Single precision is safe for sums of squares between this and its reciprocal.
 _LARGEST_SINGLE = 1e24
-#: In single precision, a block is centred on the mean of about this many of its rows.
-_CENTRE_ROWS = 64
+#: There a block is centred on the mean of about this many of its rows, whose squared distance
+#: from the true mean may be this many variances.
+_CENTRE_ROWS, _LARGEST_SHIFT = 64, 10.0
 
 
-def block_rows(width: int) -> int:
+def block_rows(width: int, single: bool) -> int:
     """Return how many rows to multiply out at a time."""
-    return min(max(_BLOCK_VALUES // width, _FEWEST_ROWS), _MOST_ROWS)
+    return min(max(_BLOCK_VALUES // width, _FEWEST_ROWS), _MOST_ROWS) * (2 if single else 1)
 
 
 @stored_as("moments")
@@ -40,30 +41,12 @@ class Moments:
 
     @classmethod
     def of(cls, block: Block, half_life: float | None, single: bool = False) -> "Moments":
-        """Summarise a dense block, with products in float32 if ``single`` and if that is safe.
-
-        Products are taken about the heaviest row. That keeps a constant column's scatter at
-        exactly 0, and a large mean from cancelling digits. Columns that are constant in the
-        block are left out, as the product's cost is quadratic.
-        """
+        """Summarise a dense block, with products in float32 if ``single`` and if that is safe."""
         weights, views = block_weights(block, half_life), by_view(block)
-        tally, heaviest = Tally.of(weights), int(weights.argmax())
-        origins = [row_at(pieces, heaviest) for pieces in views]
-        lives = list(map(_varying, views, origins))
-        sums = _single_products(views, lives, weights) if single else None
-        kept = [origin[live] for origin, live in zip(origins, lives, strict=True)]
-        centre, shift, product = sums or _products(views, lives, kept, weights)
-        product -= np.multiply.outer(tally.weight * shift, shift)
-
-        starts = np.cumsum([0, *map(len, origins)])
-        live = np.concatenate([own + start for own, start in zip(lives, starts, strict=False)])
-        mean = np.concatenate(origins)
-        mean[live] = centre + shift
-        if len(live) < len(mean):
-            scatter = np.zeros((len(mean), len(mean)))
-            scatter[np.ix_(live, live)] = product
-            product = scatter
-        return cls(tally, mean, product, SINGLE_EPS if sums else EPS)
+        rounded = _in_single_precision(views, weights) if single else None
+        if rounded is not None:
+            return cls(Tally.of(weights), *rounded, SINGLE_EPS)
+        return cls(Tally.of(weights), *_in_double_precision(views, weights))
 
     def followed_by(self, later: "Moments", half_life: float | None) -> "Moments":
         """Merge with the moments of later rows (Chan, Golub and LeVeque's update)."""
@@ -77,45 +60,74 @@ class Moments:
         return Moments(tally, self.mean + share * gap, scatter, eps)
 
 
+def _in_double_precision(views: Sequence[Sequence[Array]], weights: Array) -> tuple[Array, Array]:
+    """Return a block's mean and scatter.
+
+    Products are taken about the heaviest row. That keeps a constant column's scatter at
+    exactly 0, and a large mean from cancelling digits. Columns that are constant in the
+    block are left out, as the product's cost is quadratic.
+    """
+    origins = [row_at(pieces, int(weights.argmax())) for pieces in views]
+    lives = [_varying(pieces, origin) for pieces, origin in zip(views, origins, strict=True)]
+    shift, product = _products(views, origins, lives, weights, np.float64)
+    mean, live = np.concatenate(origins), np.concatenate(lives)
+    mean[live] += shift
+    if live.all():
+        return mean, product
+    scatter = np.zeros((len(mean), len(mean)))
+    scatter[np.ix_(live, live)] = product
+    return mean, scatter
+
+
+def _in_single_precision(
+    views: Sequence[Sequence[Array]], weights: Array
+) -> tuple[Array, Array] | None:
+    """Return a block's mean and scatter, or None if float32 would lose more than its rounding.
+
+    One row may lie far out, so products are taken about the mean of a sample.
+    """
+    step, origins = max(len(weights) // _CENTRE_ROWS, 1), []
+    for pieces in views:
+        sample = np.concatenate([piece[::step] for piece in pieces])
+        origin = sample[0] + np.subtract(sample, sample[0], dtype=np.float64).mean(axis=0)
+        origins.append(origin.astype(sample.dtype))
+    everything = [np.ones(len(origin), bool) for origin in origins]
+    with np.errstate(all="ignore"):
+        shift, scatter = _products(views, origins, everything, weights, np.float32)
+        squares = np.diag(scatter)
+        safe = (squares < _LARGEST_SINGLE) & (squares > 1 / _LARGEST_SINGLE)
+        safe &= weights.sum() * shift**2 < _LARGEST_SHIFT * squares
+    if all(origin.dtype == np.float32 for origin in origins):
+        # Nothing was lost in a cast, so only a constant column leaves no trace in any sum.
+        safe |= (shift == 0) & ~scatter.any(axis=0)
+    doubtful = np.split(~safe, np.cumsum([len(origin) for origin in origins])[:-1])
+    if any(_varying(*view).any() for view in zip(views, origins, doubtful, strict=True)):
+        return None
+    return np.concatenate(origins) + shift, scatter
+
+
 def _products(
     views: Sequence[Sequence[Array]],
+    origins: Sequence[Array],
     lives: Sequence[Array],
-    centres: Sequence[Array],
     weights: Array,
-    dtype: type = np.float64,
-) -> tuple[Array, Array, Array]:
-    """Return the joined centres, and the live columns' mean and products about them."""
-    data: Array = np.empty((len(weights), sum(map(len, lives))), dtype)
-    targets = np.hsplit(data, np.cumsum([len(live) for live in lives])[:-1])
-    for pieces, centre, live, target in zip(views, centres, lives, targets, strict=True):
-        start = 0
+    dtype: type,
+) -> tuple[Array, Array]:
+    """Return the live columns' mean about the origins, and their scatter."""
+    columns = [np.flatnonzero(live) for live in lives]
+    data: Array = np.empty((len(weights), sum(map(len, columns))), dtype)
+    targets = np.hsplit(data, np.cumsum([len(kept) for kept in columns])[:-1])
+    for pieces, origin, kept, target in zip(views, origins, columns, targets, strict=True):
+        start, centre = 0, origin[kept]
         for tile in _tiles(pieces):
-            tile = tile if len(live) == tile.shape[1] else tile.take(live, axis=1, mode="clip")
+            tile = tile if len(kept) == len(origin) else tile.take(kept, axis=1, mode="clip")
             np.subtract(tile, centre, out=target[start : start + len(tile)])
             start += len(tile)
     shift = (weights.astype(dtype) @ data).astype(np.float64) / weights.sum()
     if (weights != 1).any():
         data *= np.sqrt(weights).astype(dtype)[:, None]
-    return np.concatenate(centres), shift, (data.T @ data).astype(np.float64, copy=False)
-
-
-def _single_products(
-    views: Sequence[Sequence[Array]], lives: Sequence[Array], weights: Array
-) -> tuple[Array, Array, Array] | None:
-    """Return :func:`_products` in float32, or None if that would lose more than its rounding.
-
-    One row may lie far out, so the centre is the mean of a sample, in the rows' own type.
-    """
-    step, centres = max(len(weights) // _CENTRE_ROWS, 1), []
-    for pieces, live in zip(views, lives, strict=True):
-        sample = np.concatenate([piece[::step] for piece in pieces])
-        centres.append(sample.mean(axis=0, dtype=np.float64)[live].astype(sample.dtype))
-    with np.errstate(all="ignore"):
-        centre, shift, product = _products(views, lives, centres, weights, np.float32)
-        squares = np.diag(product)
-        in_range = (squares < _LARGEST_SINGLE) & (squares > 1 / _LARGEST_SINGLE)
-        centred = weights.sum() * shift**2 < 0.9 * squares
-    return (centre, shift, product) if (in_range & centred).all() else None
+    between = np.multiply.outer(weights.sum() * shift, shift)
+    return shift, np.subtract(data.T @ data, between, out=between)
 
 
 def _tiles(pieces: Sequence[Array]) -> Iterator[Array]:
@@ -125,11 +137,15 @@ def _tiles(pieces: Sequence[Array]) -> Iterator[Array]:
             yield piece[start : start + _TILE_ROWS]
 
 
-def _varying(pieces: Sequence[Array], origin: Array) -> Array:
-    """Return the columns in which some row differs from ``origin``."""
-    constant = np.arange(len(origin))
+def _varying(pieces: Sequence[Array], origin: Array, among: Array | None = None) -> Array:
+    """Mark the columns, of those ``among``, in which some row differs from ``origin``."""
+    varying = np.ones(len(origin), bool) if among is None else among.copy()
+    constant = np.flatnonzero(varying)
     for tile in _tiles(pieces):
-        constant = constant[(tile[:, constant] == origin[constant]).all(axis=0)]
         if not len(constant):
             break
-    return np.setdiff1d(np.arange(len(origin)), constant)
+        constant = constant[
+            (tile.take(constant, axis=1, mode="clip") == origin[constant]).all(axis=0)
+        ]
+    varying[constant] = False
+    return varying

@@ -70,7 +70,10 @@ class Scatter(Protocol):
         """Keep some columns of each view, given by their sorted positions."""
 
     def few_rows(self) -> tuple[tuple[Centered, ...], Array] | None:
-        """Return the centred rows and their weights, if kept and fewer than the columns."""
+        """Return the centred rows and their weights, if kept and fewer than the columns.
+
+        Only a sparse view has an offset.
+        """
 
 
 def pick(vectors: Sequence[Array], columns: Sequence[Array]) -> tuple[Array, ...]:

@@ -137,8 +137,8 @@ class Summary:
         return bool(self.review_bytes) or self.n_rows < sum(self.widths)
 
     def _block_rows(self, moments: Moments | None) -> int:
-        width = sum(self.widths)
-        return block_rows(width) if moments else max(block_rows(width), width)
+        size = block_rows(sum(self.widths), self.single)
+        return size if moments else max(size, sum(self.widths))
 
     def _absorb(self, moments: Moments | None, block: Block) -> Moments:
         if any(sparse.issparse(view) for rows in block for view in rows.views):

@@ -29,6 +29,8 @@ _TYPICAL_STEPS, _CLEARLY = 50, 3.0
 _CHEAP = 1e11
 #: ``"auto"`` falls back on a dense solve that costs up to this many times ``max_iter`` steps.
 _FALLBACK_RUNS = 10
+#: Without ``n_components`` it iterates only if a view, such as labels, allows this many at most.
+_MOST_IMPLIED = 500
 #: The core may cost this many steps, within these limits on its columns.
 _CORE_STEPS, _SMALLEST_CORE, _LARGEST_CORE = 3.0, 600, 2000
 #: Matrices alive at once: square ones in a dense solve, and blocks of weights in either.
@@ -43,6 +45,18 @@ class SolverOptions:
     tol: float
     max_iter: int
     report: Callable[[str], None] = lambda line: None
+
+    @property
+    def dense_only(self) -> bool:
+        """Whether the iterative solver is ruled out."""
+        return self.solver == DenseSolver.name
+
+    def require_count(self, n_components: int | None) -> None:
+        """Refuse to iterate for all the components."""
+        if self.solver == IterativeSolver.name and n_components is None:
+            raise ValueError(
+                'solver="iterative" finds the leading components only. Set n_components.'
+            )
 
 
 def solve(
@@ -78,50 +92,40 @@ def choose(
     scatter: Scatter, n_components: int | None, options: SolverOptions, n_candidates: int = 1
 ) -> RidgeSolver:
     """Return the solver for ``n_candidates`` pairs of ridges, refusing one that cannot fit."""
-    widths = scatter.marginals.widths
+    widths, count = scatter.marginals.widths, n_components or most_components(scatter.marginals)
     n_rows = scatter.marginals.tally.n_rows if scatter.few_rows() else sum(widths)
-    count = n_components or most_components(scatter.marginals)
     columns = carried_columns(count)
     step_cost = columns * (
         scatter.product_cost + sum(widths) * (_ENTRY_COST + _MIXING_COST * columns)
     )
-    core_size = int(
-        np.clip(
-            (_CORE_STEPS * step_cost / (3 * _EIGH_COST)) ** (1 / 3), _SMALLEST_CORE, _LARGEST_CORE
-        )
-    )
-    iterative = IterativeSolver(options.tol, options.max_iter, core_size, options.report)
-    iteration_bytes = 8.0 * _ITERATION_COPIES * columns * sum(widths)
+    core_size = (_CORE_STEPS * step_cost / (3 * _EIGH_COST)) ** (1 / 3)  # three decompositions
+    core_size = int(min(max(core_size, _SMALLEST_CORE), _LARGEST_CORE))
 
-    name = options.solver
-    if name == "auto":
-        cost = _dense_cost([min(width, n_rows) for width in widths], n_candidates)
-        fixed = _dense_cost([min(width, core_size) for width in widths], n_candidates)
-        steps = (cost / _CLEARLY - fixed) / (n_candidates * step_cost)
-        dense_fits = dense_bytes(widths, n_rows, count) <= memory_limit()
-        cheaper = (cost > _CHEAP and steps > _TYPICAL_STEPS) or not dense_fits
-        name = (
-            "iterative"
-            if cheaper and (n_components or iteration_bytes <= memory_limit())
-            else "dense"
-        )
-        if (
-            dense_fits
-            and (budget := int(cost / (n_candidates * step_cost)))
-            <= _FALLBACK_RUNS * options.max_iter
-        ):
-            iterative = replace(
-                iterative, max_iter=min(options.max_iter, budget), fallback=DenseSolver()
-            )
-    if name == "dense":
+    # The dense solve, and the core's, in steps a candidate.
+    dense_steps, core_steps = (
+        _dense_cost([min(width, most) for width in widths], n_candidates)
+        / (n_candidates * step_cost)
+        for most in (n_rows, core_size)
+    )
+    dense_fits = dense_bytes(widths, n_rows, count) <= memory_limit()
+    cheap = dense_steps * n_candidates * step_cost < _CHEAP
+    dearer = not cheap and dense_steps > _CLEARLY * (core_steps + _TYPICAL_STEPS)
+    suits = (dearer or not dense_fits) and (n_components or count <= _MOST_IMPLIED)
+    if options.dense_only or (options.solver == "auto" and not suits):
         require_dense_room(widths, n_rows, count)
         return DenseSolver()
+
     require_memory(
-        iteration_bytes,
+        8.0 * _ITERATION_COPIES * columns * sum(widths),
         f"The iterative solver, for {count:,} components of {sum(widths):,} columns that vary,",
         "Lower n_components, or use fewer columns.",
     )
-    return iterative
+    solver = IterativeSolver(options.tol, options.max_iter, core_size, options.report)
+    if options.solver == "auto" and dense_fits and dense_steps <= _FALLBACK_RUNS * options.max_iter:
+        return replace(
+            solver, max_iter=min(options.max_iter, int(dense_steps)), fallback=DenseSolver()
+        )
+    return solver
 
 
 def dense_bytes(widths: Sequence[int], n_rows: int, n_components: int) -> float:
@@ -135,7 +139,7 @@ def require_dense_room(widths: Sequence[int], n_rows: int, n_components: int) ->
     require_memory(
         dense_bytes(widths, n_rows, n_components),
         f"A dense solve for {n_components:,} components of X and y with {sum(widths):,} columns",
-        'Use CanonicalRidge with a small n_components and solver="iterative", or '
+        'Use CanonicalRidge with a small n_components and solver="auto", or '
         "StochasticRiemannianCCA. Their memory is linear in the number of columns.",
     )
 

@@ -10,7 +10,7 @@ from ..._core.scatter import Products, Scatter
 from ..solution import FAINT_RIDGE, correlations_are_forced, require_variation
 from .optimality import relative_residuals, singular_factor
 from .regulariser import Regulariser, RidgeChoice, shrinkage_ridge
-from .solver import HeldOut, RidgeSolution, assemble, without_noise
+from .solver import HeldOut, RidgeSolution, assemble
 from .spectra import Spectrum, product_noise, reduced, view_spectrum
 
 #: A regularised eigenvalue is resolved if it is this many times the products' rounding.
@@ -26,7 +26,7 @@ class DenseSolver:
         self, scatter: Scatter, ridges: Sequence[RidgeChoice], scale: bool, n_components: int | None
     ) -> RidgeSolution:
         """See :class:`RidgeSolver`."""
-        return solve(scatter, *decompose(scatter, ridges, scale), scale, n_components)
+        return solve(scatter, *decompose(scatter, ridges, scale), n_components)
 
     def smallest_eigenvalue(self, scatter: Scatter, view: int, scale: bool) -> float:
         """See :class:`RidgeSolver`."""
@@ -114,17 +114,14 @@ def solve(
     scatter: Scatter,
     spectra: Sequence[Spectrum],
     ridges: Sequence[float],
-    scale: bool,
     n_components: int | None,
 ) -> RidgeSolution:
     """Solve canonical ridge, given the output of :func:`decompose`."""
     marginals, core = scatter.marginals, coherence(scatter, spectra)
     x_mix, singular, y_mix = canonical_coordinates(core, spectra, ridges, n_components)
-    weights, regularisers = [], []
-    for view, (spectrum, mix, k) in enumerate(zip(spectra, (x_mix, y_mix), ridges, strict=True)):
-        columns = spectrum.expand(mix)
-        weights.append(without_noise(columns, spectrum.unit) if scale or not k else columns)
-        regularisers.append(Regulariser.in_units(marginals.diagonals[view], k, spectrum.unit))
+    weights = [spectra[0].expand(x_mix), spectra[1].expand(y_mix)]
+    units = (spectrum.unit for spectrum in spectra)
+    regularisers = list(map(Regulariser.in_units, marginals.diagonals, ridges, units))
     products, width = scatter.products(weights), n_components or len(singular)
     residuals = _residuals(spectra, regularisers, (x_mix, y_mix), products)
     free = [int(np.sum(k <= FAINT_RIDGE * s.values)) for s, k in zip(spectra, ridges, strict=True)]
@@ -152,7 +149,9 @@ def unresolved_views(scatter: Scatter, regularisers: Sequence[Regulariser]) -> t
         if abs(matrix.sum()) < noise.sum():  # one-hot labels, whose constant sum is exact
             matrix += np.outer(diagonal, diagonal) / diagonal.sum()
         matrix[np.diag_indices_from(matrix)] += regulariser.penalty - noise
-        if np.linalg.eigvalsh((matrix * size * size[:, None])[np.ix_(size > 0, size > 0)])[0] < 0:
+        try:
+            np.linalg.cholesky((matrix * size * size[:, None])[np.ix_(size > 0, size > 0)])
+        except np.linalg.LinAlgError:
             views.append(view)
     return tuple(views)
 

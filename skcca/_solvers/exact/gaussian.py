@@ -137,7 +137,7 @@ def solve(
             numbers[side] = min(
                 numbers[side], spectrum.values.sum() / np.count_nonzero(spectrum.unit)
             )
-    base = dense.solve(scatter, spectra, numbers, scale, n_components)
+    base = dense.solve(scatter, spectra, numbers, n_components)
     tally = scatter.marginals.tally
     total, dof = tally.weight * (1 + prior_weight), tally.dof
     marginals, factors = [], []

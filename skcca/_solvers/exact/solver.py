@@ -11,8 +11,9 @@ from ..._core.scatter import Marginals, Products, Scatter
 from ..solution import Solution, ViewSolution, finish
 from .regulariser import RidgeChoice
 
-#: A standardised weight below this share of the largest is the solver's rounding error.
-_NEGLIGIBLE = 1e-12
+#: A column is unrelated to the scores if it correlates with each by less than the first of these,
+#: apart from its own part in them, which is below the second.
+_UNRELATED, _SMALL_PART = 1e-9, 0.01
 
 
 @dataclass(frozen=True)
@@ -69,22 +70,10 @@ class RidgeSolver(Protocol):
         """Fit every pair of ridges, in the order of ``product(*grids)``, and measure it."""
 
 
-def without_noise(weights: Array, unit: Array) -> Array:
-    """Zero the weights that are rounding error in the units ``unit``, which standardise.
-
-    They change no training score. But on a column that has faded to almost no variance they
-    would be huge, and would ruin the score of a row in which it comes back to life.
-    """
-    sizes = np.divide(
-        abs(weights), unit[:, None], out=np.zeros_like(weights), where=unit[:, None] > 0
-    )
-    return np.where(sizes > _NEGLIGIBLE * sizes.max(axis=0, initial=0.0), weights, 0.0)
-
-
 def assemble(
     marginals: Marginals, weights: Sequence[Array], products: Products, singular: Array, width: int
 ) -> Solution:
-    """Return the solution for pairs of weights of any length, given their products."""
+    """Return the solution for pairs of weights of any length, given their products. Both change."""
     dof = marginals.tally.dof
     for row in products:
         for part in row:
@@ -92,6 +81,11 @@ def assemble(
     gram = np.block(
         [[own.T @ part for part in row] for own, row in zip(weights, products, strict=True)]
     )
+    lengths = np.split(np.sqrt(abs(np.diag(gram))), 2)
+    for view in (0, 1):
+        _silence_unrelated(
+            view, weights[view], products[view], marginals.diagonals[view] / dof, lengths
+        )
     x, y = (
         ViewSolution(
             marginals.means[a], np.sqrt(marginals.diagonals[a] / dof), weights[a], products[a][a]
@@ -99,3 +93,26 @@ def assemble(
         for a in (0, 1)
     )
     return finish(x, y, products[1][0], gram, np.minimum(singular, 1.0), width)
+
+
+def _silence_unrelated(
+    view: int,
+    weights: Array,
+    covariances: Sequence[Array],
+    variance: Array,
+    lengths: Sequence[Array],
+) -> None:
+    """Zero the weights of columns that are unrelated to all else, as one that has faded is.
+
+    Such a weight is the solver's error over the column's spread. It changes no training score,
+    but it can be huge, and would ruin the score of a row in which the column comes back to life.
+    """
+    bound, other = _UNRELATED * np.sqrt(variance), 1 - view
+    rows = np.flatnonzero(
+        (abs(covariances[other][:, :1]) < np.outer(bound, lengths[other][:1])).all(axis=1)
+    )
+    bound, own = bound[rows, None], variance[rows, None] * weights[rows]
+    unrelated = abs(covariances[other][rows]) < bound * lengths[other]
+    unrelated &= abs(covariances[view][rows] - own) < bound * lengths[view]
+    unrelated &= abs(own) < _SMALL_PART / _UNRELATED * bound * lengths[view]
+    weights[rows[unrelated.all(axis=1)]] = 0.0

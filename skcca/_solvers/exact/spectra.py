@@ -51,10 +51,6 @@ class Spectrum:
             return self.basis.T @ vectors
         return self.basis.T @ self.rows.dot(self.unit[:, None] ** 2 * vectors)
 
-    def along_axes(self, diagonal: Array) -> Array:
-        """Return the size of a diagonal matrix along each explicit axis."""
-        return np.einsum("ij,ij,i->j", self.basis, self.basis, diagonal)
-
 
 def view_spectrum(
     scatter: Scatter, view: int, smallest_ridge: float | None, scale: bool
@@ -73,10 +69,12 @@ def view_spectrum(
         if sparse.issparse(rows.data):
             values, vectors = eigenpairs(root * _kernel(rows, rows, unit) * root.T)
             return Spectrum(values, unit, root * vectors / np.sqrt(values), rows)
-        values, basis = _from_rows((rows.data - rows.offset) * root, diagonal, unit, ridge)
-    spectrum = Spectrum(values, unit, basis)
-    real = values > spectrum.along_axes(rounding_scatter(marginals, view))
-    return spectrum if real.all() else Spectrum(values[real], unit, basis[:, real])
+        values, basis = _from_rows(rows.data * root, diagonal, unit, ridge)
+    noise = rounding_scatter(marginals, view)
+    if values[-1] > (noise * unit**2).max():
+        return Spectrum(values, unit, basis)
+    real = values > noise @ np.square(basis)
+    return Spectrum(values[real], unit, basis[:, real])
 
 
 def rounding_scatter(marginals: Marginals, view: int) -> Array:

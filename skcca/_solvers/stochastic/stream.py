@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from ..._core.centered import Centered
+from ..._core.centered import Centered, row_at
 from ..._core.columns import Columns, Tally, update_columns
 from ..._core.linalg import Array
 from ..._core.records import stored_as
 from ..._core.rows import Block, block_weights, by_view, fading
+from ..._core.scratch import single_block
 
 #: What one solver alone keeps between steps.
 IteratesT = TypeVar("IteratesT")
@@ -150,7 +152,10 @@ class StochasticBatch:
 def observe(
     state: StochasticState[object] | None, block: Block, settings: StochasticSettings
 ) -> StochasticBatch:
-    """Update the running means and variances, and centre the block on them."""
+    """Update the running means and variances, and centre the block on them.
+
+    The batch's rows last until the next one is made.
+    """
     weights = block_weights(block, settings.half_life)
     kept = float(fading(len(weights), settings.half_life))
     before, new = state.tally if state else Tally(), Tally.of(weights)
@@ -159,7 +164,10 @@ def observe(
     views = []
     for side, pieces in enumerate(by_view(block)):
         old = state.views[side].columns.faded(kept) if state else None
-        columns, rows, mean_square = update_columns(old, pieces, weights, share, bool(state))
+        single = partial(single_block, side) if state else None
+        columns, rows, mean_square = update_columns(old, pieces, weights, share, single)
+        if settings.half_life:
+            columns = columns.without_dead(mean_square, row_at(pieces, 0))
         ridge = StreamRidge.of(settings.ridges[side], columns, tally, settings.scale)
         views.append(ViewBatch(rows, columns, mean_square, ridge))
     net_fraction = max(1 - (1 - kept) * before.weight / new.weight, 0.0)
