@@ -17,6 +17,9 @@ _coder = partial(SparseCovarianceCoder, batch_size=64, tol=0.3, random_state=0)
 
 MAKERS = {
     "ridge": CanonicalRidge,
+    "iterative": lambda n_components, **params: CanonicalRidge(
+        n_components or 1, **{"solver": "iterative", "tol": 1e-11} | params
+    ),
     "probabilistic": ProbabilisticCanonicalRidge,
     "cv": partial(CanonicalRidgeCV, k1s=[1.0, 30.0], k2s=[1.0], cv=3),
     "preconditioned": partial(StochasticRiemannianCCA, random_state=0),
@@ -32,7 +35,7 @@ if find_spec("torch"):
     )
 
 ALL = list(MAKERS)
-EXACT = ["ridge", "probabilistic", "cv"]
+EXACT = ["ridge", "iterative", "probabilistic", "cv"]
 STOCHASTIC = ["preconditioned", "rsg+"]
 LINEAR = EXACT + STOCHASTIC
 CODERS = ["online", "gradient"]

@@ -5,7 +5,8 @@ import tracemalloc
 from contextlib import contextmanager
 
 import numpy as np
-from scipy import linalg
+import pytest
+from scipy import linalg, sparse
 
 
 def equation_2(X, y, k1=0.0, k2=0.0):
@@ -47,3 +48,19 @@ def allocating_less_than(megabytes):
     finally:
         tracemalloc.stop()
     assert peak < megabytes * 1e6
+
+
+def word_pairs(n_rows, width, n_tokens=8, skew=1, rng=None):
+    """Return sparse word counts that share about half their tokens. ``skew=1`` is Zipf's law."""
+    rng = rng or np.random.default_rng(0)
+    chances = np.arange(1.0, width + 1) ** -skew
+    shared, *own = rng.choice(width, (3, n_rows * n_tokens), p=chances / chances.sum())
+    rows = np.arange(n_rows, dtype=np.int32).repeat(n_tokens)
+    columns = (
+        np.where(rng.random(len(rows)) < 0.7, shared, words).astype(np.int32) for words in own
+    )
+    return [sparse.csr_array((np.ones(len(rows)), (rows, c)), (n_rows, width)) for c in columns]
+
+
+#: For tests of wide views whose ridge is too small to matter, or may be chosen so.
+forced_is_expected = pytest.mark.filterwarnings("ignore:The views have too many columns")

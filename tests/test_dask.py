@@ -1,6 +1,7 @@
 import threading
 import time
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -8,10 +9,11 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 from scipy import sparse
 
+from skcca._inputs.pairs import PairedData
 from skcca.datasets import make_paired_views
 
 from .estimators import ALL, EXACT, STREAMING, each, make
-from .helpers import allocating_less_than, state_of
+from .helpers import allocating_less_than, state_of, word_pairs
 
 
 @pytest.fixture
@@ -119,3 +121,29 @@ def test_a_worker_restarted_midway_changes_nothing(client, tmp_path):
     thread.join()
     assert len(set(reached.read_text().split())) == 2
     assert_allclose(model.x_weights_, make("ridge").fit(X, y).x_weights_, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "declared", [sparse.csr_matrix((0, 0)), np.empty((0, 0))], ids=["csr", "array"]
+)
+def test_wide_sparse_chunks_are_reduced_on_the_workers(client, declared, monkeypatch):
+    X, y = (
+        sparse.csr_matrix((v.data, v.indices * 1000, v.indptr), (6000, 2**20))
+        for v in word_pairs(6000, 200)
+    )
+    lazy = [
+        da.concatenate([
+            da.from_delayed(dask.delayed(view[i : i + 1000]), (1000, 2**20), float, meta=declared)
+            for i in range(0, 6000, 1000)
+        ])
+        for view in (X, y)
+    ]  # fmt: skip
+    expected = make("iterative").fit(X, y).transform(X)
+    monkeypatch.delattr(PairedData, "chunks")  # in this process only, which must read no row
+    assert_allclose(make("iterative").fit(*lazy).transform(lazy[0]).compute(), expected, atol=1e-6)
+
+
+def test_wide_dense_chunks_are_refused_before_they_are_reduced():
+    X = da.ones((10**5, 10**6), chunks=((1,) + (33_333,) * 3, -1))
+    with pytest.raises(ValueError, match="GB of memory"):
+        make("ridge").fit(X, X)

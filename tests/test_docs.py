@@ -34,3 +34,10 @@ def test_first_command_streams_close_to_exact_cca(capsys):
 def test_readme_links_lead_somewhere():
     targets = re.findall(r"\]\(([^)]+)\)", README)
     assert targets and all((ROOT / target).exists() for target in targets)
+
+
+def test_the_search_example_finds_translations_in_generated_text(monkeypatch):
+    monkeypatch.delenv("SKCCA_DATA", raising=False)
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    nearest = runpy.run_path(str(ROOT / "examples" / "cross_language_search.py"))["nearest"]
+    assert (nearest == range(1000)).mean() > 0.5

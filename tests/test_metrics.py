@@ -106,3 +106,10 @@ def test_fairness_gaps_equal_grouped_rates():
 def test_undefined_gaps_are_errors(y_true, y_pred, sensitive, message):
     with pytest.raises(ValueError, match=message):
         metrics.equal_opportunity_difference(y_true, y_pred, sensitive)
+
+
+def test_correlations_that_the_shape_forces_come_with_a_warning():
+    A, B = np.random.default_rng(0).standard_normal((2, 30, 15))
+    with pytest.warns(UserWarning, match="ranks 15 and 15, with 30 rows.*forced"):
+        assert metrics.canonical_correlations(A, B)[0] == pytest.approx(1)
+    assert metrics.canonical_correlations(A[:, :14], B)[0] < 1 - 1e-9

@@ -3,14 +3,17 @@ import pickle
 from io import BytesIO
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 from skcca import CanonicalRidge
 from skcca._base import persistence
 
 from . import stored
 from .estimators import ALL, each, make
+from .helpers import word_pairs
 
 FOLDER = Path(stored.__file__).parent
 
@@ -23,6 +26,7 @@ def test_a_stored_model_loads_gives_its_outputs_and_resumes(path):
         pytest.importorskip("torch")
     expected = json.loads(path.with_suffix(".json").read_text())
     X, view, labels = stored.rows()
+    X, view = (stored.wide(part) for part in (X, view)) if path.stem == "sparse" else (X, view)
     found = stored.outputs(
         pickle.loads(path.read_bytes()), X, labels if expected["labelled"] else view
     )
@@ -71,3 +75,20 @@ def test_an_older_format_is_migrated_and_new_arguments_take_their_default(views,
     loaded = pickle.loads(old)
     assert loaded.scale is False
     assert_allclose(loaded.transform(views[0]), model.transform(views[0])[:, :1])
+
+
+def test_wide_sparse_rows_of_version_1_resume_and_merge():
+    X, y = (
+        sparse.csr_array((v.data, v.indices, v.indptr), (3000, 2**20)) for v in word_pairs(3000, 50)
+    )
+    state = CanonicalRidge(2).partial_fit(X[:1000], y[:1000]).__getstate__()
+    x_rows, y_rows = state["model"]["state"]["pending"][0]["views"]
+    rows = {"record": "rows", "x": x_rows, "y": y_rows, "weights": np.ones(1000)}
+    summary = {"record": "summary", "widths": (2**20,) * 2, "half_life": None, "moments": None}
+    state["model"]["state"] = summary | {"pending": (rows,)}
+    first, second = CanonicalRidge(), CanonicalRidge()
+    for model in (first, second):
+        model.__setstate__(state | {"format_version": 1})
+    first.merge(second).partial_fit(X[1000:], y[1000:])
+    expected = CanonicalRidge(2).fit(X, y, np.where(np.arange(3000) < 1000, 2, 1))
+    assert_allclose(first.transform(X), expected.transform(X), atol=1e-8)

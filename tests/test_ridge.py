@@ -14,7 +14,14 @@ from sklearn.linear_model import LinearRegression
 from skcca import CanonicalRidge
 from skcca.datasets import make_paired_views
 
-from .helpers import allocating_less_than, column_correlations, equation_2, largest_angle, stream
+from .helpers import (
+    allocating_less_than,
+    column_correlations,
+    equation_2,
+    forced_is_expected,
+    largest_angle,
+    stream,
+)
 
 SHAPES = {
     "tall": (200, 7, 5),
@@ -46,6 +53,7 @@ def test_nutrimouse_matches_the_whitening_vignette(data_file):
 @pytest.mark.parametrize("ridges", [(1.0, 1.0), (0.1, 300.0)])
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("scale", [False, True])
+@forced_is_expected
 def test_matches_equation_2(shape, ridges, container, scale):
     X, y = make_paired_views(*shape, random_state=0)
     X[X < 0] = 0
@@ -82,6 +90,7 @@ def test_labels_without_a_ridge_give_lda():
 
 
 @pytest.mark.parametrize("shape", [(200, 7, 5), (25, 60, 5)])
+@forced_is_expected
 def test_one_huge_column_does_not_drown_the_rest_under_a_ridge(shape):
     X, y = make_paired_views(*shape, random_state=0)
     large, huge = X.copy(), X.copy()

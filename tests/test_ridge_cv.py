@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -13,7 +14,11 @@ from sklearn.model_selection import (
 )
 
 from skcca import CanonicalRidge, CanonicalRidgeCV
+from skcca._inputs.folds import Folds
+from skcca._inputs.reading import read_new
 from skcca.datasets import load_split_digits, make_paired_views
+
+from .helpers import allocating_less_than, forced_is_expected
 
 
 def compare(X, y, k1s, k2s, cv, scale=False, **fit_arguments):
@@ -38,6 +43,7 @@ def test_scores_equal_grid_search(cv, scale):
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("scale", [False, True])
+@forced_is_expected
 def test_wide_scores_equal_grid_search(container, scale):
     X, y = make_paired_views(40, 300, 8, random_state=0)
     compare(container(np.maximum(X, 0)), y, [1.0, 1e3], [0.5, 50.0], 4, scale)
@@ -58,6 +64,7 @@ def test_weights_train_and_score(views):
 
 
 @pytest.mark.parametrize("shape", [(30, 4, 4), (20, 90, 5)])
+@forced_is_expected
 def test_leave_one_out_pools_the_held_out_scores(shape):
     X, y = make_paired_views(*shape, random_state=0)
     model = CanonicalRidgeCV(2, k1s=[3.0], k2s=[2.0], cv=LeaveOneOut()).fit(X, y)
@@ -101,3 +108,33 @@ def test_jobs_do_not_change_the_result(views):
 def test_bad_grids_are_refused(views, arguments, message):
     with pytest.raises(ValueError, match=message):
         CanonicalRidgeCV(**arguments).fit(*views)
+
+
+@forced_is_expected
+def test_default_grid_reaches_below_the_faintest_axis():
+    rng = np.random.default_rng(0)
+    factors = rng.normal(size=(200, 5))
+    X = factors * np.geomspace(1, 1e-5, 5) @ rng.normal(size=(5, 150))
+    model = CanonicalRidgeCV(1).fit(X[:100], factors[:100, -1])
+    assert_allclose(model.predict(X[100:]), factors[100:, -1], atol=0.02)
+
+
+def test_a_splitter_gets_the_views_as_given(views):
+    class ByColumn:
+        def split(self, X, y=None, groups=None):
+            assert X is table and y is labels
+            yield np.flatnonzero(X["c0"] > 0), np.flatnonzero(X["c0"] <= 0)
+
+    table, labels = pd.DataFrame(views[0]).add_prefix("c"), np.where(views[1][:, 0] > 0, "a", "b")
+    model, train = CanonicalRidgeCV(1, k1s=[1], k2s=[1], cv=ByColumn()), views[0][:, 0] > 0
+    expected = (
+        CanonicalRidge(1).fit(table[train], labels[train]).score(table[~train], labels[~train])
+    )
+    assert model.fit(table, labels).best_score_ == pytest.approx(expected)
+
+
+def test_leave_one_out_does_not_hold_every_training_fold():
+    X, y = np.random.default_rng(0).normal(size=(2, 2000, 1))
+    data = read_new(X, y, None, "continuous")[1]
+    with allocating_less_than(2):  # the folds' indices take 32 MB
+        assert len(Folds.of(LeaveOneOut(), data, X, y, None).tests) == 2000

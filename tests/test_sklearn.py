@@ -25,7 +25,9 @@ tolerant = pytest.mark.filterwarnings(
     "ignore:Can't check dok sparse matrix",
 )
 DEFAULTS = [getattr(skcca, name)() for name in skcca.__all__]
-VARIANTS = [make(name, None) for name in ("rsg+", "gradient", "deep") if name in MAKERS]
+VARIANTS = [
+    make(name, None) for name in ("iterative", "rsg+", "gradient", "deep") if name in MAKERS
+]
 _EXACT_TYPES = tuple(type(make(name)) for name in EXACT)
 
 

@@ -92,6 +92,10 @@ class RowScatter:
         total = sum_of_squares(strip for _, strip in gram_strips(factor))
         return float(total - 2 * along @ along + (offset @ offset) ** 2)
 
+    def is_dense(self, view: int) -> bool:
+        """See :class:`Scatter`."""
+        return _is_full(self.rows[view].data)
+
     def restricted(self, columns: Sequence[Array]) -> "RowScatter":
         """See :class:`Scatter`."""
         pairs = zip(self.rows, columns, strict=True)
@@ -193,6 +197,10 @@ class SparseScatter:
         along = offset @ (sums @ offset) + np.sum((factor @ offset) ** 2)
         return float(total - 2 * along + (offset @ offset) ** 2)
 
+    def is_dense(self, view: int) -> bool:
+        """See :class:`Scatter`."""
+        return _is_full(self.sums[view, view])
+
     def restricted(self, columns: Sequence[Array]) -> "SparseScatter":
         """See :class:`Scatter`."""
         sums = {
@@ -224,11 +232,15 @@ def _centred(pieces: Sequence[Matrix], shares: Array) -> tuple[Centered, Array, 
 
 def _summed_eps(tally: Tally) -> float:
     """Return the precision of sparse products, which add up term by term and centre last."""
-    return 4 * EPS * tally.n_rows**0.5
+    return EPS * (1 + tally.n_rows**0.5 / 2)
 
 
 def _oriented(sums: dict[tuple[int, int], Matrix], a: int, b: int) -> Matrix:
     return sums[a, b] if a <= b else sums[b, a].T
+
+
+def _is_full(matrix: Matrix) -> bool:
+    return bool(2 * matrix.size > matrix.shape[0] * matrix.shape[1])
 
 
 def _cost(matrix: Matrix) -> float:

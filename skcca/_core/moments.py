@@ -16,7 +16,7 @@ _BLOCK_VALUES, _FEWEST_ROWS, _MOST_ROWS = 3 * 2**20, 512, 4096
 _TILE_ROWS = 128
 #: Single precision is safe for sums of squares between this and its reciprocal.
 _LARGEST_SINGLE = 1e24
-#: There a block is centred on the mean of about this many of its rows, whose squared distance
+#: There a block is centred on the median of about this many of its rows, whose squared distance
 #: from the true mean may be this many variances.
 _CENTRE_ROWS, _LARGEST_SHIFT = 64, 10.0
 
@@ -84,13 +84,13 @@ def _in_single_precision(
 ) -> tuple[Array, Array] | None:
     """Return a block's mean and scatter, or None if float32 would lose more than its rounding.
 
-    One row may lie far out, so products are taken about the mean of a sample.
+    One row may lie far out, so products are taken about the median of a sample. That is one of
+    a column's own values, which keeps constants and small whole numbers exact.
     """
     step, origins = max(len(weights) // _CENTRE_ROWS, 1), []
     for pieces in views:
         sample = np.concatenate([piece[::step] for piece in pieces])
-        origin = sample[0] + np.subtract(sample, sample[0], dtype=np.float64).mean(axis=0)
-        origins.append(origin.astype(sample.dtype))
+        origins.append(np.sort(sample, axis=0)[len(sample) // 2])
     everything = [np.ones(len(origin), bool) for origin in origins]
     with np.errstate(all="ignore"):
         shift, scatter = _products(views, origins, everything, weights, np.float32)
@@ -123,7 +123,9 @@ def _products(
             tile = tile if len(kept) == len(origin) else tile.take(kept, axis=1, mode="clip")
             np.subtract(tile, centre, out=target[start : start + len(tile)])
             start += len(tile)
-    shift = (weights.astype(dtype) @ data).astype(np.float64) / weights.sum()
+    # Short sums keep the rounding of single precision from piling up.
+    tiles = zip(_tiles([weights.astype(dtype)]), _tiles([data]), strict=True)
+    shift = np.sum([own @ tile for own, tile in tiles], axis=0, dtype=np.float64) / weights.sum()
     if (weights != 1).any():
         data *= np.sqrt(weights).astype(dtype)[:, None]
     between = np.multiply.outer(weights.sum() * shift, shift)

@@ -66,6 +66,9 @@ class Scatter(Protocol):
     def sum_of_squares(self, view: int, unit: Array) -> float:
         """Return the squared Frobenius norm of a view's block, its columns times ``unit``."""
 
+    def is_dense(self, view: int) -> bool:
+        """Tell whether a view is stored in full."""
+
     def restricted(self, columns: Sequence[Array]) -> "Scatter":
         """Keep some columns of each view, given by their sorted positions."""
 
@@ -128,6 +131,10 @@ class DenseScatter:
         scaled = self.block(view, view) * unit
         scaled *= unit[:, None]
         return float(np.vdot(scaled, scaled))
+
+    def is_dense(self, view: int) -> bool:
+        """See :class:`Scatter`."""
+        return True
 
     def restricted(self, columns: Sequence[Array]) -> "DenseScatter":
         """See :class:`Scatter`."""

@@ -81,12 +81,14 @@ def test_sparse_input_is_never_made_dense(name):
 
 @each(EXACT)
 def test_state_that_cannot_fit_is_refused_before_allocating(name):
-    X = sparse.eye_array(2_000_000, format="csr")
+    X, params = sparse.eye_array(2_000_000, format="csr"), {}
+    if name != "probabilistic":  # the iterative solver fits these in a few GB
+        params = {"solver": "dense"}
     with (
         allocating_less_than(200),
         pytest.raises(ValueError, match=r"GB of memory.*StochasticRiemannianCCA"),
     ):
-        make(name).fit(X, X)
+        make(name, **params).fit(X, X)
 
 
 def test_full_noise_that_cannot_fit_is_refused():

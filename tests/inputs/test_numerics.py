@@ -1,5 +1,7 @@
 """Values that are awkward for floating point, and data without enough rank."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -16,7 +18,13 @@ from ..estimators import (
     each,
     make,
 )
-from ..helpers import allocating_less_than, column_correlations, equation_2, stream
+from ..helpers import (
+    allocating_less_than,
+    column_correlations,
+    equation_2,
+    forced_is_expected,
+    stream,
+)
 
 
 def converged(name, n_components=3, **params):
@@ -147,6 +155,16 @@ def test_forced_correlations_warn(name):
         make(name, k=0).fit(X, y)
 
 
+@pytest.mark.parametrize("widths", [(300, 300), (400, 2)])
+@each([*EXACT, "preconditioned"])
+def test_a_ridge_too_small_to_matter_warns_and_a_large_one_does_not(name, widths):
+    X, y = (np.random.default_rng(seed).standard_normal((50, w)) for seed, w in enumerate(widths))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        make(name, k=1.0).fit(X, y)
+    assert any("forced whatever the data. k1 and k2" in str(w.message) for w in caught)
+    assert make(name, k=1e3).fit(X, y).n_components_ == 2
+
+
 @each(CONVERGENT)
 def test_components_come_strongest_first(name):
     noise = np.random.default_rng(0).standard_normal((300, 6))
@@ -169,6 +187,7 @@ def test_order_of_rows_and_columns_does_not_change_the_scores(name, views):
 
 @pytest.mark.parametrize("widths", [(20_000, 30), (10_000, 10_000)])
 @each(LINEAR + CODERS)
+@forced_is_expected
 def test_60_rows_of_20000_columns_need_little_memory(name, widths):
     rng = np.random.default_rng(0)
     X, y = (rng.standard_normal((60, width)) for width in widths)

@@ -82,7 +82,7 @@ def test_another_width_is_refused(name, views):
 
 
 FIXED = {
-    **{name: {"half_life": 50} for name in ("ridge", "probabilistic")},
+    **{name: {"half_life": 50} for name in ("ridge", "iterative", "probabilistic")},
     **{name: {"n_components": 3, "scale": True, "half_life": 50} for name in STOCHASTIC},
     **{name: {"n_components": 3, "noise": "diagonal", "positive_code": False} for name in CODERS},
     "deep": {"n_components": 3, "scale": True, "layer_sizes": (4,)},

@@ -1,6 +1,7 @@
 """Models pickled in mid-stream, one folder a format version. Old folders never change."""
 
 import numpy as np
+from scipy import sparse
 
 #: Rows before the pickle. This many fill every solver's first block, and leave some waiting.
 CUT = 2100
@@ -13,6 +14,11 @@ def rows():
     )
     y = X[:, :3] * [1.0, 0.6, 0.2] + noise / 2
     return X, y, np.array(["a", "b", "c"])[y.argmax(axis=1)]
+
+
+def wide(view):
+    """Return a view as sparse rows among unused columns, which a summary keeps as sparse sums."""
+    return sparse.hstack([sparse.csr_array(view), sparse.csr_array((len(view), 200))], format="csr")
 
 
 def outputs(model, X, y):

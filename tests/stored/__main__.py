@@ -8,15 +8,17 @@ from skcca._base.persistence import FORMAT_VERSION
 
 from ..estimators import ALL, CODERS, EXACT, STREAMING, make
 from ..helpers import stream
-from . import CUT, outputs, rows
+from . import CUT, outputs, rows, wide
 
 folder = Path(__file__).parent / f"v{FORMAT_VERSION}"
 folder.mkdir(exist_ok=True)
-X, view, labels = rows()
-for name in ALL:
+for name in [*ALL, "sparse"]:
     if (path := folder / f"{name.rstrip('+')}.pickle").exists():
         continue
+    X, view, labels = rows()
     y = labels if name in (CODERS[0], "probabilistic") else view
+    if name == "sparse":
+        name, X, y = "iterative", wide(X), wide(y)
     model = make(name, 4 if name in CODERS else 2)
     if name in EXACT:  # a stream this short would otherwise hold no moments yet
         model.fit(X[:2000], y[:2000])

@@ -32,7 +32,7 @@ _FALLBACK_RUNS = 10
 #: Without ``n_components`` it iterates only if a view, such as labels, allows this many at most.
 _MOST_IMPLIED = 500
 #: The core may cost this many steps, within these limits on its columns.
-_CORE_STEPS, _SMALLEST_CORE, _LARGEST_CORE = 3.0, 600, 2000
+_CORE_STEPS, _SMALLEST_CORE, _LARGEST_CORE = 3.0, 600, 2048
 #: Matrices alive at once: square ones in a dense solve, and blocks of weights in either.
 _SQUARE_COPIES, _SOLUTION_COPIES, _ITERATION_COPIES = 4, 6, 9
 
@@ -98,14 +98,13 @@ def choose(
     step_cost = columns * (
         scatter.product_cost + sum(widths) * (_ENTRY_COST + _MIXING_COST * columns)
     )
-    core_size = (_CORE_STEPS * step_cost / (3 * _EIGH_COST)) ** (1 / 3)  # three decompositions
-    core_size = int(min(max(core_size, _SMALLEST_CORE), _LARGEST_CORE))
+    core_sizes = _core_sizes(scatter, step_cost)
 
     # The dense solve, and the core's, in steps a candidate.
     dense_steps, core_steps = (
-        _dense_cost([min(width, most) for width in widths], n_candidates)
+        _dense_cost([min(size, n_rows) for size in sizes], n_candidates)
         / (n_candidates * step_cost)
-        for most in (n_rows, core_size)
+        for sizes in (widths, core_sizes)
     )
     dense_fits = dense_bytes(widths, n_rows, count) <= memory_limit()
     cheap = dense_steps * n_candidates * step_cost < _CHEAP
@@ -120,7 +119,7 @@ def choose(
         f"The iterative solver, for {count:,} components of {sum(widths):,} columns that vary,",
         "Lower n_components, or use fewer columns.",
     )
-    solver = IterativeSolver(options.tol, options.max_iter, core_size, options.report)
+    solver = IterativeSolver(options.tol, options.max_iter, core_sizes, options.report)
     if options.solver == "auto" and dense_fits and dense_steps <= _FALLBACK_RUNS * options.max_iter:
         return replace(
             solver, max_iter=min(options.max_iter, int(dense_steps)), fallback=DenseSolver()
@@ -141,6 +140,20 @@ def require_dense_room(widths: Sequence[int], n_rows: int, n_components: int) ->
         f"A dense solve for {n_components:,} components of X and y with {sum(widths):,} columns",
         'Use CanonicalRidge with a small n_components and solver="auto", or '
         "StochasticRiemannianCCA. Their memory is linear in the number of columns.",
+    )
+
+
+def _core_sizes(scatter: Scatter, step_cost: float) -> tuple[int, ...]:
+    """Return how many columns of each view to solve exactly.
+
+    A dense view, such as an embedding, is taken whole if it can be. Its columns are all heavy,
+    and often so correlated that a part of them would be a poor preconditioner.
+    """
+    size = (_CORE_STEPS * step_cost / (3 * _EIGH_COST)) ** (1 / 3)  # three decompositions
+    size = min(max(size, _SMALLEST_CORE), _LARGEST_CORE)
+    return tuple(
+        width if scatter.is_dense(view) and width <= _LARGEST_CORE else min(width, int(size))
+        for view, width in enumerate(scatter.marginals.widths)
     )
 
 

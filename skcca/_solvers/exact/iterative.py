@@ -28,14 +28,14 @@ def carried_columns(n_components: int) -> int:
 
 @dataclass(frozen=True)
 class IterativeSolver:
-    """Runs LOBPCG, with an exact solve on ``core_size`` columns a view as its preconditioner.
+    """Runs LOBPCG, with an exact solve on the views' ``core_sizes`` columns as its preconditioner.
 
     A ``fallback`` takes over any problem on which ``max_iter`` steps are not enough.
     """
 
     tol: float
     max_iter: int
-    core_size: int
+    core_sizes: tuple[int, ...]
     report: Callable[[str], None] = lambda line: None
     fallback: RidgeSolver | None = None
     name = "iterative"
@@ -58,7 +58,7 @@ class IterativeSolver:
         def progress(step: int, objective: float, residual: float) -> None:
             self.report(f"iteration {step}: objective {objective:.6f}, residual {residual:.2g}")
 
-        core = Core(scatter, self.core_size, scale)
+        core = Core(scatter, self.core_sizes, scale)
         preconditioner = Preconditioner.of(
             scatter, core, pencil.regularisers, carried_columns(count)
         )
@@ -91,9 +91,9 @@ class IterativeSolver:
 
     def smallest_eigenvalue(self, scatter: Scatter, view: int, scale: bool) -> float | None:
         """See :class:`RidgeSolver`."""
-        if np.count_nonzero(scatter.marginals.diagonals[view]) > self.core_size:
+        if np.count_nonzero(scatter.marginals.diagonals[view]) > self.core_sizes[view]:
             return None
-        return float(Core(scatter, self.core_size, scale).spectrum(view, 1.0).values[-1])
+        return float(Core(scatter, self.core_sizes, scale).spectrum(view, 1.0).values[-1])
 
     def held_out(
         self,
@@ -105,7 +105,7 @@ class IterativeSolver:
     ) -> list[HeldOut]:
         """See :class:`RidgeSolver`. Each candidate starts from its neighbour's weights too."""
         core, count = (
-            Core(train, self.core_size, scale),
+            Core(train, self.core_sizes, scale),
             n_components or most_components(train.marginals),
         )
         width, results = carried_columns(count), {}

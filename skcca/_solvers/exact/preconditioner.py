@@ -17,8 +17,10 @@ from ..._core.tall import for_each_view, squared_lengths
 from .regulariser import Regulariser
 from .spectra import Spectrum, reduced, view_spectrum
 
-#: A ridge is faint if it is below this share of the typical column's sum of squares.
-_FAINT_RIDGE = 0.01
+#: A core of all the columns and a few rows may hold this many values.
+_MOST_CORE_VALUES = 2**25
+#: A residual barely shows a ridge below this share of the typical column's sum of squares.
+_UNSEEN_RIDGE = 0.01
 #: Pairs of the core below this share of the smallest wanted value need no special care.
 _WEAK_PAIR = 0.2
 #: No pair of the core is amplified by more than this.
@@ -28,16 +30,8 @@ _MOST_AMPLIFIED = 1e6
 class Core:
     """The heaviest columns of both views, whose decompositions serve any ridges."""
 
-    def __init__(self, scatter: Scatter, size: int, scale: bool) -> None:
-        # Rounding the key keeps ties, which counts are full of, however the sums were ordered.
-        keys = [
-            np.round(np.log(d, out=np.full(len(d), -np.inf), where=d > 0), 6)
-            for d in scatter.marginals.diagonals
-        ]
-        self.columns = [
-            np.sort(np.argsort(-key, kind="stable")[: min(size, np.isfinite(key).sum())])
-            for key in keys
-        ]
+    def __init__(self, scatter: Scatter, sizes: Sequence[int], scale: bool) -> None:
+        self.columns = [_heaviest(scatter, view, size) for view, size in enumerate(sizes)]
         self._scatter, self._scale = scatter.restricted(self.columns), scale
         self._spectra: dict[tuple[int, bool], Spectrum] = {}
         self._crosses: dict[tuple[bool, ...], Array] = {}
@@ -184,12 +178,23 @@ class Preconditioner:
         return [columns @ left @ right for columns in pairs]
 
 
+def _heaviest(scatter: Scatter, view: int, size: int) -> Array:
+    """Return the columns of most variance, or all if there are few enough rows to decompose."""
+    diagonal, n_rows = scatter.marginals.diagonals[view], scatter.marginals.tally.n_rows
+    live = np.flatnonzero(diagonal)
+    if scatter.few_rows() and n_rows <= size and n_rows * len(live) <= _MOST_CORE_VALUES:
+        return live
+    # Rounding keeps ties, which counts are full of, however the sums were ordered.
+    order = np.argsort(-np.round(np.log(diagonal[live]), 6), kind="stable")
+    return np.sort(live[order[:size]])
+
+
 def _is_underdetermined(scatter: Scatter, view: int, regulariser: Regulariser) -> bool:
     """Tell whether many weights give the same training scores, and the ridge hardly minds."""
     scaled = scatter.marginals.diagonals[view] * regulariser.unit**2
     scaled = scaled[scaled > 0]
     wide = len(scaled) >= scatter.marginals.tally.n_rows
-    return bool(wide and regulariser.k < _FAINT_RIDGE * np.median(scaled))
+    return bool(wide and regulariser.k < _UNSEEN_RIDGE * np.median(scaled))
 
 
 def _within_the_rows(scatter: Scatter, view: int, regulariser: Regulariser) -> _ViewPart:

@@ -16,6 +16,8 @@ from .regulariser import ridge_unit
 
 #: Squaring loses the small columns once the regularised scatter spans this ratio.
 _GRADED = 1e7
+#: A sum of equal terms, as of weighted one-hot labels, can be off by half this many roundings.
+_PILED_ROUNDINGS = 64
 #: Rounding is blamed for at most this share of a column's variance. A column that varies by
 #: only a few units in its last place may well hold exact whole numbers.
 _MOST_ROUNDING = 1e-3
@@ -95,7 +97,11 @@ def rounding_scatter(marginals: Marginals, view: int) -> Array:
 def product_noise(marginals: Marginals, view: int) -> Array:
     """Return how far rounded products may move an eigenvalue, by column."""
     diagonal = marginals.diagonals[view]
-    return (8 + np.count_nonzero(diagonal) ** 0.5) * (marginals.product_eps - EPS) * diagonal
+    return (
+        (_PILED_ROUNDINGS + np.count_nonzero(diagonal) ** 0.5)
+        * (marginals.product_eps - EPS)
+        * diagonal
+    )
 
 
 def reduced(scatter: Scatter, spectra: Sequence[Spectrum], a: int, b: int) -> Array:
