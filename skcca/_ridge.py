@@ -45,7 +45,7 @@ class CanonicalRidge(SolverChoiceMixin, ExactStreamingCCA[RidgeSolution]):
     tol : float, default=1e-3
         The iterative solver stops when every ``residual_`` is below this. The error in
         ``singular_values_`` is far smaller: about its square.
-    max_iter : int, default=300
+    max_iter : int, default=500
         Most iterations. Running out gives a ``ConvergenceWarning``.
     compute_dtype : {np.float64, np.float32}, default=np.float64
         The precision in which blocks of dense rows are multiplied. Single precision takes
@@ -109,7 +109,7 @@ class CanonicalRidge(SolverChoiceMixin, ExactStreamingCCA[RidgeSolution]):
         target_type: str = "auto",
         solver: str = "auto",
         tol: float = 1e-3,
-        max_iter: int = 300,
+        max_iter: int = 500,
         compute_dtype: Any = np.float64,
         verbose: int = 0,
     ) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import TypeVar
 
 import numpy as np
@@ -34,7 +34,7 @@ class Rows:
     def __getitem__(self, index: slice | Array) -> "Rows":
         return Rows(tuple(view[index] for view in self.views), self.weights[index])
 
-    @property
+    @cached_property
     def n_bytes(self) -> int:
         """The size in memory."""
         return sum(map(n_bytes, (*self.views, self.weights)))

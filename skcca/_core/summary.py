@@ -16,7 +16,7 @@ from .linalg import EPS
 from .memory import require_memory
 from .moments import Moments, block_rows
 from .records import stored_as
-from .rows import Block, Rows, appended, block_weights, feed, joined
+from .rows import Block, Rows, appended, block_weights, fading, feed, joined
 from .scatter import DenseScatter, Scatter
 from .sparse_moments import SparseMoments, estimated_growth, view_pairs
 from .sparse_rows import lean
@@ -168,9 +168,8 @@ class Summary:
         moments, rows = _without_forgotten(self.moments, rows, self.half_life)
         summary = replace(self, moments=moments, pending=(rows,))
         as_rows, as_sparse = _bytes_of([rows]), estimated_growth(moments, rows)
-        if 8 * sum(self.widths) ** 2 <= (moments.n_bytes if moments else 0) + min(
-            as_rows, as_sparse
-        ):
+        held = moments.n_bytes if moments else 0
+        if 8 * sum(self.widths) ** 2 <= held + min(as_rows, as_sparse):
             return summary._with_dense(summary.dense_moments())
         if as_sparse < as_rows:
             return summary._with_sparse(SparseMoments.of(rows, self.half_life), ())
@@ -213,7 +212,6 @@ def _without_forgotten(
     if half_life is None or (n_old := len(rows) - int(_FORGOTTEN_HALF_LIVES * half_life) - 2) <= 0:
         return moments, rows
     weights = block_weights([rows], half_life)
-    old = weights[:n_old].sum() + (moments.tally.weight if moments else 0) * 0.5 ** (
-        len(rows) / half_life
-    )
+    old = weights[:n_old].sum()
+    old += moments.tally.weight * fading(len(rows), half_life) if moments else 0.0
     return (None, rows[n_old:]) if old < EPS**2 * weights.sum() else (moments, rows)

@@ -9,16 +9,16 @@ from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
 from ..._core.scatter import Marginals, Products, Scatter
 from ..solution import look_forced, require_variation
 from .dense import unresolved_views
-from .lobpcg import Lobpcg, RitzPairs
+from .lobpcg import Lobpcg, Progress, RitzPairs
 from .optimality import NULL_VALUE
 from .pencil import Pencil
 from .preconditioner import Core, Preconditioner
 from .regulariser import RidgeChoice, ridge_unit, shrinkage_ridge
 from .solver import HeldOut, RidgeSolution, RidgeSolver, assemble
 
-#: The length of the random part of a start, beside the core's own pairs of length 1. It lets
-#: the iteration find components that have nothing to do with the core.
-_START_NOISE = 0.1
+#: The length of the random part of a start, cold and warm, beside pairs of length 1. It lets
+#: the iteration find components that have nothing to do with those pairs.
+_COLD_NOISE, _WARM_NOISE = 0.1, 0.01
 
 
 def carried_columns(n_components: int) -> int:
@@ -50,28 +50,16 @@ class IterativeSolver:
             _automatic_ridge(scatter, view, scale) if isinstance(k, str) else float(k)
             for view, k in enumerate(ridges)
         ]
-        pencil, count = (
-            Pencil.of(scatter, numbers, scale),
-            n_components or most_components(marginals),
-        )
+        pencil = Pencil.of(scatter, numbers, scale)
+        count = n_components or most_components(marginals)
 
         def progress(step: int, objective: float, residual: float) -> None:
             self.report(f"iteration {step}: objective {objective:.6f}, residual {residual:.2g}")
 
         core = Core(scatter, self.core_sizes, scale)
-        preconditioner = Preconditioner.of(
-            scatter, core, pencil.regularisers, carried_columns(count)
-        )
-        del core
-        run = Lobpcg(
-            pencil,
-            preconditioner,
-            _start(pencil, preconditioner, count),
-            count,
-            carried_columns(count),
-        )
-        pairs = run.run(self.tol, self.max_iter, progress)
-        del run, preconditioner
+        preconditioner = Preconditioner.of(scatter, core, pencil.regularisers, count)
+        pairs = self._run(pencil, preconditioner, count, None, progress)
+        del core, preconditioner
         if self.fallback and not pairs.converged:
             return self.fallback.solve(scatter, ridges, scale, n_components)
         weights = _leading(pairs, count)
@@ -103,32 +91,35 @@ class IterativeSolver:
         scale: bool,
         n_components: int | None,
     ) -> list[HeldOut]:
-        """See :class:`RidgeSolver`. Each candidate starts from its neighbour's weights too."""
-        core, count = (
-            Core(train, self.core_sizes, scale),
-            n_components or most_components(train.marginals),
-        )
-        width, results = carried_columns(count), {}
+        """See :class:`RidgeSolver`. Each candidate starts from its neighbour's weights."""
+        count = n_components or most_components(train.marginals)
+        core, results = Core(train, self.core_sizes, scale), {}
         neighbours: dict[tuple[bool, ...], tuple[Array, ...]] = {}
         for place in _snake(grids):
             ridges = [float(grid[index]) for grid, index in zip(grids, place, strict=True)]
             pencil = Pencil.of(train, ridges, scale)
-            preconditioner = Preconditioner.of(train, core, pencil.regularisers, width)
+            preconditioner = Preconditioner.of(train, core, pencil.regularisers, count)
             # Weights found in other units, or outside the rows' span, would carry over for good.
-            kind = (
-                *(k > 0 for k in ridges),
-                *(len(part.columns) > 0 for part in preconditioner.parts),
-            )
-            start = _start(pencil, preconditioner, count)
-            if kind in neighbours:
-                start = [np.hstack(both) for both in zip(start, neighbours[kind], strict=True)]
-            pairs = Lobpcg(pencil, preconditioner, start, count, width).run(self.tol, self.max_iter)
+            cored = (len(part.columns) > 0 for part in preconditioner.parts)
+            kind = *(k > 0 for k in ridges), *cored
+            pairs = self._run(pencil, preconditioner, count, neighbours.get(kind), lambda *_: None)
             self.report(f"k1={ridges[0]:.3g}, k2={ridges[1]:.3g}: {pairs.n_iter} iterations")
             if self.fallback and not pairs.converged:
                 return self.fallback.held_out(train, test, grids, scale, n_components)
             neighbours = {kind: pairs.weights}
             results[place] = _measured(train, test, _leading(pairs, count), pairs.converged)
         return [results[place] for place in sorted(results)]
+
+    def _run(
+        self,
+        pencil: Pencil,
+        preconditioner: Preconditioner,
+        count: int,
+        warm: Sequence[Array] | None,
+        progress: Progress,
+    ) -> RitzPairs:
+        run = Lobpcg(pencil, preconditioner, _start(pencil, preconditioner, count, warm), count)
+        return run.run(self.tol, self.max_iter, progress)
 
 
 def most_components(marginals: Marginals) -> int:
@@ -144,10 +135,13 @@ def _automatic_ridge(scatter: Scatter, view: int, scale: bool) -> float:
     return shrinkage_ridge(marginals.tally, int(np.count_nonzero(unit)), trace, squares)
 
 
-def _start(pencil: Pencil, preconditioner: Preconditioner, count: int) -> list[Array]:
-    """Return the core's leading pairs plus noise, which is the same on every run.
+def _start(
+    pencil: Pencil, preconditioner: Preconditioner, count: int, warm: Sequence[Array] | None
+) -> list[Array]:
+    """Return the ``warm`` weights or else the core's leading pairs, plus noise.
 
-    The noise goes through the scatter, so that it holds no weights that the rows cannot see.
+    The noise is the same on every run. It goes through the scatter, so that it holds no
+    weights that the rows cannot see.
     """
     rng, diagonals = np.random.default_rng(0), pencil.scatter.marginals.diagonals
     noise = [rng.uniform(-1, 1, (len(d), carried_columns(count))) for d in diagonals]
@@ -155,10 +149,12 @@ def _start(pencil: Pencil, preconditioner: Preconditioner, count: int) -> list[A
         columns *= inverse_root(diagonal)[:, None]
     images = _own(pencil.scatter.products(noise))
     del noise
-    start, leading = preconditioner.solve(images), preconditioner.leading_weights(images)
-    for weights, image, part, own in zip(start, images, preconditioner.parts, leading, strict=True):
-        weights *= _START_NOISE * inverse_root(column_dot(weights, image))
-        weights[part.columns] += own
+    start, size = preconditioner.solve(images), _COLD_NOISE if warm is None else _WARM_NOISE
+    for weights, image in zip(start, images, strict=True):
+        weights *= size * inverse_root(column_dot(weights, image))
+    for view, given in enumerate(warm or preconditioner.leading_weights(images)):
+        rows = slice(None) if warm else preconditioner.parts[view].columns
+        start[view][rows, : given.shape[1]] += given
     return start
 
 

@@ -52,7 +52,7 @@ class RitzPairs:
 
 
 class Lobpcg:
-    """One run towards the leading ``count`` pairs, from the best ``width`` within ``start``."""
+    """One run towards the leading ``count`` pairs, from ``start``, which has spare columns."""
 
     def __init__(
         self,
@@ -60,16 +60,15 @@ class Lobpcg:
         preconditioner: Preconditioner,
         start: Sequence[Array],
         count: int,
-        width: int,
     ) -> None:
         self._pencil, self._preconditioner, self._count = pencil, preconditioner, count
-        self._pairs, self._values = paired(pencil, start, width)
+        self._pairs, self._values = paired(pencil, start)
         self._changes: list[Span] = []
         self._age = 0  # steps since the pairs' products were exact
         self._understatement, self._certain = _UNDERSTATEMENT, True
-        self._single = _suits_single(pencil, width)
+        self._single = _suits_single(pencil, start[0].shape[1])
 
-    def run(self, tol: float, max_iter: int, progress: Progress = lambda *state: None) -> RitzPairs:
+    def run(self, tol: float, max_iter: int, progress: Progress) -> RitzPairs:
         """Step until the wanted pairs' residuals are within ``tol``, as exact products show."""
         n_iter, wanted, relative = 0, slice(self._count), np.zeros(0)
         while len(self._values):
@@ -146,7 +145,7 @@ class Lobpcg:
         """Replace the carried products, and distrust what made them if they had drifted."""
         carried, weights = self._values, [span.weights for span in self._pairs]
         self._pairs, self._age = [], 0
-        self._pairs, self._values = paired(self._pencil, weights, len(carried))
+        self._pairs, self._values = paired(self._pencil, weights)
         scales = residual_scales(self._values, self._count, self._pencil.factor)
         drift = abs(self._values - carried[: len(scales)]) - ROUNDING * self._values[0]
         if (drift > _DRIFT * scales)[: self._count].any():

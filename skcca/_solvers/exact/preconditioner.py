@@ -88,9 +88,9 @@ class Preconditioner:
 
     @classmethod
     def of(
-        cls, scatter: Scatter, core: Core, regularisers: Sequence[Regulariser], width: int
+        cls, scatter: Scatter, core: Core, regularisers: Sequence[Regulariser], count: int
     ) -> "Preconditioner":
-        """Solve the core, for an iteration on ``width`` columns."""
+        """Solve the core, for an iteration towards ``count`` pairs."""
         parts, roots = [], []
         for view, regulariser in enumerate(regularisers):
             diagonal, columns = scatter.marginals.diagonals[view], core.columns[view]
@@ -107,7 +107,7 @@ class Preconditioner:
         if len(roots) < len(parts):
             return cls(tuple(parts), tuple(part.whitener.T[:, :0] for part in parts), np.zeros(0))
         cross = core.cross([regulariser.k for regulariser in regularisers])
-        left, values, right = _strong_pairs(cross / roots[0][:, None] / roots[1], width)
+        left, values, right = _strong_pairs(cross / roots[0][:, None] / roots[1], count)
         return cls(tuple(parts), (left, right), values)
 
     @cached_property
@@ -208,12 +208,12 @@ def _within_the_rows(scatter: Scatter, view: int, regulariser: Regulariser) -> _
     return _ViewPart(np.zeros(0, int), np.zeros((0, 0)), unit**2 / regulariser.eigenvalues(typical))
 
 
-def _strong_pairs(cross: Array, width: int) -> tuple[Array, Array, Array]:
-    """Return the singular triplets that come near the leading ``width``."""
+def _strong_pairs(cross: Array, count: int) -> tuple[Array, Array, Array]:
+    """Return the singular triplets that come near the leading ``count``."""
     if cross.shape[0] > cross.shape[1]:
-        return _strong_pairs(cross.T, width)[::-1]
+        return _strong_pairs(cross.T, count)[::-1]
     squares, vectors = np.linalg.eigh(cross @ cross.T)
     squares, vectors = squares[::-1], vectors[:, ::-1]
-    kept = squares > max(_WEAK_PAIR**2 * squares[:width][-1], 1e-10 * squares[0])
+    kept = squares > max(_WEAK_PAIR**2 * squares[:count][-1], 1e-10 * squares[0])
     values, left = np.sqrt(squares[kept]), vectors[:, kept]
     return left, values, cross.T @ left / values

@@ -27,8 +27,8 @@ class _Side(NamedTuple):
     faintest: float
 
 
-def paired(pencil: Pencil, weights: Sequence[Array], width: int) -> tuple[list[Span], Array]:
-    """Return the best ``width`` pairs in the span of some weights, and their values."""
+def paired(pencil: Pencil, weights: Sequence[Array]) -> tuple[list[Span], Array]:
+    """Return the pairs within the span of some weights, and their values."""
     spans = pencil.spans([part.astype(np.float64, copy=False) for part in weights])
 
     def whiten(view: int) -> Array:
@@ -39,8 +39,8 @@ def paired(pencil: Pencil, weights: Sequence[Array], width: int) -> tuple[list[S
     x_white, y_white = for_each_view(whiten, weights)
     cross = x_white.T @ (spans[0].weights.T @ spans[1].cross) @ y_white
     left, values, right = np.linalg.svd(cross, full_matrices=False)
-    mixes = x_white @ left[:, :width], y_white @ right[:width].T
-    return [Span(*(part @ mix for part in spans.pop(0))) for mix in mixes], values[:width]
+    mixes = x_white @ left, y_white @ right.T
+    return [Span(*(part @ mix for part in spans.pop(0))) for mix in mixes], values
 
 
 def improve(
