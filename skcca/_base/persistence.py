@@ -1,8 +1,8 @@
 """The pickle format: a version, the parameters, and the model as arrays and built-in types.
 
 To change a stored record, raise ``FORMAT_VERSION`` and add a function to ``MIGRATIONS``
-that rewrites the plain form of the version before. A new constructor argument needs
-neither: it takes its default.
+that rewrites the plain form of the version before. A new constructor argument, or a new
+field with a default, needs neither: it takes its default.
 """
 
 import inspect
