@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from operator import matmul
 
 import numpy as np
 from scipy import sparse
@@ -232,7 +231,7 @@ def _centred(pieces: Sequence[Matrix], shares: Array) -> tuple[Centered, Array, 
 
 def _summed_eps(tally: Tally) -> float:
     """Return the precision of sparse products, which add up term by term and centre last."""
-    return EPS * (1 + tally.n_rows**0.5 / 2)
+    return EPS * (1 + tally.n_rows**0.5 / 4)
 
 
 def _oriented(sums: dict[tuple[int, int], Matrix], a: int, b: int) -> Matrix:
@@ -252,4 +251,10 @@ def _multiply(pairs: Sequence[tuple[Matrix, Array]]) -> list[Array]:
     work = sum(
         matrix.size * weights.shape[1] for matrix, weights in pairs if sparse.issparse(matrix)
     )
-    return in_threads(matmul, pairs, work)
+    return in_threads(_times, pairs, work)
+
+
+def _times(matrix: Matrix, thin: Array) -> Array:
+    if isinstance(matrix, np.ndarray) and matrix.flags.f_contiguous:
+        return np.ascontiguousarray((thin.T @ matrix.T).T)  # BLAS is faster this way round
+    return matrix @ thin

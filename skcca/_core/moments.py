@@ -13,6 +13,8 @@ from .rows import Block, block_weights, by_view, fading
 
 #: Rows are multiplied out in blocks of about this many float64 values, within these limits.
 _BLOCK_VALUES, _FEWEST_ROWS, _MOST_ROWS = 3 * 2**20, 512, 4096
+#: Single precision takes this many times the rows, as a block's fixed costs weigh more there.
+_SINGLE_BLOCKS = 2.6
 _TILE_ROWS = 128
 #: Single precision is safe for sums of squares between this and its reciprocal.
 _LARGEST_SINGLE = 1e24
@@ -23,7 +25,8 @@ _CENTRE_ROWS, _LARGEST_SHIFT = 64, 10.0
 
 def block_rows(width: int, single: bool) -> int:
     """Return how many rows to multiply out at a time."""
-    return min(max(_BLOCK_VALUES // width, _FEWEST_ROWS), _MOST_ROWS) * (2 if single else 1)
+    rows = min(max(_BLOCK_VALUES // width, _FEWEST_ROWS), _MOST_ROWS)
+    return int(_SINGLE_BLOCKS * rows) if single else rows
 
 
 @stored_as("moments")
@@ -53,7 +56,7 @@ class Moments:
         kept = float(fading(later.tally.n_rows, half_life))
         tally = self.tally.faded(kept) + later.tally
         share, gap = later.tally.weight / tally.weight, later.mean - self.mean
-        scatter = np.multiply.outer(kept * self.tally.weight * share * gap, gap)
+        scatter = _outer(kept * self.tally.weight * share * gap, gap)
         scatter += later.scatter
         scatter += self.scatter if kept == 1 else kept * self.scatter
         eps = max(self.product_eps, later.product_eps)
@@ -115,21 +118,27 @@ def _products(
 ) -> tuple[Array, Array]:
     """Return the live columns' mean about the origins, and their scatter."""
     columns = [np.flatnonzero(live) for live in lives]
-    data: Array = np.empty((len(weights), sum(map(len, columns))), dtype)
-    targets = np.hsplit(data, np.cumsum([len(kept) for kept in columns])[:-1])
+    edges = np.cumsum([len(kept) for kept in columns])
+    data: Array = np.empty((len(weights), edges[-1] + 1), dtype)
+    *targets, ones = np.hsplit(data, edges)
+    ones[:] = 1.0  # whose products are the columns' sums
     for pieces, origin, kept, target in zip(views, origins, columns, targets, strict=True):
-        start, centre = 0, origin[kept]
-        for tile in _tiles(pieces):
-            tile = tile if len(kept) == len(origin) else tile.take(kept, axis=1, mode="clip")
+        start, centre, whole = 0, origin[kept], len(kept) == len(origin)
+        for tile in pieces if whole else _tiles(pieces):
+            tile = tile if whole else tile.take(kept, axis=1, mode="clip")
             np.subtract(tile, centre, out=target[start : start + len(tile)])
             start += len(tile)
-    # Short sums keep the rounding of single precision from piling up.
-    tiles = zip(_tiles([weights.astype(dtype)]), _tiles([data]), strict=True)
-    shift = np.sum([own @ tile for own, tile in tiles], axis=0, dtype=np.float64) / weights.sum()
     if (weights != 1).any():
         data *= np.sqrt(weights).astype(dtype)[:, None]
-    between = np.multiply.outer(weights.sum() * shift, shift)
-    return shift, np.subtract(data.T @ data, between, out=between)
+    products = data.T @ data
+    shift = products[-1, :-1].astype(np.float64) / weights.sum()
+    between = _outer(weights.sum() * shift, shift)
+    return shift, np.subtract(products[:-1, :-1], between, out=between)
+
+
+def _outer(a: Array, b: Array) -> Array:
+    """Return the outer product, which einsum forms faster than a broadcast does."""
+    return np.einsum("i,j->ij", a, b)
 
 
 def _tiles(pieces: Sequence[Array]) -> Iterator[Array]:

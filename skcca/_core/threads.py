@@ -1,10 +1,11 @@
-"""Running SciPy's sparse products, which use one core each, side by side."""
+"""Running work that uses one core, such as sparse products, side by side."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 _T = TypeVar("_T")
@@ -28,9 +29,11 @@ def in_threads(
     if work < _LEAST_WORK:
         return [function(*call) for call in calls]
     n_threads = min(len(calls), min((pool["num_threads"] for pool in _pools().info()), default=1))
+    errors: dict[str, Any] = dict(np.geterr())  # which each thread has for itself
 
     def take_share(first: int) -> list[_T]:
-        return [function(*call) for call in calls[first::n_threads]]
+        with np.errstate(**errors):
+            return [function(*call) for call in calls[first::n_threads]]
 
     # The caller works too. If it slept, the new threads would crowd onto its core, since
     # BLAS's own are still spinning on the others.

@@ -13,8 +13,9 @@ from .regulariser import Regulariser, RidgeChoice, shrinkage_ridge
 from .solver import HeldOut, RidgeSolution, assemble
 from .spectra import Spectrum, product_noise, reduced, view_spectrum
 
-#: A regularised eigenvalue is resolved if it is this many times the products' rounding.
-_RESOLVED = 30.0
+#: An axis is resolved if its variance is this many times the products' rounding. It can be
+#: spared if this share of the ridge is.
+_RESOLVED, _RIDGE_SHARE = 5.0, 0.005
 
 
 class DenseSolver:
@@ -142,13 +143,14 @@ def unresolved_views(scatter: Scatter, regularisers: Sequence[Regulariser]) -> t
     marginals, views = scatter.marginals, []
     for view, regulariser in enumerate(regularisers if marginals.product_eps >= SINGLE_EPS else ()):
         noise = _RESOLVED * regulariser.gain * product_noise(marginals, view)
-        if (regulariser.penalty >= noise).all():
+        cover = _RIDGE_SHARE * regulariser.penalty
+        if (cover >= noise).all():
             continue
         diagonal = regulariser.gain * marginals.diagonals[view]
         matrix, size = regulariser.gain * scatter.block(view, view), inverse_root(diagonal)
         if abs(matrix.sum()) < noise.sum():  # one-hot labels, whose constant sum is exact
             matrix += np.outer(diagonal, diagonal) / diagonal.sum()
-        matrix[np.diag_indices_from(matrix)] += regulariser.penalty - noise
+        matrix[np.diag_indices_from(matrix)] += cover - noise
         try:
             np.linalg.cholesky((matrix * size * size[:, None])[np.ix_(size > 0, size > 0)])
         except np.linalg.LinAlgError:

@@ -17,7 +17,7 @@ from .regulariser import ridge_unit
 #: Squaring loses the small columns once the regularised scatter spans this ratio.
 _GRADED = 1e7
 #: A sum of equal terms, as of weighted one-hot labels, can be off by half this many roundings.
-_PILED_ROUNDINGS = 64
+_PILED_ROUNDINGS = 128
 #: Rounding is blamed for at most this share of a column's variance. A column that varies by
 #: only a few units in its last place may well hold exact whole numbers.
 _MOST_ROUNDING = 1e-3
