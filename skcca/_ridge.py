@@ -42,7 +42,7 @@ class CanonicalRidge(SolverChoiceMixin, ExactStreamingCCA[RidgeSolution]):
         ``"dense"`` is a closed form, whose cost is cubic in the columns or the rows, whichever
         are fewer. ``"iterative"`` needs ``n_components``, and is linear in the stored values.
         ``"auto"`` iterates where that is clearly cheaper.
-    tol : float, default=1e-3
+    tol : float, default=1e-2
         The iterative solver stops when every ``residual_`` is below this. The error in
         ``singular_values_`` is far smaller: about its square.
     max_iter : int, default=500
@@ -108,7 +108,7 @@ class CanonicalRidge(SolverChoiceMixin, ExactStreamingCCA[RidgeSolution]):
         correlation_power: float = 0.0,
         target_type: str = "auto",
         solver: str = "auto",
-        tol: float = 1e-3,
+        tol: float = 1e-2,
         max_iter: int = 500,
         compute_dtype: Any = np.float64,
         verbose: int = 0,

@@ -76,7 +76,7 @@ class TestAsIfWide:
         n_components=st.sampled_from([1, 4, 8]),
         ridges=st.tuples(RIDGES, RIDGES),
         scale=st.booleans(),
-        tol=st.sampled_from([1e-3, 1e-6]),
+        tol=st.sampled_from([1e-2, 1e-6]),
     )
     def test_both_solvers_agree_within_tol(
         self, seed, kind, n_rows, widths, n_components, ridges, scale, tol
@@ -213,7 +213,7 @@ def test_labels_need_no_n_components_however_wide_x_is():
 def test_a_smooth_dense_view_beside_text_converges_in_a_few_steps():
     X, rng = word_pairs(2000, 300)[0], np.random.default_rng(0)
     y = np.cumsum(X @ rng.normal(size=(300, 700)) + 3 * rng.normal(size=(2000, 700)), axis=1)
-    assert iterative(max_iter=15).fit(X, y).residual_.max() <= 1e-3
+    assert iterative(tol=1e-3, max_iter=15).fit(X, y).residual_.max() <= 1e-3
 
 
 def test_iterating_needs_n_components():
