@@ -180,7 +180,9 @@ class TestAsIfWide:
 
     def test_the_search_counts_the_candidates_that_did_not_converge(self):
         with pytest.warns(ConvergenceWarning) as caught:
-            CanonicalRidgeCV(2, solver="iterative", max_iter=1, cv=2).fit(*word_pairs(400, 60))
+            CanonicalRidgeCV(2, solver="iterative", tol=1e-9, max_iter=1, cv=2).fit(
+                *word_pairs(400, 60)
+            )
         assert "for 16 of the 16 candidates" in str(caught[0].message)
 
     def test_auto_falls_back_on_the_closed_form(self, monkeypatch, capsys):
