@@ -136,7 +136,8 @@ def test_the_size_of_a_sparse_scatter_is_estimated_well(skew):
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 def test_batches_of_one_row_leave_few_pieces_to_carry(container):
     X, y = (container(view.toarray()) for view in word_pairs(1500, 400))
-    assert len(stream(CanonicalRidge(2), X, y, 1)._model.state.pending) < 100
+    n_pieces = len(stream(CanonicalRidge(2), X, y, 1)._model.state.pending)
+    assert n_pieces < 100
 
 
 def test_sparse_rows_that_outgrow_memory_are_refused_and_change_nothing(monkeypatch):

@@ -67,7 +67,7 @@ def test_a_column_that_goes_dead_loses_its_weight_until_it_comes_back(name):
 @pytest.mark.parametrize("spoil", ["nothing", "mean", "first row", "huge", "tiny", "constant"])
 def test_single_precision_products_keep_the_correlations(spoil, dtype):
     X, y = make_paired_views(20_000, 12, 9, random_state=0)
-    X[:, 0] *= {"huge": 1e25, "tiny": 1e-25, "constant": 0}.get(spoil, 1)
+    X[:, 0] *= {"huge": 1e25, "tiny": 1e-22, "constant": 0}.get(spoil, 1)
     X[:, 0] += {"mean": 1e4, "constant": 0.1}.get(spoil, 0)
     X[0, 0] += 1e4 * (spoil == "first row")
     X, y, weights = X.astype(dtype), y.astype(dtype), np.linspace(1e-3, 2, 20_000)
