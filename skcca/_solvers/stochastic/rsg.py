@@ -3,10 +3,11 @@
 Each view's weights are ``frame @ whitening @ rotation``: a point on the Stiefel manifold,
 an upper triangular matrix and a point of SO(k). The frame follows the sum of the CCA
 gradient and a Grassmann average that pulls it towards the principal subspace.
+``doc/methods/rsg.rst`` derives each step.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +27,10 @@ _FRAME_STEP = 0.1
 _ROTATION_STEP = 0.01
 #: Share of the newest block in the covariance that whitens a frame.
 _WHITENING_RATE = 0.1
+#: Small blocks get a smaller share, so that this covariance remembers about this many rows.
+_WHITENING_ROWS = 1000
+#: Power iterations for the first block's principal subspace.
+_POWER_STEPS = 8
 
 
 @stored_as("rsg factors")
@@ -72,41 +77,13 @@ class RsgSolver(StochasticSolver[RsgIterates]):
         settings: StochasticSettings,
     ) -> StochasticState[RsgIterates]:
         """Take one stochastic step."""
-        units = [_units(view, settings) for view in batch.views]
         if state is None or not state.has_started:
-            return _start(batch, units, settings)
-
-        factors, mixes, frame_scores = [], [], []
-        rate = batch.relative_weight * min(_WHITENING_RATE, len(batch.weights) / 1000)
-        for old, view, unit in zip(state.iterates, batch.views, units, strict=True):
-            frame_scores.append(view.rows.dot(unit * old.frame))
-            fresh = view.ridge.gram(unit * old.frame, batch.covariance(frame_scores[-1]))
-            factors.append(
-                RsgFactors(old.frame, (1 - rate) * old.gram + rate * fresh, old.rotation)
-            )
-            mixes.append(factors[-1].whitening)
-        white_scores = [s @ mix for s, mix in zip(frame_scores, mixes, strict=True)]
-        scores = [s @ f.rotation for s, f in zip(white_scores, factors, strict=True)]
-
-        length, moved, weights = settings.step_size * batch.relative_weight, [], []
-        for side, (old, view, unit) in enumerate(zip(factors, batch.views, units, strict=True)):
-            mix, partner = mixes[side] @ old.rotation, batch.weights * scores[1 - side]
-            weights.append(unit * old.frame @ mix)
-            stiefel, rotations = Stiefel(*old.frame.shape), SpecialOrthogonal(len(mix))
-            cca = stiefel.project(old.frame, unit * view.rows.tdot(partner @ mix.T))
-            pca = grassmann_average(old.frame, view.rows, unit, frame_scores[side], batch.weights)
-            direction = stiefel.project(old.frame, _unit(cca) + _PCA_WEIGHT * _unit(pca))
-            turn = rotations.project(old.rotation, _unit(white_scores[side].T @ partner))
-            moved.append(
-                RsgFactors(
-                    stiefel.retract(old.frame, length * _FRAME_STEP * direction),
-                    old.gram,
-                    rotations.retract(old.rotation, length * _ROTATION_STEP * turn),
-                )
-            )
+            first = start(batch, settings.n_components, settings.scale, settings.seed)
+            return start_average(batch, weights_of(first, batch, settings.scale), first)
+        moved, weights, scores = advance(state.iterates, batch, settings.scale, settings.step_size)
         averages = state.averages
         return measure_and_average(
-            state, batch, averages, batch.scores(averages), weights, scores, tuple(moved)
+            state, batch, averages, batch.scores(averages), weights, scores, moved
         )
 
     def later_passes(
@@ -123,6 +100,70 @@ class RsgSolver(StochasticSolver[RsgIterates]):
             covariances, gram = rows.products(moved, moved.averages)
             state = replace_average(moved, settings, moved.averages, covariances, gram)
             yield state
+
+
+def advance(
+    factors: RsgIterates, batch: StochasticBatch, scale: bool, step_size: float
+) -> tuple[RsgIterates, tuple[Array, ...], tuple[Array, ...]]:
+    """Whiten the frames on a block, then step along all three gradients.
+
+    Returns the moved factors, and the weights and scores at which the gradients were taken.
+    """
+    units = [_units(view, scale) for view in batch.views]
+    frame_scores = [
+        view.rows.dot(unit * old.frame)
+        for old, view, unit in zip(factors, batch.views, units, strict=True)
+    ]
+    factors = _update_grams(factors, batch, units, frame_scores)
+    whitenings = [own.whitening for own in factors]
+    mixes = [whitening @ own.rotation for whitening, own in zip(whitenings, factors, strict=True)]
+    scores = tuple(part @ mix for part, mix in zip(frame_scores, mixes, strict=True))
+
+    length, moved, weights = step_size * batch.relative_weight, [], []
+    for side, (old, view, unit) in enumerate(zip(factors, batch.views, units, strict=True)):
+        partner = batch.weights * scores[1 - side]
+        cca = frame_gradient(old.frame, view.rows, unit, mixes[side], partner)
+        pca = grassmann_average(old.frame, view.rows, unit, frame_scores[side], batch.weights)
+        turn = rotation_gradient(frame_scores[side] @ whitenings[side], partner)
+        direction = _unit_columns(cca) + _PCA_WEIGHT * _unit_columns(pca)
+        new = move_frame(old, length * _FRAME_STEP * direction)
+        moved.append(move_rotation(new, length * _ROTATION_STEP * _unit_columns(turn)))
+        weights.append(unit * old.frame @ mixes[side])
+    return tuple(moved), tuple(weights), scores
+
+
+def weights_of(factors: RsgIterates, batch: StochasticBatch, scale: bool) -> tuple[Array, ...]:
+    """Return each view's weights, in the units of its columns."""
+    return tuple(
+        _units(view, scale) * own.frame @ own.whitening @ own.rotation
+        for own, view in zip(factors, batch.views, strict=True)
+    )
+
+
+def frame_gradient(frame: Array, rows: Centered, unit: Array, mix: Array, partner: Array) -> Array:
+    """Return the objective's gradient on the Stiefel manifold, with ``mix = S Q`` held fixed.
+
+    ``partner`` is the other view's scores times the rows' weights.
+    """
+    return Stiefel(*frame.shape).project(frame, unit * rows.tdot(partner @ mix.T))
+
+
+def rotation_gradient(white_scores: Array, partner: Array) -> Array:
+    """Return the objective's Euclidean gradient for Q, given the scores before Q turns them."""
+    return white_scores.T @ partner
+
+
+def move_frame(factors: RsgFactors, step: Array) -> RsgFactors:
+    """Retract the frame along the tangent part of ``step``."""
+    stiefel = Stiefel(*step.shape)
+    frame = stiefel.retract(factors.frame, stiefel.project(factors.frame, step))
+    return replace(factors, frame=frame)
+
+
+def move_rotation(factors: RsgFactors, step: Array) -> RsgFactors:
+    """Follow the geodesic of SO(k) along the tangent part of ``step``."""
+    rotations, old = SpecialOrthogonal(len(step)), factors.rotation
+    return replace(factors, rotation=rotations.retract(old, rotations.project(old, step)))
 
 
 def grassmann_average(
@@ -143,16 +184,14 @@ def grassmann_average(
     return Grassmann(*frame.shape).project(frame, unit * rows.tdot(coefficients))
 
 
-def _start(
-    batch: StochasticBatch, units: list[Array], settings: StochasticSettings
-) -> StochasticState[RsgIterates]:
+def start(batch: StochasticBatch, k: int, scale: bool, seed: int) -> RsgIterates:
     """Start at the first block's principal subspaces, paired by their correlations."""
-    rng, k = np.random.default_rng(settings.seed), settings.n_components
+    rng, units = np.random.default_rng(seed), [_units(view, scale) for view in batch.views]
     factors, scores = [], []
     for view, unit in zip(batch.views, units, strict=True):
         stiefel = Stiefel(len(unit), k)
         frame = stiefel.random_point(rng)
-        for _ in range(8):
+        for _ in range(_POWER_STEPS):
             image = view.rows.tdot(batch.weights * view.rows.dot(unit * frame))
             frame = stiefel.nearest_point(unit * image)
         scores.append(view.rows.dot(unit * frame))
@@ -163,18 +202,28 @@ def _start(
     # A rotation cannot undo a reflection, so the frame takes it.
     flip = np.append(np.ones(k - 1), -1.0 if np.linalg.det(cross) < 0 else 1.0)
     rotation = SpecialOrthogonal(k).nearest_point(flip[:, None] * cross)
-    x = RsgFactors(x.frame * flip, x.gram * flip * flip[:, None], rotation)
-    weights = [u * f.frame @ f.whitening @ f.rotation for u, f in zip(units, (x, y), strict=True)]
-    return start_average(batch, tuple(weights), (x, y))
+    return RsgFactors(x.frame * flip, x.gram * flip * flip[:, None], rotation), y
 
 
-def _units(view: ViewBatch, settings: StochasticSettings) -> Array:
+def _update_grams(
+    factors: RsgIterates, batch: StochasticBatch, units: Sequence[Array], scores: Sequence[Array]
+) -> RsgIterates:
+    """Blend the block's covariance of each frame's ``scores`` into the running one."""
+    rate = batch.relative_weight * min(_WHITENING_RATE, len(batch.weights) / _WHITENING_ROWS)
+    updated = []
+    for old, view, unit, own in zip(factors, batch.views, units, scores, strict=True):
+        fresh = view.ridge.gram(unit * old.frame, batch.covariance(own))
+        updated.append(replace(old, gram=(1 - rate) * old.gram + rate * fresh))
+    return tuple(updated)
+
+
+def _units(view: ViewBatch, scale: bool) -> Array:
     """Return, as a column, the factors that take a view to the units that the frame lives in."""
     variance = view.columns.variance
-    return (inverse_root(variance) if settings.scale else (variance > 0) * 1.0)[:, None]
+    return (inverse_root(variance) if scale else (variance > 0) * 1.0)[:, None]
 
 
-def _unit(gradient: Array) -> Array:
+def _unit_columns(gradient: Array) -> Array:
     """Scale each column to length 1, leaving out those that are only rounding error."""
     lengths = column_dot(gradient, gradient)
     return gradient * inverse_root(lengths * (lengths > 1e-20))
