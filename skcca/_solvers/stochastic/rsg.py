@@ -154,10 +154,15 @@ def rotation_gradient(white_scores: Array, partner: Array) -> Array:
 
 
 def move_frame(factors: RsgFactors, step: Array) -> RsgFactors:
-    """Retract the frame along the tangent part of ``step``."""
-    stiefel = Stiefel(*step.shape)
+    """Retract the frame along the tangent part of ``step``.
+
+    Part of a step only turns the frame within its span. The running covariance turns with it,
+    or it would describe other columns than the ones that it whitens.
+    """
+    k, stiefel = step.shape[1], Stiefel(*step.shape)
     frame = stiefel.retract(factors.frame, stiefel.project(factors.frame, step))
-    return replace(factors, frame=frame)
+    turn = Stiefel(k, k).nearest_point(factors.frame.T @ frame)
+    return replace(factors, frame=frame, gram=turn.T @ factors.gram @ turn)
 
 
 def move_rotation(factors: RsgFactors, step: Array) -> RsgFactors:
