@@ -31,6 +31,10 @@ _WHITENING_RATE = 0.1
 _WHITENING_ROWS = 1000
 #: Power iterations for the first block's principal subspace.
 _POWER_STEPS = 8
+#: A group of rows does not span a direction with less than this share of its largest variance.
+_GROUP_CUTOFF = 1e-8
+#: An angle with a smaller cosine is a right angle, up to rounding.
+_LEAST_COSINE = 1e-8
 
 
 @stored_as("rsg factors")
@@ -174,18 +178,27 @@ def move_rotation(factors: RsgFactors, step: Array) -> RsgFactors:
 def grassmann_average(
     frame: Array, rows: Centered, unit: Array, scores: Array, weights: Array
 ) -> Array:
-    """Average the inverse retractions from ``frame`` to the spans of groups of k rows.
+    """Average the Grassmann logarithms from ``frame`` to the spans of groups of k rows.
 
-    For a group Y that map is the horizontal part of ``Y (frame.T Y)^-1``, so one product
-    with the block serves every group, and sparse rows stay sparse.
+    A logarithm's singular values are the principal angles. The inverse retraction has their
+    tangents instead, which have no mean, so that one group would outweigh all the others.
+
+    Each logarithm is the horizontal part of a combination of its group's rows. One product
+    with the block therefore serves every group, and sparse rows stay sparse.
     """
     k = frame.shape[1]
     used = len(scores) // k * k
     coefficients = np.zeros_like(scores)
     if used:
-        inverses = np.linalg.pinv(scores[:used].reshape(-1, k, k), 1e-10).transpose(0, 2, 1)
-        group_weights = weights[:used].reshape(-1, k).sum(axis=1)
-        coefficients[:used] = (inverses * group_weights[:, None, None]).reshape(used, k)
+        # These combinations of a group's rows are orthonormal, or zero beyond its rank.
+        values, vectors = np.linalg.eigh(_group_grams(rows, unit, k, used))
+        bases = vectors * inverse_root(values * (values > _GROUP_CUTOFF * values[:, -1:]))[:, None]
+        overlaps = bases.transpose(0, 2, 1) @ scores[:used].reshape(-1, k, k)
+        left, cosines, right = np.linalg.svd(overlaps)
+        # Each angle over its sine. At a right angle no way round is the shorter one.
+        stretch = (cosines > _LEAST_COSINE) / np.sinc(np.arccos(np.minimum(cosines, 1)) / np.pi)
+        stretch *= weights[:used].reshape(-1, k).sum(axis=1, keepdims=True)
+        coefficients[:used] = (bases @ (left * stretch[:, None]) @ right).reshape(used, k)
     return Grassmann(*frame.shape).project(frame, unit * rows.tdot(coefficients))
 
 
@@ -220,6 +233,18 @@ def _update_grams(
         fresh = view.ridge.gram(unit * old.frame, batch.covariance(own))
         updated.append(replace(old, gram=(1 - rate) * old.gram + rate * fresh))
     return tuple(updated)
+
+
+def _group_grams(rows: Centered, unit: Array, k: int, used: int) -> Array:
+    """Return the inner products within each group of k among the first ``used`` scaled rows."""
+    if isinstance(rows.data, np.ndarray):
+        groups = ((rows.data[:used] - rows.offset) * unit.T).reshape(-1, k, len(unit))
+        return groups @ groups.transpose(0, 2, 1)
+    data, metric = rows.data[:used], np.square(unit[:, 0])
+    firsts = np.arange(used) // k * k
+    products = np.column_stack([data.multiply(data[firsts + j]) @ metric for j in range(k)])
+    shifts = data @ (metric * rows.offset) - metric @ np.square(rows.offset) / 2
+    return products.reshape(-1, k, k) - shifts.reshape(-1, k, 1) - shifts.reshape(-1, 1, k)
 
 
 def _units(view: ViewBatch, scale: bool) -> Array:
