@@ -1,12 +1,14 @@
 """StochasticRiemannianCCA: top-k CCA in memory linear in the number of features."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from ._base.cca import BaseCCA, check_width, warn_if_degenerate
 from ._base.estimator import Model, StreamingEstimator, fitted, warn_unconverged
+from ._core.warn import warn
 from ._inputs.pairs import PairedData
 from ._inputs.parameters import (
     check_choice,
@@ -20,13 +22,21 @@ from ._inputs.reading import Schema
 from ._solvers.solution import Solution, look_forced
 from ._solvers.stochastic import passes
 from ._solvers.stochastic.passes import StochasticStream
-from ._solvers.stochastic.reading import read
-from ._solvers.stochastic.rereading import RereadableRows
 from ._solvers.stochastic.stream import StochasticSettings
+
+#: Leaving out more than one row, and more than this share of them, gets a warning.
+_QUIET_OUTLIERS = 2e-4
+
+
+@dataclass(frozen=True)
+class StreamSolution(Solution):
+    """A solution, with the number of rows that were left out of it."""
+
+    n_outliers: int
 
 
 class StochasticRiemannianCCA(
-    BaseCCA[StochasticStream, Solution], StreamingEstimator[StochasticStream, Solution]
+    BaseCCA[StochasticStream, StreamSolution], StreamingEstimator[StochasticStream, StreamSolution]
 ):
     """Canonical correlation analysis learned from a stream, for any number of features.
 
@@ -108,7 +118,7 @@ class StochasticRiemannianCCA(
     array([0.9, 0.6])
     """
 
-    _fixed_parameters = ("n_components", "solver", "scale", "half_life")
+    _fixed_parameters = ("n_components", "solver", "metric_rank", "scale", "half_life")
 
     def __init__(
         self,
@@ -119,6 +129,7 @@ class StochasticRiemannianCCA(
         solver: str = "preconditioned",
         step_size: float = 1.0,
         batch_size: int | str = "auto",
+        metric_rank: int | str = "auto",
         max_iter: int = 100,
         tol: float = 1e-5,
         shuffle: bool = True,
@@ -135,6 +146,7 @@ class StochasticRiemannianCCA(
         self.solver = solver
         self.step_size = step_size
         self.batch_size = batch_size
+        self.metric_rank = metric_rank
         self.max_iter = max_iter
         self.tol = tol
         self.shuffle = shuffle
@@ -147,6 +159,7 @@ class StochasticRiemannianCCA(
 
     objective_history_ = fitted(lambda self: np.array(self._fitted_model.state.history))
     n_iter_ = fitted(lambda self: max(len(self._fitted_model.state.history), 1))
+    n_outliers_ = fitted(lambda self: self._solution.n_outliers)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -155,6 +168,7 @@ class StochasticRiemannianCCA(
         check_choice("solver", self.solver, passes.SOLVER_NAMES)
         check_number("step_size", self.step_size, positive=True)
         check_count("batch_size", self.batch_size, also=("auto",))
+        check_count("metric_rank", self.metric_rank, minimum=0, also=("auto",))
         check_count("max_iter", self.max_iter)
         check_number("tol", self.tol)
         check_flag("shuffle", self.shuffle)
@@ -180,6 +194,7 @@ class StochasticRiemannianCCA(
             batch_size=batch_size,
             growing_blocks=self.batch_size == "auto",
             seed=old.seed if old else draw_seed(self.random_state),
+            metric_rank=None if self.metric_rank == "auto" else int(self.metric_rank),
         )
 
     def _automatic_batch_size(self, data: PairedData) -> int:
@@ -191,19 +206,23 @@ class StochasticRiemannianCCA(
         self, state: StochasticStream | None, schema: Schema, data: PairedData
     ) -> StochasticStream:
         settings = self._settings(schema, data, state.settings if state else None)
-        stream = (
-            replace(state, settings=settings) if state else StochasticStream(self.solver, settings)
-        )
-        return passes.extend(stream, data.chunks())
+        if state is None:
+            state = StochasticStream(self.solver, settings)
+            sizes = [(view.layout.width, view.used_width()) for view in data.views]
+            state.stepper.require_room(sizes)
+        return passes.extend(replace(state, settings=settings), data)
 
     def _fit_state(self, schema: Schema, data: PairedData) -> StochasticStream:
         settings = self._settings(schema, data, None)
         data, rng = data.faded(settings.half_life), np.random.default_rng(settings.seed)
-        rows = RereadableRows(
-            data.chunks, lambda: (data.shuffled(rng) if self.shuffle else data).chunks()
-        )
         stream, converged = passes.fit(
-            self.solver, settings, rows, max_iter=self.max_iter, tol=self.tol, report=self._report
+            self.solver,
+            settings,
+            data,
+            lambda: data.shuffled(rng) if self.shuffle else data,
+            max_iter=self.max_iter,
+            tol=self.tol,
+            progress=self._report,
         )
         if not converged:
             warn_unconverged(self.max_iter)
@@ -213,9 +232,19 @@ class StochasticRiemannianCCA(
         if self.verbose:
             print(f"[{type(self).__name__}] pass {n_passes}: objective {objective:.6f}")
 
-    def _solve(self, model: Model[StochasticStream]) -> Solution:
-        state, settings = passes.flushed(model.state), model.state.settings
-        solution = read(state, settings, dict(model.fixed)["n_components"] is not None)
-        forced = look_forced(solution, settings.ridges, settings.scale, state.tally)
+    def _solve(self, model: Model[StochasticStream]) -> StreamSolution:
+        (solution, state, doubt), settings = passes.read(model.state), model.state.settings
+        if dict(model.fixed)["n_components"] is None:
+            solution = solution.without_zeros()
+        tally, n_outliers = state.statistics.tally, state.n_outliers
+        forced = look_forced(solution, settings.ridges, settings.scale, tally)
         warn_if_degenerate(solution, forced)
-        return solution
+        if doubt and not forced:
+            warn(doubt, ConvergenceWarning)
+        if n_outliers > max(1, _QUIET_OUTLIERS * tally.n_rows):
+            warn(
+                f"The stream left out {n_outliers:,} of {n_outliers + tally.n_rows:,} rows, whose "
+                "values lay far beyond all the others. If they are real, take logarithms, or use "
+                "fit or CanonicalRidge, which keep every row."
+            )
+        return StreamSolution(**vars(solution), n_outliers=n_outliers)

@@ -8,15 +8,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LinearRegression
 
 from skcca import CanonicalRidge, StochasticRiemannianCCA
-from skcca._core.centered import Centered
-from skcca._solvers.stochastic.rsg import grassmann_average
 from skcca.datasets import (
     fetch_split_images,
     load_split_digits,
     make_paired_views,
     stream_paired_views,
 )
-from skcca.manifolds import Grassmann
 from skcca.metrics import proportion_of_correlation_captured as pcc
 
 from .helpers import allocating_less_than, column_correlations, equation_2, largest_angle, stream
@@ -167,26 +164,6 @@ def test_fit_warns_and_reports_progress(views, capsys):
         model = StochasticRiemannianCCA(max_iter=2, verbose=1).fit(*views)
     assert model.n_iter_ == 2
     assert capsys.readouterr().out.count("objective") == 2
-
-
-def test_grassmann_average_is_the_mean_inverse_retraction():
-    rng, manifold = np.random.default_rng(0), Grassmann(7, 3)
-    frame, rows = manifold.random_point(0), rng.standard_normal((12, 7))
-    expected = np.mean([manifold.inverse_retract(frame, g.T) for g in np.split(rows, 4)], axis=0)
-    found = grassmann_average(
-        frame, Centered(rows, np.zeros(7)), np.ones((7, 1)), rows @ frame, np.full((12, 1), 1 / 12)
-    )
-    assert_allclose(found, expected, atol=1e-10)
-
-
-def test_rsg_factors_stay_on_their_manifolds():
-    model = stream(StochasticRiemannianCCA(3, solver="rsg+", random_state=0), *load_split_digits())
-    for factors in model._model.state.state.iterates:
-        assert_allclose(factors.frame.T @ factors.frame, np.eye(3), atol=1e-12)
-        assert np.linalg.det(factors.rotation) == pytest.approx(1)
-        S = factors.whitening
-        assert_allclose(np.tril(S, -1), 0, atol=1e-12)
-        assert_allclose(S.T @ factors.gram @ S, np.eye(3), atol=1e-8)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from .._solvers.stochastic.version_1 import stream_from_1
+
 Plain = dict[str, Any]
 
 
@@ -30,8 +32,20 @@ def _search_from_1(search: Plain) -> Plain:
     return search | {"solver": "dense", "tol": 0.0, "max_iter": 1}
 
 
+def _model_from_1(model: Plain) -> Plain:
+    if model["state"]["record"] != "stochastic stream":
+        return model
+    return model | {"fixed": (*model["fixed"], ("metric_rank", "auto"))}
+
+
 def _from_version_1(state: Plain) -> Plain:
-    rules = {"rows": _rows_from_1, "summary": _summary_from_1, "ridge search": _search_from_1}
+    rules = {
+        "rows": _rows_from_1,
+        "summary": _summary_from_1,
+        "ridge search": _search_from_1,
+        "stochastic stream": stream_from_1,
+        "model": _model_from_1,
+    }
     return state | {"model": _rewritten(state["model"], rules)}
 
 

@@ -33,6 +33,19 @@ def stack(pieces: Sequence[Matrix]) -> Matrix:
     return np.concatenate(pieces, dtype=np.float64)
 
 
+def take_columns(matrix: Matrix, columns: Array) -> Matrix:
+    """Return the columns at sorted positions, sharing the values if none is left out."""
+    if len(columns) == matrix.shape[1]:
+        return matrix
+    if sparse.issparse(matrix):
+        places = np.full(matrix.shape[1], -1, matrix.indices.dtype)
+        places[columns] = np.arange(len(columns))
+        if (indices := places[matrix.indices]).min(initial=0) >= 0:
+            shape = matrix.shape[0], len(columns)
+            return sparse.csr_array((matrix.data, indices, matrix.indptr), shape=shape)
+    return matrix[:, columns]
+
+
 def row_at(pieces: Sequence[Matrix], index: int) -> Array:
     """Return a dense copy of one row of the joined pieces."""
     for piece in pieces:
@@ -83,6 +96,10 @@ class Centered:
     def moved(self, shift: Array) -> "Centered":
         """Return these rows less ``shift``."""
         return Centered(self.data, self.offset + shift)
+
+    def restricted(self, columns: Array) -> "Centered":
+        """Keep some columns, given by their sorted positions."""
+        return Centered(take_columns(self.data, columns), self.offset[columns])
 
     def dot(self, weights: Array) -> Array:
         """Return ``self @ weights``."""

@@ -36,8 +36,10 @@ class Tally:
 
     def __add__(self, other: "Tally") -> "Tally":
         total = self.weight + other.weight
-        change = (other.typical_weight - self.typical_weight) * (other.weight / total)
-        return Tally(self.n_rows + other.n_rows, total, self.typical_weight + change)
+        # Starting from the heavier part keeps equal weights equal, and tiny ones from cancelling.
+        base, rest = (self, other) if self.weight > other.weight else (other, self)
+        change = (rest.typical_weight - base.typical_weight) * (rest.weight / total)
+        return Tally(self.n_rows + other.n_rows, total, base.typical_weight + change)
 
     @property
     def effective_rows(self) -> float:

@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 from scipy import sparse
 
-from .centered import Centered, stack, to_dense
+from .centered import Centered, stack, take_columns, to_dense
 from .columns import Tally, update_columns, without_rounding_noise
 from .linalg import EPS, Array, Matrix
 from .rows import Block, block_weights, by_view, fading
@@ -23,7 +23,6 @@ from .sparse_rows import (
     scaled,
     shifted,
     sum_of_squares,
-    take_columns,
 )
 from .threads import in_threads
 
@@ -98,9 +97,7 @@ class RowScatter:
     def restricted(self, columns: Sequence[Array]) -> "RowScatter":
         """See :class:`Scatter`."""
         pairs = zip(self.rows, columns, strict=True)
-        rows = tuple(
-            Centered(take_columns(view.data, own), view.offset[own]) for view, own in pairs
-        )
+        rows = tuple(view.restricted(own) for view, own in pairs)
         return RowScatter(self.marginals.restricted(columns), rows, self.weights)
 
     def few_rows(self) -> tuple[tuple[Centered, ...], Array] | None:

@@ -15,6 +15,8 @@ Matrix: TypeAlias = Any
 
 EPS = float(np.finfo(np.float64).eps)
 SINGLE_EPS = float(np.finfo(np.float32).eps)
+#: Up to this size, a general inverse is as fast as halving.
+_DIRECT_INVERSE = 64
 
 
 def reciprocal(values: Array) -> Array:
@@ -64,6 +66,21 @@ def whitener(gram: Array, tolerance: float | None = None) -> Array:
     scale = inverse_root(np.diag(gram))
     values, vectors = eigenpairs(gram * scale * scale[:, None], tolerance)
     return scale[:, None] * vectors / np.sqrt(values)
+
+
+def inverse_cholesky(matrix: Array) -> Array:
+    """Return the lower triangular ``W`` with ``W @ matrix @ W.T = I``.
+
+    NumPy has no triangular inverse, so large matrices are halved, which leaves only products.
+    """
+    if len(matrix) <= _DIRECT_INVERSE:
+        return np.linalg.inv(np.linalg.cholesky(matrix))
+    half, result = len(matrix) // 2, np.zeros_like(matrix)
+    first = result[:half, :half] = inverse_cholesky(matrix[:half, :half])
+    below = matrix[half:, :half] @ first.T
+    second = result[half:, half:] = inverse_cholesky(matrix[half:, half:] - below @ below.T)
+    result[half:, :half] = -second @ (below @ first)
+    return result
 
 
 def canonical_pairs(x_white: Array, cross: Array, y_white: Array) -> tuple[Array, Array, Array]:

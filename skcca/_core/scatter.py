@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -46,8 +46,8 @@ class Marginals:
         )
 
 
-class Scatter(Protocol):
-    """The matrix ``S``, in blocks by view, however it is stored."""
+class ScatterOperator(Protocol):
+    """The matrix ``S``, in blocks by view: as much of it as an iteration needs."""
 
     @property
     def marginals(self) -> Marginals:
@@ -63,13 +63,7 @@ class Scatter(Protocol):
     def block(self, a: int, b: int) -> Array:
         """Return the dense block of two views, which must not be changed."""
 
-    def sum_of_squares(self, view: int, unit: Array) -> float:
-        """Return the squared Frobenius norm of a view's block, its columns times ``unit``."""
-
-    def is_dense(self, view: int) -> bool:
-        """Tell whether a view is stored in full."""
-
-    def restricted(self, columns: Sequence[Array]) -> "Scatter":
+    def restricted(self, columns: Sequence[Array]) -> Self:
         """Keep some columns of each view, given by their sorted positions."""
 
     def few_rows(self) -> tuple[tuple[Centered, ...], Array] | None:
@@ -77,6 +71,16 @@ class Scatter(Protocol):
 
         Only a sparse view has an offset.
         """
+
+
+class Scatter(ScatterOperator, Protocol):
+    """A scatter that is in memory, however it is stored."""
+
+    def sum_of_squares(self, view: int, unit: Array) -> float:
+        """Return the squared Frobenius norm of a view's block, its columns times ``unit``."""
+
+    def is_dense(self, view: int) -> bool:
+        """Tell whether a view is stored in full."""
 
 
 def pick(vectors: Sequence[Array], columns: Sequence[Array]) -> tuple[Array, ...]:

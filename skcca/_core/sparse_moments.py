@@ -7,6 +7,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy import sparse
 
+from .centered import take_columns
 from .columns import Tally
 from .linalg import Array, Matrix, reciprocal
 from .records import stored_as
@@ -18,7 +19,6 @@ from .sparse_rows import (
     shifted,
     sparse_cross,
     sparse_outer,
-    take_columns,
 )
 
 #: The size of a block is estimated from about this many of its rows.

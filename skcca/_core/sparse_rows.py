@@ -119,16 +119,3 @@ def sum_of_squares(parts: Iterable[Matrix]) -> float:
     """Return the sum of the squares of all the entries."""
     values = (part.data if sparse.issparse(part) else part for part in parts)
     return float(sum(np.vdot(part, part) for part in values))
-
-
-def take_columns(matrix: Matrix, columns: Array) -> Matrix:
-    """Return the columns at sorted positions, sharing the values if none is left out."""
-    if len(columns) == matrix.shape[1]:
-        return matrix
-    if sparse.issparse(matrix):
-        places = np.full(matrix.shape[1], -1, matrix.indices.dtype)
-        places[columns] = np.arange(len(columns))
-        if (indices := places[matrix.indices]).min(initial=0) >= 0:
-            shape = matrix.shape[0], len(columns)
-            return sparse.csr_array((matrix.data, indices, matrix.indptr), shape=shape)
-    return matrix[:, columns]

@@ -7,18 +7,20 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import pairwise
-from typing import Any
+from operator import call
+from typing import Any, TypeVar
 from uuid import uuid4
 
 import numpy as np
 from scipy import sparse
 
 from .._core.linalg import Array, Matrix
+from .._core.reread_scatter import Summand
 from .._core.rows import Rows
 from .._core.summary import Summary
 from .._extras import require_extra
 from .frames import column_labels
-from .pairs import PairedData
+from .pairs import PairedData, added_up
 from .views import Layout, NumericView
 
 require_extra("dask.array", "dask", "Dask input")
@@ -26,7 +28,8 @@ require_extra("dask.array", "dask", "Dask input")
 import dask.array as da  # noqa: E402
 from dask.delayed import delayed  # noqa: E402
 
-#: Each task of the reduction tree merges this many summaries.
+_T = TypeVar("_T")
+#: Each task of the reduction tree merges this many results.
 _FAN_IN = 4
 
 
@@ -95,6 +98,7 @@ class DaskPairs(PairedData):
     """
 
     seed: int | None = None
+    is_local = False
 
     def shuffled(self, rng: np.random.Generator) -> "DaskPairs":
         """Return the rows in an order that reads each chunk once."""
@@ -111,11 +115,22 @@ class DaskPairs(PairedData):
         summarise = partial(
             _summarise, Summary(summary.widths, summary.half_life, single=summary.single)
         )
-        level = [delayed(summarise)(part) for part in self._parts()]
+        return summary.merged(self._reduced(summarise, _merge)) if len(self) else summary
+
+    def total(self, summand: Summand) -> list[Array]:
+        """Add up a function of the chunks, on the workers."""
+        return self._reduced(partial(PairedData.total, summand=summand), added_up)
+
+    def _reduced(self, each: Callable[[PairedData], _T], merge: Callable[[list[_T]], _T]) -> _T:
+        """Compute a function of every chunk, and merge the results in a tree."""
+        # As one delayed object, the function and its arrays are in the graph only once.
+        shared = delayed(each, name=f"skcca-{uuid4().hex}", traverse=False)
+        level = [delayed(call)(shared, part) for part in self._parts()]
         while len(level) > 1:
             groups = (level[start : start + _FAN_IN] for start in range(0, len(level), _FAN_IN))
-            level = [delayed(_merge)(*group) for group in groups]
-        return summary.merged(level[0].compute()) if level else summary
+            level = [delayed(merge)(group) for group in groups]
+        result: _T = level[0].compute()
+        return result
 
     def _parts(self) -> list[Any]:
         """Return one delayed :class:`PairedData` a chunk, with the views cut alike."""
@@ -160,5 +175,5 @@ def _summarise(empty: Summary, part: PairedData) -> Summary:
     return part.added_to(empty).compacted()
 
 
-def _merge(*summaries: Summary) -> Summary:
+def _merge(summaries: list[Summary]) -> Summary:
     return reduce(Summary.merged, summaries).compacted()

@@ -1,13 +1,15 @@
 """Views and their weights as one source of clean rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
 from .._core.columns import Tally
 from .._core.linalg import Array
 from .._core.memory import memory_limit
+from .._core.reread_scatter import Summand
 from .._core.rows import Rows, fading
 from .._core.summary import Summary, dense_state_bytes, require_room
 from .views import BLOCK_BYTES, NumericView
@@ -24,6 +26,7 @@ class PairedData:
     views: tuple[NumericView, ...]
     weights: Array | None = None
     index: Array | None = None
+    is_local = True
 
     def __len__(self) -> int:
         return len(self.views[0] if self.index is None else self.index)
@@ -43,6 +46,11 @@ class PairedData:
         """The mean size of a row of both views, once read."""
         return sum(view.row_bytes for view in self.views)
 
+    @property
+    def input_eps(self) -> tuple[float, ...]:
+        """The precision in which each view came."""
+        return tuple(view.eps for view in self.views)
+
     def tally(self) -> Tally:
         """Count the rows and their weight."""
         if self.weights is None:
@@ -61,7 +69,7 @@ class PairedData:
             require_room(dense_state_bytes(dense, n_rows), self.widths, n_rows)
         views = tuple(view.unwidened() for view in self.views) if summary.single else None
         data = replace(self, views=views) if views else self
-        return data._extend(summary.with_input_eps([view.eps for view in self.views]))
+        return data._extend(summary.with_input_eps(self.input_eps))
 
     def summary(self, single: bool = False) -> Summary:
         """Return the summary of these rows alone. ``single`` multiplies them in float32."""
@@ -90,6 +98,10 @@ class PairedData:
             part = slice(start, start + size)
             yield self.take(part if self.index is None else self.index[part])
 
+    def total(self, summand: Summand) -> list[Array]:
+        """Add up a function of the chunks."""
+        return added_up(map(summand, self.chunks()))
+
     def subset(self, index: Array) -> "PairedData":
         """Select rows by their position in the caller's arrays."""
         return replace(
@@ -112,3 +124,8 @@ class PairedData:
     def positions(self) -> Array:
         """Return the selected rows' positions in the caller's arrays."""
         return np.arange(len(self)) if self.index is None else self.index
+
+
+def added_up(terms: Iterable[list[Array]]) -> list[Array]:
+    """Add lists of arrays, place by place."""
+    return reduce(lambda old, new: list(map(np.add, old, new)), terms)

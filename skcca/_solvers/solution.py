@@ -9,6 +9,7 @@ import numpy as np
 from .._core.centered import project
 from .._core.columns import Tally
 from .._core.linalg import Array, Matrix, inverse_root, pad_columns, reciprocal, whitener
+from .._core.records import stored_as
 
 #: A ridge below this share of an eigenvalue is too small to matter in that direction.
 FAINT_RIDGE = 0.1
@@ -19,6 +20,7 @@ class NotEnoughData(ValueError):
     """The rows seen so far do not define a model."""
 
 
+@stored_as("view solution")
 @dataclass(frozen=True)
 class ViewSolution:
     """One view's mean, standard deviations, weights, and covariance with its own scores.
@@ -64,6 +66,7 @@ class ViewSolution:
         return replace(self, weights=weights, covariance=covariance)
 
 
+@stored_as("solution")
 @dataclass(frozen=True)
 class Solution:
     """Canonical pairs with unit-variance scores, strongest first.
@@ -87,6 +90,17 @@ class Solution:
     def width(self) -> int:
         """The number of components reported."""
         return len(self.correlations)
+
+    def without_zeros(self) -> Self:
+        """Leave out the components beyond the rank."""
+        width = max(self.rank, 1)
+        return replace(
+            self,
+            views=tuple(view.padded(width) for view in self.views),
+            correlations=self.correlations[:width],
+            singular_values=self.singular_values[:width],
+            regressions=tuple(part[:, :width] for part in self.regressions),
+        )
 
     def among(self, columns: Sequence[Array], means: Sequence[Array]) -> Self:
         """Place a solution for some ``columns`` among all, which have these ``means``."""

@@ -1,7 +1,7 @@
-"""The preconditioned CCA step on tensors, for features that keep changing.
+"""Stochastic CCA on tensors, for features that keep changing.
 
-It is the NumPy solver's step with constant rates, so that it never stops forgetting.
-The metric and the whitening are the same code.
+Each batch whitens and pairs the weights, and moves them along the gradient in the metric of
+an online PCA. The rates are constant, so that it never stops forgetting.
 """
 
 from typing import Any
@@ -9,9 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._solvers.stochastic.metric import BLOCK_SHARE, PcaMetric
-from .._solvers.stochastic.preconditioned import n_columns, whiten_and_pair
-
+#: There are as many spare columns as components, and at least this many.
+_FEWEST_SPARE_COLUMNS = 4
+#: A feature's spread is at least this share of its variance in the batch at hand.
+_BATCH_SHARE = 0.3
+#: Whitening raises eigenvalues to ``eps ** this`` of the largest, well clear of rounding error.
+_EIGENVALUE_FLOOR_POWER = 0.65
 #: A feature's variance counts as at least this share of the layer's mean variance.
 _VARIANCE_FLOOR = 1e-4
 #: A ridge in standardised units, which bounds the weights on redundant features.
@@ -77,7 +80,8 @@ class Tracker(LazyBuffers):
         if not all(torch.isfinite(h.square().sum()) and (h != h[0]).any() for h in features):
             return
         count, w = int(self.n_updates), row_weights[:, None]
-        m = n_columns(self.n_components, tuple(h.shape[1] for h in features))
+        m = self.n_components + max(self.n_components, _FEWEST_SPARE_COLUMNS)
+        m = min(m, *(h.shape[1] for h in features))
         # Small batches say less, so they get smaller rates.
         size = min(len(w) / (4 * m), 1.0)
         rate = max(self.momentum * size, 1 / (count + 1))
@@ -97,7 +101,7 @@ class Tracker(LazyBuffers):
             gram = torch.lerp(self.gram, gram, max(_WHITENING_RATE * size, 1 / (count + 1)))
         if not torch.isfinite(gram).all():
             return
-        turns, criterion = whiten_and_pair(gram, torch)
+        turns, criterion = _whiten_and_pair(gram)
         parts = [part @ turn for part, turn in zip(scores.split(m, dim=1), turns, strict=True)]
 
         for side, (state, centred, scale) in enumerate(zip(states, rows, scales, strict=True)):
@@ -105,8 +109,9 @@ class Tracker(LazyBuffers):
             gradient = centred.T @ (w * (parts[1 - side] - parts[side] * criterion))
             gradient -= penalties[side] * weights * criterion
             left_out = ((state["variance"] * scale**2).sum() - state["spectrum"].sum()).clip(min=0)
-            metric = PcaMetric(state["basis"], state["spectrum"], 0.0)
-            direction = metric.solve(gradient, scale, left_out * w.square().sum() + 10 * _RIDGE)
+            direction = _direction(
+                state, gradient, scale, left_out * w.square().sum() + 10 * _RIDGE
+            )
             curvature = (w * (centred @ direction) ** 2).sum(0) + (
                 penalties[side] * direction**2
             ).sum(0)
@@ -138,7 +143,7 @@ def _observe(
             torch.lerp(side.variance, variance, rate),
         )
     spread = (
-        torch.maximum(variance, BLOCK_SHARE * batch_variance) + _VARIANCE_FLOOR * variance.mean()
+        torch.maximum(variance, _BATCH_SHARE * batch_variance) + _VARIANCE_FLOOR * variance.mean()
     )
     scale = _reciprocal(spread.sqrt()) * (variance > 0)
 
@@ -162,6 +167,25 @@ def _observe(
         "weights": weights,
     }
     return state, rows, scale
+
+
+def _whiten_and_pair(gram: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor]:
+    """Return the maps to whitened, paired columns, and their correlations."""
+    m = len(gram) // 2
+    values, vectors = torch.linalg.eigh(torch.stack([gram[:m, :m], gram[m:, m:]]))
+    floor = torch.finfo(gram.dtype).eps ** _EIGENVALUE_FLOOR_POWER * values[:, -1:] + 1e-30
+    x_white, y_white = vectors / torch.maximum(values, floor).sqrt()[:, None, :]
+    left, criterion, right = torch.linalg.svd(x_white.T @ gram[:m, m:] @ y_white)
+    return (x_white @ left, y_white @ right.T), criterion
+
+
+def _direction(state: dict[str, Any], gradient: Tensor, scale: Tensor, extra: Tensor) -> Tensor:
+    """Apply the PCA's inverse. Outside it, the curvature is its least eigenvalue plus ``extra``."""
+    basis, spectrum, scaled = state["basis"], state["spectrum"], scale[:, None] * gradient
+    level = spectrum[-1] + extra
+    inside = (1 / spectrum.clip(min=level) - 1 / level)[:, None] * (basis.T @ scaled)
+    direction: Tensor = scale[:, None] * (scaled / level + basis @ inside)
+    return direction
 
 
 def _reciprocal(values: Tensor) -> Tensor:

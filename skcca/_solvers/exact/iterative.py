@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
-from ..._core.scatter import Marginals, Products, Scatter
+from ..._core.linalg import Array, column_dot, inverse_root, pad_columns, reciprocal
+from ..._core.scatter import Marginals, Products, Scatter, ScatterOperator
 from ..solution import look_forced, require_variation
 from .dense import unresolved_views
 from .lobpcg import Lobpcg, Progress, RitzPairs
@@ -31,6 +31,7 @@ class IterativeSolver:
     """Runs LOBPCG, with an exact solve on the views' ``core_sizes`` columns as its preconditioner.
 
     A ``fallback`` takes over any problem on which ``max_iter`` steps are not enough.
+    ``coupled`` goes to :class:`Core`.
     """
 
     tol: float
@@ -38,6 +39,7 @@ class IterativeSolver:
     core_sizes: tuple[int, ...]
     report: Callable[[str], None] = lambda line: None
     fallback: RidgeSolver | None = None
+    coupled: bool = True
     name = "iterative"
 
     def solve(
@@ -50,30 +52,48 @@ class IterativeSolver:
             _automatic_ridge(scatter, view, scale) if isinstance(k, str) else float(k)
             for view, k in enumerate(ridges)
         ]
-        pencil = Pencil.of(scatter, numbers, scale)
-        count = n_components or most_components(marginals)
+        factor = Pencil.of(scatter, numbers, scale).factor
 
-        def progress(step: int, objective: float, residual: float) -> None:
-            self.report(f"iteration {step}: objective {objective:.6f}, residual {residual:.2g}")
+        def progress(step: int, total: float, residual: float) -> None:
+            self.report(
+                f"iteration {step}: objective {factor * total:.6f}, residual {residual:.2g}"
+            )
 
-        core = Core(scatter, self.core_sizes, scale)
-        preconditioner = Preconditioner.of(scatter, core, pencil.regularisers, count)
-        pairs = self._run(pencil, preconditioner, count, None, progress)
-        del core, preconditioner
-        if self.fallback and not pairs.converged:
+        solution = self.solve_from(scatter, numbers, scale, n_components, None, progress)
+        if self.fallback and not solution.converged:
+            del solution
             return self.fallback.solve(scatter, ridges, scale, n_components)
+        return solution
+
+    def solve_from(
+        self,
+        scatter: ScatterOperator,
+        ridges: Sequence[float],
+        scale: bool,
+        n_components: int | None,
+        guess: Sequence[Array] | None,
+        progress: Progress,
+    ) -> RidgeSolution:
+        """Iterate from a guess at the weights, of any length, or else from the core's pairs."""
+        marginals, pencil = scatter.marginals, Pencil.of(scatter, ridges, scale)
+        count = n_components or most_components(marginals)
+        core = Core(scatter, self.core_sizes, scale, self.coupled)
+        preconditioner = Preconditioner.of(scatter, core, pencil.regularisers, count)
+        warm = _warm(pencil, preconditioner, guess, count) if guess else None
+        pairs = self._run(pencil, preconditioner, count, warm, progress)
+        del core, preconditioner, warm
         weights = _leading(pairs, count)
         rank = weights[0].shape[1]
         singular, width = pencil.factor * pairs.values[:rank], n_components or max(rank, 1)
         solution = assemble(marginals, weights, scatter.products(weights), singular, width)
         return RidgeSolution(
             **vars(solution),
-            ridges=tuple(numbers),
+            ridges=tuple(ridges),
             solver=self.name,
             residuals=pad_columns(pairs.residuals[:rank], width),
             n_iter=max(pairs.n_iter, 1),
             converged=pairs.converged,
-            forced=look_forced(solution, numbers, scale, marginals.tally),
+            forced=look_forced(solution, ridges, scale, marginals.tally),
             unresolved=unresolved_views(scatter, pencil.regularisers),
         )
 
@@ -156,6 +176,19 @@ def _start(
         rows = slice(None) if warm else preconditioner.parts[view].columns
         start[view][rows, : given.shape[1]] += given
     return start
+
+
+def _warm(
+    pencil: Pencil, preconditioner: Preconditioner, guess: Sequence[Array], count: int
+) -> list[Array]:
+    """Return the leading columns of a guess, tidied, and of length about 1 in B."""
+    weights = [np.ascontiguousarray(own[:, : carried_columns(count)]) for own in guess]
+    images = [span.own for span in pencil.spans(weights)]
+    parts = zip(weights, preconditioner.tidied(weights, images), images, strict=True)
+    return [
+        new * np.sqrt(abs(column_dot(old, image))) * reciprocal(column_dot(new, image))
+        for old, new, image in parts
+    ]
 
 
 def _own(products: Products) -> list[Array]:

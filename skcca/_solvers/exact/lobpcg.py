@@ -36,7 +36,7 @@ _LOCKED = 0.8
 #: the solve that measures it.
 _UNDERSTATEMENT, _PROBE_TOL = 1.3, 1e-4
 
-#: Is told the step, the sum of the wanted singular values and their largest residual.
+#: Is told the step, the sum of the wanted values and their largest residual.
 Progress = Callable[[int, float, float], None]
 
 
@@ -81,9 +81,7 @@ class Lobpcg:
                     continue
                 self._probe(norms)
             relative = self._relative(norms)
-            progress(
-                n_iter, self._pencil.factor * self._values[wanted].sum(), relative[wanted].max()
-            )
+            progress(n_iter, float(self._values[wanted].sum()), relative[wanted].max())
             if is_last or relative[wanted].max() <= tol:
                 break
             coarseness = norms[wanted].max() * reciprocal(self._values[0])

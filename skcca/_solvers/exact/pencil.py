@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.linalg import Array, reciprocal
-from ..._core.scatter import Scatter
+from ..._core.scatter import ScatterOperator
 from ..._core.tall import for_each_view, tiles
 from .optimality import singular_factor
 from .preconditioner import Preconditioner
@@ -32,11 +32,11 @@ class Span(NamedTuple):
 class Pencil:
     """The eigenproblem ``A w = value * B w``: the cross scatter, against the regularised views."""
 
-    scatter: Scatter
+    scatter: ScatterOperator
     regularisers: tuple[Regulariser, ...]
 
     @classmethod
-    def of(cls, scatter: Scatter, ridges: Sequence[float], scale: bool) -> "Pencil":
+    def of(cls, scatter: ScatterOperator, ridges: Sequence[float], scale: bool) -> "Pencil":
         """Add ridges, which are in standardised units if ``scale`` is set."""
         marginals = scatter.marginals
         return cls(

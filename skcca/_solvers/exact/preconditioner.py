@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.linalg import Array, column_dot, reciprocal, some_columns
-from ..._core.scatter import Scatter
+from ..._core.scatter import ScatterOperator
 from ..._core.tall import for_each_view, squared_lengths
 from .regulariser import Regulariser
 from .spectra import Spectrum, reduced, view_spectrum
@@ -28,9 +28,15 @@ _MOST_AMPLIFIED = 1e6
 
 
 class Core:
-    """The heaviest columns of both views, whose decompositions serve any ridges."""
+    """The heaviest columns of both views, whose decompositions serve any ridges.
 
-    def __init__(self, scatter: Scatter, sizes: Sequence[int], scale: bool) -> None:
+    Unless they are ``coupled``, the scatter of one view's with the other's is never formed.
+    """
+
+    def __init__(
+        self, scatter: ScatterOperator, sizes: Sequence[int], scale: bool, coupled: bool = True
+    ) -> None:
+        self.coupled = coupled
         self.columns = [_heaviest(scatter, view, size) for view, size in enumerate(sizes)]
         self._scatter, self._scale = scatter.restricted(self.columns), scale
         self._spectra: dict[tuple[int, bool], Spectrum] = {}
@@ -88,7 +94,7 @@ class Preconditioner:
 
     @classmethod
     def of(
-        cls, scatter: Scatter, core: Core, regularisers: Sequence[Regulariser], count: int
+        cls, scatter: ScatterOperator, core: Core, regularisers: Sequence[Regulariser], count: int
     ) -> "Preconditioner":
         """Solve the core, for an iteration towards ``count`` pairs."""
         parts, roots = [], []
@@ -104,7 +110,7 @@ class Preconditioner:
             inverse = reciprocal(regulariser.gain * diagonal + regulariser.penalty)
             inverse[columns] = 0.0
             parts.append(_ViewPart(columns, spectrum.expand(np.diag(1 / roots[-1])), inverse))
-        if len(roots) < len(parts):
+        if len(roots) < len(parts) or not core.coupled:
             return cls(tuple(parts), tuple(part.whitener.T[:, :0] for part in parts), np.zeros(0))
         cross = core.cross([regulariser.k for regulariser in regularisers])
         left, values, right = _strong_pairs(cross / roots[0][:, None] / roots[1], count)
@@ -162,6 +168,17 @@ class Preconditioner:
 
         return for_each_view(direction, residuals.vectors)
 
+    def tidied(self, weights: Sequence[Array], images: Sequence[Array]) -> list[Array]:
+        """Rid foreign weights of what no row sees, given their products with B.
+
+        That can be done where the approximate inverse is exact, and matters where it is a
+        multiple of the ridge's metric.
+        """
+        return [
+            own if len(part.columns) and part.inverse.any() else solved
+            for part, own, solved in zip(self.parts, weights, self.solve(images), strict=True)
+        ]
+
     def leading_weights(self, noise: Sequence[Array]) -> list[Array]:
         """Return the core's leading pairs as weights, in the mixture nearest to ``noise``.
 
@@ -178,7 +195,7 @@ class Preconditioner:
         return [columns @ left @ right for columns in pairs]
 
 
-def _heaviest(scatter: Scatter, view: int, size: int) -> Array:
+def _heaviest(scatter: ScatterOperator, view: int, size: int) -> Array:
     """Return the columns of most variance, or all if there are few enough rows to decompose."""
     diagonal, n_rows = scatter.marginals.diagonals[view], scatter.marginals.tally.n_rows
     live = np.flatnonzero(diagonal)
@@ -189,7 +206,7 @@ def _heaviest(scatter: Scatter, view: int, size: int) -> Array:
     return np.sort(live[order[:size]])
 
 
-def _is_underdetermined(scatter: Scatter, view: int, regulariser: Regulariser) -> bool:
+def _is_underdetermined(scatter: ScatterOperator, view: int, regulariser: Regulariser) -> bool:
     """Tell whether many weights give the same training scores, and the ridge hardly minds."""
     scaled = scatter.marginals.diagonals[view] * regulariser.unit**2
     scaled = scaled[scaled > 0]
@@ -197,7 +214,7 @@ def _is_underdetermined(scatter: Scatter, view: int, regulariser: Regulariser) -
     return bool(wide and regulariser.k < _UNSEEN_RIDGE * np.median(scaled))
 
 
-def _within_the_rows(scatter: Scatter, view: int, regulariser: Regulariser) -> _ViewPart:
+def _within_the_rows(scatter: ScatterOperator, view: int, regulariser: Regulariser) -> _ViewPart:
     """Return a multiple of the ridge's own metric, which keeps weights in the span of the rows.
 
     The solution lies there. Any other preconditioner adds weights that no training row sees,

@@ -1,24 +1,18 @@
-"""Averaging a stochastic CCA solver's iterates, and measuring that average.
+"""Averaging the iterates of RSG+, and reading canonical pairs out of that average.
 
-The average is the model. Each block measures it *before* it trains it, so the reported
-correlations are held-out ones. ``doc/methods/stochastic.rst`` gives the formulas.
+The average is the model. Each block measures its scores' covariances before it trains it.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..._core.linalg import Array, whitener
+from ..._core.linalg import Array, canonical_pairs, column_dot, eigenpairs, inverse_root, whitener
+from ..._core.records import stored_as
 from ...manifolds import Stiefel
-from .stream import (
-    AveragedView,
-    IteratesT,
-    StochasticBatch,
-    StochasticSettings,
-    StochasticState,
-    ridges_of,
-)
+from .pairs import PairedView, Pairs, side_by_side
+from .stream import Statistics, StochasticBatch, StochasticSettings, StreamRidge
 
 #: Iterate t enters the average with a weight that grows as t to this power.
 _AVERAGING_POWER = 1.5
@@ -26,133 +20,105 @@ _AVERAGING_POWER = 1.5
 _MEASURING_FACTOR = 1.5
 #: Its limits: early measurements always fade, and about the last 1/16 of the rows always counts.
 _LEAST_MEASURING_POWER, _MOST_MEASURING_POWER = 1.0, 15.0
-#: Past this many rows, the features' covariance with the scores (which gives loadings and
-#: regressions, but does not steer the solver) is measured on one block in so many.
-_COVARIANCE_ROWS, _COVARIANCE_PERIOD = 20_000, 3
-
-#: Recovering the previous average divides by the share kept of it, which must be at least this.
-_LEAST_KEPT = 0.1
-#: This share of a score's measured variance is added to its variances on a block, so that the
-#: ratio of two tiny ones is near 1.
-_VARIANCE_FLOOR = 0.01
-#: One block may change a measured variance by at most this factor, up or down.
-_MOST_VARIANCE_RATIO = 2.0
-#: Directions with less than this share of the largest variance are too faint to whiten.
-_WHITENING_CUTOFF = 1e-9
-#: A whitened change is held to this norm, which keeps the covariance positive.
-_MOST_CHANGE = 0.5
+#: The measurements are taken to be worth this share of the rows.
+_MEASURED_SHARE = 0.25
 
 
-def start_average(
-    batch: StochasticBatch, weights: tuple[Array, ...], iterates: IteratesT
-) -> StochasticState[IteratesT]:
-    """Return the state after a first block, with ``weights`` as the average."""
-    covariances, gram = batch.products(weights)
-    parts = zip(batch.views, weights, covariances, strict=True)
-    views = tuple(AveragedView(v.columns, w, c, v.ridge.lengths(w)) for v, w, c in parts)
-    return StochasticState(batch.tally, 1, views, gram, iterates)
+@stored_as("averaged view")
+@dataclass(frozen=True)
+class AveragedView:
+    """One view's averaged weights, with what was measured of those.
 
-
-def replace_average(
-    state: StochasticState[IteratesT],
-    settings: StochasticSettings,
-    averages: tuple[Array, ...],
-    covariances: tuple[Array, ...],
-    gram: Array,
-) -> StochasticState[IteratesT]:
-    """Replace the averaged weights and the measurements of their scores."""
-    parts = zip(state.views, averages, covariances, ridges_of(state, settings), strict=True)
-    views = tuple(AveragedView(v.columns, a, c, ridge.lengths(a)) for v, a, c, ridge in parts)
-    return replace(state, views=views, gram=gram, last_update=None)
-
-
-def carry_over_measurements(
-    state: StochasticState[IteratesT],
-    batch: StochasticBatch,
-    average_scores: Array,
-    weights: Sequence[Array],
-    scores: Sequence[Array],
-) -> StochasticState[IteratesT]:
-    """Carry the measurements over from the previous average to the present one.
-
-    Both are scored on this block. Their difference has little noise, and adding it keeps old
-    measurements from lagging behind. The previous average's scores follow by subtraction from
-    the ``scores`` of the ``weights`` last averaged in, so this needs no product with the data.
+    ``covariance`` is the view's with both views' scores, and ``lengths`` the weights' Gram
+    matrix in the ridge's units.
     """
-    if state.last_update is None or state.last_update[0] < _LEAST_KEPT:
-        return state
-    kept, mix = state.last_update
-    previous_scores = (average_scores - np.hstack([part @ mix for part in scores])) / kept
-    present, previous = batch.covariance(average_scores), batch.covariance(previous_scores)
 
-    # Each score's change in variance is carried over as a factor.
-    floor = _VARIANCE_FLOOR * np.diag(state.gram) + 1e-300
-    ratios = (np.diag(present) + floor) / (np.diag(previous) + floor)
-    factors = np.sqrt(np.clip(ratios, 1 / _MOST_VARIANCE_RATIO, _MOST_VARIANCE_RATIO))
-    gram, previous = (matrix * np.outer(factors, factors) for matrix in (state.gram, previous))
-
-    # A share of the remaining change is added. A block unlike the stream, such as one class
-    # of a sorted one, says little about it.
-    white = whitener(gram, _WHITENING_CUTOFF)
-    misfit = np.square(white.T @ (previous - gram) @ white).sum() / max(white.shape[1], 1)
-    share = batch.relative_weight * max(1 - misfit, 0.0)
-    change = white.T @ (present - previous) @ white
-    share /= max(float(np.linalg.norm(change)) / _MOST_CHANGE, 1.0)
-    axes = gram @ white
-
-    views = []
-    for view, new, w, own in zip(
-        state.views, batch.views, weights, np.split(factors, 2), strict=True
-    ):
-        lengths = view.lengths * np.outer(own, own)
-        if new.ridge.share > 0:
-            former = (view.average - w @ mix) * (own / kept)
-            lengths += share * (new.ridge.lengths(view.average) - new.ridge.lengths(former))
-        views.append(AveragedView(view.columns, view.average, view.covariance * factors, lengths))
-    return replace(state, views=tuple(views), gram=gram + share * axes @ change @ axes.T)
+    weights: Array
+    covariance: Array
+    lengths: Array
 
 
-def measure_and_average(
-    state: StochasticState[IteratesT],
-    batch: StochasticBatch,
-    averages: Sequence[Array],
-    average_scores: Array,
-    weights: Sequence[Array],
-    scores: Sequence[Array],
-    iterates: IteratesT,
-    column_factors: Array | float = 1.0,
-) -> StochasticState[IteratesT]:
-    """Record how ``averages`` did on the block, then move them towards the new ``weights``.
+@stored_as("average")
+@dataclass(frozen=True)
+class Average:
+    """Both views' averaged weights, and the covariance of their scores side by side."""
 
-    ``average_scores`` has both views' scores side by side. The weights' columns are
-    multiplied by ``column_factors`` and turned to face the averages, as only their span
-    matters. Their ``scores`` set that turn.
+    views: tuple[AveragedView, ...]
+    gram: Array
+
+    @classmethod
+    def of(
+        cls, weights: Sequence[Array], covariances: Sequence[Array], ridges: Sequence[StreamRidge]
+    ) -> "Average":
+        """Take weights, and each view's covariance with both views' scores."""
+        parts = list(zip(weights, covariances, ridges, strict=True))
+        views = tuple(AveragedView(w, c, ridge.lengths(w)) for w, c, ridge in parts)
+        return cls(views, np.vstack([w.T @ c for w, c, _ in parts]))
+
+    @property
+    def weights(self) -> tuple[Array, ...]:
+        """Each view's averaged weights."""
+        return tuple(view.weights for view in self.views)
+
+    def updated(
+        self, batch: StochasticBatch, weights: Sequence[Array], scores: Sequence[Array]
+    ) -> "Average":
+        """Record how the average did on the block, then move it towards the new ``weights``.
+
+        They are turned to face it, as only their span matters. Their ``scores`` set that turn.
+        """
+        own_scores, m = batch.scores(self.weights), weights[0].shape[1]
+        weighted = batch.weights * own_scores
+        overlap = scores[0].T @ weighted[:, :m] + scores[1].T @ weighted[:, m:]
+        rate, measure_rate = _rate(batch, _AVERAGING_POWER), _rate(batch, _measuring_power(batch))
+        mix, views = rate * Stiefel(m, m).nearest_point(overlap), []
+        for old, new, own in zip(self.views, batch.views, weights, strict=True):
+            covariance = (1 - measure_rate) * old.covariance + new.rows.tdot(
+                measure_rate * weighted
+            )
+            lengths = old.lengths + measure_rate * (new.ridge.lengths(old.weights) - old.lengths)
+            views.append(AveragedView((1 - rate) * old.weights + own @ mix, covariance, lengths))
+        gram = (1 - measure_rate) * self.gram + measure_rate * (own_scores.T @ weighted)
+        return Average(tuple(views), gram)
+
+    def pairs(self, seen: Statistics, settings: StochasticSettings) -> Pairs:
+        """Solve canonical ridge within the span of the averaged weights."""
+        split, ridges = self.views[0].weights.shape[1], seen.ridges(settings)
+        sides = slice(split), slice(split, None)
+        x_white, y_white = (
+            _whitener(view, self.gram[side, side], own.variance, ridge)
+            for view, side, own, ridge in zip(self.views, sides, seen.columns, ridges, strict=True)
+        )
+        found = canonical_pairs(x_white, self.gram[sides], y_white)
+        x_mix, values, y_mix = (part[..., : settings.n_components] for part in found)
+        views = tuple(
+            PairedView(np.arange(len(v.weights)), v.weights @ mix, v.covariance[:, side] @ mix)
+            for v, side, mix in zip(self.views, sides, (x_mix, y_mix), strict=True)
+        )
+        mix = side_by_side(x_mix, y_mix)
+        return Pairs(
+            views,
+            self.views[1].covariance[:, :split] @ x_mix,
+            mix.T @ self.gram @ mix,
+            values * np.sqrt(ridges[0].gain * ridges[1].gain),
+            1 / (_MEASURED_SHARE * seen.tally.effective_rows),
+            2.0 * split,
+        )
+
+
+def _whitener(view: AveragedView, plain: Array, variance: Array, ridge: StreamRidge) -> Array:
+    """Whiten the averaged weights, within the rank of the view.
+
+    Measurements of a moving average blur that rank. The view's covariance with the scores is a
+    combination of centred rows, so the rank is still sharp there.
     """
-    m, weighted = averages[0].shape[1], batch.weights * average_scores
-    factors = np.reshape(column_factors, (-1, 1))
-    overlap = scores[0].T @ weighted[:, :m] + scores[1].T @ weighted[:, m:]
-    turn = Stiefel(m, m).nearest_point(factors**2 * overlap)
-    average_rate = _rate(batch, _AVERAGING_POWER)
-    mix = average_rate * factors * turn
-
-    measure_rate = _rate(batch, _measuring_power(batch))
-    period = _COVARIANCE_PERIOD if batch.tally.effective_rows > _COVARIANCE_ROWS else 1
-    covariance_rate = 1 - (1 - measure_rate) ** period
-
-    views = []
-    for old, new, average, w in zip(state.views, batch.views, averages, weights, strict=True):
-        covariance = old.covariance
-        if state.n_steps % period == 0:
-            covariance = (1 - covariance_rate) * covariance
-            covariance += new.rows.tdot(covariance_rate * weighted)
-        moved = w @ mix
-        moved += (1 - average_rate) * average
-        change = measure_rate * (new.ridge.lengths(average) - old.lengths)
-        views.append(AveragedView(new.columns, moved, covariance, old.lengths + change))
-    gram = (1 - measure_rate) * state.gram + measure_rate * (average_scores.T @ weighted)
-    return StochasticState(
-        batch.tally, state.n_steps + 1, tuple(views), gram, iterates, (1 - average_rate, mix)
-    )
+    spanned = view.covariance * inverse_root(variance)[:, None]
+    spanned *= inverse_root(column_dot(spanned, spanned))
+    rank = len(eigenpairs(spanned.T @ spanned, 1e-12)[0])
+    live = eigenpairs(plain)[1][:, :rank]
+    if live.shape[1] == len(plain):
+        live = np.eye(len(plain))
+    return live @ whitener(live.T @ (ridge.gain * plain + ridge.share * view.lengths) @ live)
 
 
 def _rate(batch: StochasticBatch, power: float) -> float:
@@ -160,7 +126,7 @@ def _rate(batch: StochasticBatch, power: float) -> float:
 
     The power gives way as forgetting takes over the job of fading old rows.
     """
-    return 1 - (1 - batch.share) ** (1 + power * batch.net_fraction)
+    return batch.rate(1 + power * batch.net_fraction)
 
 
 def _measuring_power(batch: StochasticBatch) -> float:

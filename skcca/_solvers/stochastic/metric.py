@@ -1,124 +1,213 @@
-"""The Riemannian metric of the preconditioned solver: an online PCA of one view."""
+"""The Riemannian metric of the preconditioned solver: an estimate of one view's covariance.
+
+A metric shapes the steps and not their fixed point, so it only has to be roughly right.
+"""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from ..._core.linalg import Array, eigenpairs, inverse_root, pad_columns
+from ..._core.centered import Centered
+from ..._core.linalg import (
+    Array,
+    column_dot,
+    eigenpairs,
+    inverse_cholesky,
+    inverse_root,
+    pad_columns,
+    reciprocal,
+    whitener,
+)
 from ..._core.records import stored_as
-from .stream import StochasticBatch, ViewBatch
+from ..._core.sparse_rows import dense_cross, with_values
 
-#: A column's spread includes this share of its largest squared deviation. That limits the
-#: leverage of rarely non-zero columns, and unlike a variance floor it has no unit.
-_PEAK_SHARE = 0.003
-#: Nor may its spread fall far below its size in the block at hand.
-BLOCK_SHARE = 0.3
-#: The PCA's rank is this many times the weights' columns, and at least the second number.
-_RANK_PER_COLUMN, _LEAST_RANK = 4, 32
-#: To keep its basis within this many values, a wide view's may fall to the second multiple.
-_BASIS_VALUES, _LEAST_RANK_PER_COLUMN = 2**22, 2
-#: Power steps on the first block, whose basis starts at random.
-_START_POWER_STEPS = 3
-#: The curvature added while there are at most so many rows for each direction of the PCA.
-#: With more, it falls as the square of their number.
-_FEW_ROWS_CURVATURE, _FEW_ROWS_PER_DIRECTION = 0.25, 2
-#: Keeps the metric invertible when a view's rank is below the PCA's.
-_LEAST_CURVATURE = 1e-10
-#: A random direction with a smaller squared length outside the basis is rounding error.
-_NEW_DIRECTION_CUTOFF = 1e-8
+#: The automatic metric is full up to this many columns, and has the second rank above.
+_MOST_FULL_COLUMNS, _WIDE_RANK = 2048, 32
+#: A full metric takes every row until it has this many a column.
+_ROWS_PER_COLUMN = 20
+#: It then samples, but keeps at least this many rows over its width.
+_LEAST_SAMPLED_WIDTH = 100
+#: Its inverse is renewed when new rows hold its width over this of the weight, or the most share.
+_RENEWAL_WIDTH, _MOST_STALE = 1000, 0.5
+#: It is also renewed when it misjudges a direction's length by this ratio.
+_MOST_MISJUDGED = 2.0
+#: Directions with less than this share of their columns' variance count as absent.
+_NULL_VARIANCE = 1e-10
+#: A low-rank metric leaves at least this share of each column's variance to its diagonal.
+_LEAST_DIAGONAL = 1e-6
+#: It takes this many power steps on a first block, and one on each later block.
+_FIRST_POWER_STEPS = 3
 
 
-@stored_as("metric")
-@dataclass(frozen=True)
-class PcaMetric:
-    """Leading eigenpairs of a standardised view's covariance, from rows of total ``weight``."""
+class ViewBlock(NamedTuple):
+    """A block of one view, with the stream's variances, and the diagonal that ridges add.
 
-    basis: Array
-    spectrum: Array
-    weight: float
-
-    def solve(self, gradient: Array, scale: Array, extra_curvature: float) -> Array:
-        """Apply the inverse metric to a gradient in the input's units.
-
-        Directions outside the PCA get its smallest eigenvalue plus ``extra_curvature``.
-        This also runs on PyTorch tensors.
-        """
-        level = self.spectrum[-1] + extra_curvature + _LEAST_CURVATURE
-        correction = 1 / self.spectrum.clip(min=level) - 1 / level
-        direction = scale[:, None] * gradient
-        inside = correction[:, None] * (self.basis.T @ direction)
-        direction /= level
-        direction += self.basis @ inside
-        direction *= scale[:, None]
-        return direction
-
-
-def column_scale(view: ViewBatch) -> Array:
-    """Return the factors that standardise a view; constant columns get 0."""
-    variance = view.columns.variance
-    spread = np.maximum(variance, BLOCK_SHARE * view.mean_square) + _PEAK_SHARE * view.columns.peak
-    return inverse_root((view.ridge.gain * spread + view.ridge.penalty) * (variance > 0))
-
-
-def sampling_curvature(
-    metric: PcaMetric, view: ViewBatch, scale: Array, batch: StochasticBatch
-) -> float:
-    """Return the curvature that sampling adds to the directions outside the PCA.
-
-    A block of b rows packs the variance left out of the PCA into b directions, and a PCA
-    of few rows underestimates its smallest eigenvalues.
+    ``weights`` sum to 1, and the block holds ``share`` of a stream of ``n_rows`` effective rows.
     """
-    left_out = view.ridge.gain * (view.columns.variance @ scale**2) - metric.spectrum.sum()
-    few_rows = min(_FEW_ROWS_PER_DIRECTION * len(metric.spectrum) / batch.tally.effective_rows, 1.0)
-    return float(max(left_out, 0.0) * (batch.weights**2).sum() + few_rows**2 * _FEW_ROWS_CURVATURE)
+
+    rows: Centered
+    weights: Array
+    share: float
+    n_rows: float
+    variance: Array
+    penalty: Array
 
 
-def start_metric(
-    view: ViewBatch, scale: Array, batch: StochasticBatch, n_columns: int, rng: np.random.Generator
-) -> PcaMetric:
-    """Find the first block's principal subspace by a few power steps."""
-    width = len(scale)
-    wanted = max(_RANK_PER_COLUMN * n_columns, _LEAST_RANK)
-    affordable = max(_LEAST_RANK_PER_COLUMN * n_columns, _BASIS_VALUES // width)
-    rank = min(width, wanted, affordable)
-    metric = PcaMetric(np.zeros((width, rank)), np.zeros(rank), 0.0)
-    for _ in range(_START_POWER_STEPS):
-        metric = update_metric(
-            PcaMetric(metric.basis, metric.spectrum, 0.0), view, scale, batch, rng
-        )
-    return metric
+@stored_as("full metric")
+@dataclass(frozen=True)
+class FullMetric:
+    """A covariance from a sample of the rows, and a whitener of it as it was ``age`` ago.
+
+    The age is in shares of the stream's weight.
+    """
+
+    covariance: Array
+    whitener: Array
+    age: float
+
+    def times(self, weights: Array, variance: Array) -> Array:
+        """Multiply by the covariance."""
+        return self.covariance @ weights
+
+    def started(self, block: ViewBlock, rng: np.random.Generator) -> "FullMetric":
+        """Take in a first block."""
+        return self.updated(block, rng)
+
+    def updated(self, block: ViewBlock, rng: np.random.Generator) -> "FullMetric":
+        """Take in a block."""
+        rows, weights = _sample(block, rng)
+        covariance = _covariance(rows, block.share * weights)
+        covariance += (1 - block.share) * self.covariance
+        return FullMetric(covariance, self.whitener, self.age + block.share)
+
+    def solved(self, gradient: Array, block: ViewBlock) -> tuple["FullMetric", Array]:
+        """Apply the regularised inverse, and return the metric with the whitener that did it."""
+        if self.age < min(len(gradient) / _RENEWAL_WIDTH, _MOST_STALE):
+            direction = self._solve(gradient, block)
+            image = self.covariance @ direction + block.penalty[:, None] * direction
+            found, expected = column_dot(direction, image), column_dot(direction, gradient)
+            if (np.maximum(found, expected) <= _MOST_MISJUDGED * np.minimum(found, expected)).all():
+                return self, direction
+        diagonal = (np.diag(self.covariance) + block.penalty) * (block.variance > 0)
+        live = np.flatnonzero(diagonal)
+        scale = inverse_root(diagonal[live])
+        matrix = self.covariance[np.ix_(live, live)] * scale * scale[:, None]
+        np.fill_diagonal(matrix, 1 + _NULL_VARIANCE)
+        white = np.zeros_like(self.covariance)
+        white[np.ix_(live, live)] = inverse_cholesky(matrix) * scale
+        renewed = FullMetric(self.covariance, white, 0.0)
+        return renewed, renewed._solve(gradient, block)
+
+    def _solve(self, gradient: Array, block: ViewBlock) -> Array:
+        """The second solve takes out absent directions, where the first amplified rounding."""
+        direction = self.whitener.T @ (self.whitener @ gradient)
+        floor = _NULL_VARIANCE * (np.diag(self.covariance) + block.penalty)
+        return direction - self.whitener.T @ (self.whitener @ (floor[:, None] * direction))
 
 
-def update_metric(
-    metric: PcaMetric,
-    view: ViewBatch,
-    scale: Array,
-    batch: StochasticBatch,
-    rng: np.random.Generator,
-) -> PcaMetric:
-    """Take one block power step on a mixture of the old PCA and the block's covariance."""
-    basis, rank = metric.basis, len(metric.spectrum)
-    if (n_empty := int((metric.spectrum == 0).sum())) > 0:
-        basis = basis.copy()
-        fresh = rng.standard_normal((len(scale), n_empty)) * (scale > 0)[:, None]
-        fresh -= basis @ (basis.T @ fresh)
-        values, vectors = eigenpairs(fresh.T @ fresh, _NEW_DIRECTION_CUTOFF)
-        if values.max(initial=0.0) > _NEW_DIRECTION_CUTOFF:
-            basis[:, rank - n_empty :] = pad_columns(fresh @ (vectors / np.sqrt(values)), n_empty)
+@stored_as("low-rank metric")
+@dataclass(frozen=True)
+class LowRankMetric:
+    """The covariance ``factor @ factor.T``, plus the diagonal that makes up each variance."""
 
-    new_weight = batch.share * batch.tally.weight
-    weight = min(metric.weight + new_weight, batch.tally.weight)
-    # With this rate, row t counts in proportion to t.
-    rate = 2 * new_weight / (weight + new_weight)
-    scores = view.rows.dot(scale[:, None] * basis)
-    image = view.rows.tdot(batch.weights * scores)
-    image *= (rate * view.ridge.gain * scale)[:, None]
-    image += basis * ((1 - rate) * metric.spectrum)
-    if view.ridge.share > 0:
-        image += basis * (rate * view.ridge.penalty * scale**2)[:, None]
+    factor: Array
 
-    values, vectors = eigenpairs(image.T @ image)
-    spectrum = np.sqrt(values)
-    return PcaMetric(
-        image @ pad_columns(vectors / spectrum, rank), pad_columns(spectrum, rank), weight
-    )
+    def _rest(self, variance: Array) -> Array:
+        explained = np.einsum("ij,ij->i", self.factor, self.factor)
+        return np.maximum(variance - explained, _LEAST_DIAGONAL * variance)
+
+    def times(self, weights: Array, variance: Array) -> Array:
+        """Multiply by the covariance, whose diagonal is ``variance``."""
+        product = self._rest(variance)[:, None] * weights
+        if self.factor.size:
+            product += self.factor @ (self.factor.T @ weights)
+        return product
+
+    def started(self, block: ViewBlock, rng: np.random.Generator) -> "LowRankMetric":
+        """Take in a first block, from a random basis."""
+        metric = self
+        for _ in range(_FIRST_POWER_STEPS):
+            metric = metric.updated(block, rng)
+        return metric
+
+    def updated(self, block: ViewBlock, rng: np.random.Generator) -> "LowRankMetric":
+        """Take in a block, by one power step and Nyström's approximation."""
+        if not self.factor.size:
+            return self
+        scale = inverse_root((block.variance + block.penalty) * (block.variance > 0))[:, None]
+        tests, empty = scale * self.factor, ~self.factor.any(axis=0)
+        tests[:, empty] = rng.standard_normal((len(tests), empty.sum()))
+        tests *= scale
+        image = block.rows.tdot(block.share * block.weights[:, None] * block.rows.dot(tests))
+        image += self.factor @ ((1 - block.share) * (self.factor.T @ tests))
+        factor = image @ whitener(tests.T @ image, _LEAST_DIAGONAL)
+        axes = eigenpairs((scale * factor).T @ (scale * factor))[1]
+        return LowRankMetric(factor @ pad_columns(axes, self.factor.shape[1]))
+
+    def solved(self, gradient: Array, block: ViewBlock) -> tuple["LowRankMetric", Array]:
+        """Apply the regularised inverse, by Woodbury's identity."""
+        inverse = reciprocal((self._rest(block.variance) + block.penalty) * (block.variance > 0))
+        direction = inverse[:, None] * gradient
+        if self.factor.size:
+            scaled = inverse[:, None] * self.factor
+            small = np.eye(scaled.shape[1]) + scaled.T @ self.factor
+            direction -= scaled @ np.linalg.solve(small, scaled.T @ gradient)
+        return self, direction
+
+
+Metric = FullMetric | LowRankMetric
+
+
+def rank_for(width: int, wanted: int | None) -> int:
+    """Return the rank of a view's metric. ``wanted`` is None for the automatic one."""
+    if wanted is None:
+        return width if width <= _MOST_FULL_COLUMNS else _WIDE_RANK
+    return min(wanted, width)
+
+
+def empty_metric(width: int, rank: int) -> Metric:
+    """Return the metric of no rows. A low-rank one covers no columns yet."""
+    if rank == width:
+        return FullMetric(np.zeros((width, width)), np.zeros((width, width)), 1.0)
+    return LowRankMetric(np.zeros((0, rank)))
+
+
+def metric_from(factor: Array, variance: Array, rank: int) -> Metric:
+    """Return the metric of some rank that is nearest to a factor, strongest column first."""
+    if rank < len(variance):
+        return LowRankMetric(pad_columns(factor, rank))
+    covariance = LowRankMetric(factor).times(np.eye(rank), variance)
+    return FullMetric(covariance, np.zeros_like(covariance), 1.0)
+
+
+def _sample(block: ViewBlock, rng: np.random.Generator) -> tuple[Centered, Array]:
+    """Draw rows in proportion to their weight and squared length, and weight them to match.
+
+    A row that would pull hard on the weights, as one with a rare column does, is always drawn.
+    """
+    rows, width = block.rows, max(int(np.count_nonzero(block.variance)), 1)
+    stride = min(block.n_rows / (_ROWS_PER_COLUMN * width), width / _LEAST_SAMPLED_WIDTH)
+    if stride <= 1:
+        return rows, block.weights
+    inverse = np.minimum(reciprocal(block.variance), np.finfo(rows.data.dtype).max ** 0.8)
+    inverse = inverse.astype(rows.data.dtype)
+    if sparse.issparse(rows.data):
+        squares = with_values(rows.data, rows.data.data**2) @ inverse
+    else:
+        squares = np.square(rows.data) @ inverse
+    pull = block.weights * len(block.weights) * np.maximum(squares / width, 0.5)
+    chances = np.minimum(pull / stride, 1.0)
+    drawn = rng.random(len(chances)) < chances
+    return Centered(rows.data[drawn], rows.offset), block.weights[drawn] / chances[drawn]
+
+
+def _covariance(rows: Centered, weights: Array) -> Array:
+    """Return the weighted sum of the centred rows' outer products."""
+    if not sparse.issparse(rows.data):
+        scaled = rows.data - rows.offset
+        scaled *= np.sqrt(weights)[:, None]
+        return scaled.T @ scaled
+    half = np.multiply.outer(weights @ rows.data - weights.sum() / 2 * rows.offset, rows.offset)
+    return dense_cross(rows.data, rows.data, weights) - half - half.T

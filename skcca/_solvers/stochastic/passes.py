@@ -1,23 +1,24 @@
 """Running a stochastic CCA solver over a stream, or over data that can be read again."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import islice
-from typing import cast
+from functools import partial
+from typing import NamedTuple, cast
 
-import numpy as np
-
+from ..._core.linalg import pad_columns
 from ..._core.records import stored_as
-from ..._core.rows import Block, Rows
-from ..solution import require_variation
-from .preconditioned import PreconditionedIterates, PreconditionedSolver
-from .reading import best_pairs
-from .rereading import RereadableRows
-from .rsg import RsgIterates, RsgSolver
-from .solver import StochasticSolver, checked_step, step_through
-from .stream import StochasticSettings, StochasticState, observe
+from ..._core.reread_scatter import RowSource
+from ..._core.rows import Block, feed
+from ..solution import Solution, require_variation
+from .preconditioned import PreconditionedSolver, Sketch
+from .refining import objective
+from .report import report
+from .rsg_solver import RsgSolver, RsgState
+from .solver import LaterPasses, StochasticSolver
+from .stepping import Stepper, StreamState, reporting_divergence
+from .stream import StochasticSettings
 
-_SOLVERS: dict[str, StochasticSolver[PreconditionedIterates] | StochasticSolver[RsgIterates]] = {
+_SOLVERS: dict[str, StochasticSolver[Sketch] | StochasticSolver[RsgState]] = {
     "preconditioned": PreconditionedSolver(),
     "rsg+": RsgSolver(),
 }
@@ -35,61 +36,105 @@ def solver_named(name: str) -> StochasticSolver[object]:
 @stored_as("stochastic stream")
 @dataclass(frozen=True)
 class StochasticStream:
-    """A solver's name and state, the rows waiting for a full block, and ``fit``'s history."""
+    """A solver's name and state, and the rows waiting for a full block.
+
+    ``fit`` leaves its history, and a ``solution`` that stands until more rows come.
+    """
 
     solver: str
     settings: StochasticSettings
-    state: StochasticState[object] | None = None
+    state: StreamState | None = None
     pending: Block = ()
     history: tuple[float, ...] = ()
+    solution: Solution | None = None
+
+    @property
+    def stepper(self) -> Stepper:
+        """What takes the stream's blocks."""
+        return Stepper(solver_named(self.solver), self.settings)
 
 
-def extend(stream: StochasticStream, chunks: Iterable[Rows]) -> StochasticStream:
+class Reading(NamedTuple):
+    """A stream's solution, its state with the waiting rows, and any doubt about the solution."""
+
+    solution: Solution
+    state: StreamState
+    doubt: str | None
+
+
+def extend(stream: StochasticStream, rows: RowSource) -> StochasticStream:
     """Step on every full block of some new rows."""
-    solver = solver_named(stream.solver)
-    state, pending = step_through(solver, stream.state, stream.pending, chunks, stream.settings)
-    return replace(stream, state=state, pending=pending)
+    if not len(rows):
+        return stream
+    state, pending = _fed(stream.stepper, stream.state, stream.pending, rows)
+    return replace(stream, state=state, pending=pending, solution=None)
 
 
-def flushed(stream: StochasticStream) -> StochasticState[object]:
-    """Return the state with the waiting rows counted."""
-    if not stream.pending:
-        assert stream.state is not None
-        return stream.state
-    batch = observe(stream.state, stream.pending, stream.settings)
-    return checked_step(solver_named(stream.solver), stream.state, batch, stream.settings)
+def read(stream: StochasticStream) -> Reading:
+    """Return the model of all the rows so far."""
+    state = _flushed(stream.stepper, stream.state, stream.pending)
+    if stream.solution:
+        return Reading(stream.solution, state, None)
+    return _read(stream.stepper, state)
 
 
 def fit(
     solver: str,
     settings: StochasticSettings,
-    rows: RereadableRows,
+    rows: RowSource,
+    shuffled: Callable[[], RowSource],
     *,
     max_iter: int,
     tol: float,
-    report: Callable[[int, float], None],
+    progress: Callable[[int, float], None],
 ) -> tuple[StochasticStream, bool]:
-    """Make passes until the objective settles; return the stream, and whether it did settle.
+    """Stream the rows and refine the result; return the stream, and whether it converged.
 
-    The rows' weights must already include any forgetting. ``report`` is given each pass's
+    The rows' weights must already include any forgetting. ``progress`` is given each pass's
     number and objective.
     """
     history: list[float] = []
 
-    def record(state: StochasticState[object]) -> None:
-        history.append(float(best_pairs(state, settings)[1][: settings.n_components].sum()))
-        report(len(history), history[-1])
+    def record(value: float) -> None:
+        history.append(value)
+        progress(len(history), value)
 
     unfading = replace(settings, half_life=None)
-    state = flushed(extend(StochasticStream(solver, unfading), rows.in_training_order()))
-    require_variation(state.tally.n_rows, *(view.columns.variance for view in state.views))
-    record(state)
-    converged = False
-    for candidate in islice(solver_named(solver).later_passes(state, unfading, rows), max_iter - 1):
-        record(candidate)
-        # The first objective is the stream's estimate, which an exact one need not beat.
-        gain = history[-1] - history[-2] if len(history) > 2 else np.inf
-        state = candidate if gain >= 0 else state
-        if converged := gain <= tol * history[-1]:
-            break
-    return StochasticStream(solver, settings, state, (), tuple(history)), converged
+    stepper = Stepper(solver_named(solver), unfading, reread=max_iter > 1)
+    solution, state, _ = _read(stepper, _flushed(stepper, *_fed(stepper, None, (), shuffled())))
+    record(objective(solution, state.statistics, settings))
+    if max_iter == 1:
+        return StochasticStream(solver, settings, state, (), tuple(history)), False
+    later = LaterPasses(rows, shuffled, max_iter - 1, tol, record)
+    with reporting_divergence(settings):
+        refined = stepper.solver.refined(state.iterates, state.statistics, later, unfading)
+    state = replace(state, iterates=refined.iterates)
+    stream = StochasticStream(solver, settings, state, (), tuple(history), refined.solution)
+    return stream, refined.converged
+
+
+def _fed(
+    stepper: Stepper, state: StreamState | None, pending: Block, rows: RowSource
+) -> tuple[StreamState | None, Block]:
+    size = partial(stepper.solver.block_rows, widths=rows.widths, settings=stepper.settings)
+
+    def block_rows(state: StreamState | None) -> int:
+        return size(state.statistics.tally.n_rows if state else 0)
+
+    return feed(state, pending, rows.chunks(), block_rows, stepper.take)
+
+
+def _flushed(stepper: Stepper, state: StreamState | None, pending: Block) -> StreamState:
+    if pending:
+        return stepper.take(state, pending, is_full=False)
+    assert state is not None
+    return state
+
+
+def _read(stepper: Stepper, state: StreamState) -> Reading:
+    seen, width = state.statistics, stepper.settings.n_components
+    require_variation(seen.tally.n_rows, *(own.variance for own in seen.columns))
+    pairs = stepper.solver.pairs(state.iterates, seen, stepper.settings)
+    correlations, doubt = report(state.audit, pairs)
+    solution = replace(pairs.solution(seen, width), correlations=pad_columns(correlations, width))
+    return Reading(solution, state, doubt)

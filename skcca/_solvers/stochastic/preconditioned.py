@@ -1,314 +1,286 @@
-"""Stochastic CCA with an online PCA as its Riemannian metric.
+"""The default solver: how large its blocks are, how far each moves it, and how it starts."""
 
-The fixed point is canonical ridge itself. ``doc/methods/stochastic.rst`` derives the step,
-in five numbered parts that the functions here follow.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import islice
-from typing import Any
 
 import numpy as np
 
-from ..._core.linalg import Array, column_dot, reciprocal
+from ..._core.linalg import Array, inverse_root, pad_columns, reciprocal
 from ..._core.records import stored_as
-from .averaging import carry_over_measurements, measure_and_average, replace_average, start_average
-from .metric import PcaMetric, column_scale, sampling_curvature, start_metric, update_metric
-from .refinement import refinements
-from .rereading import RereadableRows
-from .solver import StochasticSolver
-from .stream import StochasticBatch, StochasticSettings, StochasticState, StreamRidge, ridges_of
+from . import sketch
+from .metric import FullMetric, LowRankMetric, Metric, ViewBlock, empty_metric, rank_for
+from .pairs import PairedView, Pairs, side_by_side
+from .refining import exact_solution
+from .sketch import SketchView
+from .solver import LaterPasses, Refined
+from .stream import Statistics, StochasticBatch, StochasticSettings, StreamRidge
 
-#: There are as many spare columns as components, and at least this many.
-_FEWEST_SPARE_COLUMNS = 4
-#: Exact passes over the first block, which give the first weights.
-_START_ITERATIONS = 4
-#: A column's scale factor may fall by this ratio, as it does by chance, before weights shrink.
-_SCALE_TOLERANCE = 1.1
-#: The metric learns from each of the first blocks, then from one block in so many.
-_METRIC_WARM_UP, _METRIC_PERIOD = 6, 8
-#: Share of the newest block in the covariance that whitens the weights. A noisy block counts
-#: for less: at most its rows a column, over the second number.
-_WHITENING_RATE, _WHITENING_ROWS_PER_COLUMN = 0.4, 8
-#: Whitening raises eigenvalues to ``eps ** this`` of the largest, well clear of rounding error.
-_EIGENVALUE_FLOOR_POWER = 0.65
-#: The decay is (1 + blocks / this) ** -0.5.
-_DECAY_BLOCKS = 50
-#: No column counts in the average for less than this share of the first, so none is lost.
-_LEAST_COLUMN_FACTOR = 1e-4
+#: There are this many spare columns, or this share of the components if that is more.
+_FEWEST_SPARE_COLUMNS, _SPARE_SHARE = 12, 0.5
+#: The gain is this over the relative gap below the wanted values, within the next two.
+_GAIN_BY_GAP, _LEAST_GAIN, _MOST_GAIN = 1.5, 2.0, 8.0
+#: Nor may the rows that it remembers fall below this many a column.
+_REMEMBERED_PER_COLUMN = 5
+#: This much drift, in the scores' variance, halves the part of the gain above 1.
+_HALVING_DRIFT = 0.02
+#: No block's rate is raised above this.
+_MOST_RATE = 0.7
+#: Until there are this many rows a column, a prior ridge makes up for those that are missing.
+_PRIOR = 6.0
+#: A ridge is infinite once the covariance has this share of the sum.
+_LEAST_RIDGE_GAIN = 1e-14
+#: The first block takes up to this many steps, while each adds this share to the objective.
+_START_STEPS, _START_TOL = 20, 1e-3
+#: A wide view's sketch covers all its columns once this share of them varies.
+_MOSTLY_USED = 0.8
+#: A pair lies within those before it if less than this share of its length is outside them.
+_NEW_PART = 1e-3
+#: Matrices alive at once in a step: of the sketch's size, and of the metric's.
+_SKETCH_COPIES, _METRIC_COPIES = 14, 7
+#: The exact passes solve at least this many columns of a view exactly.
+_LEAST_CORE = 1024
 
 #: The automatic batch size keeps a block within this many dense values.
 _BLOCK_VALUES = 2**22
-#: Its least and most rows.
-_LEAST_AUTO_ROWS, _MOST_AUTO_ROWS = 192, 1024
-#: A step's cost follows the full width, however few values are stored. So beyond this width,
-#: blocks may have the second number of rows.
-_VERY_WIDE, _MOST_VERY_WIDE_ROWS = 2**15, 4096
+#: Its least and most rows. Views wider than the second number may have the third.
+_LEAST_AUTO_ROWS, _MOST_AUTO_ROWS, _MOST_WIDE_ROWS = 192, 4096, 16384
 #: A half-life spans this many blocks, so that the model can follow, if each has so many rows.
 _HALF_LIFE_BLOCKS, _LEAST_HALF_LIFE_ROWS = 4, 32
-#: The first block is solved exactly, at a cost that this many rows bound.
-_MOST_FIRST_ROWS = 512
-#: First and growing blocks have this many rows, and so many a component, to whiten by.
-_SMALL_BLOCK_ROWS, _ROWS_PER_COMPONENT = 64, 4
-#: A growing block has one row for every so many already seen.
-_SEEN_PER_ROW = 8
-#: It is a whole number of the tiles that products use, and of large ones once it can hold one.
-_SMALL_TILE, _LARGE_TILE = 64, 256
-#: A line search on fewer rows than this only fits their noise.
+#: Within the batch size, the first block has this many rows, or so many a component, or so many
+#: for each column of a full metric.
+_FIRST_ROWS, _FIRST_ROWS_PER_COMPONENT, _FIRST_ROWS_PER_COLUMN = 320, 80, 8
+#: Whatever the batch size, it has this many, and so many a component.
+_FEWEST_FIRST_ROWS, _FEWEST_ROWS_PER_COMPONENT = 64, 4
+#: A growing block has one row for every so many already seen, in whole tiles of the products.
+_SEEN_PER_ROW, _TILE = 4, 64
+#: No later block has fewer rows.
 _FEWEST_ROWS = 16
 
 
-@stored_as("preconditioned iterates")
+@stored_as("sketch")
 @dataclass(frozen=True)
-class PreconditionedIterates:
-    """Both views' weights, column scales and metrics, and the weights' recent covariance."""
+class Sketch:
+    """The cross-covariance, remembered as both views' images joined by ``values``.
 
-    weights: tuple[Array, ...]
-    scales: tuple[Array, ...]
-    metrics: tuple[PcaMetric, ...]
-    gram: Array
+    ``noise`` is one over the effective number of rows that it rests on.
+    """
+
+    views: tuple[SketchView, ...]
+    values: Array
+    noise: float
 
 
-class PreconditionedSolver(StochasticSolver[PreconditionedIterates]):
-    """``solver="preconditioned"``."""
+class PreconditionedSolver:
+    """``solver="preconditioned"``. See :class:`StochasticSolver`."""
 
     def automatic_batch_size(self, width: int, dense_width: int, half_life: float | None) -> int:
         """Return the size up to which blocks grow."""
-        most = _MOST_VERY_WIDE_ROWS if width > _VERY_WIDE else _MOST_AUTO_ROWS
+        most = _MOST_WIDE_ROWS if width > _MOST_AUTO_ROWS else _MOST_AUTO_ROWS
         rows = min(max(_BLOCK_VALUES // max(dense_width, 1), _LEAST_AUTO_ROWS), most)
         if half_life is None:
             return rows
         return min(rows, max(int(half_life / _HALF_LIFE_BLOCKS), _LEAST_HALF_LIFE_ROWS))
 
-    def block_rows(
-        self, state: StochasticState[PreconditionedIterates] | None, settings: StochasticSettings
-    ) -> int:
+    def working_bytes(self, width: int, n_used: int, settings: StochasticSettings) -> float:
+        """Count only the used columns, unless the metric is full."""
+        rank = rank_for(width, settings.metric_rank)
+        m = _carried_columns(settings.n_components, [width])
+        return (
+            8.0
+            * (width if rank == width else n_used)
+            * (_SKETCH_COPIES * m + _METRIC_COPIES * rank)
+        )
+
+    def block_rows(self, n_seen: int, widths: tuple[int, ...], settings: StochasticSettings) -> int:
         """Return the next block's size. Small early blocks buy steps while rows are few."""
-        fewest = max(_SMALL_BLOCK_ROWS, _ROWS_PER_COMPONENT * settings.n_components)
-        if state is None:
-            return max(min(settings.batch_size, _MOST_FIRST_ROWS), fewest)
+        k = settings.n_components
+        if not n_seen:
+            full = max(d * (rank_for(d, settings.metric_rank) == d) for d in widths)
+            wanted = max(_FIRST_ROWS, _FIRST_ROWS_PER_COMPONENT * k, _FIRST_ROWS_PER_COLUMN * full)
+            fewest = max(_FEWEST_FIRST_ROWS, _FEWEST_ROWS_PER_COMPONENT * k)
+            return max(min(wanted, settings.batch_size), fewest)
         if not settings.growing_blocks:
             return max(settings.batch_size, _FEWEST_ROWS)
-        rows = state.tally.n_rows // _SEEN_PER_ROW
-        tile = _SMALL_TILE if rows < _LARGE_TILE else _LARGE_TILE
-        return min(max(rows // tile * tile, fewest), settings.batch_size)
+        return min(max(n_seen // _SEEN_PER_ROW // _TILE, 1) * _TILE, settings.batch_size)
+
+    def start(self, batch: StochasticBatch, settings: StochasticSettings) -> Sketch:
+        """Solve the first block, by repeating the step with nothing else to remember."""
+        k, rng = settings.n_components, np.random.default_rng(settings.seed)
+        widths = [len(view.columns.mean) for view in batch.views]
+        values = np.zeros(_carried_columns(k, widths))
+        views, blocks = _blocks([_empty_view(d, len(values), settings) for d in widths], batch)
+        metrics = [v.metric.started(block, rng) for v, block in zip(views, blocks, strict=True)]
+        for _ in range(_START_STEPS):
+            before = values[:k].sum()
+            views, values = sketch.step(views, values, metrics, blocks, (), 1.0, rng)
+            metrics = [view.metric for view in views]
+            if values[:k].sum() <= (1 + _START_TOL) * before:
+                break
+        return Sketch(views, values, 1 / batch.effective_rows)
 
     def step(
         self,
-        state: StochasticState[PreconditionedIterates] | None,
+        old: Sketch,
+        seen: Statistics,
         batch: StochasticBatch,
+        drift: float,
         settings: StochasticSettings,
-    ) -> StochasticState[PreconditionedIterates]:
-        """Take one stochastic step."""
-        scales = tuple(column_scale(view) for view in batch.views)
-        if state is None or not state.has_started:
-            return _start(batch, scales, settings)
-        n_rows = batch.tally.effective_rows
-        decay = (1 + n_rows / (_DECAY_BLOCKS * settings.batch_size)) ** -0.5
-        pairs = zip(batch.views, scales, strict=True)
-        ridges = [_with_prior(view.ridge, scale, 1 / n_rows) for view, scale in pairs]
+    ) -> Sketch:
+        """Take one implicit step."""
+        rng = np.random.default_rng([settings.seed, batch.tally.n_rows])
+        views, blocks = _blocks(old.views, batch)
+        metrics = [v.metric.updated(block, rng) for v, block in zip(views, blocks, strict=True)]
+        past = [own.variance[view.columns] for view, own in zip(views, seen.columns, strict=True)]
+        gain = settings.step_size * _gain(old.values, blocks, batch, drift, settings.n_components)
+        rate = min(batch.rate(gain), max(batch.share, _MOST_RATE))
+        moved, values = sketch.step(views, old.values, metrics, blocks, past, rate, rng)
+        return Sketch(moved, values, (1 - rate) ** 2 * old.noise + rate**2 / batch.effective_rows)
 
-        # 1. Scale.
-        weights, averages = _shrunk_to_scales(state, scales)
-        scores, average_scores = _scores(batch, weights, averages)
-        state = carry_over_measurements(state, batch, average_scores, weights, scores)
-
-        # 2. Metric.
-        metrics = _updated_metrics(state, batch, scales, settings.seed)
-
-        # 3. Whiten and pair.
-        gram = _recent_gram(state.iterates.gram, batch, weights, scores, ridges, decay)
-        turns, criterion = whiten_and_pair(gram)
-        weights = [w @ turn for w, turn in zip(weights, turns, strict=True)]
-        scores = [s @ turn for s, turn in zip(scores, turns, strict=True)]
-
-        # 4. Step.
-        length = settings.step_size * decay * batch.relative_weight / np.maximum(criterion, 1.0)
-        for side, (ridge, metric, scale) in enumerate(zip(ridges, metrics, scales, strict=True)):
-            gradient = _gradient(batch, side, ridge, weights[side], scores, criterion)
-            weights[side] += _line_search_step(batch, side, ridge, metric, scale, gradient, length)
-        _redraw_dead_columns(weights, scales, criterion, settings.seed, state.n_steps)
-
-        # 5. Average.
-        iterates = PreconditionedIterates(tuple(weights), scales, metrics, _paired_gram(criterion))
-        factors = _column_factors(criterion)
-        return measure_and_average(
-            state, batch, averages, average_scores, weights, scores, iterates, factors
+    def pairs(self, old: Sketch, seen: Statistics, settings: StochasticSettings) -> Pairs:
+        """Return the leading pairs, made orthogonal without the prior."""
+        live = slice(np.count_nonzero(old.values[: settings.n_components]))
+        grams, mixes, n_free = [], list[Array](), 0.0
+        for view, ridge, own in zip(old.views, seen.ridges(settings), seen.columns, strict=True):
+            weights, asked = view.weights[:, live], _asked_penalty(ridge)[view.columns]
+            grams.append(weights.T @ view.covariance[:, live])
+            added = weights.T @ (asked[:, None] * weights) if ridge.share else 0.0
+            mixes.append(_in_turn((grams[-1] + grams[-1].T) / 2 + added))
+            n_free += _free_columns(own.variance[view.columns], asked)
+        x_mix, y_mix = (mix[:, : min(own.shape[1] for own in mixes)] for mix in mixes)
+        views = tuple(
+            PairedView(view.columns, view.weights[:, live] @ mix, view.covariance[:, live] @ mix)
+            for view, mix in zip(old.views, (x_mix, y_mix), strict=True)
         )
+        cross, mix = np.diag(old.values[live]), side_by_side(x_mix, y_mix)
+        gram = mix.T @ np.block([[grams[0], cross], [cross, grams[1]]]) @ mix
+        y_with_x_scores = old.views[1].image(live) @ (cross @ x_mix)
+        return Pairs(views, y_with_x_scores, gram, np.diag(gram, x_mix.shape[1]), old.noise, n_free)
 
-    def later_passes(
-        self,
-        state: StochasticState[PreconditionedIterates],
-        settings: StochasticSettings,
-        rows: RereadableRows,
-    ) -> Iterator[StochasticState[PreconditionedIterates]]:
-        """Yield ever better states, each from one exact pass over all the rows."""
-        old, products = state.iterates, partial(rows.products, state)
-        for weights, criterion, covariances, gram in refinements(
-            state.averages, products, ridges_of(state, settings), old.metrics, old.scales
-        ):
-            iterates = replace(old, weights=weights, gram=_paired_gram(criterion))
-            factors = np.tile(_column_factors(criterion), 2)
-            yield replace_average(
-                replace(state, iterates=iterates),
-                settings,
-                tuple(w * factors[: len(criterion)] for w in weights),
-                tuple(c * factors for c in covariances),
-                gram * factors * factors[:, None],
-            )
+    def refined(
+        self, old: Sketch, seen: Statistics, passes: LaterPasses, settings: StochasticSettings
+    ) -> Refined[Sketch]:
+        """Iterate to the exact pairs, and make those the sketch."""
+        columns, weights = [v.columns for v in old.views], [v.weights for v in old.views]
+        ranks = [rank_for(len(own.mean), settings.metric_rank) for own in seen.columns]
+        cores = tuple(max(rank, _LEAST_CORE) for rank in ranks)
+        solution, converged = exact_solution(columns, weights, cores, seen, passes, settings)
+        biased = (seen.tally.dof / seen.tally.weight) ** 0.5
+        views = [
+            PairedView(own, view.weights / biased, view.covariance * biased)
+            for own, view in zip(columns, solution.views, strict=True)
+        ]
+        metrics = [view.metric for view in old.views]
+        iterates = sketch_from(views, solution.correlations, metrics, seen, settings)
+        return Refined(solution, iterates, converged)
 
 
-def n_columns(n_components: int, widths: tuple[int, ...]) -> int:
+def sketch_from(
+    pairs: Sequence[PairedView],
+    correlations: Array,
+    metrics: Sequence[Metric],
+    seen: Statistics,
+    settings: StochasticSettings,
+) -> Sketch:
+    """Return the sketch of pairs that are optimal for the rows seen, with scores of variance 1."""
+    m = _carried_columns(settings.n_components, [len(own.mean) for own in seen.columns])
+    views, values = [], correlations
+    for view, metric, ridge in zip(pairs, metrics, seen.ridges(settings), strict=True):
+        penalty = _asked_penalty(ridge)[view.columns]
+        factors = (correlations > 0) / np.sqrt(1 + penalty @ np.square(view.weights))
+        views.append(SketchView(*view.times(factors, m), penalty, metric))
+        values = values * factors
+    return Sketch(tuple(views), pad_columns(values, m), 1 / seen.tally.effective_rows)
+
+
+def _in_turn(gram: Array) -> Array:
+    """Return the triangular map that makes columns orthonormal in turn, while each adds a part."""
+    scale = inverse_root(np.diag(gram))
+    values, vectors = np.linalg.eigh(gram * scale * scale[:, None])
+    upper = np.linalg.qr(np.sqrt(np.maximum(values, 0))[:, None] * vectors.T)[1]
+    rank = int(np.cumprod(abs(np.diag(upper)) > _NEW_PART).sum())
+    upper = upper[:rank, :rank] * np.sign(np.diag(upper))[:rank, None]
+    return scale[:, None] * pad_columns(np.linalg.inv(upper).T, len(gram)).T
+
+
+def _carried_columns(n_components: int, widths: Sequence[int]) -> int:
     """Return how many columns to carry: spare ones widen the gap that sets the speed."""
-    return min(n_components + max(n_components, _FEWEST_SPARE_COLUMNS), *widths)
+    return min(n_components + max(int(_SPARE_SHARE * n_components), _FEWEST_SPARE_COLUMNS), *widths)
 
 
-def _start(
-    batch: StochasticBatch, scales: tuple[Array, ...], settings: StochasticSettings
-) -> StochasticState[PreconditionedIterates]:
-    """Solve the first block, with a ridge that keeps a wide one from being overfitted."""
-    rng = np.random.default_rng(settings.seed)
-    m = n_columns(settings.n_components, tuple(map(len, scales)))
-    pairs = list(zip(batch.views, scales, strict=True))
-    metrics = tuple(start_metric(view, scale, batch, m, rng) for view, scale in pairs)
-    rows = batch.tally.effective_rows
-    ridges = tuple(_with_prior(v.ridge, s, min((len(s) / rows) ** 2, 1.0)) for v, s in pairs)
-    guess = tuple(scale[:, None] * rng.standard_normal((len(scale), m)) for scale in scales)
-    passes = refinements(guess, batch.products, ridges, metrics, scales)
-    weights, criterion, _, _ = next(islice(passes, _START_ITERATIONS - 1, None))
-    iterates = PreconditionedIterates(weights, scales, metrics, _paired_gram(criterion))
-    return start_average(batch, tuple(w * _column_factors(criterion) for w in weights), iterates)
-
-
-def _shrunk_to_scales(
-    state: StochasticState[PreconditionedIterates], scales: Sequence[Array]
-) -> tuple[list[Array], list[Array]]:
-    """Return the weights and the averages, shrunk wherever a column's spread has jumped.
-
-    A weight learned while its column looked small would now give huge scores.
-    """
-    old, weights, averages = state.iterates, [], []
-    for scale, before, w, view in zip(scales, old.scales, old.weights, state.views, strict=True):
-        shrink = np.minimum(_SCALE_TOLERANCE * scale * reciprocal(before), 1.0)[:, None]
-        weights.append(shrink * w)
-        averages.append(shrink * view.average)
-    return weights, averages
-
-
-def _scores(
-    batch: StochasticBatch, weights: Sequence[Array], averages: Sequence[Array]
-) -> tuple[list[Array], Array]:
-    """Return each view's scores, and the averages' side by side, from one product a view."""
-    m, parts = weights[0].shape[1], zip(batch.views, weights, averages, strict=True)
-    products = [view.rows.dot(np.hstack([w, average])) for view, w, average in parts]
-    return [p[:, :m] for p in products], np.hstack([p[:, m:] for p in products])
-
-
-def _updated_metrics(
-    state: StochasticState[PreconditionedIterates],
-    batch: StochasticBatch,
-    scales: Sequence[Array],
-    seed: int,
-) -> tuple[PcaMetric, ...]:
-    """Return the metrics, after a power step if one is due."""
-    if state.n_steps >= _METRIC_WARM_UP and state.n_steps % _METRIC_PERIOD:
-        return state.iterates.metrics
-    rng = np.random.default_rng([seed, state.n_steps])
-    parts = zip(state.iterates.metrics, batch.views, scales, strict=True)
-    return tuple(update_metric(*part, batch, rng) for part in parts)
-
-
-def _recent_gram(
-    old: Array,
-    batch: StochasticBatch,
-    weights: Sequence[Array],
-    scores: Sequence[Array],
-    ridges: Sequence[StreamRidge],
-    decay: float,
-) -> Array:
-    """Mix the block into the regularised covariance of both views' scores."""
-    m, fresh = weights[0].shape[1], batch.covariance(np.hstack(scores))
-    for own, w, ridge in zip((slice(m), slice(m, None)), weights, ridges, strict=True):
-        fresh[own, own] = ridge.gram(w, fresh[own, own])
-    most = len(batch.weights) / (_WHITENING_ROWS_PER_COLUMN * m)
-    rate = decay * batch.relative_weight * min(_WHITENING_RATE, most)
-    return (1 - rate) * old + rate * fresh
-
-
-def whiten_and_pair(gram: Any, xp: Any = np) -> tuple[tuple[Any, Any], Any]:
-    """Return the maps to whitened, paired columns, and their criterion.
-
-    Each map is the product of the paper's S and Q. ``gram`` is the covariance of both views'
-    scores, and ``xp`` NumPy or PyTorch.
-    """
-    m = len(gram) // 2
-    values, vectors = xp.linalg.eigh(xp.stack([gram[:m, :m], gram[m:, m:]]))
-    floor = xp.finfo(gram.dtype).eps ** _EIGENVALUE_FLOOR_POWER * values[:, -1:] + 1e-30
-    x_white, y_white = vectors / xp.sqrt(xp.maximum(values, floor))[:, None, :]
-    left, criterion, right = xp.linalg.svd(x_white.T @ gram[:m, m:] @ y_white)
-    return (x_white @ left, y_white @ right.T), criterion
-
-
-def _gradient(
-    batch: StochasticBatch,
-    side: int,
-    ridge: StreamRidge,
-    weights: Array,
-    scores: Sequence[Array],
-    criterion: Array,
-) -> Array:
-    """Return the Lagrangian's gradient G for one view's whitened, paired weights."""
-    residual = scores[1 - side] - scores[side] * (ridge.gain * criterion)
-    gradient = batch.views[side].rows.tdot(batch.weights * residual)
-    gradient -= np.multiply.outer(ridge.penalty, criterion) * weights
-    return gradient
-
-
-def _line_search_step(
-    batch: StochasticBatch,
-    side: int,
-    ridge: StreamRidge,
-    metric: PcaMetric,
-    scale: Array,
-    gradient: Array,
-    length: Array,
-) -> Array:
-    """Return the direction D, with each column at ``length`` times its line-search length."""
-    view = batch.views[side]
-    direction = metric.solve(gradient, scale, sampling_curvature(metric, view, scale, batch))
-    curvature = np.diag(ridge.gram(direction, batch.covariance(view.rows.dot(direction))))
-    direction *= length * column_dot(direction, gradient) * reciprocal(curvature)
-    return direction
-
-
-def _with_prior(ridge: StreamRidge, scale: Array, strength: float) -> StreamRidge:
-    """Add a ridge in standardised units, which bounds weights along directions of no variance."""
-    return StreamRidge(ridge.gain, 1.0, ridge.penalty + strength * reciprocal(scale) ** 2)
-
-
-def _paired_gram(criterion: Array) -> Array:
-    """Return the covariance of whitened, paired scores."""
-    m = len(criterion)
-    return np.eye(2 * m) + np.diag(criterion, m) + np.diag(criterion, -m)
-
-
-def _column_factors(criterion: Array) -> Array:
-    """Return the lengths that the average gives to whitened columns.
-
-    Weighting by the criterion keeps the noise of the spare columns out of the average.
-    """
-    return np.maximum(criterion, _LEAST_COLUMN_FACTOR * (criterion[0] or 1.0)) / max(
-        criterion[0], 1.0
+def _empty_view(width: int, m: int, settings: StochasticSettings) -> SketchView:
+    """Return the sketch of no rows."""
+    metric = empty_metric(width, rank_for(width, settings.metric_rank))
+    size = width if isinstance(metric, FullMetric) else 0
+    return SketchView(
+        np.arange(size), np.zeros((size, m)), np.zeros((size, m)), np.zeros(size), metric
     )
 
 
-def _redraw_dead_columns(
-    weights: Sequence[Array], scales: Sequence[Array], criterion: Array, seed: int, n_steps: int
-) -> None:
-    """Redraw, in place, columns that are zero in both views, which no gradient would ever move."""
-    if criterion[-1] == 0 and (dead := ~(weights[0].any(axis=0) | weights[1].any(axis=0))).any():
-        rng = np.random.default_rng([seed, n_steps])
-        for w, scale in zip(weights, scales, strict=True):
-            w[:, dead] = scale[:, None] * rng.standard_normal((len(w), dead.sum())) / len(w) ** 0.5
+def _covering(view: SketchView, variance: Array) -> SketchView:
+    """Give a view rows for the columns that have begun to vary, and zeros for those that ceased.
+
+    Columns that never vary cost a wide view nothing.
+    """
+    used = variance > 0
+    if not used[view.columns].all():
+        alive = used[view.columns, None]
+        view = replace(view, weights=view.weights * alive, covariance=view.covariance * alive)
+    used[view.columns] = True
+    if isinstance(view.metric, FullMetric) or used.sum() == len(view.columns):
+        return view
+    columns = np.flatnonzero(used | (used.mean() >= _MOSTLY_USED))
+    places = np.searchsorted(columns, view.columns)
+
+    def spread(old: Array) -> Array:
+        new = np.zeros((len(columns), *old.shape[1:]))
+        new[places] = old
+        return new
+
+    weights, covariance, penalty = map(spread, (view.weights, view.covariance, view.penalty))
+    return SketchView(
+        columns, weights, covariance, penalty, LowRankMetric(spread(view.metric.factor))
+    )
+
+
+def _blocks(
+    old: Sequence[SketchView], batch: StochasticBatch
+) -> tuple[tuple[SketchView, ...], list[ViewBlock]]:
+    """Return views that cover the block's columns, and the block on those.
+
+    Its penalty is the ridge that was asked for, and the prior.
+    """
+    views, blocks, n_rows = [], [], batch.tally.effective_rows
+    for view, own, rows in zip(old, batch.views, batch.added_rows, strict=True):
+        views.append(_covering(view, own.columns.variance))
+        columns = views[-1].columns
+        variance, penalty = own.columns.variance[columns], _asked_penalty(own.ridge)[columns]
+        penalty += max(_PRIOR * _free_columns(variance, penalty) / n_rows - 1, 0) * variance
+        rows, weights = rows.restricted(columns), batch.weights[:, 0]
+        blocks.append(ViewBlock(rows, weights, batch.share, n_rows, variance, penalty))
+    return tuple(views), blocks
+
+
+def _asked_penalty(ridge: StreamRidge) -> Array:
+    return ridge.penalty / max(ridge.gain, _LEAST_RIDGE_GAIN)
+
+
+def _free_columns(variance: Array, penalty: Array) -> float:
+    """Count the columns, each by the share of its weight that the ridge leaves free."""
+    return float(np.square(variance * reciprocal(variance + penalty)).sum())
+
+
+def _gain(
+    values: Array, blocks: Sequence[ViewBlock], batch: StochasticBatch, drift: float, k: int
+) -> float:
+    """Return how many times its share a block counts for.
+
+    An error falls as the rows to the power of the gain times the gap, so a small gap needs a high
+    gain. That costs memory of old rows, which a wide, ordered or fading stream cannot spare.
+    """
+    widths = [len(block.variance) for block in blocks]
+    beyond = values[-1] if len(values) < min(widths) else 0.0
+    gap = 1 - beyond / values[:k].mean() if values[0] else 1.0
+    free = max(_free_columns(block.variance, block.penalty) for block in blocks)
+    affordable = batch.tally.effective_rows / (_REMEMBERED_PER_COLUMN * max(free, 1.0))
+    gain = max(min(_GAIN_BY_GAP / max(gap, _GAIN_BY_GAP / _MOST_GAIN), affordable), _LEAST_GAIN)
+    return 1 + (gain - 1) * batch.net_fraction / (1 + drift / _HALVING_DRIFT)

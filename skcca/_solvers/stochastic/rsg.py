@@ -6,7 +6,7 @@ gradient and a Grassmann average that pulls it towards the principal subspace.
 ``doc/methods/rsg.rst`` derives each step.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,13 +15,9 @@ from ..._core.centered import Centered
 from ..._core.linalg import Array, column_dot, inverse_root
 from ..._core.records import stored_as
 from ...manifolds import Grassmann, SpecialOrthogonal, Stiefel
-from .averaging import measure_and_average, replace_average, start_average
-from .rereading import RereadableRows
-from .solver import StochasticSolver, step_through
-from .stream import StochasticBatch, StochasticSettings, StochasticState, ViewBatch
+from .stream import StochasticBatch, ViewBatch
 
 # The values of the authors' experiments.
-_BATCH_SIZE = 100
 _PCA_WEIGHT = 0.1
 _FRAME_STEP = 0.1
 _ROTATION_STEP = 0.01
@@ -55,55 +51,6 @@ class RsgFactors:
 
 #: Each view's factors.
 RsgIterates = tuple[RsgFactors, ...]
-
-
-class RsgSolver(StochasticSolver[RsgIterates]):
-    """``solver="rsg+"``."""
-
-    def automatic_batch_size(self, width: int, dense_width: int, half_life: float | None) -> int:
-        """Return the authors' batch size, whatever the data."""
-        return _BATCH_SIZE
-
-    def block_rows(
-        self, state: StochasticState[RsgIterates] | None, settings: StochasticSettings
-    ) -> int:
-        """Return the next block's size. The first is large enough for a PCA."""
-        return (
-            settings.batch_size
-            if state
-            else max(settings.batch_size, 4 * settings.n_components, 64)
-        )
-
-    def step(
-        self,
-        state: StochasticState[RsgIterates] | None,
-        batch: StochasticBatch,
-        settings: StochasticSettings,
-    ) -> StochasticState[RsgIterates]:
-        """Take one stochastic step."""
-        if state is None or not state.has_started:
-            first = start(batch, settings.n_components, settings.scale, settings.seed)
-            return start_average(batch, weights_of(first, batch, settings.scale), first)
-        moved, weights, scores = advance(state.iterates, batch, settings.scale, settings.step_size)
-        averages = state.averages
-        return measure_and_average(
-            state, batch, averages, batch.scores(averages), weights, scores, moved
-        )
-
-    def later_passes(
-        self,
-        state: StochasticState[RsgIterates],
-        settings: StochasticSettings,
-        rows: RereadableRows,
-    ) -> Iterator[StochasticState[RsgIterates]]:
-        """Stream the rows again and again, and measure the average exactly after each pass."""
-        while True:
-            chunks = rows.in_training_order()
-            moved, _ = step_through(self, state, (), chunks, settings, seen_before=True)
-            assert moved is not None
-            covariances, gram = rows.products(moved, moved.averages)
-            state = replace_average(moved, settings, moved.averages, covariances, gram)
-            yield state
 
 
 def advance(

@@ -1,83 +1,70 @@
-"""What a stochastic CCA solver provides, and how one is stepped through rows."""
+"""What a stochastic CCA solver provides."""
 
-from collections.abc import Iterable, Iterator
-from functools import partial
-from typing import Protocol
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
 
-import numpy as np
+from ..._core.reread_scatter import RowSource
+from ..solution import Solution
+from .pairs import Pairs
+from .stream import Statistics, StochasticBatch, StochasticSettings
 
-from ..._core.rows import Block, Rows, feed
-from .rereading import RereadableRows
-from .stream import (
-    IteratesT,
-    StochasticBatch,
-    StochasticSettings,
-    StochasticState,
-    observe,
-    revisit,
-)
+#: What one solver alone keeps between steps.
+IteratesT = TypeVar("IteratesT")
+
+
+@dataclass(frozen=True)
+class LaterPasses:
+    """The rows that ``fit`` may read again, and how often.
+
+    ``shuffled`` gives them in an order to train on. ``record`` is told each pass's objective.
+    """
+
+    rows: RowSource
+    shuffled: Callable[[], RowSource]
+    count: int
+    tol: float
+    record: Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Refined(Generic[IteratesT]):
+    """A solution that is measured on all the rows, and the iterates to stream on from."""
+
+    solution: Solution
+    iterates: IteratesT
+    converged: bool
 
 
 class StochasticSolver(Protocol[IteratesT]):
-    """A rule for learning canonical weights block by block.
-
-    A solver holds no data. What it alone needs between steps is the state's ``iterates``.
-    """
+    """A rule for learning canonical weights block by block. It holds no data."""
 
     def automatic_batch_size(self, width: int, dense_width: int, half_life: float | None) -> int:
         """Return the ``"auto"`` batch size for this many columns, and dense ones among them."""
 
-    def block_rows(
-        self, state: StochasticState[IteratesT] | None, settings: StochasticSettings
-    ) -> int:
+    def working_bytes(self, width: int, n_used: int, settings: StochasticSettings) -> float:
+        """Return the memory that a step takes for a view, of which ``n_used`` columns vary."""
+
+    def block_rows(self, n_seen: int, widths: tuple[int, ...], settings: StochasticSettings) -> int:
         """Return the next block's size."""
+
+    def start(self, batch: StochasticBatch, settings: StochasticSettings) -> IteratesT:
+        """Return the iterates for a first block."""
 
     def step(
         self,
-        state: StochasticState[IteratesT] | None,
+        old: IteratesT,
+        seen: Statistics,
         batch: StochasticBatch,
+        drift: float,
         settings: StochasticSettings,
-    ) -> StochasticState[IteratesT]:
-        """Return the state after one more block."""
+    ) -> IteratesT:
+        """Take in a block, after the rows ``seen``. ``drift`` is the :class:`Audit`'s."""
 
-    def later_passes(
-        self, state: StochasticState[IteratesT], settings: StochasticSettings, rows: RereadableRows
-    ) -> Iterator[StochasticState[IteratesT]]:
-        """Yield, without end, the state after each further pass, measured on all the rows."""
+    def pairs(self, old: IteratesT, seen: Statistics, settings: StochasticSettings) -> Pairs:
+        """Return the leading pairs."""
 
-
-def step_through(
-    solver: StochasticSolver[IteratesT],
-    state: StochasticState[IteratesT] | None,
-    pending: Block,
-    chunks: Iterable[Rows],
-    settings: StochasticSettings,
-    *,
-    seen_before: bool = False,
-) -> tuple[StochasticState[IteratesT] | None, Block]:
-    """Step on every full block; return the new state and the rows left waiting.
-
-    Rows that were ``seen_before`` do not count again in the means and variances.
-    """
-    center = revisit if seen_before else observe
-
-    def step(state: StochasticState[IteratesT] | None, block: Block) -> StochasticState[IteratesT]:
-        return checked_step(solver, state, center(state, block, settings), settings)
-
-    return feed(state, pending, chunks, partial(solver.block_rows, settings=settings), step)
-
-
-def checked_step(
-    solver: StochasticSolver[IteratesT],
-    state: StochasticState[IteratesT] | None,
-    batch: StochasticBatch,
-    settings: StochasticSettings,
-) -> StochasticState[IteratesT]:
-    """Take one step, and report a numerical failure as divergence."""
-    try:
-        with np.errstate(over="raise", invalid="raise"):
-            return solver.step(state, batch, settings)
-    except (FloatingPointError, np.linalg.LinAlgError) as error:
-        raise ValueError(
-            f"The solver diverged with step_size={settings.step_size}. Lower step_size."
-        ) from error
+    def refined(
+        self, old: IteratesT, seen: Statistics, passes: LaterPasses, settings: StochasticSettings
+    ) -> Refined[IteratesT]:
+        """Improve on one pass, by at least one more over the same rows."""

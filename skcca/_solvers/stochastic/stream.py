@@ -1,28 +1,26 @@
-"""The state of a stochastic CCA solver, and the centred blocks that it sees."""
+"""A stochastic solver's settings, and the centred blocks that it sees."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Generic, TypeVar
 
 import numpy as np
 
 from ..._core.centered import Centered, row_at
 from ..._core.columns import Columns, Tally, update_columns
-from ..._core.linalg import Array
+from ..._core.linalg import EPS, Array
 from ..._core.records import stored_as
 from ..._core.rows import Block, block_weights, by_view, fading
 from ..._core.scratch import single_block
-
-#: What one solver alone keeps between steps.
-IteratesT = TypeVar("IteratesT")
-_IteratesT_co = TypeVar("_IteratesT_co", covariant=True)
 
 
 @stored_as("stochastic settings")
 @dataclass(frozen=True)
 class StochasticSettings:
-    """The estimator's parameters, resolved. ``batch_size`` is the largest block."""
+    """The estimator's parameters, resolved. ``batch_size`` is the largest block.
+
+    A ``metric_rank`` of None is automatic.
+    """
 
     n_components: int
     ridges: tuple[float, float]
@@ -32,45 +30,21 @@ class StochasticSettings:
     batch_size: int
     growing_blocks: bool
     seed: int
+    metric_rank: int | None = None
 
 
-@stored_as("stochastic view")
+@stored_as("stochastic statistics")
 @dataclass(frozen=True)
-class AveragedView:
-    """One view's statistics and averaged weights, with what was measured of those.
-
-    ``covariance`` is the view's with both views' scores, and ``lengths`` the weights' Gram
-    matrix in the ridge's units.
-    """
-
-    columns: Columns
-    average: Array
-    covariance: Array
-    lengths: Array
-
-
-@stored_as("stochastic state")
-@dataclass(frozen=True)
-class StochasticState(Generic[_IteratesT_co]):
-    """A stream's state. ``gram`` is the covariance of the averaged scores, side by side."""
+class Statistics:
+    """The rows that a stream has counted, and each view's columns."""
 
     tally: Tally
-    n_steps: int
-    views: tuple[AveragedView, ...]
-    gram: Array
-    iterates: _IteratesT_co
-    #: The last update was ``average = kept * average + weights @ mix``, as (kept, mix).
-    last_update: tuple[float, Array] | None = None
+    columns: tuple[Columns, ...]
 
-    @property
-    def averages(self) -> tuple[Array, ...]:
-        """Each view's averaged weights."""
-        return tuple(view.average for view in self.views)
-
-    @property
-    def has_started(self) -> bool:
-        """Whether both views have weights. One that has not varied yet has only zeros."""
-        return all(view.average.any() for view in self.views)
+    def ridges(self, settings: StochasticSettings) -> tuple["StreamRidge", ...]:
+        """Return both views' regularisation."""
+        pairs = zip(settings.ridges, self.columns, strict=True)
+        return tuple(StreamRidge.of(k, own, self.tally, settings.scale) for k, own in pairs)
 
 
 @dataclass(frozen=True)
@@ -109,17 +83,17 @@ class StreamRidge:
 
 @dataclass(frozen=True)
 class ViewBatch:
-    """One view of a block, with the statistics that include it."""
+    """One view of a block, with the statistics that include it, and its step of the mean."""
 
     rows: Centered
     columns: Columns
-    mean_square: Array
     ridge: StreamRidge
+    mean_step: Array
 
 
 @dataclass(frozen=True)
 class StochasticBatch:
-    """A centred block. ``weights`` is a column that sums to 1.
+    """A block, centred on the stream's mean. ``weights`` is a column that sums to 1.
 
     ``share`` is the block's part of all weight. ``net_fraction`` is the part of its weight
     that is left after making up for what was forgotten meanwhile: 1 without forgetting, and
@@ -134,6 +108,34 @@ class StochasticBatch:
     net_fraction: float
     relative_weight: float
 
+    @property
+    def statistics(self) -> Statistics:
+        """The stream's, with this block."""
+        return Statistics(self.tally, tuple(view.columns for view in self.views))
+
+    @property
+    def effective_rows(self) -> float:
+        """Kish's effective sample size of the block."""
+        return 1 / float(np.vdot(self.weights, self.weights))
+
+    @property
+    def growth(self) -> float:
+        """The logarithm of how many times the block multiplies the stream's weight."""
+        return -float(np.log1p(-min(self.share, 1 - EPS)))
+
+    @property
+    def added_rows(self) -> list[Centered]:
+        """Each view's rows, centred so that their products are all that they add to a covariance.
+
+        That takes in the step of the mean (Chan, Golub and LeVeque, 1983).
+        """
+        left = (1 - self.share) ** 0.5
+        return [view.rows.moved(-left / (1 + left) * view.mean_step) for view in self.views]
+
+    def rate(self, gain: float) -> float:
+        """Return the block's share of a running mean in which row t counts as ``t**(gain - 1)``."""
+        return -float(np.expm1(-gain * self.growth))
+
     def covariance(self, scores: Array) -> Array:
         """Return the block's covariance of some centred scores."""
         return scores.T @ (self.weights * scores)
@@ -142,34 +144,27 @@ class StochasticBatch:
         """Return both views' scores, side by side."""
         return np.hstack([v.rows.dot(w) for v, w in zip(self.views, weights, strict=True)])
 
-    def products(self, weights: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
-        """Return each view's covariance with both views' scores, and the scores' own."""
-        scores = self.scores(weights)
-        weighted = self.weights * scores
-        return tuple(view.rows.tdot(weighted) for view in self.views), scores.T @ weighted
 
-
-def observe(
-    state: StochasticState[object] | None, block: Block, settings: StochasticSettings
-) -> StochasticBatch:
+def observe(seen: Statistics | None, block: Block, settings: StochasticSettings) -> StochasticBatch:
     """Update the running means and variances, and centre the block on them.
 
     The batch's rows last until the next one is made.
     """
     weights = block_weights(block, settings.half_life)
     kept = float(fading(len(weights), settings.half_life))
-    before, new = state.tally if state else Tally(), Tally.of(weights)
+    before, new = seen.tally if seen else Tally(), Tally.of(weights)
     tally = before.faded(kept) + new
     share, weights = new.weight / tally.weight, weights / new.weight
     views = []
     for side, pieces in enumerate(by_view(block)):
-        old = state.views[side].columns.faded(kept) if state else None
-        single = partial(single_block, side) if state else None
+        old = seen.columns[side].faded(kept) if seen else None
+        single = partial(single_block, side) if seen else None
         columns, rows, mean_square = update_columns(old, pieces, weights, share, single)
+        mean_step = columns.mean - (old or columns).mean
         if settings.half_life:
             columns = columns.without_dead(mean_square, row_at(pieces, 0))
         ridge = StreamRidge.of(settings.ridges[side], columns, tally, settings.scale)
-        views.append(ViewBatch(rows, columns, mean_square, ridge))
+        views.append(ViewBatch(rows, columns, ridge, mean_step))
     net_fraction = max(1 - (1 - kept) * before.weight / new.weight, 0.0)
     relative_weight = min(new.typical_weight / tally.typical_weight, 1.0)
     return StochasticBatch(
@@ -177,26 +172,12 @@ def observe(
     )
 
 
-def revisit(
-    state: StochasticState[object] | None, block: Block, settings: StochasticSettings
-) -> StochasticBatch:
+def revisit(seen: Statistics, block: Block, settings: StochasticSettings) -> StochasticBatch:
     """Centre a block of rows that the running statistics already include."""
-    assert state is not None
-    batch = observe(state, block, settings)
+    batch = observe(seen, block, settings)
+    parts = zip(batch.views, seen.columns, seen.ridges(settings), strict=True)
     views = tuple(
-        ViewBatch(
-            new.rows.moved(old.columns.mean - new.columns.mean), old.columns, new.mean_square, ridge
-        )
-        for old, new, ridge in zip(
-            state.views, batch.views, ridges_of(state, settings), strict=True
-        )
+        ViewBatch(new.rows.moved(-new.mean_step), old, ridge, 0 * new.mean_step)
+        for new, old, ridge in parts
     )
-    return replace(batch, views=views, tally=state.tally)
-
-
-def ridges_of(
-    state: StochasticState[object], settings: StochasticSettings
-) -> tuple[StreamRidge, ...]:
-    """Return both views' regularisation."""
-    pairs = zip(settings.ridges, state.views, strict=True)
-    return tuple(StreamRidge.of(k, view.columns, state.tally, settings.scale) for k, view in pairs)
+    return replace(batch, views=views, tally=seen.tally)

@@ -1,0 +1,160 @@
+"""Measuring a stream's model on rows that it has not seen.
+
+Each block scores the model before it trains it. It also scores the model that was measured last,
+and the difference, which has little noise, carries the earlier measurements forward.
+``doc/methods/stochastic.rst`` gives the formulas.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..._core.linalg import Array, inverse_root, pad_columns, reciprocal
+from ..._core.records import stored_as
+from .pairs import PairedView, Pairs
+from .stream import StochasticBatch
+
+#: A row counts for less once its two standardised scores are this far apart. Such a row has a
+#: rare column, whose weight the very next step corrects.
+_FARTHEST = 8.0
+#: A block's mean score shows drift by as much as its square exceeds this many sampling variances.
+_CHANCE_DRIFT = 4.0
+#: One block's difference may take a variance down to this share, and no further.
+_LEAST_VARIANCE_KEPT = 0.25
+#: The rise is a running mean in which row t counts as t to this power less 1.
+_RISE_GAIN = 3.0
+
+
+@stored_as("audit")
+@dataclass(frozen=True)
+class Audit:
+    """The held-out moments of a recent model, whose ``weights`` are for some ``columns``.
+
+    ``moments`` has rows xx, yy and xy, and ``noise`` is one over the number of rows that each
+    component's are worth. ``lag`` is the logarithm of how much the stream has grown since that
+    model. ``rise`` is each correlation's gain for a unit of lag, with the variance ``rise_noise``.
+    ``drift`` is the part of the scores' variance that lies between blocks, as in sorted rows.
+    """
+
+    columns: tuple[Array, ...]
+    weights: tuple[Array, ...]
+    moments: Array
+    noise: Array
+    lag: float
+    rise: Array
+    rise_noise: Array
+    drift: float
+
+    @classmethod
+    def of(cls, views: Sequence[PairedView], moments: Array, noise: float, lag: float) -> "Audit":
+        """Begin with one measurement of some standardised pairs."""
+        columns, weights, _ = zip(*views, strict=True)
+        zeros = np.zeros(moments.shape[1])
+        return cls(columns, weights, moments, zeros + noise, lag, zeros, zeros, 0.0)
+
+    @property
+    def correlations(self) -> Array:
+        """The measured correlations."""
+        return _correlations(self.moments)
+
+
+def audited(old: Audit | None, pairs: Pairs, batch: StochasticBatch, width: int) -> Audit:
+    """Measure ``width`` pairs on a block that has not trained them."""
+    views, lag = pairs.standardised(width), batch.growth
+    noise = 1 / (batch.effective_rows * batch.relative_weight)
+    columns, weights, _ = zip(*views, strict=True)
+    if old is None:
+        scores = _scores(batch, columns, weights)
+        return Audit.of(views, _moments(scores, _tamed(scores, batch)), noise, lag)
+
+    # Components of like strength swap and mix, so the old ones are turned to face the new.
+    turn = _turn(old, views)
+    scores, before = _paired_scores(batch, views, old.columns, [own @ turn for own in old.weights])
+    shares = np.square(turn)
+    old_moments, old_noise = old.moments @ shares, old.noise @ shares
+    row_weights = _tamed(scores, batch)
+    now, then = _moments(scores, row_weights), _moments(before, row_weights)
+    likeness = np.prod(
+        [
+            abs(_correlations(_moments(both, row_weights)))
+            for both in zip(scores, before, strict=True)
+        ],
+        axis=0,
+    )
+
+    # The old model's error on this block is a control variate for the new model's.
+    kept = np.minimum(likeness * noise / (noise + old_noise), 1 - batch.share)
+    carried = old_moments + now - then
+    carried[:2] = np.maximum(carried[:2], _LEAST_VARIANCE_KEPT * old_moments[:2])
+    rate, per_lag = batch.rate(_RISE_GAIN), 1 / max(old.lag, batch.growth)
+    rise = per_lag * (_correlations(now) - _correlations(then))
+    return Audit(
+        columns,
+        weights,
+        (1 - kept) * now + kept * carried,
+        (1 - 2 * kept * likeness + kept**2) * noise + kept**2 * old_noise,
+        lag,
+        (1 - rate) * old.rise @ shares + rate * rise,
+        (1 - rate) ** 2 * old.rise_noise @ shares
+        + 2 * (1 - likeness) * noise * (rate * per_lag) ** 2,
+        old.drift + batch.share * (_drift(scores, batch) - old.drift),
+    )
+
+
+def outgrown(old: Audit, batch: StochasticBatch) -> Audit:
+    """Let a block pass that is too small to measure anything by."""
+    return replace(old, lag=old.lag + batch.growth)
+
+
+def _scores(
+    batch: StochasticBatch, columns: Sequence[Array], weights: Sequence[Array]
+) -> Sequence[Array]:
+    parts = zip(batch.added_rows, columns, weights, strict=True)
+    return [rows.restricted(own).dot(part) for rows, own, part in parts]
+
+
+def _paired_scores(
+    batch: StochasticBatch,
+    views: Sequence[PairedView],
+    columns: Sequence[Array],
+    weights: Sequence[Array],
+) -> tuple[Sequence[Array], Sequence[Array]]:
+    """Score new pairs, and old weights for some of their columns, in one product a view."""
+    joined = []
+    for view, own, old in zip(views, columns, weights, strict=True):
+        joined.append(pad_columns(view.weights, 2 * old.shape[1]))
+        joined[-1][np.searchsorted(view.columns, own), old.shape[1] :] = old
+    x, y = (np.hsplit(part, 2) for part in _scores(batch, [view.columns for view in views], joined))
+    return (x[0], y[0]), (x[1], y[1])
+
+
+def _turn(old: Audit, views: Sequence[PairedView]) -> Array:
+    """Return the orthogonal mixture of the old scores that is nearest to the new ones."""
+    overlaps = [
+        weights.T @ view.covariance[np.searchsorted(view.columns, columns)]
+        for view, columns, weights in zip(views, old.columns, old.weights, strict=True)
+    ]
+    left, _, right = np.linalg.svd(overlaps[0] + overlaps[1])
+    return left @ right
+
+
+def _tamed(scores: Sequence[Array], batch: StochasticBatch) -> Array:
+    """Return each row's weight in each component's moments."""
+    return batch.weights / np.maximum(np.square((scores[0] - scores[1]) / _FARTHEST), 1.0)
+
+
+def _moments(scores: Sequence[Array], weights: Array) -> Array:
+    u, v = scores
+    return np.array([np.einsum("ij,ij,ij->j", weights, *pair) for pair in ((u, u), (v, v), (u, v))])
+
+
+def _correlations(moments: Array) -> Array:
+    return np.clip(moments[2] * inverse_root(moments[0] * moments[1]), -1.0, 1.0)
+
+
+def _drift(scores: Sequence[Array], batch: StochasticBatch) -> float:
+    weights = batch.weights[:, 0]
+    means, squares = (np.array([weights @ part**power for part in scores]) for power in (1, 2))
+    excess = np.maximum(means**2 - _CHANCE_DRIFT * squares / batch.effective_rows, 0.0)
+    return float(np.mean(excess * reciprocal(np.maximum(squares, 1.0))))

@@ -1,0 +1,84 @@
+"""The canonical pairs that a stochastic solver holds, and the solution that they give."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core.linalg import Array, inverse_root, pad_columns
+from ..solution import Solution, ViewSolution, finish
+from .stream import Statistics
+
+
+class PairedView(NamedTuple):
+    """One view's weights, and its covariance with their scores, with a row for each column."""
+
+    columns: Array
+    weights: Array
+    covariance: Array
+
+    def times(self, factors: Array, width: int) -> "PairedView":
+        """Multiply each score by a factor, and add zero ones up to ``width``."""
+        parts = (pad_columns(part * factors, width) for part in (self.weights, self.covariance))
+        return PairedView(self.columns, *parts)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Pairs of any length, strongest first, as the rows that trained them see them.
+
+    ``gram`` is the covariance of both views' scores side by side. ``noise`` is one over the
+    effective number of rows that the pairs rest on, and ``n_free`` counts the weights that a
+    pair could fit to those rows.
+    """
+
+    views: tuple[PairedView, ...]
+    y_with_x_scores: Array
+    gram: Array
+    singular_values: Array
+    noise: float
+    n_free: float
+
+    @property
+    def rank(self) -> int:
+        """The number of pairs."""
+        return len(self.singular_values)
+
+    @property
+    def factors(self) -> Sequence[Array]:
+        """What gives each view's scores a variance of 1."""
+        return np.split(inverse_root(np.diag(self.gram)), 2)
+
+    @property
+    def correlations(self) -> Array:
+        """Each pair's correlation, on the rows that trained it."""
+        return np.clip(np.diag(self.gram, self.rank) * np.prod(self.factors, axis=0), -1.0, 1.0)
+
+    def standardised(self, width: int) -> tuple[PairedView, ...]:
+        """Return ``width`` pairs whose scores have a variance of 1, or are 0 beyond the rank."""
+        return tuple(
+            view.times(own, width) for view, own in zip(self.views, self.factors, strict=True)
+        )
+
+    def solution(self, seen: Statistics, width: int) -> Solution:
+        """Return the pairs in the form that the estimators report."""
+        unbiased = seen.tally.weight / seen.tally.dof
+        x, y = (
+            ViewSolution(
+                own.mean[view.columns],
+                np.sqrt(own.variance[view.columns] * unbiased),
+                view.weights * (own.variance[view.columns, None] > 0),
+                view.covariance * unbiased,
+            )
+            for view, own in zip(self.views, seen.columns, strict=True)
+        )
+        cross, gram = self.y_with_x_scores * unbiased, self.gram * unbiased
+        return finish(x, y, cross, gram, self.singular_values, width).among(
+            [view.columns for view in self.views], [own.mean for own in seen.columns]
+        )
+
+
+def side_by_side(x_mix: Array, y_mix: Array) -> Array:
+    """Return the block-diagonal matrix that mixes both views' scores at once."""
+    return np.block([[x_mix, np.zeros_like(x_mix)], [np.zeros_like(y_mix), y_mix]])
