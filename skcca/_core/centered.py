@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from . import tall
 from .linalg import Array, Matrix
 
 #: A thin product is fastest in tiles this small, which BLAS neither repacks nor threads.
@@ -101,6 +102,19 @@ class Centered:
         """Keep some columns, given by their sorted positions."""
         return Centered(take_columns(self.data, columns), self.offset[columns])
 
+    def squared_lengths(self, diagonals: Array) -> Array:
+        """Return the rows' squared lengths in each of some diagonal metrics, a row for each."""
+        if sparse.issparse(self.data):
+            crossed = self.data.power(2) @ diagonals.T - self.data @ (2 * diagonals * self.offset).T
+            return (crossed + diagonals @ np.square(self.offset)).T
+        dtype, height = self.data.dtype, max(_CENTERED_VALUES // max(len(self.offset), 1), 16)
+        diagonals = np.minimum(diagonals, np.finfo(dtype).max).astype(dtype)
+        offset, lengths = self.offset.astype(dtype), np.empty((len(diagonals), len(self.data)))
+        for start in range(0, len(self.data), height):
+            tile = self.data[start : start + height] - offset
+            lengths[:, start : start + height] = diagonals @ np.square(tile, out=tile).T
+        return lengths
+
     def dot(self, weights: Array) -> Array:
         """Return ``self @ weights``."""
         tiles = self._tiles(weights)
@@ -109,6 +123,11 @@ class Centered:
 
     def tdot(self, scores: Array) -> Array:
         """Return ``self.T @ scores``."""
+        if sparse.issparse(self.data) and scores.ndim == 2:
+            product, sums = self.data.T @ scores, scores.sum(axis=0)
+            for rows in tall.tiles(product):
+                product[rows] -= np.multiply.outer(self.offset[rows], sums)
+            return product
         # BLAS is faster with the thin factor on the left.
         factor = self._like_data(scores)
         if (tiles := self._tiles(scores)) is None:

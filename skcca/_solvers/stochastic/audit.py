@@ -22,6 +22,8 @@ _FARTHEST = 8.0
 _CHANCE_DRIFT = 4.0
 #: One block's difference may take a variance down to this share, and no further.
 _LEAST_VARIANCE_KEPT = 0.25
+#: A squared correlation counts as falling short of 1 by at least this over the number of rows.
+_DOUBTED_ROWS = 4.0
 #: The rise is a running mean in which row t counts as t to this power less 1.
 _RISE_GAIN = 3.0
 
@@ -31,10 +33,10 @@ _RISE_GAIN = 3.0
 class Audit:
     """The held-out moments of a recent model, whose ``weights`` are for some ``columns``.
 
-    ``moments`` has rows xx, yy and xy, and ``noise`` is one over the number of rows that each
-    component's are worth. ``lag`` is the logarithm of how much the stream has grown since that
-    model. ``rise`` is each correlation's gain for a unit of lag, with the variance ``rise_noise``.
-    ``drift`` is the part of the scores' variance that lies between blocks, as in sorted rows.
+    ``moments`` has rows xx, yy and xy, and ``noise`` is the variance of each correlation that they
+    give. ``lag`` is the logarithm of how much the stream has grown since that model. ``rise`` is
+    each correlation's gain for a unit of lag, with the variance ``rise_noise``. ``drift`` is the
+    part of the scores' variance that lies between blocks, as in sorted rows.
     """
 
     columns: tuple[Array, ...]
@@ -47,11 +49,11 @@ class Audit:
     drift: float
 
     @classmethod
-    def of(cls, views: Sequence[PairedView], moments: Array, noise: float, lag: float) -> "Audit":
+    def of(cls, views: Sequence[PairedView], moments: Array, n_rows: float, lag: float) -> "Audit":
         """Begin with one measurement of some standardised pairs."""
         columns, weights, _ = zip(*views, strict=True)
-        zeros = np.zeros(moments.shape[1])
-        return cls(columns, weights, moments, zeros + noise, lag, zeros, zeros, 0.0)
+        noise, zeros = _gaussian_variance(moments, n_rows) / n_rows, np.zeros(moments.shape[1])
+        return cls(columns, weights, moments, noise, lag, zeros, zeros, 0.0)
 
     @property
     def correlations(self) -> Array:
@@ -61,43 +63,37 @@ class Audit:
 
 def audited(old: Audit | None, pairs: Pairs, batch: StochasticBatch, width: int) -> Audit:
     """Measure ``width`` pairs on a block that has not trained them."""
-    views, lag = pairs.standardised(width), batch.growth
-    noise = 1 / (batch.effective_rows * batch.relative_weight)
+    views, n_rows = pairs.standardised(width), batch.effective_rows * batch.relative_weight
     columns, weights, _ = zip(*views, strict=True)
     if old is None:
         scores = _scores(batch, columns, weights)
-        return Audit.of(views, _moments(scores, _tamed(scores, batch)), noise, lag)
+        return Audit.of(views, _moments(scores, _tamed(batch, scores)), n_rows, batch.growth)
 
     # Components of like strength swap and mix, so the old ones are turned to face the new.
     turn = _turn(old, views)
     scores, before = _paired_scores(batch, views, old.columns, [own @ turn for own in old.weights])
     shares = np.square(turn)
     old_moments, old_noise = old.moments @ shares, old.noise @ shares
-    row_weights = _tamed(scores, batch)
+    row_weights = np.minimum(_tamed(batch, scores), _tamed(batch, before))
     now, then = _moments(scores, row_weights), _moments(before, row_weights)
-    likeness = np.prod(
-        [
-            abs(_correlations(_moments(both, row_weights)))
-            for both in zip(scores, before, strict=True)
-        ],
-        axis=0,
-    )
+    typical = (now + old_moments) / 2
+    errors = _moments([_influence(own, typical) for own in (scores, before)], row_weights)
+    errors *= np.maximum(_gaussian_variance(typical, n_rows) * reciprocal(errors[0]), 1.0) / n_rows
 
     # The old model's error on this block is a control variate for the new model's.
-    kept = np.minimum(likeness * noise / (noise + old_noise), 1 - batch.share)
+    kept = np.clip(errors[2] * reciprocal(errors[1] + old_noise), 0.0, 1 - batch.share)
     carried = old_moments + now - then
     carried[:2] = np.maximum(carried[:2], _LEAST_VARIANCE_KEPT * old_moments[:2])
-    rate, per_lag = batch.rate(_RISE_GAIN), 1 / max(old.lag, batch.growth)
-    rise = per_lag * (_correlations(now) - _correlations(then))
+    rate = batch.rate(_RISE_GAIN)
+    per_lag = rate / max(old.lag, batch.growth)
     return Audit(
         columns,
         weights,
         (1 - kept) * now + kept * carried,
-        (1 - 2 * kept * likeness + kept**2) * noise + kept**2 * old_noise,
-        lag,
-        (1 - rate) * old.rise @ shares + rate * rise,
-        (1 - rate) ** 2 * old.rise_noise @ shares
-        + 2 * (1 - likeness) * noise * (rate * per_lag) ** 2,
+        abs(errors[0] - 2 * kept * errors[2] + kept**2 * (errors[1] + old_noise)),
+        batch.growth,
+        (1 - rate) * old.rise @ shares + per_lag * (_correlations(now) - _correlations(then)),
+        (1 - rate) ** 2 * old.rise_noise @ shares + per_lag**2 * abs([1, 1, -2] @ errors),
         old.drift + batch.share * (_drift(scores, batch) - old.drift),
     )
 
@@ -139,7 +135,7 @@ def _turn(old: Audit, views: Sequence[PairedView]) -> Array:
     return left @ right
 
 
-def _tamed(scores: Sequence[Array], batch: StochasticBatch) -> Array:
+def _tamed(batch: StochasticBatch, scores: Sequence[Array]) -> Array:
     """Return each row's weight in each component's moments."""
     return batch.weights / np.maximum(np.square((scores[0] - scores[1]) / _FARTHEST), 1.0)
 
@@ -151,6 +147,17 @@ def _moments(scores: Sequence[Array], weights: Array) -> Array:
 
 def _correlations(moments: Array) -> Array:
     return np.clip(moments[2] * inverse_root(moments[0] * moments[1]), -1.0, 1.0)
+
+
+def _influence(scores: Sequence[Array], moments: Array) -> Array:
+    """Return each row's first-order effect on correlations that have about these moments."""
+    u, v = (own * factors for own, factors in zip(scores, inverse_root(moments[:2]), strict=True))
+    return u * v - _correlations(moments) / 2 * (u * u + v * v)
+
+
+def _gaussian_variance(moments: Array, n_rows: float) -> Array:
+    """Return the variance of that effect for Gaussian scores. Few rows cannot show it to be 0."""
+    return np.clip(1 - _correlations(moments) ** 2, min(_DOUBTED_ROWS / n_rows, 1.0), 1.0) ** 2
 
 
 def _drift(scores: Sequence[Array], batch: StochasticBatch) -> float:

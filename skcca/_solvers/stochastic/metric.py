@@ -21,16 +21,16 @@ from ..._core.linalg import (
     whitener,
 )
 from ..._core.records import stored_as
-from ..._core.sparse_rows import dense_cross, with_values
+from ..._core.sparse_rows import dense_cross
 
 #: The automatic metric is full up to this many columns, and has the second rank above.
 _MOST_FULL_COLUMNS, _WIDE_RANK = 2048, 32
 #: A full metric takes every row until it has this many a column.
-_ROWS_PER_COLUMN = 20
+_ROWS_PER_COLUMN = 10
 #: It then samples, but keeps at least this many rows over its width.
-_LEAST_SAMPLED_WIDTH = 100
+_LEAST_SAMPLED_WIDTH = 50
 #: Its inverse is renewed when new rows hold its width over this of the weight, or the most share.
-_RENEWAL_WIDTH, _MOST_STALE = 1000, 0.5
+_RENEWAL_WIDTH, _MOST_STALE = 600, 0.6
 #: It is also renewed when it misjudges a direction's length by this ratio.
 _MOST_MISJUDGED = 2.0
 #: Directions with less than this share of their columns' variance count as absent.
@@ -45,6 +45,8 @@ class ViewBlock(NamedTuple):
     """A block of one view, with the stream's variances, and the diagonal that ridges add.
 
     ``weights`` sum to 1, and the block holds ``share`` of a stream of ``n_rows`` effective rows.
+    ``lengths`` are the rows' squared lengths in units of the regularised variances, over the mean
+    of that in the stream.
     """
 
     rows: Centered
@@ -53,6 +55,7 @@ class ViewBlock(NamedTuple):
     n_rows: float
     variance: Array
     penalty: Array
+    lengths: Array
 
 
 @stored_as("full metric")
@@ -84,19 +87,20 @@ class FullMetric:
 
     def solved(self, gradient: Array, block: ViewBlock) -> tuple["FullMetric", Array]:
         """Apply the regularised inverse, and return the metric with the whitener that did it."""
+        if not self.age:
+            return self, self._solve(gradient, block)
         if self.age < min(len(gradient) / _RENEWAL_WIDTH, _MOST_STALE):
             direction = self._solve(gradient, block)
             image = self.covariance @ direction + block.penalty[:, None] * direction
             found, expected = column_dot(direction, image), column_dot(direction, gradient)
             if (np.maximum(found, expected) <= _MOST_MISJUDGED * np.minimum(found, expected)).all():
                 return self, direction
-        diagonal = (np.diag(self.covariance) + block.penalty) * (block.variance > 0)
-        live = np.flatnonzero(diagonal)
-        scale = inverse_root(diagonal[live])
-        matrix = self.covariance[np.ix_(live, live)] * scale * scale[:, None]
+        scale = inverse_root((np.diag(self.covariance) + block.penalty) * (block.variance > 0))
+        matrix = self.covariance * scale
+        matrix *= scale[:, None]
         np.fill_diagonal(matrix, 1 + _NULL_VARIANCE)
-        white = np.zeros_like(self.covariance)
-        white[np.ix_(live, live)] = inverse_cholesky(matrix) * scale
+        white = inverse_cholesky(matrix)
+        white *= scale
         renewed = FullMetric(self.covariance, white, 0.0)
         return renewed, renewed._solve(gradient, block)
 
@@ -191,13 +195,7 @@ def _sample(block: ViewBlock, rng: np.random.Generator) -> tuple[Centered, Array
     stride = min(block.n_rows / (_ROWS_PER_COLUMN * width), width / _LEAST_SAMPLED_WIDTH)
     if stride <= 1:
         return rows, block.weights
-    inverse = np.minimum(reciprocal(block.variance), np.finfo(rows.data.dtype).max ** 0.8)
-    inverse = inverse.astype(rows.data.dtype)
-    if sparse.issparse(rows.data):
-        squares = with_values(rows.data, rows.data.data**2) @ inverse
-    else:
-        squares = np.square(rows.data) @ inverse
-    pull = block.weights * len(block.weights) * np.maximum(squares / width, 0.5)
+    pull = block.weights * len(block.weights) * np.maximum(block.lengths, 0.5)
     chances = np.minimum(pull / stride, 1.0)
     drawn = rng.random(len(chances)) < chances
     return Centered(rows.data[drawn], rows.offset), block.weights[drawn] / chances[drawn]

@@ -27,6 +27,10 @@ _HALVING_DRIFT = 0.02
 _MOST_RATE = 0.7
 #: Until there are this many rows a column, a prior ridge makes up for those that are missing.
 _PRIOR = 6.0
+#: It also lifts a column's sum of squares to this many times its largest square.
+_LEAST_CELLS = 4.0
+#: A row counts for less if it is this many times the mean square, and has this much leverage.
+_LARGE_ROW, _MOST_LEVERAGE = 2.0, 0.01
 #: A ridge is infinite once the covariance has this share of the sum.
 _LEAST_RIDGE_GAIN = 1e-14
 #: The first block takes up to this many steps, while each adds this share to the objective.
@@ -222,7 +226,7 @@ def _covering(view: SketchView, variance: Array) -> SketchView:
     Columns that never vary cost a wide view nothing.
     """
     used = variance > 0
-    if not used[view.columns].all():
+    if view.weights[~used[view.columns]].any():
         alive = used[view.columns, None]
         view = replace(view, weights=view.weights * alive, covariance=view.covariance * alive)
     used[view.columns] = True
@@ -249,15 +253,32 @@ def _blocks(
 
     Its penalty is the ridge that was asked for, and the prior.
     """
-    views, blocks, n_rows = [], [], batch.tally.effective_rows
+    views, blocks, sizes, n_rows = [], [], [], batch.tally.effective_rows
     for view, own, rows in zip(old, batch.views, batch.added_rows, strict=True):
         views.append(_covering(view, own.columns.variance))
         columns = views[-1].columns
         variance, penalty = own.columns.variance[columns], _asked_penalty(own.ridge)[columns]
         penalty += max(_PRIOR * _free_columns(variance, penalty) / n_rows - 1, 0) * variance
+        peak = own.columns.peak[columns]
+        penalty = np.maximum(penalty, _LEAST_CELLS / n_rows * peak - variance)
+        units = reciprocal(np.array([variance, peak]) + penalty)
         rows, weights = rows.restricted(columns), batch.weights[:, 0]
-        blocks.append(ViewBlock(rows, weights, batch.share, n_rows, variance, penalty))
-    return tuple(views), blocks
+        lengths, size = rows.squared_lengths(units) * reciprocal(units @ variance)[:, None]
+        blocks.append(ViewBlock(rows, weights, batch.share, n_rows, variance, penalty, lengths))
+        sizes.append(size)
+    weights = _bounded(blocks, sizes)
+    return tuple(views), [block._replace(weights=weights) for block in blocks]
+
+
+def _bounded(blocks: Sequence[ViewBlock], sizes: Sequence[Array]) -> Array:
+    """Return weights with which no row that is large in both views can make a pair of its own.
+
+    ``sizes`` are relative squared lengths in units of the columns' peaks, so that a rare column
+    does not make a row large. The bound lifts as the rows outnumber the columns.
+    """
+    free = np.sqrt(np.prod([_free_columns(block.variance, block.penalty) for block in blocks]))
+    most = max(_LARGE_ROW, _MOST_LEVERAGE * blocks[0].n_rows / max(free, 1.0))
+    return blocks[0].weights / np.maximum(np.sqrt(abs(sizes[0] * sizes[1])) / most, 1.0)
 
 
 def _asked_penalty(ridge: StreamRidge) -> Array:

@@ -10,9 +10,10 @@ from .pairs import Pairs
 
 #: The training rows' correlations can be corrected up to this many free weights a row.
 _MOST_LOAD = 0.5
-#: The corrected ones are never taken to be nearer than this, nor to lie beyond so many errors
-#: of the measured ones.
-_LEAST_ERROR, _AGREEMENT = 0.01, 2.0
+#: The corrected ones have at least this standard error.
+_LEAST_ERROR = 0.01
+#: A newer model also does better on a block by following a drift. This much hides any rise.
+_RISE_DRIFT = 0.2
 #: A correlation is told from noise once it has this many standard errors.
 _SIGNIFICANT = 3.0
 #: The sum rises fast if twice the rows would add this share, beyond so many standard errors.
@@ -36,15 +37,17 @@ def report(audit: Audit | None, pairs: Pairs) -> Report:
     rise = rise_error = np.zeros(pairs.rank)
     if audit is not None:
         live = slice(pairs.rank)
-        spread = 1 - audit.correlations[live] ** 2
-        rise, rise_error = audit.rise[live], spread * np.sqrt(audit.rise_noise[live])
+        rise, rise_error = (
+            audit.rise[live],
+            np.sqrt(audit.rise_noise[live]) + audit.drift / _RISE_DRIFT,
+        )
         ahead = audit.lag * np.maximum(rise - rise_error, 0.0)
         measured = np.minimum(audit.correlations[live] + ahead, 1.0)
-        own = np.sqrt(spread**2 * audit.noise[live] + (ahead / 2) ** 2 + audit.drift**2)
-        trust = error**2 / (error**2 + own**2)
-        margin = _AGREEMENT * own
-        found = measured + np.clip((1 - trust) * (found - measured), -margin, margin)
-        error = np.sqrt(trust) * own
+        own = np.sqrt(audit.noise[live] + (ahead / 2) ** 2 + audit.drift**2)
+        # The training rows lose their say as far as the others contradict them.
+        doubted = np.maximum(error**2, (found - measured) ** 2 - own**2)
+        trust = doubted / (doubted + own**2)
+        found, error = np.maximum(found + trust * (measured - found), 0.0), np.sqrt(trust) * own
     return Report(found, _doubt(found, error, rise, rise_error, pairs.correlations))
 
 

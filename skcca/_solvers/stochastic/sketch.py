@@ -42,9 +42,12 @@ class SketchView:
 
 
 class _Span(NamedTuple):
-    """The weights beside the new directions, with the past's covariance and the block's scores."""
+    """New directions, the past's covariance with their scores, and the block's scores.
 
-    weights: Array
+    The scores and the whitener are for the weights and the directions, side by side.
+    """
+
+    directions: Array
     covariance: Array | None
     scores: Array
     whitener: Array
@@ -63,26 +66,21 @@ def step(
 
     ``metrics`` include the block; those of ``views`` do not.
     """
-    m, row_weights = len(values), rate * blocks[0].weights[:, None]
+    m, roots = len(values), np.sqrt(rate * blocks[0].weights)[:, None]
     scores = [block.rows.dot(view.weights) for view, block in zip(views, blocks, strict=True)]
     images = [view.image() for view in views]
     spans, metrics = [], list(metrics)
     for side, (view, block) in enumerate(zip(views, blocks, strict=True)):
         # 1. The gradient. The past adds none, since the weights are optimal for it.
         residuals, other = scores[1 - side] - scores[side] * values, 1 - side
-        if not values.all():
-            metrics[other], probes = _probes(
-                views[other],
-                images[other],
-                metrics[other],
-                blocks[other],
-                int(np.sum(values == 0)),
-                rng,
+        if n_empty := int(np.sum(values == 0)):
+            metrics[other], residuals[:, values == 0] = _probes(
+                views[other], images[other], metrics[other], blocks[other], n_empty, rng
             )
-            residuals[:, values == 0] = probes
+        residuals *= roots**2
         gradient = np.multiply.outer((1 - rate) * view.penalty - block.penalty, values)
         gradient *= view.weights
-        gradient += block.rows.tdot(row_weights * residuals)
+        gradient += block.rows.tdot(residuals)
 
         # 2. The direction: the gradient in the metric, on the tangent space.
         metrics[side], direction = metrics[side].solved(gradient, block)
@@ -90,38 +88,44 @@ def step(
         direction -= view.weights @ (images[side].T @ direction)
 
         # 3. The past's covariance along it, from the metric, made to agree with the sketch.
-        covariance = None
+        past = None
         if rate < 1:
             past = view.metric.times(direction, past_variances[side])
             past += images[side] @ (view.covariance.T @ direction - view.weights.T @ past)
-            covariance = np.hstack([view.covariance, past])
-        weights = np.hstack([view.weights, direction])
         both = np.hstack([scores[side], block.rows.dot(direction)])
-        image = block.penalty[:, None] * weights
-        if covariance is not None:
-            covariance *= 1 - rate
-            image += covariance
-        gram = weights.T @ image + both.T @ (row_weights * both)
-        spans.append(_Span(weights, covariance, both, _whitener(gram)))
+        both *= roots
+        gram = _gram(view, direction, past, block.penalty, 1 - rate) + both.T @ both
+        spans.append(_Span(direction, past, both, _whitener(gram)))
 
     # 4. The retraction: canonical ridge within the span.
     x, y = spans
-    cross = x.scores.T @ (row_weights * y.scores)
+    cross = x.scores.T @ y.scores
     cross[:m, :m] += np.diag((1 - rate) * values)
     left, found, right = np.linalg.svd(x.whitener.T @ cross @ y.whitener, full_matrices=False)
     rank = int(np.sum(found[:m] > _NULL_VALUE * found.max(initial=0.0)))
-    moved = []
-    for view, block, metric, span, axes in zip(
-        views, blocks, metrics, spans, (left, right.T), strict=True
-    ):
+    moved, parts = [], zip(views, blocks, metrics, spans, (left, right.T), strict=True)
+    for view, block, metric, span, axes in parts:
         mix = pad_columns(span.whitener @ axes[:, :rank], m)
-        covariance = np.ascontiguousarray(block.rows.tdot(row_weights * (span.scores @ mix)))
+        weights = view.weights @ mix[:m]
+        weights += span.directions @ mix[m:]
+        covariance = np.ascontiguousarray(block.rows.tdot(roots * (span.scores @ mix)))
         if span.covariance is not None:
-            covariance += span.covariance @ mix
-        moved.append(
-            SketchView(view.columns, span.weights @ mix, covariance, block.penalty, metric)
-        )
+            covariance += view.covariance @ ((1 - rate) * mix[:m])
+            covariance += span.covariance @ ((1 - rate) * mix[m:])
+        moved.append(SketchView(view.columns, weights, covariance, block.penalty, metric))
     return tuple(moved), pad_columns(found[:rank], m)
+
+
+def _gram(
+    view: SketchView, directions: Array, past: Array | None, penalty: Array, kept: float
+) -> Array:
+    """Return the Gram matrix of weights and directions, in the penalty and the past that is kept."""
+    own, new = penalty[:, None] * view.weights, penalty[:, None] * directions
+    if past is not None:
+        own += kept * view.covariance
+        new += kept * past
+    mixed = own.T @ directions
+    return np.block([[view.weights.T @ own, mixed], [mixed.T, directions.T @ new]])
 
 
 def _probes(

@@ -158,7 +158,7 @@ def observe(seen: Statistics | None, block: Block, settings: StochasticSettings)
     views = []
     for side, pieces in enumerate(by_view(block)):
         old = seen.columns[side].faded(kept) if seen else None
-        single = partial(single_block, side) if seen else None
+        single = partial(single_block, side)
         columns, rows, mean_square = update_columns(old, pieces, weights, share, single)
         mean_step = columns.mean - (old or columns).mean
         if settings.half_life:

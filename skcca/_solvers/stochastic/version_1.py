@@ -43,7 +43,9 @@ def stream_from_1(old: Plain) -> Plain:
     pairs, width = average.pairs(seen, settings), settings.n_components
     moments = pad_columns(np.vstack([np.ones((2, pairs.rank)), pairs.correlations]), width)
     audit = (
-        None if stream.history else Audit.of(pairs.standardised(width), moments, pairs.noise, 0.0)
+        None
+        if stream.history
+        else Audit.of(pairs.standardised(width), moments, 1 / pairs.noise, 0.0)
     )
     stands = pairs.rank and not stream.pending
     solution = pairs.solution(seen, width) if stands else None
