@@ -13,6 +13,8 @@ from .records import stored_as
 #: counts as 0: the solvers divide by its square, which would soon overflow.
 _LEAST_STD = 1e-140
 _DEAD_SHARE = 1e-10
+#: A column is rare if its largest square is this many variances.
+_RARE_PEAK = 50.0
 
 
 @stored_as("tally")
@@ -70,6 +72,11 @@ class Columns:
     mean: Array
     variance: Array
     peak: Array
+
+    @property
+    def are_rare(self) -> Array:
+        """Which columns have their variance from a few large values."""
+        return self.peak > _RARE_PEAK * self.variance
 
     def without_dead(self, mean_square: Array, row: Array) -> "Columns":
         """Count as constant the columns that forgetting has emptied, at their value in ``row``.

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._core.centered import Centered
+from ..._core.columns import Columns
 from ..._core.linalg import (
     Array,
     column_dot,
@@ -171,11 +172,17 @@ def rank_for(width: int, wanted: int | None) -> int:
     return min(wanted, width)
 
 
-def empty_metric(width: int, rank: int) -> Metric:
-    """Return the metric of no rows. A low-rank one covers no columns yet."""
+def empty_metric(columns: Columns, wanted: int | None) -> Metric:
+    """Return the metric of no rows. A low-rank one covers no columns yet.
+
+    If most columns are rare, as words are, they barely correlate, and its diagonal is enough.
+    """
+    width = len(columns.mean)
+    rank = rank_for(width, wanted)
     if rank == width:
         return FullMetric(np.zeros((width, width)), np.zeros((width, width)), 1.0)
-    return LowRankMetric(np.zeros((0, rank)))
+    mostly_rare = 2 * np.sum(columns.are_rare) > np.count_nonzero(columns.variance)
+    return LowRankMetric(np.zeros((0, 0 if wanted is None and mostly_rare else rank)))
 
 
 def metric_from(factor: Array, variance: Array, rank: int) -> Metric:

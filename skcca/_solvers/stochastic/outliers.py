@@ -16,8 +16,6 @@ from ..._core.linalg import Array, Matrix, reciprocal
 _WILD, _CLEAR = 30.0, 5.0
 #: The bulk is this share of at least so many rows. Its size is judged on at most the third.
 _BULK, _FEWEST_ROWS, _SAMPLE_ROWS = 0.9, 8, 64
-#: A column that mostly holds one value is rare if its largest square is this many variances.
-_RARE_PEAK = 50.0
 #: Values in rare columns make a row wild only if there are this many, and this share of its own.
 _FEWEST_RARE, _RARE_SHARE = 3, 1 / 3
 
@@ -66,7 +64,7 @@ def _yardsticks(sample: Array, old: Columns | None, columns: Array) -> tuple[Arr
     if old is not None:
         variance, peak = old.variance[columns], old.peak[columns]
         centre = old.mean[columns] if len(sample) < _FEWEST_ROWS else centre
-        is_rare &= peak > _RARE_PEAK * variance
+        is_rare &= old.are_rare[columns]
         usual, large = np.maximum(usual, np.sqrt(variance)), np.maximum(large, np.sqrt(peak))
     return centre, np.where(is_rare, large, usual), is_rare
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..._core.columns import Columns
 from ..._core.linalg import Array, inverse_root, pad_columns, reciprocal
 from ..._core.records import stored_as
 from . import sketch
@@ -52,11 +53,14 @@ _LEAST_AUTO_ROWS, _MOST_AUTO_ROWS, _MOST_WIDE_ROWS = 192, 4096, 16384
 _HALF_LIFE_BLOCKS, _LEAST_HALF_LIFE_ROWS = 4, 32
 #: Within the batch size, the first block has this many rows, or so many a component, or so many
 #: for each column of a full metric.
-_FIRST_ROWS, _FIRST_ROWS_PER_COMPONENT, _FIRST_ROWS_PER_COLUMN = 320, 80, 8
+_FIRST_ROWS, _FIRST_ROWS_PER_COMPONENT, _FIRST_ROWS_PER_COLUMN = 256, 80, 8
+#: That is rounded up so that its parts are whole tiles.
+_FIRST_TILE = 256
 #: Whatever the batch size, it has this many, and so many a component.
 _FEWEST_FIRST_ROWS, _FEWEST_ROWS_PER_COMPONENT = 64, 4
 #: A growing block has one row for every so many already seen, in whole tiles of the products.
-_SEEN_PER_ROW, _TILE = 4, 64
+#: Those wider views get the second number, since their width sets the cost of a step.
+_SEEN_PER_ROW, _SEEN_PER_WIDE_ROW, _TILE = 4, 2, 64
 #: No later block has fewer rows.
 _FEWEST_ROWS = 16
 
@@ -102,17 +106,19 @@ class PreconditionedSolver:
             full = max(d * (rank_for(d, settings.metric_rank) == d) for d in widths)
             wanted = max(_FIRST_ROWS, _FIRST_ROWS_PER_COMPONENT * k, _FIRST_ROWS_PER_COLUMN * full)
             fewest = max(_FEWEST_FIRST_ROWS, _FEWEST_ROWS_PER_COMPONENT * k)
-            return max(min(wanted, settings.batch_size), fewest)
+            return max(min(-(-wanted // _FIRST_TILE) * _FIRST_TILE, settings.batch_size), fewest)
         if not settings.growing_blocks:
             return max(settings.batch_size, _FEWEST_ROWS)
-        return min(max(n_seen // _SEEN_PER_ROW // _TILE, 1) * _TILE, settings.batch_size)
+        rows = n_seen // (_SEEN_PER_WIDE_ROW if sum(widths) > _MOST_AUTO_ROWS else _SEEN_PER_ROW)
+        return min(max(rows // _TILE, 1) * _TILE, settings.batch_size)
 
     def start(self, batch: StochasticBatch, settings: StochasticSettings) -> Sketch:
         """Solve the first block, by repeating the step with nothing else to remember."""
         k, rng = settings.n_components, np.random.default_rng(settings.seed)
         widths = [len(view.columns.mean) for view in batch.views]
         values = np.zeros(_carried_columns(k, widths))
-        views, blocks = _blocks([_empty_view(d, len(values), settings) for d in widths], batch)
+        empty = [_empty_view(view.columns, len(values), settings) for view in batch.views]
+        views, blocks = _blocks(empty, batch)
         metrics = [v.metric.started(block, rng) for v, block in zip(views, blocks, strict=True)]
         for _ in range(_START_STEPS):
             before = values[:k].sum()
@@ -211,10 +217,10 @@ def _carried_columns(n_components: int, widths: Sequence[int]) -> int:
     return min(n_components + max(int(_SPARE_SHARE * n_components), _FEWEST_SPARE_COLUMNS), *widths)
 
 
-def _empty_view(width: int, m: int, settings: StochasticSettings) -> SketchView:
+def _empty_view(columns: Columns, m: int, settings: StochasticSettings) -> SketchView:
     """Return the sketch of no rows."""
-    metric = empty_metric(width, rank_for(width, settings.metric_rank))
-    size = width if isinstance(metric, FullMetric) else 0
+    metric = empty_metric(columns, settings.metric_rank)
+    size = len(columns.mean) if isinstance(metric, FullMetric) else 0
     return SketchView(
         np.arange(size), np.zeros((size, m)), np.zeros((size, m)), np.zeros(size), metric
     )

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
 from ..._core.records import stored_as
+from ..._core.tall import tiles
 from .metric import Metric, ViewBlock
 
 #: New directions have length 1. A combination with a smaller squared length is rounding error.
@@ -47,6 +48,7 @@ class _Span(NamedTuple):
     The scores and the whitener are for the weights and the directions, side by side.
     """
 
+    metric: Metric
     directions: Array
     covariance: Array | None
     scores: Array
@@ -66,54 +68,57 @@ def step(
 
     ``metrics`` include the block; those of ``views`` do not.
     """
-    m, roots = len(values), np.sqrt(rate * blocks[0].weights)[:, None]
+    m, roots, metrics = len(values), np.sqrt(rate * blocks[0].weights)[:, None], list(metrics)
     scores = [block.rows.dot(view.weights) for view, block in zip(views, blocks, strict=True)]
-    images = [view.image() for view in views]
-    spans, metrics = [], list(metrics)
-    for side, (view, block) in enumerate(zip(views, blocks, strict=True)):
-        # 1. The gradient. The past adds none, since the weights are optimal for it.
-        residuals, other = scores[1 - side] - scores[side] * values, 1 - side
-        if n_empty := int(np.sum(values == 0)):
-            metrics[other], residuals[:, values == 0] = _probes(
-                views[other], images[other], metrics[other], blocks[other], n_empty, rng
+    residuals = [scores[1 - side] - scores[side] * values for side in (0, 1)]
+    if (empty := values == 0).any():
+        for side, other in ((0, 1), (1, 0)):
+            metrics[other], residuals[side][:, empty] = _probes(
+                views[other], metrics[other], blocks[other], int(empty.sum()), rng
             )
-        residuals *= roots**2
-        gradient = np.multiply.outer((1 - rate) * view.penalty - block.penalty, values)
-        gradient *= view.weights
-        gradient += block.rows.tdot(residuals)
+
+    def span(side: int) -> _Span:
+        view, block, image = views[side], blocks[side], views[side].image()
+        # 1. The gradient. The past adds none, since the weights are optimal for it.
+        gradient = np.ascontiguousarray(block.rows.tdot(roots**2 * residuals[side]))
+        change = ((1 - rate) * view.penalty - block.penalty)[:, None]
+        for rows in tiles(gradient):
+            gradient[rows] += change[rows] * view.weights[rows] * values
 
         # 2. The direction: the gradient in the metric, on the tangent space.
-        metrics[side], direction = metrics[side].solved(gradient, block)
+        metric, direction = metrics[side].solved(gradient, block)
         direction *= inverse_root(column_dot(direction, gradient))
-        direction -= view.weights @ (images[side].T @ direction)
+        direction -= view.weights @ (image.T @ direction)
 
         # 3. The past's covariance along it, from the metric, made to agree with the sketch.
         past = None
         if rate < 1:
             past = view.metric.times(direction, past_variances[side])
-            past += images[side] @ (view.covariance.T @ direction - view.weights.T @ past)
+            past += image @ (view.covariance.T @ direction - view.weights.T @ past)
         both = np.hstack([scores[side], block.rows.dot(direction)])
         both *= roots
         gram = _gram(view, direction, past, block.penalty, 1 - rate) + both.T @ both
-        spans.append(_Span(direction, past, both, _whitener(gram)))
+        return _Span(metric, direction, past, both, _whitener(gram))
 
     # 4. The retraction: canonical ridge within the span.
-    x, y = spans
+    x, y = span(0), span(1)
     cross = x.scores.T @ y.scores
     cross[:m, :m] += np.diag((1 - rate) * values)
     left, found, right = np.linalg.svd(x.whitener.T @ cross @ y.whitener, full_matrices=False)
     rank = int(np.sum(found[:m] > _NULL_VALUE * found.max(initial=0.0)))
-    moved, parts = [], zip(views, blocks, metrics, spans, (left, right.T), strict=True)
-    for view, block, metric, span, axes in parts:
-        mix = pad_columns(span.whitener @ axes[:, :rank], m)
+
+    def moved(side: int, own: _Span, axes: Array) -> SketchView:
+        view, block = views[side], blocks[side]
+        mix = pad_columns(own.whitener @ axes[:, :rank], m)
         weights = view.weights @ mix[:m]
-        weights += span.directions @ mix[m:]
-        covariance = np.ascontiguousarray(block.rows.tdot(roots * (span.scores @ mix)))
-        if span.covariance is not None:
+        weights += own.directions @ mix[m:]
+        covariance = np.ascontiguousarray(block.rows.tdot(roots * (own.scores @ mix)))
+        if own.covariance is not None:
             covariance += view.covariance @ ((1 - rate) * mix[:m])
-            covariance += span.covariance @ ((1 - rate) * mix[m:])
-        moved.append(SketchView(view.columns, weights, covariance, block.penalty, metric))
-    return tuple(moved), pad_columns(found[:rank], m)
+            covariance += own.covariance @ ((1 - rate) * mix[m:])
+        return SketchView(view.columns, weights, covariance, block.penalty, own.metric)
+
+    return (moved(0, x, left), moved(1, y, right.T)), pad_columns(found[:rank], m)
 
 
 def _gram(
@@ -130,16 +135,15 @@ def _gram(
 
 def _probes(
     view: SketchView,
-    image: Array,
     metric: Metric,
     block: ViewBlock,
     count: int,
     rng: np.random.Generator,
 ) -> tuple[Metric, Array]:
     """Return the scores of random weights outside the sketch, as partners for empty columns."""
-    noise = np.sqrt(block.variance)[:, None] * rng.standard_normal((len(image), count))
+    noise = np.sqrt(block.variance)[:, None] * rng.standard_normal((len(view.columns), count))
     metric, weights = metric.solved(noise, block)
-    weights -= view.weights @ (image.T @ weights)
+    weights -= view.weights @ (view.image().T @ weights)
     return metric, block.rows.dot(weights)
 
 
