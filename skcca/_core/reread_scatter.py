@@ -11,7 +11,6 @@ from .centered import Centered, take_columns
 from .linalg import Array
 from .rows import Rows
 from .scatter import Marginals, Products
-from .sparse_rows import dense_cross
 
 #: Takes some rows to arrays that add up over all the rows.
 Summand = Callable[[Rows], list[Array]]
@@ -69,37 +68,17 @@ class RereadScatter:
         edges = np.cumsum([own.shape[1] for own in weights])[:-1]
         return [[np.ascontiguousarray(own) for own in np.hsplit(part, edges)] for part in parts]
 
-    def block(self, a: int, b: int) -> Array:
-        """See :class:`ScatterOperator`."""
-        return self.source.total(partial(_block, self.columns, self.marginals.means, a, b))[0]
-
     def restricted(self, columns: Sequence[Array]) -> "RereadScatter":
         """See :class:`ScatterOperator`."""
         kept = tuple(old[own] for old, own in zip(self.columns, columns, strict=True))
         return RereadScatter(self.marginals.restricted(columns), self.source, kept)
 
-    def few_rows(self) -> None:
-        """See :class:`ScatterOperator`."""
-
-
-def _centred(columns: Sequence[Array], means: Sequence[Array], rows: Rows, view: int) -> Centered:
-    return Centered.about([take_columns(rows.views[view], columns[view])], means[view])
-
 
 def _products(
     columns: Sequence[Array], means: Sequence[Array], weights: Sequence[Array], rows: Rows
 ) -> list[Array]:
-    views = [_centred(columns, means, rows, view) for view in range(len(weights))]
+    parts = zip(rows.views, columns, means, strict=True)
+    views = [Centered.about([take_columns(view, own)], mean) for view, own, mean in parts]
     scores = np.hstack([view.dot(own) for view, own in zip(views, weights, strict=True)])
     scores *= rows.weights[:, None]
     return [view.tdot(scores) for view in views]
-
-
-def _block(
-    columns: Sequence[Array], means: Sequence[Array], a: int, b: int, rows: Rows
-) -> list[Array]:
-    left, right = (_centred(columns, means, rows, view) for view in (a, b))
-    block = dense_cross(left.data, right.data, rows.weights)
-    block -= np.multiply.outer(rows.weights @ left.data, right.offset)
-    block -= np.multiply.outer(left.offset, right.tdot(rows.weights))
-    return [block]

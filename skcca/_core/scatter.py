@@ -60,27 +60,27 @@ class ScatterOperator(Protocol):
     def products(self, weights: Sequence[Array]) -> Products:
         """Multiply every block by its view's weights, in their precision, into new arrays."""
 
-    def block(self, a: int, b: int) -> Array:
-        """Return the dense block of two views, which must not be changed."""
-
     def restricted(self, columns: Sequence[Array]) -> Self:
         """Keep some columns of each view, given by their sorted positions."""
-
-    def few_rows(self) -> tuple[tuple[Centered, ...], Array] | None:
-        """Return the centred rows and their weights, if kept and fewer than the columns.
-
-        Only a sparse view has an offset.
-        """
 
 
 class Scatter(ScatterOperator, Protocol):
     """A scatter that is in memory, however it is stored."""
+
+    def block(self, a: int, b: int) -> Array:
+        """Return the dense block of two views, which must not be changed."""
 
     def sum_of_squares(self, view: int, unit: Array) -> float:
         """Return the squared Frobenius norm of a view's block, its columns times ``unit``."""
 
     def is_dense(self, view: int) -> bool:
         """Tell whether a view is stored in full."""
+
+    def few_rows(self) -> tuple[tuple[Centered, ...], Array] | None:
+        """Return the centred rows and their weights, if kept and fewer than the columns.
+
+        Only a sparse view has an offset.
+        """
 
 
 def pick(vectors: Sequence[Array], columns: Sequence[Array]) -> tuple[Array, ...]:

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from ..._core.linalg import SINGLE_EPS, Array, column_dot, inverse_root, pad_columns
-from ..._core.scatter import Products, Scatter, ScatterOperator
+from ..._core.scatter import Products, Scatter
 from ..solution import FAINT_RIDGE, correlations_are_forced, require_variation
 from .optimality import relative_residuals, singular_factor
 from .regulariser import Regulariser, RidgeChoice, shrinkage_ridge
@@ -138,9 +138,7 @@ def solve(
     )
 
 
-def unresolved_views(
-    scatter: ScatterOperator, regularisers: Sequence[Regulariser]
-) -> tuple[int, ...]:
+def unresolved_views(scatter: Scatter, regularisers: Sequence[Regulariser]) -> tuple[int, ...]:
     """Return the views with a direction that neither variance nor ridge lifts above rounding."""
     marginals, views = scatter.marginals, []
     for view, regulariser in enumerate(regularisers if marginals.product_eps >= SINGLE_EPS else ()):

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._core.linalg import Array, column_dot, inverse_root, pad_columns, reciprocal
-from ..._core.scatter import Marginals, Products, Scatter, ScatterOperator
-from ..solution import look_forced, require_variation
+from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
+from ..._core.scatter import Marginals, Products, Scatter
+from ..solution import Solution, look_forced, require_variation
 from .dense import unresolved_views
 from .lobpcg import Lobpcg, Progress, RitzPairs
 from .optimality import NULL_VALUE
 from .pencil import Pencil
-from .preconditioner import Core, Preconditioner
+from .preconditioner import Core, Preconditioner, Preconditioning
 from .regulariser import RidgeChoice, ridge_unit, shrinkage_ridge
 from .solver import HeldOut, RidgeSolution, RidgeSolver, assemble
 
@@ -31,7 +31,6 @@ class IterativeSolver:
     """Runs LOBPCG, with an exact solve on the views' ``core_sizes`` columns as its preconditioner.
 
     A ``fallback`` takes over any problem on which ``max_iter`` steps are not enough.
-    ``coupled`` goes to :class:`Core`.
     """
 
     tol: float
@@ -39,7 +38,6 @@ class IterativeSolver:
     core_sizes: tuple[int, ...]
     report: Callable[[str], None] = lambda line: None
     fallback: RidgeSolver | None = None
-    coupled: bool = True
     name = "iterative"
 
     def solve(
@@ -52,48 +50,28 @@ class IterativeSolver:
             _automatic_ridge(scatter, view, scale) if isinstance(k, str) else float(k)
             for view, k in enumerate(ridges)
         ]
-        factor = Pencil.of(scatter, numbers, scale).factor
+        pencil = Pencil.of(scatter, numbers, scale)
+        count = n_components or most_components(marginals)
 
         def progress(step: int, total: float, residual: float) -> None:
-            self.report(
-                f"iteration {step}: objective {factor * total:.6f}, residual {residual:.2g}"
-            )
+            objective = pencil.factor * total
+            self.report(f"iteration {step}: objective {objective:.6f}, residual {residual:.2g}")
 
-        solution = self.solve_from(scatter, numbers, scale, n_components, None, progress)
-        if self.fallback and not solution.converged:
-            del solution
-            return self.fallback.solve(scatter, ridges, scale, n_components)
-        return solution
-
-    def solve_from(
-        self,
-        scatter: ScatterOperator,
-        ridges: Sequence[float],
-        scale: bool,
-        n_components: int | None,
-        guess: Sequence[Array] | None,
-        progress: Progress,
-    ) -> RidgeSolution:
-        """Iterate from a guess at the weights, of any length, or else from the core's pairs."""
-        marginals, pencil = scatter.marginals, Pencil.of(scatter, ridges, scale)
-        count = n_components or most_components(marginals)
-        core = Core(scatter, self.core_sizes, scale, self.coupled)
+        core = Core(scatter, self.core_sizes, scale)
         preconditioner = Preconditioner.of(scatter, core, pencil.regularisers, count)
-        warm = _warm(pencil, preconditioner, guess, count) if guess else None
-        pairs = self._run(pencil, preconditioner, count, warm, progress)
-        del core, preconditioner, warm
-        weights = _leading(pairs, count)
-        rank = weights[0].shape[1]
-        singular, width = pencil.factor * pairs.values[:rank], n_components or max(rank, 1)
-        solution = assemble(marginals, weights, scatter.products(weights), singular, width)
+        pairs = self._run(pencil, preconditioner, count, None, progress)
+        del core, preconditioner
+        if self.fallback and not pairs.converged:
+            return self.fallback.solve(scatter, ridges, scale, n_components)
+        solution = solution_of(pencil, pairs, count, n_components)
         return RidgeSolution(
             **vars(solution),
-            ridges=tuple(ridges),
+            ridges=tuple(numbers),
             solver=self.name,
-            residuals=pad_columns(pairs.residuals[:rank], width),
+            residuals=pad_columns(pairs.residuals[: solution.rank], solution.width),
             n_iter=max(pairs.n_iter, 1),
             converged=pairs.converged,
-            forced=look_forced(solution, ridges, scale, marginals.tally),
+            forced=look_forced(solution, numbers, scale, marginals.tally),
             unresolved=unresolved_views(scatter, pencil.regularisers),
         )
 
@@ -138,8 +116,22 @@ class IterativeSolver:
         warm: Sequence[Array] | None,
         progress: Progress,
     ) -> RitzPairs:
-        run = Lobpcg(pencil, preconditioner, _start(pencil, preconditioner, count, warm), count)
+        start = (
+            warm_start(pencil, preconditioner, count, warm)
+            if warm
+            else _cold_start(pencil, preconditioner, count)
+        )
+        run = Lobpcg(pencil, preconditioner, start, count)
+        del start
         return run.run(self.tol, self.max_iter, progress)
+
+
+def solution_of(pencil: Pencil, pairs: RitzPairs, count: int, width: int | None) -> Solution:
+    """Return the leading ``count`` pairs, padded to ``width`` if that is given."""
+    scatter, weights = pencil.scatter, _leading(pairs, count)
+    rank = weights[0].shape[1]
+    singular, products = pencil.factor * pairs.values[:rank], scatter.products(weights)
+    return assemble(scatter.marginals, weights, products, singular, width or max(rank, 1))
 
 
 def most_components(marginals: Marginals) -> int:
@@ -155,10 +147,29 @@ def _automatic_ridge(scatter: Scatter, view: int, scale: bool) -> float:
     return shrinkage_ridge(marginals.tally, int(np.count_nonzero(unit)), trace, squares)
 
 
-def _start(
-    pencil: Pencil, preconditioner: Preconditioner, count: int, warm: Sequence[Array] | None
+def _cold_start(pencil: Pencil, preconditioner: Preconditioner, count: int) -> list[Array]:
+    """Return the core's leading pairs, plus noise."""
+    start, images = _noise(pencil, preconditioner, count, _COLD_NOISE)
+    pairs = preconditioner.leading_weights(images)
+    for weights, part, given in zip(start, preconditioner.parts, pairs, strict=True):
+        weights[part.columns, : given.shape[1]] += given
+    return start
+
+
+def warm_start(
+    pencil: Pencil, preconditioner: Preconditioning, count: int, warm: Sequence[Array]
 ) -> list[Array]:
-    """Return the ``warm`` weights or else the core's leading pairs, plus noise.
+    """Return weights of length 1 in B, plus noise."""
+    start = _noise(pencil, preconditioner, count, _WARM_NOISE)[0]
+    for weights, given in zip(start, warm, strict=True):
+        weights[:, : given.shape[1]] += given
+    return start
+
+
+def _noise(
+    pencil: Pencil, preconditioner: Preconditioning, count: int, size: float
+) -> tuple[list[Array], list[Array]]:
+    """Return random weights of a given length, and the vectors that they were solved from.
 
     The noise is the same on every run. It goes through the scatter, so that it holds no
     weights that the rows cannot see.
@@ -169,26 +180,10 @@ def _start(
         columns *= inverse_root(diagonal)[:, None]
     images = _own(pencil.scatter.products(noise))
     del noise
-    start, size = preconditioner.solve(images), _COLD_NOISE if warm is None else _WARM_NOISE
+    start = preconditioner.solve(images)
     for weights, image in zip(start, images, strict=True):
         weights *= size * inverse_root(column_dot(weights, image))
-    for view, given in enumerate(warm or preconditioner.leading_weights(images)):
-        rows = slice(None) if warm else preconditioner.parts[view].columns
-        start[view][rows, : given.shape[1]] += given
-    return start
-
-
-def _warm(
-    pencil: Pencil, preconditioner: Preconditioner, guess: Sequence[Array], count: int
-) -> list[Array]:
-    """Return the leading columns of a guess, tidied, and of length about 1 in B."""
-    weights = [np.ascontiguousarray(own[:, : carried_columns(count)]) for own in guess]
-    images = [span.own for span in pencil.spans(weights)]
-    parts = zip(weights, preconditioner.tidied(weights, images), images, strict=True)
-    return [
-        new * np.sqrt(abs(column_dot(old, image))) * reciprocal(column_dot(new, image))
-        for old, new, image in parts
-    ]
+    return start, images
 
 
 def _own(products: Products) -> list[Array]:

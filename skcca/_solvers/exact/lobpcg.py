@@ -14,7 +14,7 @@ from ..._core.linalg import EPS, SINGLE_EPS, Array, pad_columns, reciprocal
 from ..._core.tall import for_each_view, tiles
 from .optimality import ROUNDING, relative_residuals, residual_scales
 from .pencil import Pencil, Span
-from .preconditioner import Preconditioner, Residuals
+from .preconditioner import Preconditioning, Residuals
 from .ritz import improve, paired
 
 #: Single precision pays from this cost of a step's products, and suits diagonals in this range.
@@ -57,7 +57,7 @@ class Lobpcg:
     def __init__(
         self,
         pencil: Pencil,
-        preconditioner: Preconditioner,
+        preconditioner: Preconditioning,
         start: Sequence[Array],
         count: int,
     ) -> None:

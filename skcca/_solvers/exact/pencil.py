@@ -11,7 +11,7 @@ from ..._core.linalg import Array, reciprocal
 from ..._core.scatter import ScatterOperator
 from ..._core.tall import for_each_view, tiles
 from .optimality import singular_factor
-from .preconditioner import Preconditioner
+from .preconditioner import Preconditioning
 from .regulariser import Regulariser
 
 #: Conjugate gradients give up after this many steps.
@@ -76,7 +76,7 @@ class Pencil:
         return for_each_view(regularised, weights)
 
     def understatement(
-        self, preconditioner: Preconditioner, vectors: list[Array], tol: float, floor: float
+        self, preconditioner: Preconditioning, vectors: list[Array], tol: float, floor: float
     ) -> tuple[float, bool]:
         """Return a vector's length in ``inv(B)`` over that in the preconditioner's estimate of it.
 

@@ -7,12 +7,12 @@ near ties that slow an iteration down. A narrow view, such as labels, is all cor
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ..._core.linalg import Array, column_dot, reciprocal, some_columns
-from ..._core.scatter import ScatterOperator
+from ..._core.scatter import Marginals, Scatter
 from ..._core.tall import for_each_view, squared_lengths
 from .regulariser import Regulariser
 from .spectra import Spectrum, reduced, view_spectrum
@@ -28,15 +28,9 @@ _MOST_AMPLIFIED = 1e6
 
 
 class Core:
-    """The heaviest columns of both views, whose decompositions serve any ridges.
+    """The heaviest columns of both views, whose decompositions serve any ridges."""
 
-    Unless they are ``coupled``, the scatter of one view's with the other's is never formed.
-    """
-
-    def __init__(
-        self, scatter: ScatterOperator, sizes: Sequence[int], scale: bool, coupled: bool = True
-    ) -> None:
-        self.coupled = coupled
+    def __init__(self, scatter: Scatter, sizes: Sequence[int], scale: bool) -> None:
         self.columns = [_heaviest(scatter, view, size) for view, size in enumerate(sizes)]
         self._scatter, self._scale = scatter.restricted(self.columns), scale
         self._spectra: dict[tuple[int, bool], Spectrum] = {}
@@ -57,11 +51,24 @@ class Core:
 
 
 class Residuals(NamedTuple):
-    """Each view's residuals, their whitened part on the core, and each pair's norm."""
+    """Each view's residuals, what the preconditioner has made of them, and each pair's norm."""
 
     vectors: list[Array]
-    whitened: list[Array]
+    prepared: list[Array]
     norms: Array
+
+
+class Preconditioning(Protocol):
+    """What an iteration needs of a preconditioner."""
+
+    def measure(self, vectors: list[Array]) -> Residuals:
+        """Return both views' residuals with their lengths in the approximate ``inv(B)``."""
+
+    def solve(self, vectors: Sequence[Array]) -> list[Array]:
+        """Apply the approximate ``inv(B)``."""
+
+    def directions(self, residuals: Residuals, values: Array, active: Array) -> list[Array]:
+        """Return a search direction for each active pair."""
 
 
 @dataclass(frozen=True)
@@ -94,23 +101,24 @@ class Preconditioner:
 
     @classmethod
     def of(
-        cls, scatter: ScatterOperator, core: Core, regularisers: Sequence[Regulariser], count: int
+        cls, scatter: Scatter, core: Core, regularisers: Sequence[Regulariser], count: int
     ) -> "Preconditioner":
         """Solve the core, for an iteration towards ``count`` pairs."""
         parts, roots = [], []
         for view, regulariser in enumerate(regularisers):
             diagonal, columns = scatter.marginals.diagonals[view], core.columns[view]
-            if len(columns) < np.count_nonzero(diagonal) and _is_underdetermined(
-                scatter, view, regulariser
+            if len(columns) < np.count_nonzero(diagonal) and is_underdetermined(
+                scatter.marginals, view, regulariser
             ):
-                parts.append(_within_the_rows(scatter, view, regulariser))
+                inverse = within_the_rows(scatter.marginals, view, regulariser)
+                parts.append(_ViewPart(np.zeros(0, int), np.zeros((0, 0)), inverse))
                 continue
             spectrum = core.spectrum(view, regulariser.k)
             roots.append(np.sqrt(regulariser.eigenvalues(spectrum.values)))
             inverse = reciprocal(regulariser.gain * diagonal + regulariser.penalty)
             inverse[columns] = 0.0
             parts.append(_ViewPart(columns, spectrum.expand(np.diag(1 / roots[-1])), inverse))
-        if len(roots) < len(parts) or not core.coupled:
+        if len(roots) < len(parts):
             return cls(tuple(parts), tuple(part.whitener.T[:, :0] for part in parts), np.zeros(0))
         cross = core.cross([regulariser.k for regulariser in regularisers])
         left, values, right = _strong_pairs(cross / roots[0][:, None] / roots[1], count)
@@ -130,7 +138,7 @@ class Preconditioner:
         return self._single if array.dtype == np.float32 else self
 
     def measure(self, vectors: list[Array]) -> Residuals:
-        """Return both views' residuals with their lengths in the approximate ``inv(B)``."""
+        """See :class:`Preconditioning`."""
         parts = list(zip(self._like(vectors[0]).parts, vectors, strict=True))
         whitened = [part.whitened(vector) for part, vector in parts]
         squares = for_each_view(
@@ -140,7 +148,7 @@ class Preconditioner:
         return Residuals(vectors, whitened, np.sqrt(np.sum(squares, axis=0, dtype=np.float64) / 2))
 
     def solve(self, vectors: Sequence[Array]) -> list[Array]:
-        """Apply the approximate ``inv(B)``."""
+        """See :class:`Preconditioning`."""
         return [
             part.joined(v, part.whitened(v)) for part, v in zip(self.parts, vectors, strict=True)
         ]
@@ -156,7 +164,7 @@ class Preconditioner:
         margins = np.max([abs(values - own), residuals.norms, values / _MOST_AMPLIFIED], axis=0)
         values, margins, strong = values[active], margins[active], self.values[:, None]
         dtype, typed = residuals.vectors[0].dtype, self._like(residuals.vectors[0])
-        whitened = [part[:, active].astype(dtype) for part in residuals.whitened]
+        whitened = [part[:, active].astype(dtype) for part in residuals.prepared]
         x, y = (axes.T @ part for axes, part in zip(typed.axes, whitened, strict=True))
         along = (x + y) / 2 * (values * reciprocal(np.maximum(abs(values - strong), margins)) - 1)
         against = (x - y) / 2 * (values * reciprocal(values + strong) - 1)
@@ -167,17 +175,6 @@ class Preconditioner:
             return typed.parts[view].joined(vectors, whitened[view] + typed.axes[view] @ change)
 
         return for_each_view(direction, residuals.vectors)
-
-    def tidied(self, weights: Sequence[Array], images: Sequence[Array]) -> list[Array]:
-        """Rid foreign weights of what no row sees, given their products with B.
-
-        That can be done where the approximate inverse is exact, and matters where it is a
-        multiple of the ridge's metric.
-        """
-        return [
-            own if len(part.columns) and part.inverse.any() else solved
-            for part, own, solved in zip(self.parts, weights, self.solve(images), strict=True)
-        ]
 
     def leading_weights(self, noise: Sequence[Array]) -> list[Array]:
         """Return the core's leading pairs as weights, in the mixture nearest to ``noise``.
@@ -195,7 +192,7 @@ class Preconditioner:
         return [columns @ left @ right for columns in pairs]
 
 
-def _heaviest(scatter: ScatterOperator, view: int, size: int) -> Array:
+def _heaviest(scatter: Scatter, view: int, size: int) -> Array:
     """Return the columns of most variance, or all if there are few enough rows to decompose."""
     diagonal, n_rows = scatter.marginals.diagonals[view], scatter.marginals.tally.n_rows
     live = np.flatnonzero(diagonal)
@@ -206,23 +203,23 @@ def _heaviest(scatter: ScatterOperator, view: int, size: int) -> Array:
     return np.sort(live[order[:size]])
 
 
-def _is_underdetermined(scatter: ScatterOperator, view: int, regulariser: Regulariser) -> bool:
+def is_underdetermined(marginals: Marginals, view: int, regulariser: Regulariser) -> bool:
     """Tell whether many weights give the same training scores, and the ridge hardly minds."""
-    scaled = scatter.marginals.diagonals[view] * regulariser.unit**2
+    scaled = marginals.diagonals[view] * regulariser.unit**2
     scaled = scaled[scaled > 0]
-    wide = len(scaled) >= scatter.marginals.tally.n_rows
+    wide = len(scaled) >= marginals.tally.n_rows
     return bool(wide and regulariser.k < _UNSEEN_RIDGE * np.median(scaled))
 
 
-def _within_the_rows(scatter: ScatterOperator, view: int, regulariser: Regulariser) -> _ViewPart:
-    """Return a multiple of the ridge's own metric, which keeps weights in the span of the rows.
+def within_the_rows(marginals: Marginals, view: int, regulariser: Regulariser) -> Array:
+    """Invert a multiple of the ridge's own metric, which keeps weights in the span of the rows.
 
     The solution lies there. Any other preconditioner adds weights that no training row sees,
     which the residual would barely show, and which spoil the scores of new rows.
     """
-    marginals, unit = scatter.marginals, regulariser.unit
+    unit = regulariser.unit
     typical = marginals.diagonals[view] @ unit**2 / marginals.tally.n_rows
-    return _ViewPart(np.zeros(0, int), np.zeros((0, 0)), unit**2 / regulariser.eigenvalues(typical))
+    return unit**2 / regulariser.eigenvalues(typical)
 
 
 def _strong_pairs(cross: Array, count: int) -> tuple[Array, Array, Array]:

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from ..._core.centered import Centered, to_dense
 from ..._core.linalg import EPS, Array, eigenpairs, inverse_root
-from ..._core.scatter import Marginals, ScatterOperator
+from ..._core.scatter import Marginals, Scatter
 from .regulariser import ridge_unit
 
 #: Squaring loses the small columns once the regularised scatter spans this ratio.
@@ -55,7 +55,7 @@ class Spectrum:
 
 
 def view_spectrum(
-    scatter: ScatterOperator, view: int, smallest_ridge: float | None, scale: bool
+    scatter: Scatter, view: int, smallest_ridge: float | None, scale: bool
 ) -> Spectrum:
     """Decompose a view for positive ridges from ``smallest_ridge`` up, or for none.
 
@@ -104,7 +104,7 @@ def product_noise(marginals: Marginals, view: int) -> Array:
     )
 
 
-def reduced(scatter: ScatterOperator, spectra: Sequence[Spectrum], a: int, b: int) -> Array:
+def reduced(scatter: Scatter, spectra: Sequence[Spectrum], a: int, b: int) -> Array:
     """Return the scatter of view ``a``'s coordinates with view ``b``'s."""
     if (few := scatter.few_rows()) is None:
         return spectra[b].coordinates(spectra[a].coordinates(scatter.block(a, b)).T).T

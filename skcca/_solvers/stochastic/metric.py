@@ -3,7 +3,9 @@
 A metric shapes the steps and not their fixed point, so it only has to be roughly right.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -33,9 +35,11 @@ _LEAST_SAMPLED_WIDTH = 50
 #: Its inverse is renewed when new rows hold its width over this of the weight, or the most share.
 _RENEWAL_WIDTH, _MOST_STALE = 600, 0.6
 #: It is also renewed when it misjudges a direction's length by this ratio.
-_MOST_MISJUDGED = 2.0
+_MOST_MISJUDGED = 3.0
 #: Directions with less than this share of their columns' variance count as absent.
 _NULL_VARIANCE = 1e-10
+#: A metric has none of those if that share is below this part of its least variance.
+_NEARLY_NULL = 1e-3
 #: A low-rank metric leaves at least this share of each column's variance to its diagonal.
 _LEAST_DIAGONAL = 1e-6
 #: It takes this many power steps on a first block, and one on each later block.
@@ -64,12 +68,13 @@ class ViewBlock(NamedTuple):
 class FullMetric:
     """A covariance from a sample of the rows, and a whitener of it as it was ``age`` ago.
 
-    The age is in shares of the stream's weight.
+    The age is in shares of the stream's weight. ``is_singular`` tells of an absent direction.
     """
 
     covariance: Array
     whitener: Array
     age: float
+    is_singular: bool = True
 
     def times(self, weights: Array, variance: Array) -> Array:
         """Multiply by the covariance."""
@@ -84,31 +89,42 @@ class FullMetric:
         rows, weights = _sample(block, rng)
         covariance = _covariance(rows, block.share * weights)
         covariance += (1 - block.share) * self.covariance
-        return FullMetric(covariance, self.whitener, self.age + block.share)
+        return FullMetric(covariance, self.whitener, self.age + block.share, self.is_singular)
 
     def solved(self, gradient: Array, block: ViewBlock) -> tuple["FullMetric", Array]:
         """Apply the regularised inverse, and return the metric with the whitener that did it."""
-        if not self.age:
-            return self, self._solve(gradient, block)
         if self.age < min(len(gradient) / _RENEWAL_WIDTH, _MOST_STALE):
-            direction = self._solve(gradient, block)
-            image = self.covariance @ direction + block.penalty[:, None] * direction
-            found, expected = column_dot(direction, image), column_dot(direction, gradient)
-            if (np.maximum(found, expected) <= _MOST_MISJUDGED * np.minimum(found, expected)).all():
+            direction = self._solve(block.penalty, gradient)
+            if not self.age or self._is_fair(direction, gradient, block.penalty):
                 return self, direction
-        scale = inverse_root((np.diag(self.covariance) + block.penalty) * (block.variance > 0))
+        renewed = self._renewed(block.variance, block.penalty)
+        return renewed, renewed._solve(block.penalty, gradient)
+
+    def inverse(self, variance: Array, penalty: Array) -> Callable[[Array], Array]:
+        """Return the regularised inverse."""
+        return partial(self._renewed(variance, penalty)._solve, penalty)
+
+    def _is_fair(self, direction: Array, gradient: Array, penalty: Array) -> bool:
+        image = self.covariance @ direction + penalty[:, None] * direction
+        lengths = np.array([column_dot(direction, image), column_dot(direction, gradient)])
+        return bool((lengths.max(axis=0) <= _MOST_MISJUDGED * lengths.min(axis=0)).all())
+
+    def _renewed(self, variance: Array, penalty: Array) -> "FullMetric":
+        scale = inverse_root((np.diag(self.covariance) + penalty) * (variance > 0))
         matrix = self.covariance * scale
         matrix *= scale[:, None]
         np.fill_diagonal(matrix, 1 + _NULL_VARIANCE)
         white = inverse_cholesky(matrix)
+        is_singular = np.vdot(white, white) * _NULL_VARIANCE > _NEARLY_NULL
         white *= scale
-        renewed = FullMetric(self.covariance, white, 0.0)
-        return renewed, renewed._solve(gradient, block)
+        return FullMetric(self.covariance, white, 0.0, bool(is_singular))
 
-    def _solve(self, gradient: Array, block: ViewBlock) -> Array:
-        """The second solve takes out absent directions, where the first amplified rounding."""
+    def _solve(self, penalty: Array, gradient: Array) -> Array:
+        """A second solve takes out absent directions, where the first amplified rounding."""
         direction = self.whitener.T @ (self.whitener @ gradient)
-        floor = _NULL_VARIANCE * (np.diag(self.covariance) + block.penalty)
+        if not self.is_singular:
+            return direction
+        floor = _NULL_VARIANCE * (np.diag(self.covariance) + penalty)
         return direction - self.whitener.T @ (self.whitener @ (floor[:, None] * direction))
 
 
@@ -152,14 +168,22 @@ class LowRankMetric:
         return LowRankMetric(factor @ pad_columns(axes, self.factor.shape[1]))
 
     def solved(self, gradient: Array, block: ViewBlock) -> tuple["LowRankMetric", Array]:
-        """Apply the regularised inverse, by Woodbury's identity."""
-        inverse = reciprocal((self._rest(block.variance) + block.penalty) * (block.variance > 0))
-        direction = inverse[:, None] * gradient
-        if self.factor.size:
-            scaled = inverse[:, None] * self.factor
-            small = np.eye(scaled.shape[1]) + scaled.T @ self.factor
-            direction -= scaled @ np.linalg.solve(small, scaled.T @ gradient)
-        return self, direction
+        """Apply the regularised inverse."""
+        return self, self.inverse(block.variance, block.penalty)(gradient)
+
+    def inverse(self, variance: Array, penalty: Array) -> Callable[[Array], Array]:
+        """Return the regularised inverse, by Woodbury's identity."""
+        diagonal = reciprocal((self._rest(variance) + penalty) * (variance > 0))[:, None]
+        scaled = diagonal * self.factor
+        small = np.eye(scaled.shape[1]) + scaled.T @ self.factor
+
+        def solve(gradient: Array) -> Array:
+            direction = diagonal * gradient
+            if scaled.size:
+                direction -= scaled @ np.linalg.solve(small, scaled.T @ gradient)
+            return direction
+
+        return solve
 
 
 Metric = FullMetric | LowRankMetric

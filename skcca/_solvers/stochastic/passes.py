@@ -10,6 +10,7 @@ from ..._core.records import stored_as
 from ..._core.reread_scatter import RowSource
 from ..._core.rows import Block, feed
 from ..solution import Solution, require_variation
+from .pairs import Pairs
 from .preconditioned import PreconditionedSolver, Sketch
 from .refining import objective
 from .report import report
@@ -75,7 +76,10 @@ def read(stream: StochasticStream) -> Reading:
     state = _flushed(stream.stepper, stream.state, stream.pending)
     if stream.solution:
         return Reading(stream.solution, state, None)
-    return _read(stream.stepper, state)
+    pairs, width = _pairs(stream.stepper, state), stream.settings.n_components
+    correlations, doubt = report(state.audit, pairs)
+    solution = pairs.solution(state.statistics, width)
+    return Reading(replace(solution, correlations=pad_columns(correlations, width)), state, doubt)
 
 
 def fit(
@@ -101,13 +105,14 @@ def fit(
 
     unfading = replace(settings, half_life=None)
     stepper = Stepper(solver_named(solver), unfading, reread=max_iter > 1)
-    solution, state, _ = _read(stepper, _flushed(stepper, *_fed(stepper, None, (), shuffled())))
-    record(objective(solution, state.statistics, settings))
+    state = _flushed(stepper, *_fed(stepper, None, (), shuffled()))
+    seen = state.statistics
+    record(objective(_pairs(stepper, state).solution(seen, settings.n_components), seen, settings))
     if max_iter == 1:
         return StochasticStream(solver, settings, state, (), tuple(history)), False
     later = LaterPasses(rows, shuffled, max_iter - 1, tol, record)
     with reporting_divergence(settings):
-        refined = stepper.solver.refined(state.iterates, state.statistics, later, unfading)
+        refined = stepper.solver.refined(state.iterates, seen, later, unfading)
     state = replace(state, iterates=refined.iterates)
     stream = StochasticStream(solver, settings, state, (), tuple(history), refined.solution)
     return stream, refined.converged
@@ -131,10 +136,7 @@ def _flushed(stepper: Stepper, state: StreamState | None, pending: Block) -> Str
     return state
 
 
-def _read(stepper: Stepper, state: StreamState) -> Reading:
-    seen, width = state.statistics, stepper.settings.n_components
+def _pairs(stepper: Stepper, state: StreamState) -> Pairs:
+    seen = state.statistics
     require_variation(seen.tally.n_rows, *(own.variance for own in seen.columns))
-    pairs = stepper.solver.pairs(state.iterates, seen, stepper.settings)
-    correlations, doubt = report(state.audit, pairs)
-    solution = replace(pairs.solution(seen, width), correlations=pad_columns(correlations, width))
-    return Reading(solution, state, doubt)
+    return stepper.solver.pairs(state.iterates, seen, stepper.settings)

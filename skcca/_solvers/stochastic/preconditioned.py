@@ -14,7 +14,7 @@ from .pairs import PairedView, Pairs, side_by_side
 from .refining import exact_solution
 from .sketch import SketchView
 from .solver import LaterPasses, Refined
-from .stream import Statistics, StochasticBatch, StochasticSettings, StreamRidge
+from .stream import Statistics, StochasticBatch, StochasticSettings
 
 #: There are this many spare columns, or this share of the components if that is more.
 _FEWEST_SPARE_COLUMNS, _SPARE_SHARE = 12, 0.5
@@ -32,8 +32,6 @@ _PRIOR = 6.0
 _LEAST_CELLS = 4.0
 #: A row counts for less if it is this many times the mean square, and has this much leverage.
 _LARGE_ROW, _MOST_LEVERAGE = 2.0, 0.01
-#: A ridge is infinite once the covariance has this share of the sum.
-_LEAST_RIDGE_GAIN = 1e-14
 #: The first block takes up to this many steps, while each adds this share to the objective.
 _START_STEPS, _START_TOL = 20, 1e-3
 #: A wide view's sketch covers all its columns once this share of them varies.
@@ -42,8 +40,6 @@ _MOSTLY_USED = 0.8
 _NEW_PART = 1e-3
 #: Matrices alive at once in a step: of the sketch's size, and of the metric's.
 _SKETCH_COPIES, _METRIC_COPIES = 14, 7
-#: The exact passes solve at least this many columns of a view exactly.
-_LEAST_CORE = 1024
 
 #: The automatic batch size keeps a block within this many dense values.
 _BLOCK_VALUES = 2**22
@@ -151,7 +147,7 @@ class PreconditionedSolver:
         live = slice(np.count_nonzero(old.values[: settings.n_components]))
         grams, mixes, n_free = [], list[Array](), 0.0
         for view, ridge, own in zip(old.views, seen.ridges(settings), seen.columns, strict=True):
-            weights, asked = view.weights[:, live], _asked_penalty(ridge)[view.columns]
+            weights, asked = view.weights[:, live], ridge.plain_penalty[view.columns]
             grams.append(weights.T @ view.covariance[:, live])
             added = weights.T @ (asked[:, None] * weights) if ridge.share else 0.0
             mixes.append(_in_turn((grams[-1] + grams[-1].T) / 2 + added))
@@ -170,14 +166,11 @@ class PreconditionedSolver:
         self, old: Sketch, seen: Statistics, passes: LaterPasses, settings: StochasticSettings
     ) -> Refined[Sketch]:
         """Iterate to the exact pairs, and make those the sketch."""
-        columns, weights = [v.columns for v in old.views], [v.weights for v in old.views]
-        ranks = [rank_for(len(own.mean), settings.metric_rank) for own in seen.columns]
-        cores = tuple(max(rank, _LEAST_CORE) for rank in ranks)
-        solution, converged = exact_solution(columns, weights, cores, seen, passes, settings)
+        solution, converged = exact_solution(old.views, seen, passes, settings)
         biased = (seen.tally.dof / seen.tally.weight) ** 0.5
         views = [
-            PairedView(own, view.weights / biased, view.covariance * biased)
-            for own, view in zip(columns, solution.views, strict=True)
+            PairedView(own.columns, view.weights / biased, view.covariance * biased)
+            for own, view in zip(old.views, solution.views, strict=True)
         ]
         metrics = [view.metric for view in old.views]
         iterates = sketch_from(views, solution.correlations, metrics, seen, settings)
@@ -195,7 +188,7 @@ def sketch_from(
     m = _carried_columns(settings.n_components, [len(own.mean) for own in seen.columns])
     views, values = [], correlations
     for view, metric, ridge in zip(pairs, metrics, seen.ridges(settings), strict=True):
-        penalty = _asked_penalty(ridge)[view.columns]
+        penalty = ridge.plain_penalty[view.columns]
         factors = (correlations > 0) / np.sqrt(1 + penalty @ np.square(view.weights))
         views.append(SketchView(*view.times(factors, m), penalty, metric))
         values = values * factors
@@ -263,7 +256,7 @@ def _blocks(
     for view, own, rows in zip(old, batch.views, batch.added_rows, strict=True):
         views.append(_covering(view, own.columns.variance))
         columns = views[-1].columns
-        variance, penalty = own.columns.variance[columns], _asked_penalty(own.ridge)[columns]
+        variance, penalty = own.columns.variance[columns], own.ridge.plain_penalty[columns]
         penalty += max(_PRIOR * _free_columns(variance, penalty) / n_rows - 1, 0) * variance
         peak = own.columns.peak[columns]
         penalty = np.maximum(penalty, _LEAST_CELLS / n_rows * peak - variance)
@@ -285,10 +278,6 @@ def _bounded(blocks: Sequence[ViewBlock], sizes: Sequence[Array]) -> Array:
     free = np.sqrt(np.prod([_free_columns(block.variance, block.penalty) for block in blocks]))
     most = max(_LARGE_ROW, _MOST_LEVERAGE * blocks[0].n_rows / max(free, 1.0))
     return blocks[0].weights / np.maximum(np.sqrt(abs(sizes[0] * sizes[1])) / most, 1.0)
-
-
-def _asked_penalty(ridge: StreamRidge) -> Array:
-    return ridge.penalty / max(ridge.gain, _LEAST_RIDGE_GAIN)
 
 
 def _free_columns(variance: Array, penalty: Array) -> float:

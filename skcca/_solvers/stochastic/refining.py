@@ -1,49 +1,105 @@
 """The exact passes of ``fit``: the shared iterative solver, started from the stream's pairs."""
 
-from collections.abc import Sequence
-from dataclasses import fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from functools import partial
 
 import numpy as np
 
 from ..._core.implicit_scatter import RowScatter
-from ..._core.linalg import EPS, Array, reciprocal
+from ..._core.linalg import EPS, Array, column_dot, inverse_root, reciprocal, some_columns
 from ..._core.reread_scatter import RereadScatter, RowSource
 from ..._core.scatter import Marginals, ScatterOperator
-from ..exact.iterative import IterativeSolver
+from ..exact.dense import DenseSolver
+from ..exact.iterative import carried_columns, solution_of, warm_start
+from ..exact.lobpcg import Lobpcg
+from ..exact.pencil import Pencil
+from ..exact.preconditioner import (
+    Residuals,
+    is_underdetermined,
+    within_the_rows,
+)
 from ..exact.regulariser import Regulariser
 from ..solution import Solution
+from .sketch import SketchView
 from .solver import LaterPasses
-from .stream import Statistics, StochasticSettings
+from .stream import LEAST_RIDGE_GAIN, Statistics, StochasticSettings
 
 #: Rows of up to this size are centred once and kept, which spares reading them in every pass.
 _KEPT_BYTES = 2**26
+#: Up to this many kept rows, if the columns are more, are solved in closed form in their span.
+_FEW_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class _ByMetrics:
+    """A :class:`Preconditioning` from an approximate inverse for each view alone."""
+
+    inverses: Sequence[Callable[[Array], Array]]
+
+    def solve(self, vectors: Sequence[Array]) -> list[Array]:
+        pairs = zip(self.inverses, vectors, strict=True)
+        return [inverse(own).astype(own.dtype, copy=False) for inverse, own in pairs]
+
+    def measure(self, vectors: list[Array]) -> Residuals:
+        solved = self.solve(vectors)
+        squares = np.array(list(map(column_dot, vectors, solved)), np.float64).sum(axis=0)
+        return Residuals(vectors, solved, np.sqrt(abs(squares) / 2))
+
+    def directions(self, residuals: Residuals, values: Array, active: Array) -> list[Array]:
+        return [some_columns(solved, active) for solved in residuals.prepared]
 
 
 def exact_solution(
-    columns: Sequence[Array],
-    weights: Sequence[Array],
-    core_sizes: tuple[int, ...],
-    seen: Statistics,
-    passes: LaterPasses,
-    settings: StochasticSettings,
+    views: Sequence[SketchView], seen: Statistics, passes: LaterPasses, settings: StochasticSettings
 ) -> tuple[Solution, bool]:
-    """Iterate from weights for some ``columns``; return the solution, and whether it converged.
+    """Iterate on the sketch's columns; return the solution, and whether it converged.
 
     The objective's error is about the square of the residual, so that must reach the root of
     ``tol``.
     """
-    whole = scatter_of(passes.rows, seen)
-    solver = IterativeSolver(passes.tol**0.5, passes.count - 1, core_sizes, coupled=False)
-    found = solver.solve_from(
-        whole.restricted(columns),
-        settings.ridges,
-        settings.scale,
-        settings.n_components,
-        weights,
-        lambda step, total, residual: passes.record(total),
+    whole, columns = scatter_of(passes.rows, seen), [view.columns for view in views]
+    scatter, count = whole.restricted(columns), settings.n_components
+    if isinstance(scatter, RowScatter) and scatter.few_rows() and len(passes.rows) <= _FEW_ROWS:
+        closed = DenseSolver().solve(scatter, settings.ridges, settings.scale, count)
+        solution = Solution(*(getattr(closed, field.name) for field in fields(Solution)))
+        solution = solution.among(columns, whole.marginals.means)
+        passes.record(objective(solution, seen, settings))
+        return solution, True
+    pencil = Pencil.of(scatter, settings.ridges, settings.scale)
+    pairs = _from_sketch(pencil, views, count).run(
+        passes.tol**0.5, passes.count - 1, lambda step, total, residual: passes.record(total)
     )
-    solution = Solution(*(getattr(found, field.name) for field in fields(Solution)))
-    return solution.among(columns, whole.marginals.means), found.converged
+    solution = solution_of(pencil, pairs, count, count)
+    return solution.among(columns, whole.marginals.means), pairs.converged
+
+
+def _from_sketch(pencil: Pencil, views: Sequence[SketchView], count: int) -> Lobpcg:
+    """Start at the sketch's weights, with its metrics as the preconditioner."""
+    marginals, warm = pencil.scatter.marginals, []
+    inverses: list[Callable[[Array], Array]] = []
+    spans = pencil.spans([view.weights[:, : carried_columns(count)].copy() for view in views])
+    for side, (view, ridge) in enumerate(zip(views, pencil.regularisers, strict=True)):
+        weights, image, _ = spans.pop(0)
+        if is_underdetermined(marginals, side, ridge):
+            inverses.append(partial(np.multiply, within_the_rows(marginals, side, ridge)[:, None]))
+            weights = inverses[-1](image)
+        else:
+            inverses.append(
+                _inverse(view, marginals.diagonals[side], marginals.tally.weight, ridge)
+            )
+        warm.append(weights * inverse_root(column_dot(weights, image)))
+    by_metrics = _ByMetrics(inverses)
+    return Lobpcg(pencil, by_metrics, warm_start(pencil, by_metrics, count, warm), count)
+
+
+def _inverse(
+    view: SketchView, diagonal: Array, weight: float, ridge: Regulariser
+) -> Callable[[Array], Array]:
+    """Return a metric's inverse in the units of the regularised scatter."""
+    factor = weight * max(ridge.gain, LEAST_RIDGE_GAIN)
+    inverse = view.metric.inverse(diagonal / weight, ridge.penalty / factor)
+    return lambda vectors: inverse(vectors) / factor
 
 
 def scatter_of(rows: RowSource, seen: Statistics) -> ScatterOperator:

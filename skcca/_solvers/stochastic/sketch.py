@@ -124,7 +124,7 @@ def step(
 def _gram(
     view: SketchView, directions: Array, past: Array | None, penalty: Array, kept: float
 ) -> Array:
-    """Return the Gram matrix of weights and directions, in the penalty and the past that is kept."""
+    """Return the Gram matrix of weights and directions, in the penalty and the kept past."""
     own, new = penalty[:, None] * view.weights, penalty[:, None] * directions
     if past is not None:
         own += kept * view.covariance

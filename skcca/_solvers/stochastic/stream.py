@@ -13,6 +13,9 @@ from ..._core.records import stored_as
 from ..._core.rows import Block, block_weights, by_view, fading
 from ..._core.scratch import single_block
 
+#: A ridge is as good as infinite once the covariance has this share of the sum.
+LEAST_RIDGE_GAIN = 1e-14
+
 
 @stored_as("stochastic settings")
 @dataclass(frozen=True)
@@ -71,6 +74,11 @@ class StreamRidge:
     def penalty(self) -> Array:
         """The diagonal that is added."""
         return self.share * self.unit
+
+    @property
+    def plain_penalty(self) -> Array:
+        """The diagonal that does the same when added to ``C`` itself."""
+        return self.penalty / max(self.gain, LEAST_RIDGE_GAIN)
 
     def lengths(self, weights: Array) -> Array:
         """Return the Gram matrix of ``weights`` in the ridge's units."""
