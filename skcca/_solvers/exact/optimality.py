@@ -11,6 +11,8 @@ from .regulariser import Regulariser
 ROUNDING = 1e-11
 #: A pair whose value and residual are both below this share lies beyond the rank.
 NULL_VALUE = 1e-8
+#: A correlation that is this close to 1 is perfect.
+_PERFECT = 1e-10
 
 
 def singular_factor(regularisers: Sequence[Regulariser]) -> float:
@@ -23,9 +25,10 @@ def residual_scales(values: Array, count: int, factor: float) -> Array:
 
     It is the pair's value, or the room between the last wanted one and a perfect correlation
     if that is less. On wide data the values crowd below 1, and only a residual that is small
-    beside that room tells one component from the next.
+    beside that room tells one component from the next. With no room at all, any will do.
     """
     room = (1 / factor if factor else np.inf) - values[:count][-1]
+    room = room if room > _PERFECT * values[0] else np.inf
     return np.maximum(np.minimum(values, room), ROUNDING * values[0])
 
 

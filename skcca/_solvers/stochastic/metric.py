@@ -37,10 +37,10 @@ _RENEWAL_WIDTH, _MOST_STALE = 600, 0.6
 #: It is also renewed when it misjudges a direction's length by this ratio.
 _MOST_MISJUDGED = 3.0
 #: Directions with less than this share of their columns' variance count as absent.
-_NULL_VARIANCE = 1e-10
+_NULL_VARIANCE = 1e-9
 #: A metric has none of those if that share is below this part of its least variance.
 _NEARLY_NULL = 1e-3
-#: A low-rank metric leaves at least this share of each column's variance to its diagonal.
+#: To be inverted, a low-rank metric leaves this share of each variance to its diagonal.
 _LEAST_DIAGONAL = 1e-6
 #: It takes this many power steps on a first block, and one on each later block.
 _FIRST_POWER_STEPS = 3
@@ -137,7 +137,7 @@ class LowRankMetric:
 
     def _rest(self, variance: Array) -> Array:
         explained = np.einsum("ij,ij->i", self.factor, self.factor)
-        return np.maximum(variance - explained, _LEAST_DIAGONAL * variance)
+        return np.maximum(variance - explained, 0.0)
 
     def times(self, weights: Array, variance: Array) -> Array:
         """Multiply by the covariance, whose diagonal is ``variance``."""
@@ -173,7 +173,8 @@ class LowRankMetric:
 
     def inverse(self, variance: Array, penalty: Array) -> Callable[[Array], Array]:
         """Return the regularised inverse, by Woodbury's identity."""
-        diagonal = reciprocal((self._rest(variance) + penalty) * (variance > 0))[:, None]
+        rest = np.maximum(self._rest(variance), _LEAST_DIAGONAL * variance)
+        diagonal = reciprocal((rest + penalty) * (variance > 0))[:, None]
         scaled = diagonal * self.factor
         small = np.eye(scaled.shape[1]) + scaled.T @ self.factor
 

@@ -12,6 +12,8 @@ from .pairs import Pairs
 _MOST_LOAD = 0.5
 #: The corrected ones have at least this standard error.
 _LEAST_ERROR = 0.01
+#: The held-out rows contradict them beyond this many standard errors of their own.
+_CONTRADICTION = 2.0
 #: A newer model also does better on a block by following a drift. This much hides any rise.
 _RISE_DRIFT = 0.2
 #: A correlation is told from noise once it has this many standard errors.
@@ -45,7 +47,7 @@ def report(audit: Audit | None, pairs: Pairs) -> Report:
         measured = np.minimum(audit.correlations[live] + ahead, 1.0)
         own = np.sqrt(audit.noise[live] + (ahead / 2) ** 2 + audit.drift**2)
         # The training rows lose their say as far as the others contradict them.
-        doubted = np.maximum(error**2, (found - measured) ** 2 - own**2)
+        doubted = np.maximum(error**2, (found - measured) ** 2 - (_CONTRADICTION * own) ** 2)
         trust = doubted / (doubted + own**2)
         found, error = np.maximum(found + trust * (measured - found), 0.0), np.sqrt(trust) * own
     return Report(found, _doubt(found, error, rise, rise_error, pairs.correlations))

@@ -15,9 +15,11 @@ from ..._core.tall import tiles
 from .metric import Metric, ViewBlock
 
 #: New directions have length 1. A combination with a smaller squared length is rounding error.
-_DEPENDENT = 1e-7
+_DEPENDENT = 1e-5
 #: So is a pair with less than this share of the largest value.
 _NULL_VALUE = 1e-6
+#: A gradient below this share of its pair's value is not stretched, lest it be only rounding.
+_SETTLED = 1e-3
 
 
 @stored_as("sketch view")
@@ -87,7 +89,7 @@ def step(
 
         # 2. The direction: the gradient in the metric, on the tangent space.
         metric, direction = metrics[side].solved(gradient, block)
-        direction *= inverse_root(column_dot(direction, gradient))
+        direction *= inverse_root(column_dot(direction, gradient) + (_SETTLED * values) ** 2)
         direction -= view.weights @ (image.T @ direction)
 
         # 3. The past's covariance along it, from the metric, made to agree with the sketch.

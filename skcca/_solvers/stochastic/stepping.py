@@ -15,8 +15,9 @@ from .solver import StochasticSolver
 from .stream import Statistics, StochasticBatch, StochasticSettings, observe
 
 #: This share of a first block, if it has so many rows, is kept back to measure the start by.
-_KEPT_BACK, _FEWEST_TO_SPLIT = 0.25, 16
-#: A last block measures the model only if it has this share of the growth since that was done.
+_KEPT_BACK, _FEWEST_ROWS = 0.25, 16
+#: A last block measures the model only if it has this share of the growth since that was done,
+#: or else that many rows.
 _LEAST_GROWTH = 0.25
 
 
@@ -68,7 +69,7 @@ class Stepper:
 
     def _start(self, block: Block, batch: StochasticBatch) -> StreamState:
         n_rows = len(batch.weights)
-        if self.reread or n_rows < _FEWEST_TO_SPLIT:
+        if self.reread or n_rows < _FEWEST_ROWS:
             return StreamState(batch.statistics, self.solver.start(batch, self.settings))
         rows, cut = joined(block), n_rows - int(_KEPT_BACK * n_rows)
         batch = observe(None, (rows[:cut],), self.settings)
@@ -77,8 +78,9 @@ class Stepper:
 
     def _step(self, state: StreamState, batch: StochasticBatch, is_full: bool) -> StreamState:
         audit, seen = state.audit, state.statistics
-        if audit and not is_full and batch.growth < _LEAST_GROWTH * audit.lag:
-            audit = outgrown(audit, batch)
+        few = len(batch.weights) < _FEWEST_ROWS
+        if not is_full and (batch.growth < _LEAST_GROWTH * audit.lag if audit else few):
+            audit = audit and outgrown(audit, batch)
         elif not self.reread:
             pairs = self.solver.pairs(state.iterates, seen, self.settings)
             audit = audited(audit, pairs, batch, self.settings.n_components)
