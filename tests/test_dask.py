@@ -13,7 +13,7 @@ from skcca._inputs.pairs import PairedData
 from skcca.datasets import make_paired_views
 
 from .estimators import ALL, EXACT, STREAMING, each, make
-from .helpers import allocating_less_than, state_of, word_pairs
+from .helpers import allocating_less_than, equation_2, state_of, word_pairs
 
 
 @pytest.fixture
@@ -90,6 +90,20 @@ def client():
 def test_two_worker_processes_equal_memory(name, client, views, lazy):
     model, expected = make(name).fit(*lazy), make(name).fit(*views)
     assert_allclose(model.transform(lazy[0]).compute(), expected.transform(views[0]), atol=1e-9)
+
+
+def test_the_exact_passes_of_a_stochastic_fit_stay_on_the_workers(client, monkeypatch):
+    X, y = make_paired_views(2000, 40, 30, random_state=0)
+    fetched, take = [], PairedData.take
+
+    def counted(self, index):
+        fetched.append(len(rows := take(self, index)))
+        return rows
+
+    monkeypatch.setattr(PairedData, "take", counted)
+    model = make("preconditioned", tol=1e-10).fit(da.from_array(X, chunks=(400, 15)), y)
+    assert model.n_iter_ > 3 and sum(fetched) == 2000
+    assert_allclose(model.canonical_correlations_, equation_2(X, y)[0][:2], rtol=1e-9)
 
 
 def test_a_worker_restarted_midway_changes_nothing(client, tmp_path):

@@ -13,14 +13,16 @@ from skcca._base import persistence
 
 from . import stored
 from .estimators import ALL, each, make
-from .helpers import word_pairs
+from .helpers import unsettled_is_expected, word_pairs
 
 FOLDER = Path(stored.__file__).parent
 
+#: That solver's step has changed. ``stochastic/test_version_1.py`` tests its migration.
+PATHS = sorted(set(FOLDER.glob("v*/*.pickle")) - {FOLDER / "v1" / "preconditioned.pickle"})
 
-@pytest.mark.parametrize(
-    "path", sorted(FOLDER.glob("v*/*.pickle")), ids=lambda path: f"{path.parent.name}-{path.stem}"
-)
+
+@pytest.mark.parametrize("path", PATHS, ids=lambda path: f"{path.parent.name}-{path.stem}")
+@unsettled_is_expected
 def test_a_stored_model_loads_gives_its_outputs_and_resumes(path):
     if path.stem == "deep":
         pytest.importorskip("torch")

@@ -18,7 +18,7 @@ from ..estimators import (
     each,
     make,
 )
-from ..helpers import (
+from ..helpers import (unsettled_is_expected,
     allocating_less_than,
     column_correlations,
     equation_2,
@@ -188,6 +188,7 @@ def test_order_of_rows_and_columns_does_not_change_the_scores(name, views):
 @pytest.mark.parametrize("widths", [(20_000, 30), (10_000, 10_000)])
 @each(LINEAR + CODERS)
 @forced_is_expected
+@unsettled_is_expected
 def test_60_rows_of_20000_columns_need_little_memory(name, widths):
     rng = np.random.default_rng(0)
     X, y = (rng.standard_normal((60, width)) for width in widths)

@@ -11,6 +11,7 @@ from ..estimators import ALL, CODERS, EXACT, LINEAR, STREAMING, each, make
 
 EXPLAINED_WARNINGS = (
     "n_components=.* is above the rank|The views have too many|Every code|fit did not"
+    "|(What the|The) stream"
 )
 EXPLAINED_ERRORS = (
     "is constant",

@@ -11,7 +11,7 @@ from skcca._inputs.pairs import PairedData
 from skcca.datasets import make_paired_views
 
 from ..estimators import CODERS, EXACT, STOCHASTIC, STREAMING, each, make
-from ..helpers import state_of, stream
+from ..helpers import state_of, stream, unsettled_is_expected
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +40,7 @@ def test_one_row_after_fit_counts(name, views):
 
 @pytest.mark.parametrize("cut", [3, 2617])
 @each(STREAMING)
+@unsettled_is_expected
 def test_pickling_or_reading_in_mid_stream_changes_no_bit(name, cut, long):
     X, y = long
     plain = stream(stream(make(name), X[:cut], y[:cut], 333), X[cut:], y[cut:], 333)
@@ -83,7 +84,10 @@ def test_another_width_is_refused(name, views):
 
 FIXED = {
     **{name: {"half_life": 50} for name in ("ridge", "iterative", "probabilistic")},
-    **{name: {"n_components": 3, "scale": True, "half_life": 50} for name in STOCHASTIC},
+    **{
+        name: {"n_components": 3, "scale": True, "half_life": 50, "metric_rank": 2}
+        for name in STOCHASTIC
+    },
     **{name: {"n_components": 3, "noise": "diagonal", "positive_code": False} for name in CODERS},
     "deep": {"n_components": 3, "scale": True, "layer_sizes": (4,)},
 }
@@ -100,6 +104,7 @@ def test_parameters_that_the_state_cannot_follow_are_refused(name, views):
 
 
 @each(STOCHASTIC + CODERS)
+@unsettled_is_expected
 def test_ridges_and_step_size_may_change_in_mid_stream(name, long):
     X, y = long
     models = [make(name).partial_fit(X[:2500], y[:2500]) for _ in range(2)]

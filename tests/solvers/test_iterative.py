@@ -260,3 +260,10 @@ def test_sentence_pairs_reach_the_optimum(data_file):
     assert model.singular_values_.sum() == pytest.approx(60.447, abs=5e-4)
     scores = model.transform(english.transform(test.en), german.transform(test.de))
     assert retrieval_recall(*scores, 1) >= 0.91
+
+
+def test_perfect_correlations_end_the_iteration_at_full_rank():
+    X, y = np.random.default_rng(0).standard_normal((2, 60, 20_000))
+    with pytest.warns(UserWarning, match="forced"):
+        model = CanonicalRidge(2, k1=0, k2=0, solver="iterative").fit(X, y)
+    assert_allclose(model.canonical_correlations_, 1)

@@ -18,7 +18,7 @@ from .stream import StochasticBatch
 #: A row counts for less once its two standardised scores are this far apart. Such a row has a
 #: rare column, whose weight the very next step corrects.
 _FARTHEST = 8.0
-#: A block's mean score shows drift by as much as its square exceeds this many sampling variances.
+#: A block's mean shows drift by as much as its square exceeds this many sampling variances.
 _CHANCE_DRIFT = 4.0
 #: One block's difference may take a variance down to this share, and no further.
 _LEAST_VARIANCE_KEPT = 0.25
@@ -36,7 +36,7 @@ class Audit:
     ``moments`` has rows xx, yy and xy, and ``noise`` is the variance of each correlation that they
     give. ``lag`` is the logarithm of how much the stream has grown since that model. ``rise`` is
     each correlation's gain for a unit of lag, with the variance ``rise_noise``. ``drift`` is the
-    part of the scores' variance that lies between blocks, as in sorted rows.
+    part of the variance that lies between blocks, as in sorted rows.
     """
 
     columns: tuple[Array, ...]
@@ -161,7 +161,12 @@ def _gaussian_variance(moments: Array, n_rows: float) -> Array:
 
 
 def _drift(scores: Sequence[Array], batch: StochasticBatch) -> float:
-    weights = batch.weights[:, 0]
+    """Return how far the block's means are off, in the scores or in either view's columns."""
+    weights, chance = batch.weights[:, 0], _CHANCE_DRIFT / batch.effective_rows
     means, squares = (np.array([weights @ part**power for part in scores]) for power in (1, 2))
-    excess = np.maximum(means**2 - _CHANCE_DRIFT * squares / batch.effective_rows, 0.0)
-    return float(np.mean(excess * reciprocal(np.maximum(squares, 1.0))))
+    drifts = [np.mean(np.maximum(means**2 - chance * squares, 0.0) / np.maximum(squares, 1.0))]
+    for view in batch.views:
+        inverse = reciprocal(view.columns.variance)
+        shift = np.square(view.mean_step / batch.share) @ inverse * (1 - batch.share)
+        drifts.append(shift / max(np.count_nonzero(inverse), 1) - chance)
+    return min(float(max(drifts)), 1.0)

@@ -16,7 +16,14 @@ from skcca.datasets import (
 )
 from skcca.metrics import proportion_of_correlation_captured as pcc
 
-from .helpers import allocating_less_than, column_correlations, equation_2, largest_angle, stream
+from ..helpers import (
+    allocating_less_than,
+    column_correlations,
+    equation_2,
+    largest_angle,
+    stream,
+    unsettled_is_expected,
+)
 
 SOLVERS = ["preconditioned", "rsg+"]
 
@@ -66,6 +73,7 @@ def test_attributes_after_fit_are_exact_on_the_training_rows(solver):
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
+@unsettled_is_expected
 def test_result_does_not_depend_on_how_the_stream_is_cut(long_views, solver):
     X, y = (view[:3000] for view in long_views)
     a, b = (
@@ -81,6 +89,7 @@ def test_rows_that_wait_for_a_block_count(long_views):
     assert_allclose(model.x_mean_, X[:515].mean(axis=0))
 
 
+@unsettled_is_expected
 def test_gap_to_the_optimum_falls_about_as_one_over_t():
     X, y, best = make_paired_views(
         128_000, 100, 100, kind="planted", return_correlations=True, random_state=0
@@ -159,7 +168,8 @@ def test_any_batch_size_learns(batch_size):
     assert pcc(model, X, y) > 0.97
 
 
-def test_fit_warns_and_reports_progress(views, capsys):
+def test_fit_warns_and_reports_progress(capsys):
+    views = make_paired_views(400, 40, 30, random_state=0)
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         model = StochasticRiemannianCCA(max_iter=2, verbose=1).fit(*views)
     assert model.n_iter_ == 2

@@ -19,7 +19,7 @@ from skcca._solvers.stochastic.stream import StochasticSettings, observe
 from skcca.datasets import load_split_digits
 from skcca.manifolds import Grassmann, SpecialOrthogonal, Stiefel
 
-from ..helpers import column_correlations, equation_2, largest_angle
+from ..helpers import column_correlations, equation_2, largest_angle, unsettled_is_expected
 
 
 def batches(X, y, size=100, ridge=0.0, scale=False):
@@ -210,6 +210,7 @@ def test_start_is_the_first_blocks_pca_paired_by_cca():
         assert objective(first, X, y) == pytest.approx(best)
 
 
+@unsettled_is_expected
 def test_estimator_leaves_principal_subspaces_that_hold_no_correlation():
     X, y = gaussian_views(20_000, [1.5, 1.5, 1, 1, 1, 1], np.array([0, 0, 0.9, 0.7, 0, 0]))
     model = StochasticRiemannianCCA(2, solver="rsg+", random_state=0)
@@ -218,6 +219,7 @@ def test_estimator_leaves_principal_subspaces_that_hold_no_correlation():
     assert_allclose(column_correlations(*model.transform(X, y)), equation_2(X, y)[0][:2], atol=0.02)
 
 
+@unsettled_is_expected
 def test_estimator_falls_back_on_the_principal_axis_without_any_correlation():
     X, y = gaussian_views(30_000, np.r_[4, np.ones(19)], 0.0)
     X[:100], y[:100] = X[:100, ::-1].copy(), y[:100, ::-1].copy()  # misleads the start
