@@ -40,8 +40,12 @@ class StochasticRiemannianCCA(
 ):
     """Canonical correlation analysis learned from a stream, for any number of features.
 
-    Memory and work per row are linear in the number of features. If a square matrix of
-    both views' features fits in memory, :class:`CanonicalRidge` is exact and also streams.
+    It never forms the cross-covariance. Above 2,048 columns a view, memory and work per row are
+    linear in the width. If a square matrix of both views' features fits in memory,
+    :class:`CanonicalRidge` is exact and also streams.
+
+    A stream measures itself on each block before it learns from it. Reading the model warns if it
+    cannot be told from noise, is still improving fast, or is overfitted.
 
     Parameters
     ----------
@@ -52,19 +56,24 @@ class StochasticRiemannianCCA(
         (CCA) to infinity (PLS).
     solver : {"preconditioned", "rsg+"}, default="preconditioned"
         ``"preconditioned"`` converges to the exact solution. ``"rsg+"`` is the algorithm
-        of Meng, Chakraborty and Singh (2021), which stays near the principal subspaces.
+        of Meng, Chakraborty and Singh (2021), which settles near partial least squares.
     step_size : float, default=1.0
-        Multiplies every stochastic step. It has no unit.
+        Multiplies every stochastic step. It has no unit. Larger ones learn sooner, and are noisier.
     batch_size : int or "auto", default="auto"
         Rows per step (at least 16 for the preconditioned solver). Batches given to
         :meth:`partial_fit` are gathered into such blocks, so the result does not depend on
         how a stream is cut. ``"auto"`` is 100 for ``"rsg+"``; otherwise blocks grow with
         the stream, up to a size set by the width.
+    metric_rank : int or "auto", default="auto"
+        Rank of the preconditioned solver's estimate of each view's covariance, which takes memory
+        of rank times width. A signal of little variance may need the full rank. ``"auto"`` is full
+        up to 2,048 columns, and above that 32, or 0 if most columns are rare, as words are.
     max_iter : int, default=100
         Most passes that :meth:`fit` makes. The preconditioned solver streams the first
         and takes one exact step in each later one.
     tol : float, default=1e-5
-        :meth:`fit` stops when a pass raises the objective by less than this share.
+        About the relative error of the objective at which :meth:`fit` stops: each pair's residual
+        must be within its square root. ``"rsg+"`` stops when a pass adds less than this share.
     shuffle : bool, default=True
         Whether :meth:`fit` streams the rows in random order.
     scale : bool, default=False
@@ -88,7 +97,7 @@ class StochasticRiemannianCCA(
         Correlation of each feature with each of its view's scores.
     canonical_correlations_ : ndarray of shape (n_components,)
         Correlation of each pair of scores: on the training rows after :meth:`fit`, and in
-        a stream on recent rows, measured before they trained the model.
+        a stream an estimate for new rows. Rows that are streamed again are not new.
     coef_ : ndarray of shape (n_targets, n_features) or (n_features,)
         With ``intercept_``, reproduces :meth:`predict` (for labels, before the argmax).
     intercept_ : ndarray of shape (n_targets,) or float
@@ -100,6 +109,8 @@ class StochasticRiemannianCCA(
         the stream's estimate; the others are exact.
     n_iter_ : int
         Passes made by :meth:`fit`; 1 for a stream.
+    n_outliers_ : int
+        Rows that a stream left out, as their values lay far beyond all the others.
     n_components_, n_samples_seen_, n_features_in_ : int
         Numbers of components, of rows given and of columns of X.
     classes_ : ndarray

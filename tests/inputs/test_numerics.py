@@ -18,7 +18,8 @@ from ..estimators import (
     each,
     make,
 )
-from ..helpers import (unsettled_is_expected,
+from ..helpers import (
+    unsettled_is_expected,
     allocating_less_than,
     column_correlations,
     equation_2,

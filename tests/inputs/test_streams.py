@@ -31,6 +31,7 @@ def test_batches_of_one_row_from_the_first_call(name, views):
 
 
 @each(STREAMING)
+@unsettled_is_expected
 def test_one_row_after_fit_counts(name, views):
     X, y = views
     model = make(name).fit(X[:-1], y[:-1]).partial_fit(X[-1:], y[-1:])

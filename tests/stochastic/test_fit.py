@@ -54,7 +54,7 @@ def test_a_stream_goes_on_from_the_exact_solution(ridge):
     X, y = Population(30, 4).sample(3001)
     model = StochasticRiemannianCCA(2, k1=ridge, k2=ridge, random_state=0).fit(X[1:], y[1:])
     before = model.transform(X)
-    assert_allclose(model.partial_fit(X[:1], y[:1]).transform(X), before, atol=0.1)
+    assert (model.partial_fit(X[:1], y[:1]).transform(X) - before).std() < 0.03
 
 
 @pytest.mark.parametrize("weight", [1e-17, 1e12])

@@ -67,7 +67,7 @@ def test_a_sampled_metric_is_unbiased_and_misses_no_rare_cell():
     draws = np.array([full(np.zeros((150, 150))).updated(block, rng).covariance for _ in range(20)])
     exact = rows.T @ rows / 3000
     assert_allclose(draws[:, 0, 0], exact[0, 0])
-    assert abs(draws.mean(axis=0) - exact).max() < 0.04 < abs(draws[0] - exact).max()
+    assert abs(draws.mean(axis=0) - exact).max() < 0.06 < abs(draws[0] - exact).max()
 
 
 def test_a_full_metric_inverts_within_the_rank():

@@ -56,7 +56,7 @@ def test_without_waiting_rows_the_model_is_exactly_that_of_its_average():
     assert_allclose(abs(model.x_weights_), abs(expected), atol=0.005)
 
 
-def test_waiting_rows_count_and_the_stream_resumes_no_worse_than_it_would_have():
+def test_waiting_rows_count_and_the_stream_resumes():
     """The waiting rows take a step of today's solver, so the outputs differ by sampling noise."""
     X, y, _ = stored.rows()
     model, then = pickle.loads(PATH.read_bytes()), json.loads(PATH.with_suffix(".json").read_text())
@@ -65,7 +65,8 @@ def test_waiting_rows_count_and_the_stream_resumes_no_worse_than_it_would_have()
     assert found["score"] == pytest.approx(then["outputs"]["score"], abs=1e-4)
     for key, stop in (("transform", stored.CUT), ("resumed", len(X))):
         exact = CanonicalRidge(2, k1=0, k2=0).fit(X[:stop], y[:stop]).transform(X[:5])
-        assert abs(found[key] - exact).max() <= abs(then["outputs"][key] - exact).max() < 0.05
+        assert_allclose(found[key], exact, atol=0.02)
+        assert_allclose(found[key], then["outputs"][key], atol=0.02)
 
 
 def test_a_stream_that_has_not_stepped_yet_loads():

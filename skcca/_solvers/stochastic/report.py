@@ -20,8 +20,8 @@ _RISE_DRIFT = 0.2
 _SIGNIFICANT = 3.0
 #: The sum rises fast if twice the rows would add this share, beyond so many standard errors.
 _FAST_RISE, _RISE_ERRORS = 0.1, 2.0
-#: A sum with this standard error is in doubt if the training rows show this share more.
-_IMPRECISE, _OVERFITTED = 0.02, 0.15
+#: A sum with this standard error is in doubt if the training rows may show this share more.
+_IMPRECISE, _OVERFITTED = 0.015, 0.2
 
 _EXACT = "If the rows can be read again, call fit; if the views are narrow, use CanonicalRidge."
 
@@ -62,8 +62,8 @@ def _implied(pairs: Pairs) -> tuple[Array, Array]:
     seen, load = pairs.correlations, pairs.n_free * pairs.noise
     if load > _MOST_LOAD:
         return 0 * seen, np.ones_like(seen)
-    optimism = np.minimum((1 - seen**2) * load * reciprocal(seen) / (1 - load) ** 2, abs(seen))
-    return seen - optimism, optimism + (1 - seen**2) * pairs.noise**0.5 + _LEAST_ERROR
+    optimism = np.minimum((1 - seen**2) * load * reciprocal(seen) / (1 - load), abs(seen))
+    return seen - optimism, optimism / 2 + (1 - seen**2) * pairs.noise**0.5 + _LEAST_ERROR
 
 
 def _doubt(found: Array, error: Array, rise: Array, rise_error: Array, seen: Array) -> str | None:
@@ -80,7 +80,7 @@ def _doubt(found: Array, error: Array, rise: Array, rise_error: Array, seen: Arr
             f"The stream has not settled: its correlations sum to {total:.2f}, and are rising by "
             f"{gain:.2f} as the rows double. Give it more rows, or raise metric_rank. {_EXACT}"
         )
-    if total_error > _IMPRECISE and seen.sum() > (1 + _OVERFITTED) * total:
+    if total_error > _IMPRECISE and seen.sum() + total_error > (1 + _OVERFITTED) * total:
         return (
             f"The stream has too few rows for its width: its correlations sum to {seen.sum():.2f} "
             f"on the rows that trained it, but to {total:.2f} ± {total_error:.2f} on others. Give "
