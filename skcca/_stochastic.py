@@ -69,8 +69,8 @@ class StochasticRiemannianCCA(
         of rank times width. A signal of little variance may need the full rank. ``"auto"`` is full
         up to 2,048 columns, and above that 32, or 0 if most columns are rare, as words are.
     max_iter : int, default=100
-        Most passes that :meth:`fit` makes. The preconditioned solver streams the first
-        and takes one exact step in each later one.
+        Most passes that :meth:`fit` makes. The preconditioned solver streams the first and
+        takes one exact step in each later one. Starting and checking those takes a few more.
     tol : float, default=1e-5
         About the relative error of the objective at which :meth:`fit` stops: each pair's residual
         must be within its square root. ``"rsg+"`` stops when a pass adds less than this share.

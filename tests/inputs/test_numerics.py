@@ -19,12 +19,12 @@ from ..estimators import (
     make,
 )
 from ..helpers import (
-    unsettled_is_expected,
     allocating_less_than,
     column_correlations,
     equation_2,
     forced_is_expected,
     stream,
+    unsettled_is_expected,
 )
 
 

@@ -56,15 +56,15 @@ def test_the_report_follows_a_model_that_is_still_learning(name):
 @unsettled_is_expected
 def test_a_short_stream_reports_new_rows_and_not_its_own():
     reported, new, own = np.zeros(3)
-    for seed in range(10):
+    for seed in range(20):
         population = Population(40, 1, (0.7, 0.6), seed)
         X, y = population.sample(500)
         model = streamed(X, y)
-        reported += model.canonical_correlations_.sum() / 10
-        new += population.correlations(model).sum() / 10
-        own += model.score(X, y) / 10
+        reported += model.canonical_correlations_.sum() / 20
+        new += population.correlations(model).sum() / 20
+        own += model.score(X, y) / 20
     assert own - new > 0.2
-    assert reported == pytest.approx(new, abs=0.06)
+    assert reported == pytest.approx(new, abs=(own - new) / 4)
 
 
 def test_a_few_waiting_rows_barely_move_the_report():
@@ -104,5 +104,5 @@ def test_one_signal_is_not_counted_twice(n_rows):
     X, y = Population(6, 100, (0.98,)).sample(n_rows)
     model = streamed(X, y, 3)
     for scores in model.transform(X, y):
-        assert_allclose(np.cov(scores.T), np.eye(3), atol=0.08)
+        assert_allclose(np.cov(scores.T), np.eye(3), atol=1.5 / n_rows**0.5)
     assert model.canonical_correlations_[1:].max() < 2 / n_rows**0.5

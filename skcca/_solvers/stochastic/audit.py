@@ -24,8 +24,9 @@ _CHANCE_DRIFT = 4.0
 _LEAST_VARIANCE_KEPT = 0.25
 #: A squared correlation counts as falling short of 1 by at least this over the number of rows.
 _DOUBTED_ROWS = 4.0
-#: The rise is a running mean in which row t counts as t to this power less 1.
-_RISE_GAIN = 3.0
+#: The rise is a running mean in which row t counts as t to this power less 1. A block cuts it
+#: down to within so many standard errors of its own rise, since a rise can end abruptly.
+_RISE_GAIN, _RISE_ERRORS = 3.0, 3.0
 
 
 @stored_as("audit")
@@ -84,16 +85,18 @@ def audited(old: Audit | None, pairs: Pairs, batch: StochasticBatch, width: int)
     kept = np.clip(errors[2] * reciprocal(errors[1] + old_noise), 0.0, 1 - batch.share)
     carried = old_moments + now - then
     carried[:2] = np.maximum(carried[:2], _LEAST_VARIANCE_KEPT * old_moments[:2])
-    rate = batch.rate(_RISE_GAIN)
-    per_lag = rate / max(old.lag, batch.growth)
+    rate, lag = batch.rate(_RISE_GAIN), max(old.lag, batch.growth)
+    rise = (_correlations(now) - _correlations(then)) / lag
+    rise_noise = abs([1, 1, -2] @ errors) / lag**2
+    old_rise = np.minimum(old.rise @ shares, rise + _RISE_ERRORS * np.sqrt(rise_noise))
     return Audit(
         columns,
         weights,
         (1 - kept) * now + kept * carried,
         abs(errors[0] - 2 * kept * errors[2] + kept**2 * (errors[1] + old_noise)),
         batch.growth,
-        (1 - rate) * old.rise @ shares + per_lag * (_correlations(now) - _correlations(then)),
-        (1 - rate) ** 2 * old.rise_noise @ shares + per_lag**2 * abs([1, 1, -2] @ errors),
+        (1 - rate) * old_rise + rate * rise,
+        (1 - rate) ** 2 * old.rise_noise @ shares + rate**2 * rise_noise,
         old.drift + batch.share * (_drift(scores, batch) - old.drift),
     )
 

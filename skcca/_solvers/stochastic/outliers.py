@@ -9,7 +9,7 @@ from scipy import sparse
 
 from ..._core.centered import stack, take_columns, to_dense
 from ..._core.columns import Columns
-from ..._core.linalg import Array, Matrix, reciprocal
+from ..._core.linalg import Array, Matrix
 
 #: A wild value is this many times a column's usual deviation, and the second number of times
 #: beyond both the column's earlier extreme and the extremes of most rows.
@@ -30,15 +30,14 @@ def wild_rows(pieces: tuple[Matrix, ...], old: Columns | None, new: Columns) -> 
     if not len(columns):
         return np.zeros(n_rows, bool)
     rows = stack([take_columns(piece, columns) for piece in pieces])
-    sample = rows[:: -(-n_rows // _SAMPLE_ROWS)]
-    if old is None and sparse.issparse(rows):  # nothing is known of the columns outside the sample
-        sampled = np.unique(sample.indices)
-        rows, sample = rows[:, sampled], sample[:, sampled]
-    centre, unit, is_rare = _yardsticks(to_dense(sample), old, columns)
+    centre, unit, is_rare = _yardsticks(rows, old, columns)
+    if old is None:
+        peaked = np.flatnonzero(is_rare & new.are_rare[columns])
+        unit[peaked] = _second_largest(rows[:, peaked], centre[peaked])
 
-    least = _WILD / _CLEAR
-    places, own, values = _far_values(rows, centre, least * np.where(unit > 0, unit, np.inf))
-    ratios, rare = abs(values - centre[own]) * reciprocal(unit)[own], is_rare[own]
+    least = _WILD / _CLEAR * np.where(unit > 0, unit, np.inf)
+    places, own, deviations = _far_cells(rows, centre, least)
+    ratios, rare = deviations / unit[own], is_rare[own]
     extremes = np.zeros(n_rows)
     np.maximum.at(extremes, places[~rare], ratios[~rare])
     wild = extremes > max(_WILD, _CLEAR * float(_bulk(extremes)))
@@ -51,22 +50,33 @@ def wild_rows(pieces: tuple[Matrix, ...], old: Columns | None, new: Columns) -> 
     return wild
 
 
-def _yardsticks(sample: Array, old: Columns | None, columns: Array) -> tuple[Array, Array, Array]:
+def _yardsticks(rows: Matrix, old: Columns | None, columns: Array) -> tuple[Array, Array, Array]:
     """Return some columns' centres, their usual deviations, and which of them are rare.
 
-    A rare column's usual deviation is a large one, since it mostly has none.
+    A rare column mostly has no deviation, so its usual one is its earlier extreme.
     """
-    centre = np.sort(sample, axis=0)[len(sample) // 2]
-    deviations = np.sort(abs(sample - centre), axis=0)
-    is_rare = deviations[len(sample) // 2] == 0
-    large = deviations[-2] if len(sample) >= _FEWEST_ROWS else np.zeros_like(centre)
-    usual = _bulk(deviations)
-    if old is not None:
-        variance, peak = old.variance[columns], old.peak[columns]
-        centre = old.mean[columns] if len(sample) < _FEWEST_ROWS else centre
-        is_rare &= old.are_rare[columns]
-        usual, large = np.maximum(usual, np.sqrt(variance)), np.maximum(large, np.sqrt(peak))
-    return centre, np.where(is_rare, large, usual), is_rare
+    sample = rows[:: -(-rows.shape[0] // _SAMPLE_ROWS)]
+    used = np.unique(sample.indices) if sparse.issparse(sample) else slice(None)
+    sample, middle = to_dense(sample[:, used]), sample.shape[0] // 2
+    centre, usual, half = np.zeros((3, len(columns)))
+    centre[used] = np.sort(sample, axis=0)[middle]
+    deviations = np.sort(abs(sample - centre[used]), axis=0)
+    usual[used], half[used] = _bulk(deviations), deviations[middle]
+    if old is None:
+        return centre, usual * (half > 0), half == 0
+    is_rare = (half == 0) & old.are_rare[columns]
+    usual = np.maximum(usual, np.sqrt(old.variance[columns]))
+    centre = old.mean[columns] if len(sample) < _FEWEST_ROWS else centre
+    return centre, np.where(is_rare, np.sqrt(old.peak[columns]), usual), is_rare
+
+
+def _second_largest(rows: Matrix, centre: Array) -> Array:
+    """Return each column's largest deviation but one."""
+    _, columns, deviations = _far_cells(rows, centre, np.zeros_like(centre))
+    order, counts = np.lexsort((deviations, columns)), np.bincount(columns, minlength=len(centre))
+    second = np.zeros_like(centre)
+    second[counts > 1] = deviations[order[np.cumsum(counts)[counts > 1] - 2]]
+    return second
 
 
 def _bulk(values: Array) -> Array:
@@ -76,11 +86,12 @@ def _bulk(values: Array) -> Array:
     return np.sort(values, axis=0)[int(_BULK * (len(values) - 1))]
 
 
-def _far_values(rows: Matrix, centre: Array, limit: Array) -> tuple[Array, Array, Array]:
-    """Return the row, column and value of each stored cell that is beyond its column's limit."""
+def _far_cells(rows: Matrix, centre: Array, limit: Array) -> tuple[Array, Array, Array]:
+    """Return the row, column and deviation of each stored cell beyond its column's limit."""
     if sparse.issparse(rows):
         cells = rows.tocoo()
-        far = abs(cells.data - centre[cells.col]) > limit[cells.col]
-        return cells.row[far], cells.col[far], cells.data[far]
+        deviations = abs(cells.data - centre[cells.col])
+        far = deviations > limit[cells.col]
+        return cells.row[far], cells.col[far], deviations[far]
     places, columns = np.nonzero((rows > centre + limit) | (rows < centre - limit))
-    return places, columns, rows[places, columns]
+    return places, columns, abs(rows[places, columns] - centre[columns])

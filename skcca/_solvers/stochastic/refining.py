@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ..._core.implicit_scatter import RowScatter
-from ..._core.linalg import EPS, Array, column_dot, inverse_root, reciprocal, some_columns
+from ..._core.linalg import EPS, Array, column_dot, reciprocal, some_columns
 from ..._core.reread_scatter import RereadScatter, RowSource
 from ..._core.scatter import Marginals, ScatterOperator
 from ..exact.dense import DenseSolver
@@ -78,28 +78,23 @@ def _from_sketch(pencil: Pencil, views: Sequence[SketchView], count: int) -> Lob
     """Start at the sketch's weights, with its metrics as the preconditioner."""
     marginals, warm = pencil.scatter.marginals, []
     inverses: list[Callable[[Array], Array]] = []
-    spans = pencil.spans([view.weights[:, : carried_columns(count)].copy() for view in views])
     for side, (view, ridge) in enumerate(zip(views, pencil.regularisers, strict=True)):
-        weights, image, _ = spans.pop(0)
+        # The sketch is in units of the covariance, and B is this many times larger.
+        factor = marginals.tally.weight * max(ridge.gain, LEAST_RIDGE_GAIN)
+        warm.append(view.weights[:, : carried_columns(count)] / factor**0.5)
         if is_underdetermined(marginals, side, ridge):
             inverses.append(partial(np.multiply, within_the_rows(marginals, side, ridge)[:, None]))
-            weights = inverses[-1](image)
+            warm[-1] = warm[-1][:, :0]  # the sketch's weights reach outside the span of the rows
         else:
-            inverses.append(
-                _inverse(view, marginals.diagonals[side], marginals.tally.weight, ridge)
-            )
-        warm.append(weights * inverse_root(column_dot(weights, image)))
+            variance = marginals.diagonals[side] / marginals.tally.weight
+            inverse = view.metric.inverse(variance, ridge.penalty / factor)
+            inverses.append(partial(_divided, inverse, factor))
     by_metrics = _ByMetrics(inverses)
     return Lobpcg(pencil, by_metrics, warm_start(pencil, by_metrics, count, warm), count)
 
 
-def _inverse(
-    view: SketchView, diagonal: Array, weight: float, ridge: Regulariser
-) -> Callable[[Array], Array]:
-    """Return a metric's inverse in the units of the regularised scatter."""
-    factor = weight * max(ridge.gain, LEAST_RIDGE_GAIN)
-    inverse = view.metric.inverse(diagonal / weight, ridge.penalty / factor)
-    return lambda vectors: inverse(vectors) / factor
+def _divided(function: Callable[[Array], Array], divisor: float, vectors: Array) -> Array:
+    return function(vectors) / divisor
 
 
 def scatter_of(rows: RowSource, seen: Statistics) -> ScatterOperator:

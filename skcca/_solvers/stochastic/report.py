@@ -12,14 +12,14 @@ from .pairs import Pairs
 _MOST_LOAD = 0.5
 #: The corrected ones have at least this standard error.
 _LEAST_ERROR = 0.01
-#: The held-out rows contradict them beyond this many standard errors of their own.
-_CONTRADICTION = 2.0
+#: Chance accounts for this many standard errors.
+_ERRORS = 2.0
 #: A newer model also does better on a block by following a drift. This much hides any rise.
 _RISE_DRIFT = 0.2
 #: A correlation is told from noise once it has this many standard errors.
 _SIGNIFICANT = 3.0
-#: The sum rises fast if twice the rows would add this share, beyond so many standard errors.
-_FAST_RISE, _RISE_ERRORS = 0.1, 2.0
+#: The sum rises fast if twice the rows would add this share.
+_FAST_RISE = 0.1
 #: A sum with this standard error is in doubt if the training rows may show this share more.
 _IMPRECISE, _OVERFITTED = 0.015, 0.2
 
@@ -47,7 +47,7 @@ def report(audit: Audit | None, pairs: Pairs) -> Report:
         measured = np.minimum(audit.correlations[live] + ahead, 1.0)
         own = np.sqrt(audit.noise[live] + (ahead / 2) ** 2 + audit.drift**2)
         # The training rows lose their say as far as the others contradict them.
-        doubted = np.maximum(error**2, (found - measured) ** 2 - (_CONTRADICTION * own) ** 2)
+        doubted = np.maximum(error**2, (found - measured) ** 2 - (_ERRORS * own) ** 2)
         trust = doubted / (doubted + own**2)
         found, error = np.maximum(found + trust * (measured - found), 0.0), np.sqrt(trust) * own
     return Report(found, _doubt(found, error, rise, rise_error, pairs.correlations))
@@ -75,12 +75,12 @@ def _doubt(found: Array, error: Array, rise: Array, rise_error: Array, seen: Arr
             f"random order, or raise k1 and k2, or metric_rank. {_EXACT}"
         )
     gain = np.log(2) * rise.sum()
-    if gain > _FAST_RISE * total + _RISE_ERRORS * np.log(2) * np.linalg.norm(rise_error):
+    if gain > _FAST_RISE * total + _ERRORS * np.log(2) * np.linalg.norm(rise_error):
         return (
             f"The stream has not settled: its correlations sum to {total:.2f}, and are rising by "
             f"{gain:.2f} as the rows double. Give it more rows, or raise metric_rank. {_EXACT}"
         )
-    if total_error > _IMPRECISE and seen.sum() + total_error > (1 + _OVERFITTED) * total:
+    if total_error > _IMPRECISE and seen.sum() + _ERRORS * total_error > (1 + _OVERFITTED) * total:
         return (
             f"The stream has too few rows for its width: its correlations sum to {seen.sum():.2f} "
             f"on the rows that trained it, but to {total:.2f} ± {total_error:.2f} on others. Give "
