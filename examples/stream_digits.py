@@ -3,8 +3,8 @@ CCA from a stream
 =================
 
 The top and bottom halves of scikit-learn's digits are two views of one image.
-:class:`~skcca.StochasticRiemannianCCA` sees them 100 rows at a time, and never forms a
-covariance matrix. :class:`~skcca.CanonicalRidge` without a ridge is exact CCA.
+:class:`~skcca.StochasticRiemannianCCA` sees them 100 rows at a time, and never forms their
+cross-covariance. :class:`~skcca.CanonicalRidge` without a ridge is exact CCA.
 """
 
 from skcca import CanonicalRidge, StochasticRiemannianCCA

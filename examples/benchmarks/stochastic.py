@@ -7,9 +7,12 @@ from itertools import islice
 import numpy as np
 from _common import Reference, compare_times, peak_megabytes, report, run_sections, stream
 from scipy import sparse
+from sklearn.decomposition import TruncatedSVD
+from wide import captions
 
 from skcca import StochasticRiemannianCCA
 from skcca.datasets import fetch_split_images, stream_paired_views
+from skcca.metrics import retrieval_recall
 
 SEEDS = (0, 1, 2)
 
@@ -57,6 +60,37 @@ def hard_cases():
         report(f"{name}, sorted by class, k = 4", *pccs(X[order], y[order], 4))
         report(f"{name}, k = 16", *pccs(X, y, 16))
         report(f"{name}, k = 32, five passes", *pccs(X, y, 32, passes=5))
+
+
+def sentences():
+    """29,000 sentence pairs, k = 64, k1 = k2 = 1"""
+    (X, y), test = captions()
+    first = [view[:512] for view in captions(2**16)[0]]
+
+    def make(seed=0):
+        return StochasticRiemannianCCA(64, k1=1, k2=1, random_state=seed)
+
+    compare_times({
+        "LSA": lambda: [TruncatedSVD(300).fit(view) for view in (X, y)],
+        "one pass": lambda: stream(make(), X, y).x_weights_,
+        "fit": lambda: make().fit(X, y),
+        "the first 512 rows of 2**16 hashed columns": lambda: stream(make(), *first).x_weights_,
+    }, repeats=5)  # fmt: skip
+    report("", "reported", "test sum", "recall@1", "passes")
+    models = {f"one pass, seed {seed}": stream(make(seed), X, y) for seed in SEEDS}
+    for name, model in (models | {"fit": make().fit(X, y)}).items():
+        recall = retrieval_recall(*model.transform(*test), 1)
+        passes = model.n_iter_ if name == "fit" else 1
+        report(name, model.canonical_correlations_.sum(), model.score(*test), recall, passes)
+
+
+def step_sizes():
+    """k = 4, the lowest PCC of three seeds"""
+    steps = (0.1, 0.3, 0.5, 1, 2, 4, 10)
+    report("step_size", *steps)
+    gaussian = tuple(map(np.vstack, zip(*islice(planted(200), 200), strict=True)))
+    for name, (X, y) in {"mnist": fetch_split_images(), "planted": gaussian}.items():
+        report(name, *(min(pccs(X, y, 4, step_size=step)) for step in steps))
 
 
 def planted(width, seed=0):
@@ -140,4 +174,5 @@ def convergence():
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, accuracy, speed, hard_cases, wide, scaling, hashed, convergence)
+    sections = accuracy, speed, hard_cases, step_sizes, sentences, wide, scaling, hashed
+    run_sections(__doc__, *sections, convergence)

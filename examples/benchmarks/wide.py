@@ -24,12 +24,12 @@ WIDTH = 2**20
 
 
 @cache
-def captions(hashed=False):
-    """Return the training views and the test views."""
+def captions(hashed=None):
+    """Return the training views and the test views, perhaps hashed to so many columns."""
     table = pd.read_csv(Path(environ["SKCCA_DATA"]) / "multi30k.csv.gz", keep_default_na=False)
     views = []
     for language in ("en", "de"):
-        hasher = HashingVectorizer(n_features=WIDTH, norm=None, alternate_sign=False)
+        hasher = HashingVectorizer(n_features=hashed, norm=None, alternate_sign=False)
         words = make_pipeline(hasher, TfidfTransformer()) if hashed else TfidfVectorizer()
         train, test = (table[language][table.part == part] for part in ("train", "test"))
         views.append((words.fit_transform(train), words.transform(test)))
@@ -45,7 +45,7 @@ def quality(name, model, test):
 def sentences():
     """29,000 sentence pairs, k = 64"""
     (X, y), test = captions()
-    hashed, hashed_test = captions(hashed=True)
+    hashed, hashed_test = captions(hashed=WIDTH)
     compare_times({
         "LSA": lambda: [TruncatedSVD(300).fit(view) for view in (X, y)],
         "fit": lambda: CanonicalRidge(64).fit(X, y),

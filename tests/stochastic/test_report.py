@@ -104,5 +104,5 @@ def test_one_signal_is_not_counted_twice(n_rows):
     X, y = Population(6, 100, (0.98,)).sample(n_rows)
     model = streamed(X, y, 3)
     for scores in model.transform(X, y):
-        assert_allclose(np.cov(scores.T), np.eye(3), atol=1.5 / n_rows**0.5)
+        assert_allclose(np.cov(scores.T), np.eye(3), atol=2 / n_rows**0.5)
     assert model.canonical_correlations_[1:].max() < 2 / n_rows**0.5

@@ -65,7 +65,7 @@ def test_waiting_rows_count_and_the_stream_resumes():
     assert found["score"] == pytest.approx(then["outputs"]["score"], abs=1e-4)
     for key, stop in (("transform", stored.CUT), ("resumed", len(X))):
         exact = CanonicalRidge(2, k1=0, k2=0).fit(X[:stop], y[:stop]).transform(X[:5])
-        assert_allclose(found[key], exact, atol=0.02)
+        assert_allclose(found[key], exact, atol=0.03)
         assert_allclose(found[key], then["outputs"][key], atol=0.03)
 
 

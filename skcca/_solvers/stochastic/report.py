@@ -20,8 +20,9 @@ _RISE_DRIFT = 0.2
 _SIGNIFICANT = 3.0
 #: The sum rises fast if twice the rows would add this share.
 _FAST_RISE = 0.1
-#: A sum with this standard error is in doubt if the training rows may show this share more.
-_IMPRECISE, _OVERFITTED = 0.015, 0.2
+#: A sum with this standard error is in doubt if the training rows show this share more, and may
+#: show twice that.
+_IMPRECISE, _OVERFITTED = 0.015, 0.1
 
 _EXACT = "If the rows can be read again, call fit; if the views are narrow, use CanonicalRidge."
 
@@ -80,7 +81,8 @@ def _doubt(found: Array, error: Array, rise: Array, rise_error: Array, seen: Arr
             f"The stream has not settled: its correlations sum to {total:.2f}, and are rising by "
             f"{gain:.2f} as the rows double. Give it more rows, or raise metric_rank. {_EXACT}"
         )
-    if total_error > _IMPRECISE and seen.sum() + _ERRORS * total_error > (1 + _OVERFITTED) * total:
+    excess = seen.sum() - (1 + _OVERFITTED) * total
+    if total_error > _IMPRECISE and excess > max(_OVERFITTED * total - _ERRORS * total_error, 0.0):
         return (
             f"The stream has too few rows for its width: its correlations sum to {seen.sum():.2f} "
             f"on the rows that trained it, but to {total:.2f} ± {total_error:.2f} on others. Give "
