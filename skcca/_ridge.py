@@ -5,23 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from ._base.cca import check_width
 from ._base.estimator import Model
-from ._base.exact import ExactStreamingCCA, SolverChoiceMixin, checked
+from ._base.exact import ConfoundsMixin, ExactStreamingCCA, SolverChoiceMixin, checked
 from ._core.summary import Summary
+from ._inputs.confounds import require_same_confounds
 from ._inputs.pairs import PairedData
 from ._inputs.parameters import check_number
+from ._inputs.reading import Schema
 from ._solvers.exact.choice import solve
 from ._solvers.exact.solver import RidgeSolution
 
 
-class CanonicalRidge(SolverChoiceMixin, ExactStreamingCCA[RidgeSolution]):
+class CanonicalRidge(SolverChoiceMixin, ConfoundsMixin[Summary], ExactStreamingCCA[RidgeSolution]):
     """Canonical ridge analysis (Vinod, 1976): exact, from CCA to PLS, in one pass.
 
     :meth:`partial_fit` and :meth:`merge` only accumulate, and give the same model as
     :meth:`fit`. The model is solved when it is read, so ``n_components``, ``k1``, ``k2``,
-    ``scale`` and the solver can be changed with :meth:`set_params` without the data. Sparse
-    views stay sparse, and may have millions of columns.
+    ``scale``, ``confounds`` and the solver can be changed with :meth:`set_params` without the
+    data. Sparse views stay sparse, and may have millions of columns.
 
     Parameters
     ----------
@@ -32,6 +33,10 @@ class CanonicalRidge(SolverChoiceMixin, ExactStreamingCCA[RidgeSolution]):
         (CCA) to infinity (PLS). ``"auto"`` uses the OAS shrinkage estimate.
     scale : bool, default=False
         Whether to standardise the columns (ddof=1) first.
+    confounds : column selector, default=None
+        Columns of X, such as age or one-hot sites, to regress out of both views. Give names,
+        positions, a slice, a mask or a callable, as to ``ColumnTransformer``. They are no
+        features: scaling, ridges, loadings and :meth:`predict` all concern what they leave.
     half_life : float, default=None
         Number of rows after which a row's weight has halved. None never forgets.
     correlation_power : float, default=0.0
@@ -56,9 +61,14 @@ class CanonicalRidge(SolverChoiceMixin, ExactStreamingCCA[RidgeSolution]):
     Attributes
     ----------
     x_weights_, y_weights_ : ndarray of shape (n_features or n_targets, n_components)
-        In the input's units: ``transform(X) == (X - x_mean_) @ x_weights_``.
+        In the input's units: ``transform(X) == (X - x_mean_) @ x_weights_``. The confounds'
+        rows do the subtracting.
+    confounds_ : ndarray of shape (n_confounds,)
+        The confounds' positions in X, in rising order.
+    y_confound_weights_ : ndarray of shape (n_confounds, n_components)
+        What the centred confounds add to ``(y - y_mean_) @ y_weights_`` to give y's scores.
     x_loadings_, y_loadings_ : ndarray of shape (n_features or n_targets, n_components)
-        Correlation of each feature with each of its view's scores.
+        Correlation of each feature with each of its view's scores, given any confounds.
     canonical_correlations_ : ndarray of shape (n_components,)
         Correlation of each pair of training scores.
     singular_values_ : ndarray of shape (n_components,)
@@ -104,6 +114,7 @@ class CanonicalRidge(SolverChoiceMixin, ExactStreamingCCA[RidgeSolution]):
         k1: float | str = 1.0,
         k2: float | str = 1.0,
         scale: bool = False,
+        confounds: Any = None,
         half_life: float | None = None,
         correlation_power: float = 0.0,
         target_type: str = "auto",
@@ -117,6 +128,7 @@ class CanonicalRidge(SolverChoiceMixin, ExactStreamingCCA[RidgeSolution]):
         self.k1 = k1
         self.k2 = k2
         self.scale = scale
+        self.confounds = confounds
         self.half_life = half_life
         self.correlation_power = correlation_power
         self.target_type = target_type
@@ -132,11 +144,24 @@ class CanonicalRidge(SolverChoiceMixin, ExactStreamingCCA[RidgeSolution]):
         check_number("k1", self.k1, finite=False, also=("auto",))
         check_number("k2", self.k2, finite=False, also=("auto",))
 
+    def _read_later(self, X: Any, y: Any, sample_weight: Any) -> PairedData:
+        data = super()._read_later(X, y, sample_weight)
+        require_same_confounds(self.confounds, X, self._model.schema)
+        return data
+
+    def _update_state(self, state: Summary | None, schema: Schema, data: PairedData) -> Summary:
+        self._checked_confounds(schema)
+        return super()._update_state(state, schema, data)
+
+    def _solve_key(self) -> Any:
+        """An array's own repr leaves out its middle."""
+        return super()._solve_key(), repr(np.asarray(self.confounds, dtype=object).tolist())
+
     def _before_rows(self, state: Summary, data: PairedData) -> Summary:
         self._require_solvable(data)
         return state if state.single == self._single else replace(state, single=self._single)
 
     def _solve(self, model: Model[Summary]) -> RidgeSolution:
-        check_width(self.n_components, model.schema)
+        confounds, options = self._checked_confounds(model.schema), self._options()
         scatter, ridges = model.state.scatter(), (self.k1, self.k2)
-        return checked(solve(scatter, ridges, self.scale, self.n_components, self._options()))
+        return checked(solve(scatter, ridges, self.scale, self.n_components, options, confounds))

@@ -6,13 +6,11 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.exceptions import ConvergenceWarning
 
-from ._base.cca import BaseCCA, check_width
 from ._base.estimator import Model, fitted
-from ._base.exact import ITERATIVE_REMEDY, SolverChoiceMixin, checked
+from ._base.exact import ITERATIVE_REMEDY, ConfoundsMixin, SolverChoiceMixin, checked
 from ._core.warn import warn
 from ._inputs.folds import Folds, splitter_arguments
 from ._inputs.parameters import check_jobs, check_number
-from ._inputs.reading import read_new
 from ._solvers.exact import search
 from ._solvers.exact.choice import SolverOptions, solve
 from ._solvers.exact.search import RidgeSearch
@@ -20,7 +18,7 @@ from ._solvers.exact.solver import RidgeSolution
 from ._solvers.solution import require_rows
 
 
-class CanonicalRidgeCV(SolverChoiceMixin, BaseCCA[RidgeSearch, RidgeSolution]):
+class CanonicalRidgeCV(SolverChoiceMixin, ConfoundsMixin[RidgeSearch]):
     """Canonical ridge analysis with both ridges chosen by cross-validation.
 
     It gives the scores of ``GridSearchCV(CanonicalRidge())`` far faster: the data is read
@@ -44,6 +42,11 @@ class CanonicalRidgeCV(SolverChoiceMixin, BaseCCA[RidgeSearch, RidgeSolution]):
         Number of folds to run at once through joblib.
     scale : bool, default=False
         Whether to standardise the columns first, within each training fold.
+    confounds : column selector, default=None
+        Columns of X, such as age or one-hot sites, to regress out of both views. Give names,
+        positions, a slice, a mask or a callable, as to ``ColumnTransformer``. They are no
+        features: scaling, ridges, loadings and :meth:`predict` all concern what they leave.
+        Each fold learns that regression from its training rows.
     correlation_power : float, default=0.0
         Scores are multiplied by this power of their correlation, which helps retrieval.
     target_type : {"auto", "labels", "continuous"}, default="auto"
@@ -97,6 +100,7 @@ class CanonicalRidgeCV(SolverChoiceMixin, BaseCCA[RidgeSearch, RidgeSolution]):
         cv: Any = 5,
         n_jobs: int | None = None,
         scale: bool = False,
+        confounds: Any = None,
         correlation_power: float = 0.0,
         target_type: str = "auto",
         solver: str = "auto",
@@ -111,6 +115,7 @@ class CanonicalRidgeCV(SolverChoiceMixin, BaseCCA[RidgeSearch, RidgeSolution]):
         self.cv = cv
         self.n_jobs = n_jobs
         self.scale = scale
+        self.confounds = confounds
         self.correlation_power = correlation_power
         self.target_type = target_type
         self.solver = solver
@@ -164,8 +169,8 @@ class CanonicalRidgeCV(SolverChoiceMixin, BaseCCA[RidgeSearch, RidgeSolution]):
             The fitted estimator. After an error it is as it was before the call.
         """
         self._check_parameters()
-        schema, data = read_new(X, y, sample_weight, self.target_type)
-        check_width(self.n_components, schema)
+        schema, data = self._read_first(X, y, sample_weight)
+        confounds = self._checked_confounds(schema)
         self._require_solvable(data)
         require_rows(len(data))
         folds = Folds.of(self.cv, data, *splitter_arguments(X, y, schema, data), groups)
@@ -179,6 +184,7 @@ class CanonicalRidgeCV(SolverChoiceMixin, BaseCCA[RidgeSearch, RidgeSolution]):
             self.scale,
             self.n_components,
             self._options(),
+            confounds,
             self.n_jobs,
         )
         if n_unconverged:
@@ -206,4 +212,6 @@ class CanonicalRidgeCV(SolverChoiceMixin, BaseCCA[RidgeSearch, RidgeSolution]):
         found = model.state
         options = SolverOptions(found.solver, found.tol, found.max_iter, self._report)
         scatter, ridges = found.summary.scatter(), found.candidates[found.best]
-        return checked(solve(scatter, ridges, found.scale, found.n_components, options))
+        return checked(
+            solve(scatter, ridges, found.scale, found.n_components, options, found.confounds)
+        )

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .._core.centered import project
 from .._core.linalg import Array, Matrix, reciprocal
 from .._core.memory import memory_limit
 from .._core.warn import warn
@@ -26,6 +27,10 @@ class PairedScoresMixin(TwoViewEstimator[StateT, SolutionT]):
     def _scorer(self, side: int) -> Callable[[Matrix], Array]:
         """Return the map from a block of X (side 0) or of y (side 1) to its scores."""
 
+    def _confound_scorer(self) -> Callable[[Matrix], Array] | None:
+        """Return the map from a block of X to what its confounds add to y's scores, if any."""
+        return None
+
     def transform(self, X: Any, y: Any = None) -> Any:
         """Return the scores of the first view, or of both.
 
@@ -43,8 +48,11 @@ class PairedScoresMixin(TwoViewEstimator[StateT, SolutionT]):
         """
         if y is None:
             return self._read_x(X).map(self._scorer(0))
-        data = self._read_pair(X, y)
-        return data.views[0].map(self._scorer(0)), data.views[1].map(self._scorer(1))
+        x_view, y_view = self._read_pair(X, y).views
+        if (confounds := self._confound_scorer()) is None:
+            return x_view.map(self._scorer(0)), y_view.map(self._scorer(1))
+        y_scores = y_view.map(self._scorer(1), np.float64) + x_view.map(confounds, np.float64)
+        return x_view.map(self._scorer(0)), y_scores.astype(y_view.dtype)
 
     def transform_y(self, y: Any) -> Array:
         """Return the scores of the second view alone.
@@ -58,7 +66,16 @@ class PairedScoresMixin(TwoViewEstimator[StateT, SolutionT]):
         -------
         y_scores : ndarray of shape (n_samples, n_components)
             One column a component.
+
+        Raises
+        ------
+        ValueError
+            If the model has confounds, which are in X. Use ``transform(X, y)``.
         """
+        if self._confound_scorer():
+            raise ValueError(
+                "The scores of y need the confounds, which are columns of X. Use transform(X, y)."
+            )
         return self._read_y(y).map(self._scorer(1))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -78,8 +95,8 @@ class PairedScoresMixin(TwoViewEstimator[StateT, SolutionT]):
         score : float
             At most ``n_components_``. Higher is better.
         """
-        scorers = [self._scorer(0), self._scorer(1)]
-        return summed_correlation(scorers, self._read_pair(X, y, sample_weight))
+        scorers, confounds = [self._scorer(0), self._scorer(1)], self._confound_scorer()
+        return summed_correlation(scorers, self._read_pair(X, y, sample_weight), confounds)
 
 
 class BaseCCA(PairedScoresMixin[StateT, LinearT]):
@@ -111,6 +128,19 @@ class BaseCCA(PairedScoresMixin[StateT, LinearT]):
 
     def _scorer(self, side: int) -> Callable[[Matrix], Array]:
         return self._scaled_view(side).project
+
+    def _confound_scorer(self) -> Callable[[Matrix], Array] | None:
+        solution = self._solution
+        if solution.confounds is None:
+            return None
+        columns, weights = solution.confounds.columns, self._y_confound_weights(solution)
+        mean = solution.means[0][columns]
+        return lambda rows: project(rows[:, columns], mean, weights)
+
+    def _y_confound_weights(self, solution: Solution) -> Array:
+        if solution.confounds is None:
+            return np.zeros((0, solution.width))
+        return solution.confounds.y_weights * self._score_factors(solution)
 
     def _predictor(self, solution: Solution) -> Callable[[Matrix], Array]:
         x, y = solution.views
@@ -151,18 +181,24 @@ class BaseCCA(PairedScoresMixin[StateT, LinearT]):
         return target.is_vector and target.classes is None
 
 
-def summed_correlation(scorers: Sequence[Callable[[Matrix], Array]], data: PairedData) -> float:
+def summed_correlation(
+    scorers: Sequence[Callable[[Matrix], Array]],
+    data: PairedData,
+    confounds: Callable[[Matrix], Array] | None = None,
+) -> float:
     """Return the sum, over components, of the correlation of the paired scores."""
-    parts = (
-        (scorers[0](rows.views[0]), scorers[1](rows.views[1]), rows.weights)
-        for rows in data.chunks()
-    )
+    parts = []
+    for rows in data.chunks():
+        x, y = rows.views
+        parts.append(
+            (scorers[0](x), scorers[1](y) + (confounds(x) if confounds else 0), rows.weights)
+        )
     return float(paired_correlations(*map(np.concatenate, zip(*parts, strict=True))).sum())
 
 
-def check_width(n_components: int | None, schema: Schema) -> None:
-    """Refuse more components than the narrower view has columns."""
-    x_width, y_width = schema.widths
+def check_width(n_components: int | None, schema: Schema, n_confounds: int = 0) -> None:
+    """Refuse more components than the narrower view has features."""
+    x_width, y_width = schema.x.width - n_confounds, schema.y.width
     if n_components is None or n_components <= min(x_width, y_width):
         return
     y_has, hint = f"{y_width} column(s)", ""

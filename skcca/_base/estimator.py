@@ -182,6 +182,11 @@ class TwoViewEstimator(
         except NotEnoughData as error:
             raise NotFittedError(str(error)) from None
 
+    def _read_first(
+        self, X: Any, y: Any, sample_weight: Any, classes: Any = None
+    ) -> tuple[Schema, PairedData]:
+        return read_new(X, y, sample_weight, self.target_type, classes)
+
     def _read_x(self, X: Any) -> NumericView:
         return read_known_x(X, self._fitted_model.schema, type(self).__name__)
 
@@ -248,7 +253,7 @@ class StreamingEstimator(TwoViewEstimator[StateT, SolutionT]):
             The fitted estimator. After an error it is as it was before the call.
         """
         self._check_parameters()
-        schema, data = read_new(X, y, sample_weight, self.target_type)
+        schema, data = self._read_first(X, y, sample_weight)
         return self._adopt(schema, data, self._fit_state(schema, data))
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -276,14 +281,17 @@ class StreamingEstimator(TwoViewEstimator[StateT, SolutionT]):
         self._check_parameters()
         old = vars(self).get("_model")
         if old is None:
-            schema, data = read_new(X, y, sample_weight, self.target_type, classes)
+            schema, data = self._read_first(X, y, sample_weight, classes)
         else:
             self._require_unchanged(old)
             old.schema.y.require_same_reading(self.target_type, classes)
-            schema, data = old.schema, self._read_pair(X, y, sample_weight)
+            schema, data = old.schema, self._read_later(X, y, sample_weight)
         state = self._update_state(old and old.state, schema, data)
         self._model = Model(schema, (old.n_rows if old else 0) + data.n_given, self._fixed(), state)
         return self
+
+    def _read_later(self, X: Any, y: Any, sample_weight: Any) -> PairedData:
+        return self._read_pair(X, y, sample_weight)
 
     def _require_unchanged(self, model: Model[StateT]) -> None:
         for name, value in model.fixed:

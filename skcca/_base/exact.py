@@ -6,9 +6,11 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from .._core.linalg import Array
 from .._core.memory import memory_limit
 from .._core.summary import Summary
 from .._core.warn import warn
+from .._inputs.confounds import confound_positions, read_confounded
 from .._inputs.pairs import PairedData
 from .._inputs.parameters import (
     check_choice,
@@ -21,7 +23,7 @@ from .._inputs.reading import Schema
 from .._solvers.exact.choice import SOLVER_NAMES, SolverOptions, dense_bytes, require_dense_room
 from .._solvers.exact.solver import RidgeSolution
 from .cca import BaseCCA, check_width, warn_if_degenerate
-from .estimator import Model, StreamingEstimator, fitted
+from .estimator import Model, StateT, StreamingEstimator, fitted
 
 RidgeT = TypeVar("RidgeT", bound=RidgeSolution)
 ITERATIVE_REMEDY = (
@@ -84,6 +86,31 @@ class SolverChoiceMixin:
         size = len(data), self.n_components or 0
         if self._options().dense_only and dense_bytes(data.widths, *size) > memory_limit():
             require_dense_room([view.used_width() for view in data.views], *size)
+
+
+class ConfoundsMixin(BaseCCA[StateT, RidgeSolution]):
+    """The parameter and attributes of the estimators that can regress out confounds."""
+
+    confounds: Any
+
+    y_confound_weights_ = fitted(lambda self: self._y_confound_weights(self._solution))
+
+    @fitted
+    def confounds_(self) -> Array:
+        """See the class docstring."""
+        confounds = self._solution.confounds
+        return confounds.columns if confounds else np.zeros(0, int)
+
+    def _read_first(
+        self, X: Any, y: Any, sample_weight: Any, classes: Any = None
+    ) -> tuple[Schema, PairedData]:
+        return read_confounded(self.confounds, X, y, sample_weight, self.target_type, classes)
+
+    def _checked_confounds(self, schema: Schema) -> tuple[int, ...]:
+        """Return the confounds' positions, if they leave enough features for the components."""
+        positions = confound_positions(self.confounds, schema)
+        check_width(self.n_components, schema, len(positions))
+        return positions
 
 
 class ExactStreamingCCA(BaseCCA[Summary, RidgeT], StreamingEstimator[Summary, RidgeT]):

@@ -94,6 +94,10 @@ class Centered:
     def _like_data(self, factor: Array) -> Array:
         return factor.astype(np.float32) if self.data.dtype == np.float32 else factor
 
+    def subtracted(self) -> tuple[Array, Array]:
+        """Return ``left`` and ``right``, for which this matrix is ``data - left @ right.T``."""
+        return np.ones((self.data.shape[0], 1)), self.offset[:, None]
+
     def moved(self, shift: Array) -> "Centered":
         """Return these rows less ``shift``."""
         return Centered(self.data, self.offset + shift)
@@ -138,6 +142,27 @@ class Centered:
         product = product.astype(np.float64, copy=False)
         product -= np.multiply.outer(scores.sum(axis=0), self.offset)
         return product.T
+
+
+@dataclass(frozen=True)
+class Adjusted(Centered):
+    """The matrix ``data - offset - confounds @ slopes.T``, for products alone."""
+
+    confounds: Array
+    slopes: Array
+
+    def subtracted(self) -> tuple[Array, Array]:
+        """See :class:`Centered`."""
+        left, right = super().subtracted()
+        return np.hstack([left, self.confounds]), np.hstack([right, self.slopes])
+
+    def dot(self, weights: Array) -> Array:
+        """See :class:`Centered`."""
+        return super().dot(weights) - self.confounds @ (self.slopes.T @ weights)
+
+    def tdot(self, scores: Array) -> Array:
+        """See :class:`Centered`."""
+        return super().tdot(scores) - self.slopes @ (self.confounds.T @ scores)
 
 
 def project(rows: Matrix, mean: Array, weights: Array) -> Array:

@@ -25,7 +25,8 @@ class Marginals:
 
     ``diagonals`` are the centred sums of squares, exactly 0 for a constant column.
     ``input_eps`` is the precision in which each view came, and ``product_eps`` that in which
-    the rows were multiplied.
+    the rows were multiplied. If confounds were regressed out, ``cancelled`` is the size of the
+    terms that were taken from each diagonal, and ``inherited`` the confounds' rounding in them.
     """
 
     tally: Tally
@@ -33,6 +34,8 @@ class Marginals:
     diagonals: tuple[Array, ...]
     input_eps: tuple[float, ...]
     product_eps: float = EPS
+    cancelled: tuple[Array, ...] = ()
+    inherited: tuple[Array, ...] = ()
 
     @property
     def widths(self) -> list[int]:
@@ -42,7 +45,11 @@ class Marginals:
     def restricted(self, columns: Sequence[Array]) -> "Marginals":
         """Keep some columns of each view."""
         return replace(
-            self, means=pick(self.means, columns), diagonals=pick(self.diagonals, columns)
+            self,
+            means=pick(self.means, columns),
+            diagonals=pick(self.diagonals, columns),
+            cancelled=self.cancelled and pick(self.cancelled, columns),
+            inherited=self.inherited and pick(self.inherited, columns),
         )
 
 

@@ -60,6 +60,11 @@ def paired_scores(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
     return np.asarray(x_scores, dtype=np.float64), np.asarray(y_scores, dtype=np.float64)
 
 
+def confounds_of(estimator: Any) -> tuple[int, ...]:
+    """Return the positions of the final model's confounds, among the columns that reach it."""
+    return tuple(map(int, getattr(unwrap(estimator)[0], "confounds_", ())))
+
+
 def read_as_fitted(estimator: Any, X: Any, y: Any) -> PairedData:
     """Return the views that the final model sees, with y coded as it codes it."""
     model, X, y = final_step(estimator, X, y)

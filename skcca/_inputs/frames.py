@@ -4,6 +4,7 @@ Narwhals tells the libraries apart without importing them. Labels and indexes ar
 the table itself, since Narwhals refuses to wrap one whose labels repeat.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -52,6 +53,14 @@ def is_categorical(data: Any) -> bool:
         dtype = getattr(data, "dtype", None)
     pandas = libraries.get_pandas()
     return pandas is not None and isinstance(dtype, pandas.CategoricalDtype)
+
+
+def many_valued_categories(data: Any, positions: Sequence[int]) -> list[int]:
+    """Return those of a pandas frame's columns that are categorical, with over two categories."""
+    if not libraries.is_pandas_like_dataframe(data):
+        return []
+    types = list(data.dtypes)
+    return [place for place in positions if len(getattr(types[place], "categories", ())) > 2]
 
 
 def indexes_differ(first: Any, second: Any) -> bool:

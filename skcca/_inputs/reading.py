@@ -17,10 +17,11 @@ from .views import Layout, NumericView
 @stored_as("schema")
 @dataclass(frozen=True)
 class Schema:
-    """What a first call fixed about both views."""
+    """What a first call fixed about both views, and the ``confounds`` that it was asked for."""
 
     x: Layout
     y: Target
+    confounds: tuple[int, ...] | None = None
 
     @property
     def widths(self) -> tuple[int, int]:

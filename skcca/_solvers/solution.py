@@ -1,7 +1,7 @@
 """A fitted pair of linear maps, put in the form that every CCA estimator reports."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -66,6 +66,15 @@ class ViewSolution:
         return replace(self, weights=weights, covariance=covariance)
 
 
+@stored_as("confounds")
+@dataclass(frozen=True)
+class Confounds:
+    """Some ``columns`` of X, and the weights with which they enter y's scores once centred."""
+
+    columns: Array
+    y_weights: Array
+
+
 @stored_as("solution")
 @dataclass(frozen=True)
 class Solution:
@@ -80,6 +89,7 @@ class Solution:
     singular_values: Array
     regressions: tuple[Array, ...]
     rank: int
+    confounds: Confounds | None = field(default=None, kw_only=True)
 
     @property
     def means(self) -> tuple[Array, ...]:

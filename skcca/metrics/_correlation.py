@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from .._core.centered import Centered, to_dense
-from .._core.columns import update_columns
+from .._core.centered import to_dense
 from .._core.linalg import Array, inverse_root
 from .._core.warn import warn
 from .._inputs.containers import read_view
-from .._inputs.fitted import final_step, paired_scores, read_as_fitted
+from .._inputs.fitted import confounds_of, final_step, paired_scores, read_as_fitted
+from .._inputs.loadings import partial_loadings
 from .._inputs.pairs import PairedData
 from .._inputs.reading import read_new
-from .._inputs.views import NumericView
 from .._solvers.exact.choice import on_columns, require_dense_room, used_columns
+from .._solvers.exact.confounds import without_confounds
 from .._solvers.exact.dense import plain_correlations
 from .._solvers.solution import correlations_are_forced
 
@@ -65,7 +65,7 @@ def proportion_of_correlation_captured(estimator: Any, X: Any, y: Any) -> float:
         1 for exact CCA of these rows.
     """
     x_scores, y_scores, data = _scores_and_views(estimator, X, y)
-    best = _exact_correlations(data)[: x_scores.shape[1]]
+    best = _exact_correlations(data, confounds_of(estimator))[: x_scores.shape[1]]
     return float(canonical_correlations(x_scores, y_scores).sum() / best.sum())
 
 
@@ -97,7 +97,8 @@ def variance_explained(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
     """Return the share of each view's variance that each of its own scores explains.
 
     It is the mean, over the view's varying columns, of their squared correlation with the
-    score. Shares add up only where scores are uncorrelated, as they are without a ridge.
+    score. Shares add up only where scores are uncorrelated, as they are without a ridge. A
+    model's confounds are regressed out of the columns and the scores first.
 
     Parameters
     ----------
@@ -113,8 +114,7 @@ def variance_explained(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
     x_shares, y_shares : ndarray of shape (n_components,)
         For X and for y.
     """
-    x_scores, y_scores, data = _scores_and_views(estimator, X, y)
-    return _explained(data.views[0], x_scores), _explained(data.views[1], y_scores)
+    return _shares(estimator, X, y, crossed=False)
 
 
 def redundancy(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
@@ -137,8 +137,7 @@ def redundancy(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
     x_shares, y_shares : ndarray of shape (n_components,)
         Of X given y's scores, and of y given X's.
     """
-    x_scores, y_scores, data = _scores_and_views(estimator, X, y)
-    return _explained(data.views[0], y_scores), _explained(data.views[1], x_scores)
+    return _shares(estimator, X, y, crossed=True)
 
 
 def _scores_and_views(estimator: Any, X: Any, y: Any) -> tuple[Array, Array, PairedData]:
@@ -146,12 +145,20 @@ def _scores_and_views(estimator: Any, X: Any, y: Any) -> tuple[Array, Array, Pai
     return *paired_scores(model, X, y), read_as_fitted(model, X, y)
 
 
-def _exact_correlations(data: PairedData) -> Array:
-    scatter = data.summary().scatter()
+def _shares(estimator: Any, X: Any, y: Any, *, crossed: bool) -> tuple[Array, Array]:
+    *scores, data = _scores_and_views(estimator, X, y)
+    x_shares, y_shares = (
+        _explained(data, side, scores[side ^ crossed], confounds_of(estimator)) for side in (0, 1)
+    )
+    return x_shares, y_shares
+
+
+def _exact_correlations(data: PairedData, confounds: tuple[int, ...] = ()) -> Array:
+    scatter = without_confounds(data.summary().scatter(), confounds)[0]
     scatter = on_columns(scatter, used_columns(scatter.marginals))
     require_dense_room(scatter.marginals.widths, len(data), 0)
     correlations, ranks = plain_correlations(scatter)
-    if correlations_are_forced(ranks, len(data)):
+    if correlations_are_forced(ranks, scatter.marginals.tally.n_rows):
         warn(
             f"The views have too many columns for the number of rows (ranks {ranks[0]} and "
             f"{ranks[1]}, with {len(data)} rows), so correlations of 1 are forced whatever the "
@@ -164,23 +171,9 @@ def _as_columns(matrix: Any) -> Any:
     return np.asarray(matrix)[:, None] if np.ndim(matrix) == 1 else matrix
 
 
-def _explained(view: NumericView, scores: Array) -> Array:
+def _explained(data: PairedData, side: int, scores: Array, confounds: tuple[int, ...]) -> Array:
     """Return the mean squared correlation of a view's varying columns with each score."""
-    scores = scores - scores.mean(axis=0)
-    scores *= inverse_root((scores**2).mean(axis=0)) / len(scores)
-    columns, seen = None, 0
-    for block in view.blocks():
-        size = block.shape[0]
-        seen += size
-        columns = update_columns(columns, [block], np.full(size, 1 / size), size / seen)[0]
-    assert columns is not None
-    if not columns.variance.any():
-        raise ValueError(f"{view.name} is constant on these rows: it has no variance to explain.")
-    covariance, seen = np.zeros((view.layout.width, scores.shape[1])), 0
-    for block in view.blocks():
-        covariance += Centered.about([block], columns.mean).tdot(
-            scores[seen : seen + block.shape[0]]
-        )
-        seen += block.shape[0]
-    varying = columns.variance > 0
-    return (np.square(covariance)[varying] / columns.variance[varying, None]).mean(axis=0)
+    loadings, varying = partial_loadings(data, side, scores, confounds)
+    if not varying.any():
+        raise ValueError(f"{'Xy'[side]} is constant on these rows: it has no variance to explain.")
+    return np.square(loadings[varying]).mean(axis=0)

@@ -9,6 +9,7 @@ from ..._core.linalg import Array
 from ..._core.memory import memory_limit, require_memory
 from ..._core.scatter import Marginals, Scatter
 from ..solution import require_variation
+from .confounds import with_confounds, without_confounds
 from .dense import DenseSolver
 from .iterative import IterativeSolver, carried_columns, most_components
 from .regulariser import RidgeChoice
@@ -65,12 +66,15 @@ def solve(
     scale: bool,
     n_components: int | None,
     options: SolverOptions,
+    confounds: Sequence[int],
 ) -> RidgeSolution:
     """Solve canonical ridge on the columns that vary, with the solver that suits them."""
+    scatter, regression = without_confounds(scatter, confounds)
     means, columns = scatter.marginals.means, used_columns(scatter.marginals)
     scatter = on_columns(scatter, columns)
     solver = choose(scatter, n_components, options)
-    return solver.solve(scatter, ridges, scale, n_components).among(columns, means)
+    solution = solver.solve(scatter, ridges, scale, n_components).among(columns, means)
+    return with_confounds(solution, regression)
 
 
 def used_columns(marginals: Marginals) -> list[Array]:

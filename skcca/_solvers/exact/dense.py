@@ -6,12 +6,13 @@ from itertools import product
 import numpy as np
 
 from ..._core.linalg import SINGLE_EPS, Array, column_dot, inverse_root, pad_columns
+from ..._core.rounding import product_noise
 from ..._core.scatter import Products, Scatter
 from ..solution import FAINT_RIDGE, correlations_are_forced, require_variation
 from .optimality import relative_residuals, singular_factor
 from .regulariser import Regulariser, RidgeChoice, shrinkage_ridge
 from .solver import HeldOut, RidgeSolution, assemble
-from .spectra import Spectrum, product_noise, reduced, view_spectrum
+from .spectra import Spectrum, reduced, view_spectrum
 
 #: An axis is resolved if its variance is this many times the products' rounding. It can be
 #: spared if this share of the ridge is.

@@ -12,11 +12,13 @@ import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
 from ..._core.linalg import Array, inverse_root, pad_columns
+from ..._core.partial_scatter import PartialScatter
 from ..._core.records import stored_as
 from ..._core.scatter import Scatter
 from ..._core.summary import Summary
 from ..solution import NotEnoughData, require_rows
 from .choice import SolverOptions, choose, on_columns, used_columns
+from .confounds import without_confounds
 from .regulariser import ridge_unit
 from .solver import RidgeSolver
 
@@ -43,6 +45,7 @@ class RidgeSearch:
     solver: str
     tol: float
     max_iter: int
+    confounds: tuple[int, ...] = ()
 
     @property
     def best(self) -> int:
@@ -71,10 +74,11 @@ def search(
     scale: bool,
     n_components: int | None,
     options: SolverOptions,
+    confounds: tuple[int, ...],
     n_jobs: int | None,
 ) -> tuple[RidgeSearch, int]:
     """Score the grids, of which None is the default; also count the unconverged candidates."""
-    scatter = total.scatter()
+    scatter = without_confounds(total.scatter(), confounds)[0]
     scatter = on_columns(scatter, used_columns(scatter.marginals))
     n_candidates = prod(len(_WIDE_GRID if grid is None else grid) for grid in given)
     solver = choose(scatter, n_components, options, n_candidates)
@@ -85,7 +89,7 @@ def search(
     del scatter
     try:
         results = Parallel(n_jobs=n_jobs, prefer="threads")(
-            delayed(_score_fold)(solver, train, test, grids, scale, n_components)
+            delayed(_score_fold)(solver, train, test, grids, scale, n_components, confounds)
             for train, test in zip(trains, tests, strict=True)
             if test.n_rows
         )
@@ -103,6 +107,7 @@ def search(
         options.solver,
         options.tol,
         options.max_iter,
+        confounds,
     )
     return found, int(np.sum(~np.all([result.converged for result in results], axis=0)))
 
@@ -128,13 +133,15 @@ def _score_fold(
     grids: Sequence[Array],
     scale: bool,
     n_components: int | None,
+    confounds: tuple[int, ...],
 ) -> FoldResult:
     """Fit every pair of ridges on ``train``, and measure its scores on ``test``."""
     began = time.perf_counter()
     require_rows(train.n_rows)
-    fitted = train.scatter()
+    fitted, regression = without_confounds(train.scatter(), confounds)
+    held_out = PartialScatter.held_out(test.scatter(), regression) if regression else test.scatter()
     columns = used_columns(fitted.marginals)
-    fitted, held_out = on_columns(fitted, columns), on_columns(test.scatter(), columns)
+    fitted, held_out = on_columns(fitted, columns), on_columns(held_out, columns)
     results = solver.held_out(fitted, held_out, grids, scale, n_components)
     width = max(result.scatters.shape[1] for result in results)
     dof, own, shifted = fitted.marginals.tally.dof, [], []

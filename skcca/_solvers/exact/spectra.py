@@ -11,16 +11,12 @@ from scipy import sparse
 
 from ..._core.centered import Centered, to_dense
 from ..._core.linalg import EPS, Array, eigenpairs, inverse_root
-from ..._core.scatter import Marginals, Scatter
+from ..._core.rounding import rounding_scatter
+from ..._core.scatter import Scatter
 from .regulariser import ridge_unit
 
 #: Squaring loses the small columns once the regularised scatter spans this ratio.
 _GRADED = 1e7
-#: A sum of equal terms, as of weighted one-hot labels, can be off by half this many roundings.
-_PILED_ROUNDINGS = 128
-#: Rounding is blamed for at most this share of a column's variance. A column that varies by
-#: only a few units in its last place may well hold exact whole numbers.
-_MOST_ROUNDING = 1e-3
 
 
 @dataclass(frozen=True)
@@ -79,31 +75,6 @@ def view_spectrum(
     return Spectrum(values[real], unit, basis[:, real])
 
 
-def rounding_scatter(marginals: Marginals, view: int) -> Array:
-    """Return a bound on what rounding, of the input and of the products, adds to each column.
-
-    A rounded value is off by a variance of at most ``(eps * value)**2 / 12``. The largest
-    eigenvalue of such noise is bounded by Marchenko and Pastur's edge; this allows 4 times that.
-    """
-    tally, diagonal = marginals.tally, marginals.diagonals[view]
-    edge = (1 + (np.count_nonzero(diagonal) / tally.effective_rows) ** 0.5) ** 2
-    squares = diagonal + tally.weight * marginals.means[view] ** 2
-    of_input = np.minimum(
-        marginals.input_eps[view] ** 2 / 3 * edge * squares, _MOST_ROUNDING * diagonal
-    )
-    return of_input + product_noise(marginals, view)
-
-
-def product_noise(marginals: Marginals, view: int) -> Array:
-    """Return how far rounded products may move an eigenvalue, by column."""
-    diagonal = marginals.diagonals[view]
-    return (
-        (_PILED_ROUNDINGS + np.count_nonzero(diagonal) ** 0.5)
-        * (marginals.product_eps - EPS)
-        * diagonal
-    )
-
-
 def reduced(scatter: Scatter, spectra: Sequence[Spectrum], a: int, b: int) -> Array:
     """Return the scatter of view ``a``'s coordinates with view ``b``'s."""
     if (few := scatter.few_rows()) is None:
@@ -153,4 +124,6 @@ def _graded_axes(factor: Array) -> tuple[Array, Array]:
 def _kernel(a: Centered, b: Centered, unit: Array) -> Array:
     """Return the inner products of two sets of centred rows, in the given units."""
     scaled = sparse.csr_array(b.data) @ sparse.diags_array(unit**2)
-    return to_dense(a.data @ scaled.T) - scaled @ a.offset - a.dot(unit**2 * b.offset)[:, None]
+    (a_left, a_right), (b_left, b_right) = a.subtracted(), b.subtracted()
+    kernel = to_dense(a.data @ scaled.T) - a_left @ (scaled @ a_right).T
+    return kernel - a.dot(unit[:, None] ** 2 * b_right) @ b_left.T

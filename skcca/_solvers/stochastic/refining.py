@@ -62,7 +62,7 @@ def exact_solution(
     scatter, count = whole.restricted(columns), settings.n_components
     if isinstance(scatter, RowScatter) and scatter.few_rows() and len(passes.rows) <= _FEW_ROWS:
         closed = DenseSolver().solve(scatter, settings.ridges, settings.scale, count)
-        solution = Solution(*(getattr(closed, field.name) for field in fields(Solution)))
+        solution = Solution(**{own.name: getattr(closed, own.name) for own in fields(Solution)})
         solution = solution.among(columns, whole.marginals.means)
         passes.record(objective(solution, seen, settings))
         return solution, True
