@@ -59,6 +59,13 @@ def test_each_bar_carries_its_features_name_and_interval(view, tables):
     assert_allclose(display.interval.mean(axis=0), expected[names], atol=0.05)
 
 
+def test_the_intervals_of_another_model_are_refused(tables):
+    model = make("ridge").fit(*tables)
+    for other in (make("ridge", k=1e4), make("ridge", 3)):
+        with pytest.raises(ValueError, match="other loadings"):
+            plot.LoadingsDisplay.from_estimator(model, bootstrap=bootstrap(other, *tables, 2, 0))
+
+
 def test_the_circle_names_points_where_they_lie(tables):
     model = make("ridge", 3).fit(*tables)
     ax = plot.CorrelationCircleDisplay.from_estimator(model, components=(0, 2)).ax_

@@ -417,10 +417,12 @@ def test_stats_and_metrics_see_the_transformed_views(wrap, views):
     outer, data = wrap(two(PCA(4), PCA(3))), (PCA(4).fit_transform(views[0]),)
     data += (PCA(3).fit_transform(views[1]),)
     model = CanonicalRidge(2)
-    for function, field in ((stats.bootstrap, "y_loadings"), (stats.permutation_test, "statistic")):
-        found, expected = function(outer, *views, 9, 0), function(model, *data, 9, 0)
-        assert_allclose(getattr(found, field), getattr(expected, field))
+    found, expected = (
+        stats.permutation_test(*own, 9, 0) for own in ((outer, *views), (model, *data))
+    )
+    assert_allclose(found.statistic, expected.statistic)
     outer.fit(*views), model.fit(*data)
+    assert_allclose(stats.bootstrap(outer, *views, 9, 0).y_loadings.estimate, model.y_loadings_)
     for name in ("proportion_of_correlation_captured", "variance_explained", "redundancy"):
         function = getattr(metrics, name)
         assert_allclose(function(outer, *views), function(model, *data))

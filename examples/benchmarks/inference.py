@@ -1,60 +1,113 @@
-"""Error rates of the permutation test and coverage of the bootstrap, in simulation."""
+"""Error rates and power of the tests, and coverage of the intervals, in simulation."""
+
+import warnings
 
 import numpy as np
 from _common import report, run_sections
+from _studies import EVEN, NARROW, SETTINGS, WIDE, Setting
 from joblib import Parallel, delayed
 
 from skcca import CanonicalRidge
-from skcca.stats import bootstrap, permutation_test
+from skcca.stats import bootstrap, permutation_test, significance_test
+
+RUNS = 400
 
 
-def draw(seed, n_rows, widths, heavy_tails=False):
-    """Each column is its view's signal times a weight, plus noise. The signals are one."""
-    rng = np.random.default_rng(seed)
-    signal = rng.standard_normal((n_rows, 1))
-    noise = (lambda size: rng.standard_t(4, size)) if heavy_tails else rng.standard_normal
-    return [signal * np.linspace(1, 0, width) + noise((n_rows, width)) for width in widths]
+def runs(function, *arguments, count=RUNS):
+    return np.array(Parallel(-1)(delayed(function)(*arguments, seed) for seed in range(count)))
 
 
-def p_values(seed, k, *shape):
-    return permutation_test(CanonicalRidge(2, k1=k, k2=k), *draw(seed, *shape), 199, seed).p_value
+def rejections(test, setting, seed):
+    """Return a false first component, a false second one, a true first one, and any warning."""
+    found, warned = [], []
+    for strength in (0.0, setting.strength):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            found.append(test(setting, *setting.draw(seed, strength), seed) <= 0.05)
+        warned.append(bool(caught))
+    false = found[0][0], found[1][:2].all()
+    return *false, found[1][0], *(f and not w for f, w in zip(false, warned, strict=True))
+
+
+def rates(test, settings):
+    report("", "false 1st", "false 2nd", "power", "silent 1st", "silent 2nd")
+    for name, setting in settings.items():
+        report(name, *100 * runs(rejections, test, setting).mean(axis=0))
+
+
+def by_permutation(setting, X, y, seed):
+    count = 99 if setting.model == "ridge" else 39
+    return permutation_test(setting.estimator(), X, y, count, seed, **setting.grouping).p_value
+
+
+def by_wilks(setting, X, y, seed):
+    return significance_test(X, y, confounds=setting.estimator().confounds).p_value
 
 
 def permutation():
-    """share of 400 runs that reject at 5%, with one true component"""
-    report("", "first", "second")
-    for name, case in {
-        "200 rows, 6 and 5 columns, CCA": (0.0, 200, (6, 5)),
-        "the same with heavy tails": (0.0, 200, (6, 5), True),
-        "100 rows, 20 and 20 columns, CCA": (0.0, 100, (20, 20)),
-        "100 rows, 20 and 20 columns, k = 100": (100.0, 100, (20, 20)),
-        "40 rows, 120 and 21 columns, k = 100": (100.0, 40, (120, 21)),
-        "40 rows, 120 and 21 columns, PLS": (np.inf, 40, (120, 21)),
-    }.items():
-        runs = Parallel(2)(delayed(p_values)(seed, *case) for seed in range(400))
-        report(name, *(np.array(runs) <= 0.05).mean(axis=0))
+    """percent of runs that reject at 5%; silent: falsely, and with no warning"""
+    rates(by_permutation, SETTINGS)
 
 
-def covered(seed, n_rows, widths=(6, 5)):
-    result = bootstrap(CanonicalRidge(1, k1=0, k2=0), *draw(seed, n_rows, widths), 199, seed)
-    weights = [np.linspace(1, 0, width) for width in widths]
-    powers = [w @ w for w in weights]
-    truths = [w * np.sqrt((1 + 1 / p) / (1 + w**2)) for w, p in zip(weights, powers, strict=True)]
-    truths.append(np.sqrt(np.prod([p / (1 + p) for p in powers])))
-    intervals = result.x_loadings, result.y_loadings, result.correlations
-    pairs = zip(intervals, truths, strict=True)
-    return [
-        np.mean((low.ravel() <= true) & (true <= high.ravel())) for (_, low, high), true in pairs
-    ]
+def classical():
+    """the same for Wilks' test, which takes no groups and refuses wide views"""
+    rates(by_wilks, {n: s for n, s in SETTINGS.items() if s.k == 0 and s.groups is None})
 
 
-def coverage():
-    """share of 95% intervals that hold the truth, in 200 runs with 6 and 5 columns"""
-    report("", "X loading", "y loading", "corr.")
+INTERVALS = {
+    "narrow": Setting(100, NARROW, 0.6, 0.0),
+    "narrow, 400 rows": Setting(400, NARROW, 0.6, 0.0),
+    "narrow, t3 cells": Setting(100, NARROW, 0.6, 0.0, "t3"),
+    "20 and 20 columns": Setting(100, (20, 20), 0.5, 0.0),
+    "wide, weak": Setting(60, WIDE, 0.2),
+    "wide, strong": Setting(60, WIDE, 0.4),
+    "wide and narrow": Setting(40, (120, 21), 0.4, 40.0),
+    "15 confounds": Setting(60, NARROW, 0.8, 0.0, confounds=15),
+    "families": Setting(120, NARROW, 0.7, 0.0, family=(3,)),
+    "SelectKBest, labels": Setting(60, (500,), 0.3, classes=EVEN, model="select"),
+}
+
+
+def covered(setting, seed):
+    """Each run has a real component and a null one, or two null ones if its seed is odd."""
+    strength = setting.strength * (seed % 2 == 0)
+    X, y = setting.draw(seed, strength)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        model = setting.estimator().fit(X, y)
+        _, low, high = bootstrap(model, X, y, 99, seed, groups=setting.groups).correlations
+    X, y = setting.draw(seed, strength, fresh=3000)
+    if setting.model == "select":
+        model, X = model[-1], model[0].transform(X)
+    true = np.diag(np.corrcoef(*model.transform(X, y), rowvar=False), 2)
+    return *((low <= true) & (true <= high)), high[0] - low[0]
+
+
+def correlations():
+    """percent of 95% intervals that hold the correlation on new rows; the real one's length"""
+    report("", "real", "null 2nd", "noise", "length")
+    for name, setting in INTERVALS.items():
+        found = runs(covered, setting)
+        signal, noise = found[::2].mean(axis=0), found[1::2].mean(axis=0)
+        report(name, *100 * signal[:2], 100 * noise[0], signal[2])
+
+
+def loadings_covered(n_rows, seed):
+    rng, weights = np.random.default_rng(seed), [np.linspace(1, 0, width) for width in NARROW]
+    signal = rng.standard_normal((n_rows, 1))
+    X, y = (signal * w + rng.standard_normal((n_rows, len(w))) for w in weights)
+    result = bootstrap(CanonicalRidge(1, k1=0, k2=0), X, y, 199, seed)
+    truths = (w * np.sqrt((1 + 1 / (w @ w)) / (1 + w**2)) for w in weights)
+    pairs = zip((result.x_loadings, result.y_loadings), truths, strict=True)
+    return [np.mean((true >= low.T) & (true <= high.T)) for (_, low, high), true in pairs]
+
+
+def loadings():
+    """percent of 95% intervals that hold the true loading, with 6 and 5 columns"""
+    report("", "X", "y")
     for n_rows in (100, 400):
-        runs = Parallel(2)(delayed(covered)(seed, n_rows) for seed in range(200))
-        report(f"{n_rows} rows", *np.mean(runs, axis=0))
+        report(f"{n_rows} rows", *100 * runs(loadings_covered, n_rows, count=200).mean(axis=0))
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, permutation, coverage)
+    run_sections(__doc__, permutation, classical, correlations, loadings)

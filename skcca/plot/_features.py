@@ -10,11 +10,13 @@ from matplotlib.patches import Circle
 
 from .._core.linalg import Array, reciprocal
 from .._inputs.fitted import final_step
+from .._inputs.names import feature_names
 from .._inputs.parameters import check_choice, check_count
 from ._display import Display, attribute, check_component
-from ._names import fitted_names
 
 _COLOURS = {"X": "C0", "y": "C1"}
+#: Two fits of one model give loadings that agree this closely.
+_SAME_LOADING = 1e-4
 
 
 @dataclass(eq=False)
@@ -56,7 +58,8 @@ class LoadingsDisplay(Display):
         """Draw the ``top`` loadings of a fitted CCA estimator's ``view``.
 
         Names come from the fitted tables or transformers unless ``feature_names`` is given.
-        ``bootstrap``, a result of :func:`skcca.stats.bootstrap`, adds its intervals.
+        ``bootstrap``, a result of :func:`skcca.stats.bootstrap`, adds its intervals. It must
+        come from this fitted estimator and its training rows.
         """
         view = _check_view(view)
         check_count("top", top, also=(None,))
@@ -64,11 +67,8 @@ class LoadingsDisplay(Display):
         check_component(component, loadings.shape[1])
         shown = np.argsort(-abs(loadings[:, component]))[:top]
         shown = shown[np.argsort(loadings[shown, component])]
-        interval = None
-        if bootstrap is not None:
-            interval = np.array(getattr(bootstrap, f"{view.lower()}_loadings")[1:])[
-                :, shown, component
-            ]
+        interval = None if bootstrap is None else _ends(bootstrap, view, loadings)
+        interval = None if interval is None else interval[:, shown, component]
         return cls(
             loadings[shown, component], names[shown].tolist(), view, component, interval
         ).plot(ax)
@@ -213,6 +213,17 @@ class AtomsDisplay(Display):
         ax.set(xticks=[], yticks=[], frame_on=False)
 
 
+def _ends(bootstrap: Any, view: str, loadings: Array) -> Array:
+    """Return the ends of a bootstrap's intervals, if they are about these very loadings."""
+    estimate, *ends = getattr(bootstrap, f"{view.lower()}_loadings")
+    if estimate.shape != loadings.shape or not np.allclose(estimate, loadings, 0, _SAME_LOADING):
+        raise ValueError(
+            "bootstrap has the intervals of other loadings than this estimator's. Call "
+            "skcca.stats.bootstrap with this fitted estimator and the rows that it was fitted on."
+        )
+    return np.array(ends)
+
+
 def _check_view(view: str) -> str:
     view = "X" if view == "x" else view
     check_choice("view", view, ("X", "y"))
@@ -221,9 +232,4 @@ def _check_view(view: str) -> str:
 
 def _named_loadings(estimator: Any, view: str, names: Any) -> tuple[Array, Any]:
     loadings = attribute(estimator, f"{view.lower()}_loadings_")
-    names = fitted_names(estimator, view) if names is None else names
-    if names is None:
-        names = [f"{view.lower()}{column}" for column in range(len(loadings))]
-    if len(names) != len(loadings):
-        raise ValueError(f"{view} has {len(loadings)} features, but {len(names)} names were given.")
-    return loadings, np.array([str(name) for name in names])
+    return loadings, feature_names(estimator, view, len(loadings), names)

@@ -1,16 +1,22 @@
-"""Significance tests and confidence intervals for canonical correlations."""
+"""Significance tests, held-out estimates and confidence intervals for canonical correlations."""
 
 from ._bootstrap import BootstrapResult, Interval, bootstrap
+from ._held_out import CrossValidationResult, cross_validated_correlations
 from ._parametric import OverallTest, SignificanceResult, significance_test
 from ._permutation import PermutationResult, permutation_test
+from ._summary import SummaryResult, summary
 
 __all__ = [
     "BootstrapResult",
+    "CrossValidationResult",
     "Interval",
     "OverallTest",
     "PermutationResult",
     "SignificanceResult",
+    "SummaryResult",
     "bootstrap",
+    "cross_validated_correlations",
     "permutation_test",
     "significance_test",
+    "summary",
 ]

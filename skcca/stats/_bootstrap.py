@@ -1,23 +1,25 @@
 """Bootstrap intervals for correlations and loadings."""
 
-import warnings
+import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from sklearn.base import clone
 
-from .._core.linalg import Array, inverse_root
-from .._inputs.parameters import check_count, check_number
-from .._ridge import CanonicalRidge
-from .._ridge_cv import CanonicalRidgeCV
-from ._resampling import fit_copy, group_codes, repeat
-from ._table import table
+from .._core.linalg import Array, reciprocal
+from .._core.warn import warn
+from .._inputs.names import feature_names
+from .._inputs.parameters import check_count, check_number, draw_seed
+from ._correlations import fisher
+from ._resamples import Resampler
+from ._resampling import Runner
+from ._study import Study
+from ._table import by_component, frame
 
-#: A resample in which a view is constant is drawn again, this often at most.
-_ATTEMPTS = 20
+#: With fewer independent rows or groups than this, the intervals are too short.
+_FEWEST_UNITS = 20
+#: The out-of-bag rows' correlation varies this many times as much as that of all the rows would.
+_OUT_OF_BAG_VARIANCE = math.e - 1
 
 
 class Interval(NamedTuple):
@@ -35,23 +37,56 @@ class BootstrapResult:
     Attributes
     ----------
     correlations : Interval
-        Arrays of shape (n_components,).
+        Arrays of shape (n_components,). ``estimate`` has the training correlations, but ``low``
+        and ``high`` bound those on new rows, which for wide views are far lower.
     x_loadings, y_loadings : Interval
         Arrays of shape (n_features or n_targets, n_components).
     confidence_level : float
         The intended coverage of each interval.
+    held_out : ndarray of shape (n_components,)
+        The median correlation on the rows that each resample left out.
+    x_names, y_names : ndarray of str
+        The names of the loadings' rows.
     """
 
     correlations: Interval
     x_loadings: Interval
     y_loadings: Interval
     confidence_level: float
+    held_out: Array | None = None
+    x_names: Array | None = None
+    y_names: Array | None = None
+
+    def to_frame(self) -> Any:
+        """Return a pandas data frame with a row for each correlation and each loading.
+
+        Its columns are quantity, feature, component, estimate, low and high. A correlation's
+        estimate is the held-out one here, to match its interval.
+        """
+        held_out = self.correlations.estimate if self.held_out is None else self.held_out
+        parts = {
+            "held-out correlation": ([""], np.array([held_out, *self.correlations[1:]])[:, None]),
+            "x loading": (self.x_names, np.array(self.x_loadings)),
+            "y loading": (self.y_names, np.array(self.y_loadings)),
+        }
+        rows = [
+            (
+                quantity,
+                row if names is None else names[row],
+                component + 1,
+                *ends[:, row, component],
+            )
+            for quantity, (names, ends) in parts.items()
+            for component, row in np.ndindex(ends.shape[:0:-1])
+        ]
+        headings = "quantity", "feature", "component", *Interval._fields
+        return frame(dict(zip(headings, zip(*rows, strict=True), strict=True)), numbered=False)
 
     def __repr__(self) -> str:
         estimate, low, high = self.correlations
-        return table({
-            "Component": range(1, len(estimate) + 1),
-            "Correlation": estimate,
+        return by_component({
+            "Training": estimate,
+            **({} if self.held_out is None else {"Held out": self.held_out}),
             f"{self.confidence_level:.4g} low": low,
             f"{self.confidence_level:.4g} high": high,
         })  # fmt: skip
@@ -67,20 +102,23 @@ def bootstrap(
     confidence_level: float = 0.95,
     groups: Any = None,
     n_jobs: int | None = None,
+    verbose: int = 0,
 ) -> BootstrapResult:
     """Return confidence intervals for canonical correlations and loadings.
 
-    Each resample's components are matched to the original ones, in order and sign, by
-    their scores on the original rows. Loadings get percentile intervals. Training
-    correlations are biased upward, so they get basic intervals on Fisher's z scale, which
-    reflect that bias: with few rows, an interval may lie wholly below its estimate.
+    The whole estimator is fitted on each resample, with its transformers and searches. The interval
+    of a correlation is for its value on new rows, and comes from the rows that each resample leaves
+    out. It reaches below 0 where a component may be noise.
+
+    Loadings get percentile intervals, after each resample's components are matched to the original
+    ones in order and sign. In a pipeline they belong to the features of the original fit, which are
+    correlated with each resample's scores.
 
     Parameters
     ----------
     estimator : estimator
-        A linear CCA estimator, fitted or not; it is not changed. Ridges chosen by a search,
-        earlier steps of a Pipeline and the transformers of a TwoViewPipeline are fitted once
-        and then stay fixed. Loadings are those of the transformed features.
+        A linear CCA estimator, or a pipeline or search that ends in one. It is not changed. If it
+        was fitted on these rows, the intervals are about its own loadings.
     X : array-like or sparse matrix of shape (n_samples, n_features)
         The first view.
     y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
@@ -95,6 +133,8 @@ def bootstrap(
         Whole groups, such as subjects with repeated rows, are resampled together.
     n_jobs : int, default=None
         Number of joblib workers. It does not change the result.
+    verbose : int, default=0
+        Above 0, progress is printed.
 
     Returns
     -------
@@ -113,62 +153,42 @@ def bootstrap(
     """
     check_count("n_resamples", n_resamples, minimum=2)
     check_number("confidence_level", confidence_level, positive=True, maximum=1.0)
-    model, X, y = fit_copy(estimator, X, y, groups)
-    if isinstance(model, CanonicalRidgeCV):
-        template = CanonicalRidge(scale=model.scale, **model.best_params_)
-    else:
-        template = clone(model)
-    reading = "labels" if hasattr(model, "classes_") else "continuous"
-    template.set_params(n_components=model.n_components_, target_type=reading)
-    scores = _unit_scores(model, X, y)
-    codes = group_codes(groups, model.n_samples_seen_)
-    codes = np.arange(model.n_samples_seen_) if codes is None else codes
-    if codes.max() == 0:
+    runner, seed = Runner("bootstrap", n_jobs, verbose), draw_seed(random_state)
+    study = Study.of(estimator, X, y, groups, seed)
+    resampler = Resampler.of(study, study.reference(estimator))
+    if resampler.n_units == 1:
         raise ValueError("groups has a single group, so there is nothing to resample.")
+    if resampler.n_units < _FEWEST_UNITS:
+        warn(
+            f"There are only {resampler.n_units} {'rows' if groups is None else 'groups'} to "
+            f"resample. With fewer than {_FEWEST_UNITS}, the intervals may be too short."
+        )
+    held_out, *loadings = zip(*runner.draw(resampler.draw, n_resamples, seed), strict=True)
 
-    draws = repeat(partial(_draw, template, X, y, scores, codes), n_resamples, random_state, n_jobs)
-    tails = (1 - confidence_level) / 2, (1 + confidence_level) / 2
-    rho, x_ends, y_ends = (np.quantile(part, tails, axis=0) for part in zip(*draws, strict=True))
-    estimate = model.canonical_correlations_
-    reflected = np.tanh(2 * _fisher(estimate) - _fisher(rho[::-1])).clip(min=0.0)
+    model, tails = resampler.model, ((1 - confidence_level) / 2, (1 + confidence_level) / 2)
+    training = model.canonical_correlations_
+    middle, *ends = _held_out_interval(np.array(held_out), training, tails)
+    x_ends, y_ends = (np.quantile(view, tails, axis=0) for view in loadings)
     return BootstrapResult(
-        Interval(estimate, *reflected),
+        Interval(training, *ends),
         Interval(model.x_loadings_, *x_ends),
         Interval(model.y_loadings_, *y_ends),
         confidence_level,
+        middle,
+        feature_names(resampler.reference, "X", len(model.x_loadings_)),
+        feature_names(resampler.reference, "y", len(model.y_loadings_)),
     )
 
 
-def _draw(
-    template: Any, X: Any, y: Any, scores: Array, codes: Array, rng: np.random.Generator
-) -> tuple[Array, Array, Array]:
-    model, n_groups = clone(template), codes.max() + 1
-    if "random_state" in model.get_params():
-        model.set_params(random_state=int(rng.integers(2**31)))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # the first fit has given any that matter
-        for attempt in range(_ATTEMPTS):
-            counts = np.bincount(rng.integers(n_groups, size=n_groups), minlength=n_groups)
-            try:
-                model.fit(X, y, sample_weight=counts[codes])
-                break
-            except ValueError:
-                if attempt == _ATTEMPTS - 1:
-                    raise
-        likeness = scores.T @ _unit_scores(model, X, y)
-    rows, order = linear_sum_assignment(-abs(likeness))
-    signs = np.where(likeness[rows, order] < 0, -1.0, 1.0)
-    x_loadings, y_loadings = model.x_loadings_[:, order], model.y_loadings_[:, order]
-    return model.canonical_correlations_[order], x_loadings * signs, y_loadings * signs
-
-
-def _unit_scores(model: Any, X: Any, y: Any) -> Array:
-    """Return both views' scores, one above the other, centred and of length 1."""
-    scores = np.vstack(
-        [part - part.mean(axis=0) for part in map(np.asarray, model.transform(X, y))]
-    )
-    return scores * inverse_root((scores**2).sum(axis=0))
-
-
-def _fisher(correlations: Array) -> Array:
-    return np.arctanh(np.clip(correlations, -1 + 1e-12, 1 - 1e-12))
+def _held_out_interval(draws: Array, training: Array, tails: tuple[float, float]) -> Array:
+    """Return the middle and the ends, as ``doc/methods/inference.rst`` derives them."""
+    draws = fisher(draws[~np.isnan(draws[:, 0])])
+    if len(draws) < 2:  # too few rows were ever left out to say anything
+        return np.array([np.nan, -1.0, 1.0])[:, None] * np.ones_like(training)
+    low, middle, high = np.quantile(draws, (tails[0], 0.5, tails[1]), axis=0)
+    spread, optimism = draws.std(axis=0), np.maximum(fisher(training) - middle, 0.0)
+    overfit = np.minimum(optimism * reciprocal(spread), 1.0)
+    stretch = np.sqrt((1 + overfit) / _OUT_OF_BAG_VARIANCE)
+    gain = np.minimum(optimism / 3, spread)
+    ends = middle + stretch * (low - middle), middle + stretch * (high - middle) + gain
+    return np.tanh([middle, *ends])

@@ -7,11 +7,19 @@ import numpy as np
 from scipy import stats
 
 from .._core.linalg import Array
+from .._core.warn import warn
+from .._inputs.confounds import read_confounded
+from .._inputs.pairs import PairedData
 from .._inputs.parameters import check_choice
-from .._inputs.reading import read_new
 from .._inputs.targets import TARGET_TYPES
+from .._solvers.exact.confounds import without_confounds
 from .._solvers.exact.dense import plain_correlations
-from ._table import table
+from ._residuals import Residuals
+from ._table import by_component, frame, table
+from ._whitened import Whitened, go_together
+
+#: A finding at this level is checked against the tails of at most so many rows.
+_LEVEL, _CHECKED_ROWS = 0.05, 20_000
 
 
 class OverallTest(NamedTuple):
@@ -48,11 +56,15 @@ class SignificanceResult:
     hotelling_lawley: OverallTest
     roy: OverallTest
 
+    def to_frame(self) -> Any:
+        """Return the sequential tests as a pandas data frame, with a row a component."""
+        names = "correlations", "wilks_lambda", "f_value", "df_num", "df_den", "p_value"
+        return frame({name: getattr(self, name) for name in names})
+
     def __repr__(self) -> str:
         headings = ("F", "df num", "df den", "p-value")
         tests = (self.f_value, self.df_num, self.df_den, self.p_value)
         sequential = {
-            "Component": range(1, len(self.correlations) + 1),
             "Correlation": self.correlations,
             "Wilks' lambda": self.wilks_lambda,
             **dict(zip(headings, tests, strict=True)),
@@ -62,15 +74,21 @@ class SignificanceResult:
             "All components": ("Pillai", "Hotelling-Lawley", "Roy (F is a bound)"),
             **dict(zip(("Statistic", *headings), values, strict=True)),
         }
-        return f"{table(sequential)}\n\n{table(overall)}"
+        return f"{by_component(sequential)}\n\n{table(overall)}"
 
 
-def significance_test(X: Any, y: Any, *, target_type: str = "auto") -> SignificanceResult:
+def significance_test(
+    X: Any, y: Any, *, target_type: str = "auto", confounds: Any = None
+) -> SignificanceResult:
     """Test how many canonical correlations differ from 0.
 
     Read the rows in order, and stop at the first that is not significant. The tests hold
     for plain CCA on independent rows, with one view Gaussian given the other. Degrees of
     freedom count each view's rank, so redundant columns change nothing.
+
+    The Hotelling-Lawley trace gets Pillai and Samson's F approximation. SAS's default is McKeon's,
+    so on SAS's fitness club example it prints F = 2.64 with 19.05 denominator degrees of freedom,
+    where this gives 2.49.
 
     Parameters
     ----------
@@ -80,6 +98,9 @@ def significance_test(X: Any, y: Any, *, target_type: str = "auto") -> Significa
         The second view, or class labels, for which this is one-way MANOVA.
     target_type : {"auto", "labels", "continuous"}, default="auto"
         How to read a one-column y.
+    confounds : column selector, default=None
+        Columns of X to regress out of both views, as in :class:`~skcca.CanonicalRidge`. Each
+        independent one costs a row's degree of freedom.
 
     Returns
     -------
@@ -92,6 +113,11 @@ def significance_test(X: Any, y: Any, *, target_type: str = "auto") -> Significa
         If rows are too few for the columns, or a correlation is 1. Use
         :func:`permutation_test` with a ridge.
 
+    Warns
+    -----
+    UserWarning
+        If a finding at the 5% level rests on rows that are large in both views.
+
     Examples
     --------
     >>> from skcca.datasets import make_paired_views
@@ -101,9 +127,10 @@ def significance_test(X: Any, y: Any, *, target_type: str = "auto") -> Significa
     [True, False, False]
     """
     check_choice("target_type", target_type, TARGET_TYPES)
-    data = read_new(X, y, None, target_type)[1]
-    rho, (p, q) = plain_correlations(data.summary().scatter())
-    n, squares = len(data), rho**2
+    schema, data = read_confounded(confounds, X, y, None, target_type)
+    scatter = without_confounds(data.summary().scatter(), schema.confounds or ())[0]
+    rho, (p, q) = plain_correlations(scatter)
+    n, squares = scatter.marginals.tally.n_rows, rho**2
     if p + q >= n - 1 or squares[0] > 1 - 1e-10:
         cause = (
             "a correlation is 1" if p + q < n - 1 else f"{n} rows are too few for ranks {p} and {q}"
@@ -121,7 +148,7 @@ def significance_test(X: Any, y: Any, *, target_type: str = "auto") -> Significa
     f_value = np.expm1(-log_wilks / root) * df_den / df_num
 
     s, widest, spare, odds = len(rho), max(p, q), n - p - q - 1, squares / (1 - squares)
-    return SignificanceResult(
+    result = SignificanceResult(
         rho,
         np.exp(log_wilks),
         f_value,
@@ -132,6 +159,29 @@ def significance_test(X: Any, y: Any, *, target_type: str = "auto") -> Significa
         _overall(odds.sum(), odds.sum() / s, p * q, s * (spare - 1) + 2),
         _overall(odds[0], odds[0], widest, n - 1 - widest),
     )
+    _check_tails(result, data, schema.confounds or ())
+    return result
+
+
+def _check_tails(result: SignificanceResult, data: PairedData, confounds: tuple[int, ...]) -> None:
+    """Warn if the last significant component would not be, given how its rows' lengths go together.
+
+    Under the null, Pillai's trace is too large by the mean product of those lengths.
+    """
+    last = int(np.cumprod(result.p_value <= _LEVEL).sum()) - 1
+    if last < 0:
+        return
+    if (n_rows := len(data)) > _CHECKED_ROWS:
+        data = data.subset(np.arange(0, n_rows, -(-n_rows // _CHECKED_ROWS)))
+    residuals = Residuals.of(data, confounds)
+    lengths = Whitened.of(residuals.rows, residuals.nuisance, last + 1).lengths(last, None)
+    if go_together(lengths):
+        trace = n_rows * np.square(result.correlations[last:]).sum()
+        if stats.chi2.sf(trace / lengths.prod(axis=0).mean(), result.df_num[last]) > _LEVEL:
+            warn(
+                f"The p-value of component {last + 1} is too small: rows that are large in X are "
+                "large in y too, as with outliers or heavy tails. Use skcca.stats.permutation_test."
+            )
 
 
 def _overall(statistic: float, ratio: float, df_num: int, df_den: int) -> OverallTest:

@@ -1,4 +1,4 @@
-"""A permutation test that is valid for every component, with or without a ridge."""
+"""A permutation test for every component, with ridges, confounds, groups and pipelines."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .._core.centered import Centered
-from .._core.linalg import Array, pad_columns
-from .._inputs.fitted import read_as_fitted
-from .._inputs.parameters import check_count
-from .._solvers.exact import dense
-from ._resampling import fit_copy, group_codes, repeat
-from ._table import table
+from .._core.linalg import Array, reciprocal
+from .._core.warn import warn
+from .._inputs.parameters import check_choice, check_count, draw_seed
+from .._solvers.solution import NotEnoughData
+from ._null import TIED, Forms
+from ._resampling import Runner
+from ._shuffles import PERMUTE_CHOICES, Shuffles
+from ._study import Study
+from ._table import by_component, frame
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -22,13 +24,13 @@ class PermutationResult:
     Attributes
     ----------
     correlations : ndarray of shape (n_components,)
-        The training correlations of the fitted estimator.
+        The training correlations. With ``permute="within"``, they are those within the groups.
     p_value : ndarray of shape (n_components,)
         Never decreasing, so the family-wise error rate is controlled.
     statistic : ndarray of shape (n_components,)
         The regularised correlations, on a scale that stays finite for infinite ridges.
     null_distribution : ndarray of shape (n_permutations, n_components)
-        The same statistic for each permutation.
+        What each permutation gives, on the scale of that statistic.
     """
 
     correlations: Array
@@ -36,9 +38,13 @@ class PermutationResult:
     statistic: Array
     null_distribution: Array
 
+    def to_frame(self) -> Any:
+        """Return a pandas data frame with a row a component."""
+        names = "correlations", "statistic", "p_value"
+        return frame({name: getattr(self, name) for name in names})
+
     def __repr__(self) -> str:
-        return table({
-            "Component": range(1, len(self.p_value) + 1),
+        return by_component({
             "Correlation": self.correlations,
             "Statistic": self.statistic,
             "Null 95%": np.quantile(self.null_distribution, 0.95, axis=0),
@@ -54,7 +60,9 @@ def permutation_test(
     random_state: Any = None,
     *,
     groups: Any = None,
+    permute: str = "within",
     n_jobs: int | None = None,
+    verbose: int = 0,
 ) -> PermutationResult:
     """Test each canonical component by permuting the rows of one view.
 
@@ -62,12 +70,15 @@ def permutation_test(
     from which the earlier components were removed (Winkler et al., 2020). Comparing it
     with the ``j``-th of the whole permuted data would reject far too often.
 
+    The estimator's ``confounds`` are removed from the permuted rows too. If a step of a pipeline
+    or a search looks at y, the whole estimator is fitted again for each permutation. If rows that
+    are large in X are large in y, a component must also pass with such rows weighted down.
+
     Parameters
     ----------
     estimator : estimator
-        A linear CCA estimator, fitted or not; it is not changed. The test uses its number
-        of components, ridges and scaling, and solves exactly. Ridges or transformers that
-        were chosen by looking at y stay fixed, which makes p-values somewhat too small.
+        A linear CCA estimator, or a pipeline or search that ends in one. It is not changed. The
+        test uses its number of components, ridges, scaling and confounds, and solves exactly.
     X : array-like or sparse matrix of shape (n_samples, n_features)
         The first view.
     y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
@@ -77,9 +88,16 @@ def permutation_test(
     random_state : int, RandomState, Generator or None, default=None
         Seeds the permutations.
     groups : array-like of shape (n_samples,), default=None
-        Rows are permuted only within their group, such as a site or a batch.
+        Each row's site, batch, family or subject.
+    permute : {"within", "between", "between_same_size"}, default="within"
+        How rows move if there are ``groups``. "within" keeps each row in its group, and removes
+        the groups' means as confounds. "between" exchanges whole groups, which must have equal
+        sizes, and keeps the order of the rows in each. "between_same_size" exchanges each group
+        with those of its own size.
     n_jobs : int, default=None
         Number of joblib workers. It does not change the result.
+    verbose : int, default=0
+        Above 0, progress is printed.
 
     Returns
     -------
@@ -96,44 +114,38 @@ def permutation_test(
     >>> (result.p_value < 0.01).tolist()
     [True, False]
     """
+    runner, seed = Runner("permutation_test", n_jobs, verbose), draw_seed(random_state)
+    study = Study.of(estimator, X, y, groups, seed)
+    return permute_study(study, n_permutations, permute, seed, runner)
+
+
+def permute_study(
+    study: Study, n_permutations: int, permute: str, seed: int, runner: Runner
+) -> PermutationResult:
+    """Run :func:`permutation_test` on a study."""
     check_count("n_permutations", n_permutations)
-    model, X, y = fit_copy(estimator, X, y, groups)
-    data = read_as_fitted(model, X, y)
-    codes = group_codes(groups, len(data))
-    if codes is not None and codes.max() + 1 == len(codes):
-        raise ValueError("Every row has its own group, so groups leaves nothing to permute.")
-
-    scatter = data.summary().scatter()
-    given = [
-        getattr(model, f"{name}_" if hasattr(model, f"{name}_") else name) for name in ("k1", "k2")
-    ]
-    spectra, ridges = dense.decompose(scatter, given, model.scale)
-    whitened = []
-    for view, mean, spectrum, k in zip(
-        data.views, scatter.marginals.means, spectra, ridges, strict=True
-    ):
-        scores = np.vstack(
-            [spectrum.reduce(Centered.about([rows], mean)) for rows in view.blocks()]
+    check_choice("permute", permute, PERMUTE_CHOICES)
+    model, shuffles = study.model, Shuffles.of(study.codes, permute, len(study))
+    try:
+        forms = Forms.of(study, shuffles, model.n_components_, None)
+    except NotEnoughData:
+        if shuffles.centred is None:
+            raise
+        warn(
+            "Once the groups' means and any confounds are removed, a view does not vary, so every "
+            'p-value is 1. If y describes whole groups, use permute="between".'
         )
-        whitened.append(scores * dense.relative_gains(spectrum, k)[0] / np.sqrt(spectrum.values))
-    # In these bases, removing the first j components is dropping the first j columns.
-    left, observed, right = np.linalg.svd(whitened[0].T @ whitened[1])
-    observed = observed[: model.n_components_]
-    draw = partial(_draw, whitened[0] @ left, whitened[1] @ right.T, len(observed), codes)
-    null = np.array(repeat(draw, n_permutations, random_state, n_jobs))
+        nothing = np.zeros((n_permutations, model.n_components_))
+        return PermutationResult(nothing[0], nothing[0] + 1, nothing[0], nothing)
+    draw = partial(forms.refitted, study.on_arrays()) if study.looks_at_y() else forms.permuted
+    null, observed = np.array(runner.draw(draw, n_permutations, seed)), forms.values
 
-    observed, null = (pad_columns(values, model.n_components_) for values in (observed, null))
-    exceeded = (null >= observed * (1 - 1e-9)).sum(axis=0)
-    p_value = np.maximum.accumulate((exceeded + 1) / (n_permutations + 1))
-    return PermutationResult(model.canonical_correlations_, p_value, observed, null)
-
-
-def _draw(
-    a: Array, b: Array, count: int, codes: Array | None, rng: np.random.Generator
-) -> list[float]:
-    order = rng.permutation(len(a))
-    if codes is not None:
-        shuffled = order[np.argsort(codes[order], kind="stable")]
-        order[np.argsort(codes, kind="stable")] = shuffled
-    cross = a.T @ b[order]
-    return [np.linalg.svd(cross[j:, j:], compute_uv=False)[0] for j in range(count)]
+    # A component whose rows share a scale takes the less favourable of its two forms.
+    exceeded = (null >= observed * (1 - TIED)).sum(axis=0)
+    worse = forms.shared & (exceeded[-1] > exceeded[0])
+    null = np.where(worse, null[:, -1] * observed[0] * reciprocal(observed[-1]), null[:, 0])
+    p_value = (np.where(worse, exceeded[-1], exceeded[0]) + 1) / (n_permutations + 1)
+    correlations = (
+        model.canonical_correlations_ if shuffles.centred is None else forms.forms[0].correlations
+    )
+    return PermutationResult(correlations, np.maximum.accumulate(p_value), observed[0], null)

@@ -1,60 +1,52 @@
-"""What the permutation test and the bootstrap share."""
+"""Running many fits or seeded draws, on workers and with progress."""
 
-from collections.abc import Callable
-from typing import Any
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from joblib import effective_n_jobs
-from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._core.linalg import Array
-from .._inputs.fitted import final_step, prepares_views
-from .._inputs.parameters import check_jobs, draw_seed
-from .._inputs.targets import read_labels
+from .._inputs.parameters import check_jobs, check_verbose
+
+_T = TypeVar("_T")
+#: Progress is printed this many times.
+_REPORTS = 20
 
 
-def fit_copy(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Any, Any]:
-    """Fit a clone; return its CCA model, and X and y as they reach that model."""
-    copy = clone(estimator)
-    grouped = groups is not None and _splits_by_group(copy)
-    model, X, y = final_step(copy.fit(X, y, **({"groups": groups} if grouped else {})), X, y)
-    if not hasattr(model, "canonical_correlations_") or not hasattr(model, "x_loadings_"):
-        raise TypeError(
-            "estimator must be one of skcca's linear CCA estimators, or a Pipeline or search "
-            f"that ends in one; got {type(model).__name__}."
-        )
-    if getattr(model, "half_life", None) is not None:
-        raise ValueError("Resampling needs rows that count alike. Set half_life=None.")
-    return model, X, y
+class Runner:
+    """Runs numbered jobs on joblib's workers, and prints its progress under ``name``."""
+
+    def __init__(self, name: str, n_jobs: int | None, verbose: int) -> None:
+        check_jobs(n_jobs)
+        check_verbose(verbose)
+        self._name, self._n_jobs, self._verbose = name, n_jobs, verbose
+
+    def map(self, job: Callable[[int], _T], count: int) -> list[_T]:
+        """Return the results of the jobs from 0 up to ``count``, in order."""
+        n_shares = max(effective_n_jobs(self._n_jobs), _REPORTS if self._verbose else 1)
+        shares = np.array_split(np.arange(count), min(n_shares, count))
+        results: list[_T] = []
+        for part in Parallel(n_jobs=self._n_jobs, return_as="generator")(
+            delayed(_run_all)(job, share.tolist()) for share in shares
+        ):
+            results += part
+            if self._verbose:
+                print(f"[{self._name}] {len(results)} of {count}", flush=True)
+        return results
+
+    def draw(self, draw: Callable[[np.random.Generator], _T], count: int, seed: int) -> list[_T]:
+        """Call ``draw`` many times. Each call has its own seed, whatever the number of jobs."""
+        return self.map(lambda number: quietly(draw, np.random.default_rng([seed, number])), count)
 
 
-def _splits_by_group(estimator: Any) -> bool:
-    if prepares_views(estimator):
-        return _splits_by_group(estimator.estimator)
-    return "Group" in type(getattr(estimator, "cv", None)).__name__
+def _run_all(job: Callable[[int], _T], numbers: Sequence[int]) -> list[_T]:
+    return list(map(job, numbers))
 
 
-def group_codes(groups: Any, n_rows: int) -> Array | None:
-    """Return each row's group as a number from 0."""
-    if groups is None:
-        return None
-    labels = read_labels(groups, "groups")
-    if len(labels) != n_rows:
-        raise ValueError(f"groups has {len(labels)} rows, but X has {n_rows}.")
-    return np.unique(labels, return_inverse=True)[1]
-
-
-def repeat(
-    draw: Callable[[np.random.Generator], Any], count: int, random_state: Any, n_jobs: Any
-) -> list[Any]:
-    """Call ``draw`` many times. Each call has its own seed, whatever the number of jobs."""
-    check_jobs(n_jobs)
-    seed = draw_seed(random_state)
-    shares = np.array_split(np.arange(count), min(effective_n_jobs(n_jobs), count))
-    parts = Parallel(n_jobs=n_jobs)(delayed(_draw_all)(draw, seed, share) for share in shares)
-    return [result for part in parts for result in part]
-
-
-def _draw_all(draw: Callable[[np.random.Generator], Any], seed: int, numbers: Array) -> list[Any]:
-    return [draw(np.random.default_rng([seed, number])) for number in numbers]
+def quietly(function: Callable[..., _T], *arguments: Any) -> _T:
+    """Call a function without its warnings. The fit to all the rows gave those that matter."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return function(*arguments)

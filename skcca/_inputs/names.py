@@ -2,10 +2,23 @@
 
 from typing import Any
 
-from .._inputs.fitted import prepares_views, unwrap
+import numpy as np
+
+from .._core.linalg import Array
+from .fitted import prepares_views, unwrap
 
 
-def fitted_names(estimator: Any, view: str) -> Any:
+def feature_names(estimator: Any, view: str, count: int, given: Any = None) -> Array:
+    """Return the ``given`` names of ``count`` features, or the fitted ones, or numbered ones."""
+    names = _fitted_names(estimator, view) if given is None else given
+    if names is None:
+        names = [f"{view.lower()}{column}" for column in range(count)]
+    if len(names) != count:
+        raise ValueError(f"{view} has {count} features, but {len(names)} names were given.")
+    return np.array([str(name) for name in names])
+
+
+def _fitted_names(estimator: Any, view: str) -> Any:
     """Return the names of the final model's features in ``view``, or None if it has none."""
     model, stages = unwrap(estimator)
     if view == "y" and hasattr(model, "classes_"):

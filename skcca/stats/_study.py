@@ -1,0 +1,239 @@
+"""An estimator with its data: fitting it again, and finding out what that needs."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.model_selection import check_cv
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing, indexable
+
+from .._core.linalg import Array, Matrix
+from .._inputs.containers import is_dask
+from .._inputs.fitted import confounds_of, prepares_views, read_as_fitted, unwrap
+from .._inputs.frames import column_labels
+from .._inputs.pairs import PairedData
+from .._inputs.targets import read_labels
+from .._ridge_cv import CanonicalRidgeCV
+
+#: Two ways to compute the same values agree within this share of the largest.
+_SAME = 1e-9
+#: Two fits of a random estimator to the same rows have loadings that agree within this.
+_SAME_FIT = 0.02
+
+
+@dataclass(frozen=True)
+class Study:
+    """An unfitted estimator, both views as it takes them, and any groups."""
+
+    estimator: Any
+    X: Any
+    y: Any
+    groups: Any
+
+    @classmethod
+    def of(cls, estimator: Any, X: Any, y: Any, groups: Any, seed: int) -> "Study":
+        """Copy the estimator, and seed any of its steps that is left to chance."""
+        copy = clone(estimator)
+        unseeded = (
+            name
+            for name, value in copy.get_params().items()
+            if name.rpartition("__")[2] == "random_state" and value is None
+        )
+        copy.set_params(**dict.fromkeys(unseeded, seed))
+        X, y = (view if is_dask(view) else indexable(view)[0] for view in (X, y))
+        return cls(copy, X, y, groups)
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def fit(self, **arguments: Any) -> Any:
+        """Return a fitted clone."""
+        if self.groups is not None:
+            arguments |= _group_arguments(self.estimator, self.groups)
+        return clone(self.estimator).fit(self.X, self.y, **arguments)
+
+    @cached_property
+    def fitted(self) -> Any:
+        """A clone, fitted on all the rows."""
+        return self.fit()
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether the estimator is the model itself, with nothing around it."""
+        return self.model is self.fitted
+
+    @cached_property
+    def model(self) -> Any:
+        """The linear CCA model at the end of the fitted clone."""
+        model = unwrap(self.fitted)[0]
+        if not hasattr(model, "canonical_correlations_") or not hasattr(model, "x_loadings_"):
+            raise TypeError(
+                "estimator must be one of skcca's linear CCA estimators, or a Pipeline or search "
+                f"that ends in one; got {type(model).__name__}."
+            )
+        if getattr(model, "half_life", None) is not None:
+            raise ValueError("Resampling needs rows that count alike. Set half_life=None.")
+        return model
+
+    @cached_property
+    def data(self) -> PairedData:
+        """The views as they reach that model."""
+        return read_as_fitted(self.fitted, self.X, self.y)
+
+    @cached_property
+    def labels(self) -> Array | None:
+        """Each row's class as a number, if the model reads y as labels."""
+        if not hasattr(self.model, "classes_"):
+            return None
+        return np.concatenate([rows.argmax(axis=1) for rows in self.data.views[1].blocks()])
+
+    @cached_property
+    def codes(self) -> Array | None:
+        """Each row's group as a number from 0."""
+        if self.groups is None:
+            return None
+        labels = read_labels(self.groups, "groups")
+        if len(labels) != len(self):
+            raise ValueError(f"groups has {len(labels)} rows, but X has {len(self)}.")
+        return np.unique(labels, return_inverse=True)[1]
+
+    def reference(self, given: Any) -> Any:
+        """Return the ``given`` estimator if it is a fit of this study, and else the fitted clone.
+
+        Two fits differ a little, or in sign, wherever a step is random.
+        """
+
+        def size(estimator: Any) -> Array:
+            model = unwrap(estimator)[0]
+            loadings = np.vstack([model.x_loadings_, model.y_loadings_])
+            return np.append(abs(loadings), model.n_samples_seen_)
+
+        same = _gives(partial(size, given), size(self.model), _SAME_FIT)
+        return given if same else self.fitted
+
+    def scorable(self, test: Array, train: Array) -> Array:
+        """Return the test rows, but for those of a class that the training rows lack."""
+        return test if self.labels is None else test[np.isin(self.labels[test], self.labels[train])]
+
+    def rows(self, index: Array) -> "Study":
+        """Return the study of some rows."""
+        groups = None if self.groups is None else np.asarray(self.groups)[index]
+        return replace(self, X=take(self.X, index), y=take(self.y, index), groups=groups)
+
+    def on_arrays(self) -> "Study":
+        """Return the study with arrays for tables, which are slow to check, if nothing changes."""
+        if self.is_bare:
+            x, y = (view.data for view in self.data.views)
+            reading = "continuous" if self.labels is None else "labels"
+            settings: dict[str, Any] = {"target_type": reading}
+            if confounds := confounds_of(self.model):
+                settings["confounds"] = list(confounds)
+            estimator = clone(self.estimator).set_params(**settings)
+            return replace(self, estimator=estimator, X=_by_rows(x), y=_by_rows(y))
+        X, y = (_as_array(view) for view in (self.X, self.y))
+        if X is self.X and y is self.y:
+            return self
+        plain, expected = replace(self, X=X, y=y), self.model.x_weights_
+        return plain if _gives(lambda: plain.model.x_weights_, expected) else self
+
+    def looks_at_y(self) -> bool:
+        """Tell whether the pairing of the rows has any say in the features or the ridges.
+
+        A step is cleared only if it does the same when it is fitted without y.
+        """
+        if any(_has_a_choice(search) for search in searches(self.estimator).values()):
+            return True
+        X = self.X
+        for stage in unwrap(self.fitted)[1]:
+            step = stage.x_transformer_ if prepares_views(stage) else stage
+            if step is not None:
+                given, X = X, step.transform(X)
+                if not _gives(partial(_without_y, step, given), X):
+                    return True
+        return False
+
+    def folds(self) -> dict[str, list[tuple[Array, Array]]]:
+        """Return the folds of each search, by the name of its ``cv`` parameter."""
+        found = searches(self.estimator).items()
+        return {f"{prefix}cv": split(check_cv(search.cv), self) for prefix, search in found}
+
+
+def split(splitter: Any, study: Study) -> list[tuple[Array, Array]]:
+    """Return the training and test rows of each fold, by position."""
+    rows = np.arange(len(study))
+    folds = splitter.split(rows if is_dask(study.X) else study.X, study.labels, study.groups)
+    return [(rows[train], rows[test]) for train, test in folds]
+
+
+def take(view: Any, index: Array) -> Any:
+    """Return some rows of a view, in its own kind of container."""
+    return view[index] if is_dask(view) else _safe_indexing(view, index)
+
+
+def searches(estimator: Any) -> dict[str, Any]:
+    """Return the outermost searches within an estimator, by the prefix of their parameters."""
+    parts = {f"{name}__": part for name, part in estimator.get_params().items()} | {"": estimator}
+    found = {
+        prefix: part
+        for prefix, part in parts.items()
+        if isinstance(part, CanonicalRidgeCV) or (hasattr(part, "cv") and hasattr(part, "refit"))
+    }
+    return {
+        prefix: part
+        for prefix, part in found.items()
+        if not any(prefix.startswith(outer) for outer in found if outer != prefix)
+    }
+
+
+def _without_y(step: Any, X: Any) -> Any:
+    return clone(step).fit(X, None).transform(X)
+
+
+def _has_a_choice(search: Any) -> bool:
+    if not isinstance(search, CanonicalRidgeCV):
+        return True
+    return any(grid is None or np.size(grid) > 1 for grid in (search.k1s, search.k2s))
+
+
+def _group_arguments(estimator: Any, groups: Any) -> dict[str, Any]:
+    """Return the arguments of ``fit`` that take the groups to each splitter that needs them."""
+    if prepares_views(estimator):
+        return _group_arguments(estimator.estimator, groups)
+    if isinstance(estimator, Pipeline):
+        return {
+            f"{name}__{key}": groups
+            for name, step in estimator.steps
+            for key in _group_arguments(step, groups)
+        }
+    return {"groups": groups} if "Group" in type(getattr(estimator, "cv", None)).__name__ else {}
+
+
+def _by_rows(data: Matrix) -> Matrix:
+    return np.ascontiguousarray(data) if isinstance(data, np.ndarray) else data
+
+
+def _as_array(view: Any) -> Any:
+    is_table = column_labels(view) is not None or hasattr(view, "iloc")
+    return np.ascontiguousarray(view) if is_table and not is_dask(view) else view
+
+
+def _gives(compute: Callable[[], Any], expected: Any, tolerance: float | None = None) -> bool:
+    """Tell whether a trial works, and has the expected result."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            a, b = (v if sparse.issparse(v) else np.asarray(v) for v in (compute(), expected))
+            if sparse.issparse(b):
+                return bool(abs(a - b).max() <= _SAME * abs(b).max())
+            if a.dtype.kind != "f":
+                return np.array_equal(a, b)
+            tolerance = tolerance or _SAME * np.nanmax(abs(b))
+            return a.shape == b.shape and np.allclose(a, b, 0, tolerance, equal_nan=True)
+    except Exception:  # a step that is denied y or its column names may raise anything
+        return False

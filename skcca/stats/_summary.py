@@ -1,0 +1,121 @@
+"""One table of what a paper reports about each component."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from .._core.linalg import Array
+from .._inputs.parameters import check_verbose, draw_seed
+from ..metrics import redundancy, variance_explained
+from ._held_out import cross_validate
+from ._permutation import permute_study
+from ._resampling import Runner
+from ._study import Study
+from ._table import by_component, frame
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class SummaryResult:
+    """The result of :func:`summary`, which prints as a table.
+
+    Attributes
+    ----------
+    correlations, held_out : ndarray of shape (n_components,)
+        The correlations on the training rows, and their mean on held-out folds.
+    p_value : ndarray of shape (n_components,)
+        From :func:`permutation_test`.
+    x_variance_explained, y_variance_explained : ndarray of shape (n_components,)
+        The share of each view's variance in its own score, on the training rows.
+    x_redundancy, y_redundancy : ndarray of shape (n_components,)
+        Its share in the other view's score.
+    """
+
+    correlations: Array
+    held_out: Array
+    p_value: Array
+    x_variance_explained: Array
+    y_variance_explained: Array
+    x_redundancy: Array
+    y_redundancy: Array
+
+    def to_frame(self) -> Any:
+        """Return a pandas data frame with a row a component, and a column an attribute."""
+        return frame(asdict(self))
+
+    def __repr__(self) -> str:
+        return by_component({
+            "Training r": self.correlations,
+            "Held-out r": self.held_out,
+            "p-value": [f"{value:.3f}" if value >= 0.001 else "<0.001" for value in self.p_value],
+            "Variance X": self.x_variance_explained,
+            "Variance y": self.y_variance_explained,
+            "Redundancy X": self.x_redundancy,
+            "Redundancy y": self.y_redundancy,
+        }, ".3f")  # fmt: skip
+
+
+def summary(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    cv: Any = 5,
+    n_permutations: int = 999,
+    random_state: Any = None,
+    groups: Any = None,
+    permute: str = "within",
+    n_jobs: int | None = None,
+    verbose: int = 1,
+) -> SummaryResult:
+    """Print each component's correlations, p-value, variance explained and redundancy.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A linear CCA estimator, or a pipeline or search that ends in one. It is not changed.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The first view.
+    y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
+        The second view, or class labels.
+    cv : int, splitter or iterable, default=5
+        As in :func:`cross_validated_correlations`.
+    n_permutations : int, default=999
+        As in :func:`permutation_test`.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the permutations.
+    groups : array-like of shape (n_samples,), default=None
+        For the folds and the permutations. The correlations and shares are the model's own, so
+        they include the groups' means unless those are among its ``confounds``.
+    permute : {"within", "between", "between_same_size"}, default="within"
+        As in :func:`permutation_test`.
+    n_jobs : int, default=None
+        Number of joblib workers.
+    verbose : int, default=1
+        0 prints nothing, 1 the table, and 2 the progress too.
+
+    Returns
+    -------
+    result : SummaryResult
+        The table's columns.
+
+    Examples
+    --------
+    >>> from skcca import CanonicalRidge
+    >>> from skcca.datasets import make_paired_views
+    >>> from skcca.stats import summary
+    >>> X, y = make_paired_views(300, 4, 3, correlations=(0.6,), random_state=0)
+    >>> result = summary(CanonicalRidge(2), X, y, random_state=0)
+    Component  Training r  Held-out r  p-value  ...
+    """
+    check_verbose(verbose)
+    runner, seed = Runner("summary", n_jobs, max(verbose - 1, 0)), draw_seed(random_state)
+    study = Study.of(estimator, X, y, groups, seed)
+    result = SummaryResult(
+        study.model.canonical_correlations_,
+        cross_validate(study, cv, runner).mean,
+        permute_study(study, n_permutations, permute, seed, runner).p_value,
+        *variance_explained(study.fitted, X, y),
+        *redundancy(study.fitted, X, y),
+    )
+    if verbose:
+        print(result)
+    return result
