@@ -30,21 +30,30 @@ class Forms:
     shuffles: Shuffles
 
     @classmethod
-    def of(cls, study: Study, shuffles: Shuffles, count: int, balance: bool | None) -> "Forms":
+    def of(
+        cls,
+        residuals: Residuals,
+        study: Study,
+        shuffles: Shuffles,
+        count: int,
+        balance: bool | None = None,
+    ) -> "Forms":
         """Prepare ``count`` components. If ``balance`` is None, the rows' lengths decide."""
-        residuals = Residuals.of_model(study.model, study.data, shuffles.centred)
-        if shuffles.moves_groups and residuals.nuisance.shape[1] > 1:
-            residuals = residuals.with_unit_means(shuffles.units)
-            forms = [_weighted(residuals, np.ones((len(study), 1)), count)]
-        else:
-            forms = [Whitened.of(residuals.rows, residuals.nuisance, count)]
-        shared = np.array([
-            go_together(forms[0].lengths(j, shuffles.centred)) if balance is None else balance
-            for j in range(count)
+        weights = None
+        if shuffles.moves_groups:
+            nuisance, weights = (
+                residuals.nuisance.with_families(shuffles.units),
+                np.ones(len(study)),
+            )
+            residuals = replace(residuals, nuisance=nuisance)
+        forms = [residuals.whitened(count, weights)]
+        # Outliers that make a component of their own push each real one to a later place.
+        shared = np.maximum.accumulate([
+            go_together(forms[0].lengths(j)) if balance is None else balance for j in range(count)
         ])  # fmt: skip
         if shared.any():
             weights = residuals.balancing_weights(use_y=not hasattr(study.model, "classes_"))
-            forms.append(_weighted(residuals, weights, count))
+            forms.append(residuals.whitened(count, weights))
         return cls(tuple(forms), shared, shuffles)
 
     @property
@@ -61,7 +70,8 @@ class Forms:
         """Return the same for a model that is fitted again, on the scale of this one."""
         shuffled = replace(study, y=take(study.y, self.shuffles.order(rng)))
         try:
-            other = Forms.of(shuffled, self.shuffles, 1, len(self.forms) > 1)
+            residuals = Residuals.of_model(shuffled.model, shuffled.data, self.shuffles.centred)
+            other = Forms.of(residuals, shuffled, self.shuffles, 1, len(self.forms) > 1)
         except ValueError:  # such as a selector that finds nothing in shuffled rows
             return np.zeros_like(self.values)
         (mean, spread), (other_mean, other_spread) = self.yardstick, other.yardstick
@@ -70,14 +80,5 @@ class Forms:
     @cached_property
     def yardstick(self) -> tuple[Array, Array]:
         """Each statistic's mean and spread on Fisher's scale, for unrelated Gaussian rows."""
-        groups = self.shuffles.centred
-        n_rows = len(self.shuffles.units) - (0 if groups is None else groups.max())
-        null = fisher(np.array([form.rotated(n_rows, _ROTATIONS) for form in self.forms]))
+        null = fisher(np.array([form.rotated(_ROTATIONS) for form in self.forms]))
         return null.mean(axis=1), np.maximum(null.std(axis=1), TIED)
-
-
-def _weighted(residuals: Residuals, weights: Array, count: int) -> Whitened:
-    """Return the form under some weights, scaled like the plain one so that no value exceeds 1."""
-    views, nuisance = residuals.rows_under(weights)
-    views = [rows / (np.linalg.norm(rows, 2) or 1.0) if rows.size else rows for rows in views]
-    return Whitened.of(views, nuisance, count)

@@ -16,7 +16,7 @@ from .._solvers.exact.confounds import without_confounds
 from .._solvers.exact.dense import plain_correlations
 from ._residuals import Residuals
 from ._table import by_component, frame, table
-from ._whitened import Whitened, go_together
+from ._whitened import go_together
 
 #: A finding at this level is checked against the tails of at most so many rows.
 _LEVEL, _CHECKED_ROWS = 0.05, 20_000
@@ -173,8 +173,7 @@ def _check_tails(result: SignificanceResult, data: PairedData, confounds: tuple[
         return
     if (n_rows := len(data)) > _CHECKED_ROWS:
         data = data.subset(np.arange(0, n_rows, -(-n_rows // _CHECKED_ROWS)))
-    residuals = Residuals.of(data, confounds)
-    lengths = Whitened.of(residuals.rows, residuals.nuisance, last + 1).lengths(last, None)
+    lengths = Residuals.of(data, confounds).whitened(last + 1).lengths(last)
     if go_together(lengths):
         trace = n_rows * np.square(result.correlations[last:]).sum()
         if stats.chi2.sf(trace / lengths.prod(axis=0).mean(), result.df_num[last]) > _LEVEL:

@@ -12,6 +12,7 @@ from .._inputs.parameters import check_choice, check_count, draw_seed
 from .._solvers.solution import NotEnoughData
 from ._null import TIED, Forms
 from ._resampling import Runner
+from ._residuals import Residuals
 from ._shuffles import PERMUTE_CHOICES, Shuffles
 from ._study import Study
 from ._table import by_component, frame
@@ -127,7 +128,7 @@ def permute_study(
     check_choice("permute", permute, PERMUTE_CHOICES)
     model, shuffles = study.model, Shuffles.of(study.codes, permute, len(study))
     try:
-        forms = Forms.of(study, shuffles, model.n_components_, None)
+        residuals = Residuals.of_model(model, study.data, shuffles.centred)
     except NotEnoughData:
         if shuffles.centred is None:
             raise
@@ -137,15 +138,20 @@ def permute_study(
         )
         nothing = np.zeros((n_permutations, model.n_components_))
         return PermutationResult(nothing[0], nothing[0] + 1, nothing[0], nothing)
+    forms = Forms.of(residuals, study, shuffles, model.n_components_)
     draw = partial(forms.refitted, study.on_arrays()) if study.looks_at_y() else forms.permuted
     null, observed = np.array(runner.draw(draw, n_permutations, seed)), forms.values
 
     # A component whose rows share a scale takes the less favourable of its two forms.
     exceeded = (null >= observed * (1 - TIED)).sum(axis=0)
     worse = forms.shared & (exceeded[-1] > exceeded[0])
-    null = np.where(worse, null[:, -1] * observed[0] * reciprocal(observed[-1]), null[:, 0])
-    p_value = (np.where(worse, exceeded[-1], exceeded[0]) + 1) / (n_permutations + 1)
-    correlations = (
-        model.canonical_correlations_ if shuffles.centred is None else forms.forms[0].correlations
+    null, observed, exceeded = (
+        np.where(worse, own[..., -1, :], own[..., 0, :]) for own in (null, observed, exceeded)
     )
-    return PermutationResult(correlations, np.maximum.accumulate(p_value), observed[0], null)
+    statistic, correlations = residuals.pairs(model.n_components_)
+    return PermutationResult(
+        model.canonical_correlations_ if shuffles.centred is None else correlations,
+        np.maximum.accumulate((exceeded + 1) / (n_permutations + 1)),
+        statistic,
+        null * statistic * reciprocal(observed),
+    )

@@ -4,14 +4,14 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from .._core.centered import Centered
-from .._core.linalg import Array, Matrix, eigenpairs, inverse_root, reciprocal
+from .._core.linalg import Array, Matrix, eigenpairs, pad_columns, reciprocal
 from .._core.rows import joined
 from .._inputs.fitted import confounds_of
 from .._inputs.loadings import confound_basis
@@ -21,13 +21,14 @@ from .._solvers.exact import dense
 from .._solvers.exact.choice import on_columns, require_dense_room, used_columns
 from .._solvers.exact.confounds import without_confounds
 from .._solvers.exact.regulariser import RidgeChoice
+from ._correlations import correlations
+from ._nuisance import NOTHING, Nuisance
+from ._whitened import Whitened
 
 #: Taking a group's mean from sparse rows fills them in. Larger groups become confounds instead.
 _LARGEST_FILLED_GROUP = 16
 #: Rows are weighted as for a t distribution with these degrees of freedom, in so many rounds.
 _TAIL, _ROUNDS = 3.0, 5
-#: A smaller share of a squared length is rounding error.
-_NOTHING = 1e-10
 
 
 class View(NamedTuple):
@@ -39,17 +40,16 @@ class View(NamedTuple):
 
     def rewhitened(self, rows: Array) -> Array:
         """Return other rows in those coordinates, whitened under the same ridge."""
-        values, axes = eigenpairs(self.gain * rows.T @ rows + np.diag(self.ridge), _NOTHING)
+        values, axes = eigenpairs(self.gain * rows.T @ rows + np.diag(self.ridge), NOTHING)
         return rows @ (axes / np.sqrt(values))
 
 
 @dataclass(frozen=True)
 class Residuals:
-    """Views that are orthogonal to the orthonormal ``nuisance``, and have mean 0 in any groups."""
+    """Whitened views from which the ``nuisance`` has been removed."""
 
     views: tuple[View, ...]
-    nuisance: Array
-    groups: Array | None
+    nuisance: Nuisance
 
     @classmethod
     def of_model(cls, model: Any, data: PairedData, groups: Array | None) -> "Residuals":
@@ -68,84 +68,57 @@ class Residuals:
         """Whiten the views, with the means of any ``groups`` as further confounds."""
         if groups is not None:
             data, confounds = _within(groups, data, confounds)
-        nuisance = np.column_stack([np.ones(len(data)), confound_basis(data, confounds)])
-        nuisance = np.linalg.qr(nuisance)[0]
-        views = (
-            view._replace(rows=_without(nuisance, view.rows))
-            for view in _whitened_views(data, confounds, ridges, scale)
-        )
-        return cls(tuple(views), nuisance, groups)
+        columns = np.column_stack([np.ones(len(data)), confound_basis(data, confounds)])
+        nuisance = Nuisance.of(columns / len(data) ** 0.5, groups)
+        views = _whitened_views(data, confounds, ridges, scale)
+        return cls(tuple(v._replace(rows=nuisance.removed_from(v.rows)) for v in views), nuisance)
 
-    @property
-    def rows(self) -> list[Array]:
-        """Each view's whitened rows."""
-        return [view.rows for view in self.views]
+    def pairs(self, count: int) -> tuple[Array, Array]:
+        """Return the leading pairs' regularised correlations, and their plain ones."""
+        a, b = (view.rows for view in self.views)
+        left, values, right = np.linalg.svd(a.T @ b, full_matrices=False)
+        a, b, values = a @ left[:, :count], b @ right[:count].T, values[:count]
+        return pad_columns(values, count), correlations(a, b, count)
 
-    def with_unit_means(self, units: Array) -> "Residuals":
-        """Give each confound one slope between the ``units`` and another within them."""
-        ones = np.ones((len(units), 1))
-        means = self.nuisance - _centred(self.nuisance, units, ones)
-        return replace(self, nuisance=_basis(np.hstack([self.nuisance, means])))
-
-    def rows_under(self, weights: Array) -> tuple[list[Array], Array]:
-        """Return the whitened rows and the nuisance, with each row times one of ``weights``."""
-        nuisance = _basis(_centred(weights * self.nuisance, self.groups, weights))
-        views = []
-        for view in self.views:
-            rows = _without(nuisance, _centred(weights * view.rows, self.groups, weights))
-            size = np.linalg.norm(view.rows) * reciprocal(np.array(np.linalg.norm(rows)))
-            views.append(view.rewhitened(size * rows))
-        return views, nuisance
+    def whitened(self, count: int, weights: Array | None = None) -> Whitened:
+        """Return the rows, times any ``weights``, ready to shuffle. No value exceeds 1."""
+        if weights is None:
+            return Whitened.of([view.rows for view in self.views], self.nuisance, count)
+        views, nuisance = self._weighted(weights)
+        views = [rows / (np.linalg.norm(rows, 2) or 1.0) if rows.size else rows for rows in views]
+        return Whitened.of(views, nuisance, count)
 
     def balancing_weights(self, use_y: bool) -> Array:
-        """Return a column of weights that undo any scale which a row has in both views."""
-        weights = np.ones((len(self.nuisance), 1))
+        """Return weights that undo any scale which a row has in both views."""
+        weights = np.ones(len(self.nuisance.basis))
         for _ in range(_ROUNDS):
-            views, nuisance = self.rows_under(weights)
-            free = free_shares(nuisance, self.groups, weights)
+            views, nuisance = self._weighted(weights)
+            free = nuisance.free_shares(nuisance.basis)
             if not (known := free > 0).any():
                 break
             spread = np.full(known.sum(), _TAIL)
             for view, rows in zip(self.views[: 1 + use_y], views, strict=False):
                 length = np.square(rows).sum(axis=1)[known] / free[known]
                 # The row's length if it had been left out of the whitening, and without its weight.
-                length /= np.maximum(1 - view.gain * length, _NOTHING) * weights[known, 0] ** 2
+                length /= np.maximum(1 - view.gain * length, NOTHING) * weights[known] ** 2
                 spread += _dimension(view.rows) * length * reciprocal(np.median(length))
-            weights[known, 0] = np.sqrt(np.median(spread) / spread).clip(min=_NOTHING**0.25)
+            weights[known] = np.sqrt(np.median(spread) / spread).clip(min=NOTHING**0.25)
         return weights
 
-
-def free_shares(fixed: Array, groups: Array | None, weights: Array) -> Array:
-    """Return the share of each row's variance that groups and orthonormal columns leave it."""
-    free = 1 - np.square(fixed).sum(axis=1)
-    if groups is not None:
-        free -= weights[:, 0] ** 2 / np.bincount(groups, weights[:, 0] ** 2)[groups]
-    return free * (free > _NOTHING**0.5)
+    def _weighted(self, weights: Array) -> tuple[list[Array], Nuisance]:
+        """Regress and whiten again, with each row times its weight."""
+        nuisance, views = self.nuisance.weighted(weights), []
+        for view in self.views:
+            rows = nuisance.removed_from(weights[:, None] * view.rows)
+            size = np.linalg.norm(view.rows) / (np.linalg.norm(rows) or 1.0)
+            views.append(view.rewhitened(size * rows))
+        return views, nuisance
 
 
 def _dimension(rows: Array) -> float:
     """Return the effective number of some orthogonal columns."""
     squares = np.square(rows).sum(axis=0)
     return float(squares.sum() ** 2 / np.square(squares).sum())
-
-
-def _without(basis: Array, rows: Array) -> Array:
-    return rows - basis @ (basis.T @ rows)
-
-
-def _basis(columns: Array) -> Array:
-    """Return orthonormal columns for those of about unit length that are not dependent."""
-    left, singular, _ = np.linalg.svd(columns, full_matrices=False)
-    return left[:, singular**2 > _NOTHING]
-
-
-def _centred(rows: Array, groups: Array | None, weights: Array) -> Array:
-    """Return weighted rows less their groups' weighted means."""
-    if groups is None:
-        return rows
-    shares = weights[:, 0] * inverse_root(np.bincount(groups, weights[:, 0] ** 2))[groups]
-    member = sparse.csr_array((shares, (np.arange(len(groups)), groups)))
-    return rows - member @ (member.T @ rows)
 
 
 def _ridges(model: Any) -> list[RidgeChoice]:

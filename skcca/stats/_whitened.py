@@ -1,15 +1,17 @@
-"""The leading correlations of whitened rows, as they are paired and once one view is shuffled.
+"""The largest correlation that is left after each component, with one view's rows in any order.
 
-``doc/methods/inference.rst`` derives the turn that keeps shuffled rows clear of the confounds.
+``doc/methods/inference.rst`` derives the removal of components, and the turn that keeps shuffled
+rows clear of them and of the confounds.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.stats import rankdata
 
-from .._core.linalg import Array, column_dot, inverse_root, pad_columns, reciprocal
-from ._residuals import free_shares
+from .._core.linalg import Array, reciprocal
+from ._nuisance import Nuisance
 
 #: Rows share a scale if their lengths in the two views correlate by this many standard errors.
 _SHARED_SCALE = 2.0
@@ -19,80 +21,98 @@ _DECIMALS = 9
 
 @dataclass(frozen=True)
 class Whitened:
-    """Each view's whitened rows in canonical order, after ``n_fixed`` orthonormal columns.
+    """Each view's whitened rows in the order of the components, after ``n_fixed`` other columns.
 
-    Those begin with ``n_nuisance`` for the mean and the confounds, and go on with the *other*
-    view's leading scores. A view's columns from ``j`` on are orthogonal to the first
-    ``n_nuisance + j``. ``values`` are the regularised correlations, and ``correlations`` the
-    plain ones. Both are 0 beyond the ``rank``.
+    Those are orthonormal: the nuisance's basis, and ``stride`` more for each component but the
+    last. Of the ``count`` components, those beyond the ``rank`` get values of 0.
     """
 
     views: tuple[Array, Array]
-    n_nuisance: int
+    nuisance: Nuisance
     n_fixed: int
+    stride: int
     rank: int
-    values: Array
-    correlations: Array
+    count: int
 
     @classmethod
-    def of(cls, rows: list[Array], nuisance: Array, count: int) -> "Whitened":
-        """Find the first ``count`` pairs of rows that are orthogonal to the nuisance."""
-        left, values, right = np.linalg.svd(rows[0].T @ rows[1])
-        a, b, values = rows[0] @ left, rows[1] @ right.T, values[:count]
-        rank = len(values)
-        x_fixed, y_fixed = (
-            np.linalg.qr(np.hstack([nuisance, other[:, : max(rank - 1, 0)]]))[0] for other in (b, a)
+    def of(cls, rows: list[Array], nuisance: Nuisance, count: int) -> "Whitened":
+        """Order the columns of rows from which the nuisance has been removed."""
+        step = 1 if np.linalg.norm(rows[0]) >= np.linalg.norm(rows[1]) else -1
+        (wide, narrow), stride = rows[::step], 1 if nuisance.families is None else 2
+        rank = min(count, wide.shape[1], narrow.shape[1], -(-nuisance.n_free // stride))
+        cross, chance = wide.T @ narrow, nuisance.by_chance(wide, narrow)
+        axes = np.linalg.eigh(cross.T @ cross - narrow.T @ chance)[1][:, ::-1]
+        earlier = axes[:, : max(rank - 1, 0)]
+        parts = (
+            (narrow @ earlier, wide @ np.linalg.qr(cross @ earlier, mode="complete")[0]),
+            (wide @ (cross @ earlier) - chance @ earlier, narrow @ axes),
         )
-        lengths = column_dot(a, a)[:rank] * column_dot(b, b)[:rank]
-        return cls(
-            (np.hstack([x_fixed, a]), np.hstack([y_fixed, b])),
-            nuisance.shape[1],
-            x_fixed.shape[1],
-            rank,
-            pad_columns(values, count),
-            pad_columns(np.minimum(values * inverse_root(lengths), 1.0), count),
+        x, y = (
+            np.hstack([np.linalg.qr(np.hstack([nuisance.basis, nuisance.split(fixed)]))[0], own])
+            for fixed, own in parts[::step]
         )
+        return cls((x, y), nuisance, x.shape[1] - rows[0].shape[1], stride, rank, count)
+
+    @cached_property
+    def values(self) -> Array:
+        """The values of the rows as they are paired."""
+        return self.permuted(np.arange(len(self.views[0])))
 
     def permuted(self, order: Array) -> Array:
         """Return, for each component, the largest value that is left with y's rows in an order."""
-        products, found = self.views[0].T @ self.views[1][order], np.zeros_like(self.values)
+        products = self.views[0].T @ self.nuisance.strata.moved(self.views[1], order)
+        found = np.zeros(self.count)
         for component in range(self.rank):
             fixed, free = self._parts(component)
-            left, cosines, right = np.linalg.svd(products[fixed, fixed])
-            turn = (products[free, fixed] @ right.T / (1 + cosines)) @ left.T
-            found[component] = _largest(products[free, free] - turn @ products[fixed, free])
+            corner, x_side = products[fixed, fixed], products[free, fixed]
+            # Each view's free columns first lose any part along its own fixed ones.
+            x_part, y_part = (own[free, fixed] for own in self._overlaps)
+            left, cosines, right = np.linalg.svd(corner)
+            turn = ((x_side - x_part @ corner) @ right.T / (1 + cosines)) @ left.T
+            y_side = products[fixed, free] - corner @ y_part.T
+            lost = np.hstack([turn + x_part, x_side]) @ np.vstack([y_side, y_part.T])
+            found[component] = _largest(products[free, free] - lost)
         return found
 
-    def rotated(self, n_rows: int, count: int) -> Array:
-        """Return each component's largest value under ``count`` rotations of so many free rows.
+    def rotated(self, n_rotations: int) -> Array:
+        """Return those values under some uniformly drawn rotations of the rows.
 
         The rotations are always the same, so the result is a smooth function of the views' spectra.
         """
-        found = np.zeros((count, len(self.values)))
+        found = np.zeros((n_rotations, self.count))
         for component in range(self.rank):
-            fixed, free = self._parts(component)
-            size = max(n_rows - fixed.stop, 1)
+            free, size = self._parts(component)[1], self.nuisance.n_free - self.stride * component
             spectra = (np.linalg.svd(view[:, free], compute_uv=False)[:size] for view in self.views)
             short, long = sorted(spectra, key=len)
-            for number in range(count):
+            for number in range(n_rotations):
                 noise = np.random.default_rng(number).standard_normal((len(short), size))
                 corner = np.linalg.qr(noise.T)[0][: len(long)]
                 found[number, component] = _largest(long[:, None] * corner * short)
         return found
 
-    def lengths(self, component: int, groups: Array | None) -> Array:
-        """Return the rows' squared lengths in each view from a component on, with a mean of 1."""
-        (fixed, free), ones = self._parts(component), np.ones((len(self.views[0]), 1))
-        # The groups' means include the overall one, which is the first fixed column.
-        fixed = slice(int(groups is not None), fixed.stop)
-        shares = np.array([free_shares(view[:, fixed], groups, ones) for view in self.views])
+    def lengths(self, component: int) -> Array:
+        """Return the rows' squared lengths in each view from a component on, with a mean of 1.
+
+        A scale that is a whole group's does no harm unless confounds mix the groups.
+        """
+        if component >= self.rank:
+            return np.zeros((2, 0))
+        fixed, free = self._parts(component)
+        shares = np.array([self.nuisance.free_shares(view[:, fixed]) for view in self.views])
         known = shares.all(axis=0)
         lengths = np.array([np.square(view[known, free]).sum(axis=1) for view in self.views])
         lengths /= shares[:, known]
-        return lengths * known.sum() * reciprocal(lengths.sum(axis=1, keepdims=True))
+        codes = self.nuisance.strata.codes[known] * (self.nuisance.basis.size == 0)
+        totals = np.array([np.bincount(codes, own)[codes] for own in lengths], dtype=float)
+        return lengths * np.bincount(codes)[codes] * reciprocal(totals)
+
+    @cached_property
+    def _overlaps(self) -> list[Array]:
+        return [view.T @ view[:, : self.n_fixed] for view in self.views]
 
     def _parts(self, component: int) -> tuple[slice, slice]:
-        return slice(self.n_nuisance + component), slice(self.n_fixed + component, None)
+        n_fixed = self.nuisance.basis.shape[1] + self.stride * component
+        return slice(n_fixed), slice(self.n_fixed + component, None)
 
 
 def _largest(cross: Array) -> float:

@@ -10,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from skcca import CanonicalRidge
 from skcca.stats import permutation_test
+from skcca.stats._nuisance import Nuisance
 from skcca.stats._shuffles import Shuffles
 from skcca.stats._study import Study
 from skcca.stats._whitened import Whitened
@@ -74,8 +75,30 @@ def test_shuffled_rows_are_turned_by_the_least_rotation_that_clears_the_confound
     reflections = (2 * own - np.eye(12) for own in (outside, outside[order][:, order]))
     turned = linalg.sqrtm(np.matmul(*reflections)).real @ b[order]
     assert_allclose(nuisance.T @ turned, 0, atol=1e-9)
-    found = Whitened.of([a, b], nuisance, 1).permuted(order)
+    found = Whitened.of([a, b], Nuisance.of(nuisance, None), 1).permuted(order)
     assert_allclose(found, linalg.svdvals(a.T @ turned)[0])
+
+
+def test_weighted_groups_are_turned_like_any_other_confounds():
+    rng, groups = np.random.default_rng(0), np.arange(12) % 3
+    weights, order = rng.lognormal(size=12), Shuffles.of(groups, "within", 12).order(rng)
+    strata, dense = Nuisance.of(np.ones((12, 1)), groups), Nuisance.of(np.eye(3)[groups], None)
+    forms = [own.weighted(weights) for own in (strata, dense)]
+    rows = [forms[0].removed_from(rng.normal(size=(12, width))) for width in (4, 5)]
+    assert_allclose(*(Whitened.of(rows, own, 1).permuted(order) for own in forms))
+
+
+def test_a_null_second_component_of_families_with_confounds_is_rarely_rejected():
+    family = np.arange(60) // 3
+
+    def draw(rng):
+        X, y = 2 * rng.normal(size=(2, 20, 150))[:, family] + rng.normal(size=(2, 60, 150))
+        z = rng.normal(size=(60, 1))
+        return np.hstack([rng.normal(size=(60, 15)), X + z]), y + z
+
+    model = make("ridge", k=np.inf, confounds=slice(15))
+    first, second = rejected(model, draw, groups=family, permute="between")
+    assert first > 0.8 and second <= 0.15
 
 
 @pytest.mark.parametrize(("width", "k"), [(5, 0.0), (80, "auto")])
