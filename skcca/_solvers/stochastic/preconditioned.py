@@ -43,8 +43,10 @@ _SKETCH_COPIES, _METRIC_COPIES = 14, 7
 
 #: The automatic batch size keeps a block within this many dense values.
 _BLOCK_VALUES = 2**22
-#: Its least and most rows. Views wider than the second number may have the third.
-_LEAST_AUTO_ROWS, _MOST_AUTO_ROWS, _MOST_WIDE_ROWS = 192, 4096, 16384
+#: Its least and most rows. Longer blocks leave too few steps to part close correlations.
+_LEAST_AUTO_ROWS, _MOST_AUTO_ROWS = 192, 2048
+#: With more columns than this in all, the width sets the cost of a step, and blocks grow further.
+_WIDE, _MOST_WIDE_ROWS = 4096, 16384
 #: A half-life spans this many blocks, so that the model can follow, if each has so many rows.
 _HALF_LIFE_BLOCKS, _LEAST_HALF_LIFE_ROWS = 4, 32
 #: Within the batch size, the first block has this many rows, or so many a component, or so many
@@ -55,7 +57,7 @@ _FIRST_TILE = 256
 #: Whatever the batch size, it has this many, and so many a component.
 _FEWEST_FIRST_ROWS, _FEWEST_ROWS_PER_COMPONENT = 64, 4
 #: A growing block has one row for every so many already seen, in whole tiles of the products.
-#: Those wider views get the second number, since their width sets the cost of a step.
+#: Wide views get the second number.
 _SEEN_PER_ROW, _SEEN_PER_WIDE_ROW, _TILE = 4, 2, 64
 #: No later block has fewer rows.
 _FEWEST_ROWS = 16
@@ -79,7 +81,7 @@ class PreconditionedSolver:
 
     def automatic_batch_size(self, width: int, dense_width: int, half_life: float | None) -> int:
         """Return the size up to which blocks grow."""
-        most = _MOST_WIDE_ROWS if width > _MOST_AUTO_ROWS else _MOST_AUTO_ROWS
+        most = _MOST_WIDE_ROWS if width > _WIDE else _MOST_AUTO_ROWS
         rows = min(max(_BLOCK_VALUES // max(dense_width, 1), _LEAST_AUTO_ROWS), most)
         if half_life is None:
             return rows
@@ -105,7 +107,7 @@ class PreconditionedSolver:
             return max(min(-(-wanted // _FIRST_TILE) * _FIRST_TILE, settings.batch_size), fewest)
         if not settings.growing_blocks:
             return max(settings.batch_size, _FEWEST_ROWS)
-        rows = n_seen // (_SEEN_PER_WIDE_ROW if sum(widths) > _MOST_AUTO_ROWS else _SEEN_PER_ROW)
+        rows = n_seen // (_SEEN_PER_WIDE_ROW if sum(widths) > _WIDE else _SEEN_PER_ROW)
         return min(max(rows // _TILE, 1) * _TILE, settings.batch_size)
 
     def start(self, batch: StochasticBatch, settings: StochasticSettings) -> Sketch:
