@@ -66,6 +66,12 @@ def test_the_intervals_of_another_model_are_refused(tables):
             plot.LoadingsDisplay.from_estimator(model, bootstrap=bootstrap(other, *tables, 2, 0))
 
 
+def test_confounds_are_not_drawn_as_features(tables):
+    model, features = make("ridge", confounds=[0]).fit(*tables), set(tables[0].columns[1:])
+    assert set(plot.LoadingsDisplay.from_estimator(model).names) == features
+    assert set(plot.CorrelationCircleDisplay.from_estimator(model).x_names) == features
+
+
 def test_the_circle_names_points_where_they_lie(tables):
     model = make("ridge", 3).fit(*tables)
     ax = plot.CorrelationCircleDisplay.from_estimator(model, components=(0, 2)).ax_

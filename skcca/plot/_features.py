@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.patches import Circle
 
 from .._core.linalg import Array, reciprocal
-from .._inputs.fitted import final_step
+from .._inputs.fitted import confounds_of, final_step
 from .._inputs.names import feature_names
 from .._inputs.parameters import check_choice, check_count
 from ._display import Display, attribute, check_component
@@ -65,7 +65,8 @@ class LoadingsDisplay(Display):
         check_count("top", top, also=(None,))
         loadings, names = _named_loadings(estimator, view, feature_names)
         check_component(component, loadings.shape[1])
-        shown = np.argsort(-abs(loadings[:, component]))[:top]
+        shown = _features(estimator, view, len(loadings))
+        shown = shown[np.argsort(-abs(loadings[shown, component]))[:top]]
         shown = shown[np.argsort(loadings[shown, component])]
         interval = None if bootstrap is None else _ends(bootstrap, view, loadings)
         interval = None if interval is None else interval[:, shown, component]
@@ -131,7 +132,8 @@ class CorrelationCircleDisplay(Display):
             raise ValueError(f"components must be two positions; got {components!r}.")
         for component in components:
             check_component(component, x.shape[1])
-        pair = list(components)
+        pair, shown = list(components), _features(estimator, "X", len(x))
+        x, x_names = x[shown], x_names[shown]
         return cls(x[:, pair], y[:, pair], x_names, y_names, components, n_labels).plot(ax)
 
     def _draw(self, ax: Any) -> None:
@@ -211,6 +213,11 @@ class AtomsDisplay(Display):
             mosaic[top : top + height, left : left + width] = scaled
         ax.imshow(mosaic, cmap="coolwarm", vmin=0, vmax=1, interpolation="nearest")
         ax.set(xticks=[], yticks=[], frame_on=False)
+
+
+def _features(estimator: Any, view: str, count: int) -> Array:
+    """Return the positions of a view's columns that are not confounds."""
+    return np.setdiff1d(np.arange(count), confounds_of(estimator) if view == "X" else ())
 
 
 def _ends(bootstrap: Any, view: str, loadings: Array) -> Array:
