@@ -36,7 +36,7 @@ def rates(test, settings):
 
 
 def by_permutation(setting, X, y, seed):
-    count = 99 if setting.model == "ridge" else 39
+    count = 39 if setting.model == "ridge" else 19
     return permutation_test(setting.estimator(), X, y, count, seed, **setting.grouping).p_value
 
 
@@ -87,7 +87,7 @@ def correlations():
     """percent of 95% intervals that hold the correlation on new rows; the real one's length"""
     report("", "real", "null 2nd", "noise", "length")
     for name, setting in INTERVALS.items():
-        found = runs(covered, setting)
+        found = runs(covered, setting, count=200)
         signal, noise = found[::2].mean(axis=0), found[1::2].mean(axis=0)
         report(name, *100 * signal[:2], 100 * noise[0], signal[2])
 

@@ -20,6 +20,9 @@ from ._table import by_component, frame
 _FEWEST_UNITS = 20
 #: The out-of-bag rows' correlation varies this many times as much as that of all the rows would.
 _OUT_OF_BAG_VARIANCE = math.e - 1
+#: An overfitted model adds this share to the variance. The original fit beats a resample's by at
+#: most so many standard deviations. Both come from simulation.
+_OVERFIT_VARIANCE, _MOST_GAIN = 0.5, 1.5
 
 
 class Interval(NamedTuple):
@@ -188,7 +191,7 @@ def _held_out_interval(draws: Array, training: Array, tails: tuple[float, float]
     low, middle, high = np.quantile(draws, (tails[0], 0.5, tails[1]), axis=0)
     spread, optimism = draws.std(axis=0), np.maximum(fisher(training) - middle, 0.0)
     overfit = np.minimum(optimism * reciprocal(spread), 1.0)
-    stretch = np.sqrt((1 + overfit) / _OUT_OF_BAG_VARIANCE)
-    gain = np.minimum(optimism / 3, spread)
+    stretch = np.sqrt((1 + _OVERFIT_VARIANCE * overfit) / _OUT_OF_BAG_VARIANCE)
+    gain = np.minimum(optimism / 3, _MOST_GAIN * spread)
     ends = middle + stretch * (low - middle), middle + stretch * (high - middle) + gain
     return np.tanh([middle, *ends])

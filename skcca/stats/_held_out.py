@@ -102,7 +102,7 @@ def cross_validate(study: Study, cv: Any, runner: Runner) -> CrossValidationResu
     if not splits:
         raise ValueError("cv gave no folds. Pass a splitter, or a list that can be read again.")
     splits = [(train, study.scorable(test, train)) for train, test in splits]
-    job = partial(_fold, study.on_arrays(), splits, study.model.n_components_)
+    job = partial(_fold, study.for_refits(), splits, study.model.n_components_)
     folds = np.array(runner.map(job, len(splits)))
     return CrossValidationResult(folds, folds.mean(axis=0))
 

@@ -12,6 +12,7 @@ from .._inputs.fitted import confounds_of, paired_scores, read_as_fitted, unwrap
 from .._inputs.loadings import partial_loadings
 from .._inputs.pairs import PairedData
 from ._correlations import FEWEST_ROWS, correlations, unit_columns
+from ._resampling import quietly
 from ._study import Study, take
 
 #: A resample that cannot be fitted, as when a view is constant, is drawn again this often at most.
@@ -39,9 +40,9 @@ class Resampler:
         scores = paired_scores(reference, study.X, study.y)
         units = np.arange(len(study)) if study.codes is None else study.codes
         if study.is_bare:
-            return cls(study.on_arrays(), reference, scores, units, None, {})
+            return cls(study.for_refits(), reference, scores, units, None, {})
         features = read_as_fitted(reference, study.X, study.y)
-        return cls(study.on_arrays(), reference, scores, units, features, study.folds())
+        return cls(study.for_refits(), reference, scores, units, features, quietly(study.folds))
 
     @property
     def model(self) -> Any:

@@ -126,21 +126,23 @@ class Study:
         groups = None if self.groups is None else np.asarray(self.groups)[index]
         return replace(self, X=take(self.X, index), y=take(self.y, index), groups=groups)
 
-    def on_arrays(self) -> "Study":
-        """Return the study with arrays for tables, which are slow to check, if nothing changes."""
+    def for_refits(self) -> "Study":
+        """Fix the reading of y, and make arrays of tables if that changes nothing but the speed."""
+        estimator = clone(self.estimator)
+        # Some of the rows might be read as labels where all are not.
+        names = [name for name in estimator.get_params() if name.endswith("target_type")]
+        if len(names) == 1:
+            estimator.set_params(**{names[0]: "continuous" if self.labels is None else "labels"})
         if self.is_bare:
-            x, y = (view.data for view in self.data.views)
-            reading = "continuous" if self.labels is None else "labels"
-            settings: dict[str, Any] = {"target_type": reading}
             if confounds := confounds_of(self.model):
-                settings["confounds"] = list(confounds)
-            estimator = clone(self.estimator).set_params(**settings)
-            return replace(self, estimator=estimator, X=_by_rows(x), y=_by_rows(y))
-        X, y = (_as_array(view) for view in (self.X, self.y))
-        if X is self.X and y is self.y:
-            return self
-        plain, expected = replace(self, X=X, y=y), self.model.x_weights_
-        return plain if _gives(lambda: plain.model.x_weights_, expected) else self
+                estimator.set_params(confounds=list(confounds))
+            x, y = (_by_rows(view.data) for view in self.data.views)
+            return Study(estimator, x, y, self.groups)
+        plain = Study(estimator, _as_array(self.X), _as_array(self.y), self.groups)
+        has_tables = plain.X is not self.X or plain.y is not self.y
+        if has_tables and _gives(lambda: plain.model.x_weights_, self.model.x_weights_):
+            return plain
+        return replace(self, estimator=estimator)
 
     def looks_at_y(self) -> bool:
         """Tell whether the pairing of the rows has any say in the features or the ridges.
@@ -167,7 +169,8 @@ class Study:
 def split(splitter: Any, study: Study) -> list[tuple[Array, Array]]:
     """Return the training and test rows of each fold, by position."""
     rows = np.arange(len(study))
-    folds = splitter.split(rows if is_dask(study.X) else study.X, study.labels, study.groups)
+    X, y = (rows if is_dask(view) else view for view in (study.X, study.y))
+    folds = splitter.split(X, y if study.labels is None else study.labels, study.groups)
     return [(rows[train], rows[test]) for train, test in folds]
 
 

@@ -89,6 +89,14 @@ def test_a_class_may_be_missing_from_a_resample(views):
         assert np.isfinite(result.y_loadings).all() and result.correlations.low[0] > 0.7
 
 
+@pytest.mark.filterwarnings("ignore:.*read as continuous")
+def test_a_resample_reads_y_as_all_the_rows_do():
+    y = np.arange(25)
+    X = y[:, None] + np.random.default_rng(0).normal(size=(25, 2))
+    result = bootstrap(make_pipeline(StandardScaler(), make("ridge", 1)), X, y, 9, 0)
+    assert result.correlations.low > 0.9
+
+
 def test_a_random_fit_gets_intervals_about_its_own_loadings(views):
     model = make("preconditioned", random_state=None).fit(*views)
     assert_array_equal(bootstrap(model, *views, 2).x_loadings.estimate, model.x_loadings_)
