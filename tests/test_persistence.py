@@ -33,7 +33,10 @@ def test_a_stored_model_loads_gives_its_outputs_and_resumes(path):
         pickle.loads(path.read_bytes()), X, labels if expected["labelled"] else view
     )
     for key, values in expected["outputs"].items():
-        assert_allclose(found[key], values, atol=5e-3 if path.stem == "deep" else 1e-4)
+        # Version 1 of RSG+ stepped with a wrong whitening and PCA term, so its later path differs.
+        corrected = path == FOLDER / "v1" / "rsg.pickle" and key == "resumed"
+        tolerance = 0.03 if corrected else 5e-3 if path.stem == "deep" else 1e-4
+        assert_allclose(found[key], values, atol=tolerance)
 
 
 @each(ALL)

@@ -14,7 +14,7 @@ from sklearn.utils import estimator_checks
 
 import skcca
 
-from .estimators import ALL, EXACT, MAKERS, each, make
+from .estimators import ALL, LINEAR, MAKERS, each, make
 
 # The checks feed whole-number targets, tiny samples and rank-deficient views.
 tolerant = pytest.mark.filterwarnings(
@@ -28,11 +28,11 @@ DEFAULTS = [getattr(skcca, name)() for name in skcca.__all__]
 VARIANTS = [
     make(name, None) for name in ("iterative", "rsg+", "gradient", "deep") if name in MAKERS
 ]
-_EXACT_TYPES = tuple(type(make(name)) for name in EXACT)
+_LINEAR_TYPES = tuple(type(make(name)) for name in LINEAR)
 
 
 def expected_failures(estimator):
-    if isinstance(estimator, _EXACT_TYPES):
+    if isinstance(estimator, _LINEAR_TYPES):
         return {}
     reason = "a stochastic solver depends on the order of the rows"
     return {

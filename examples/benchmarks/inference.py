@@ -1,9 +1,12 @@
 """Error rates and power of the tests, and coverage of the intervals, in simulation."""
 
+import os
 import warnings
+from pathlib import Path
 
 import numpy as np
-from _common import report, run_sections
+import pandas as pd
+from _common import compare_times, report, run_sections
 from _studies import EVEN, NARROW, SETTINGS, WIDE, Setting
 from joblib import Parallel, delayed
 
@@ -109,5 +112,18 @@ def loadings():
         report(f"{n_rows} rows", *100 * runs(loadings_covered, n_rows, count=200).mean(axis=0))
 
 
+def speed():
+    """three components of the tumours' mRNA and miRNA"""
+    table = pd.read_csv(Path(os.environ["SKCCA_DATA"]) / "breast_tcga.csv.gz")
+    X, y = table.filter(like="mrna:"), table.filter(like="mirna:")
+    model = CanonicalRidge(3, k1="auto", k2="auto", scale=True)
+    warnings.filterwarnings("ignore", "The views have too many columns")
+    compare_times({
+        "99 resamples of arrays": lambda: bootstrap(model, X.to_numpy(), y.to_numpy(), 99, 0),
+        "99 resamples of data frames": lambda: bootstrap(model, X, y, 99, 0),
+        "999 permutations": lambda: permutation_test(model, X, y, 999, 0),
+    }, repeats=3)  # fmt: skip
+
+
 if __name__ == "__main__":
-    run_sections(__doc__, permutation, classical, correlations, loadings)
+    run_sections(__doc__, permutation, classical, correlations, loadings, speed)

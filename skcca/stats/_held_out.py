@@ -12,7 +12,7 @@ from .._inputs.fitted import paired_scores
 from .._inputs.parameters import draw_seed
 from ._correlations import FEWEST_ROWS, correlations
 from ._resampling import Runner, quietly
-from ._study import Study, split
+from ._study import Study, scorable, split
 from ._table import by_component, frame
 
 
@@ -101,7 +101,7 @@ def cross_validate(study: Study, cv: Any, runner: Runner) -> CrossValidationResu
     splits = split(check_cv(cv), study)
     if not splits:
         raise ValueError("cv gave no folds. Pass a splitter, or a list that can be read again.")
-    splits = [(train, study.scorable(test, train)) for train, test in splits]
+    splits = [(train, scorable(study.labels, test, train)) for train, test in splits]
     job = partial(_fold, study.for_refits(), splits, study.model.n_components_)
     folds = np.array(runner.map(job, len(splits)))
     return CrossValidationResult(folds, folds.mean(axis=0))

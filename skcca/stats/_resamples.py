@@ -13,7 +13,7 @@ from .._inputs.loadings import partial_loadings
 from .._inputs.pairs import PairedData
 from ._correlations import FEWEST_ROWS, correlations, unit_columns
 from ._resampling import quietly
-from ._study import Study, take
+from ._study import Study, scorable, take
 
 #: A resample that cannot be fitted, as when a view is constant, is drawn again this often at most.
 _ATTEMPTS = 20
@@ -31,6 +31,7 @@ class Resampler:
     reference: Any
     scores: tuple[Array, Array]
     units: Array
+    labels: Array | None
     features: PairedData | None
     folds: dict[str, list[tuple[Array, Array]]]
 
@@ -39,10 +40,9 @@ class Resampler:
         """Do once what all the resamples share."""
         scores = paired_scores(reference, study.X, study.y)
         units = np.arange(len(study)) if study.codes is None else study.codes
-        if study.is_bare:
-            return cls(study.for_refits(), reference, scores, units, None, {})
-        features = read_as_fitted(reference, study.X, study.y)
-        return cls(study.for_refits(), reference, scores, units, features, quietly(study.folds))
+        features = None if study.is_bare else read_as_fitted(reference, study.X, study.y)
+        folds = {} if study.is_bare else quietly(study.folds)
+        return cls(study.for_refits(), reference, scores, units, study.labels, features, folds)
 
     @property
     def model(self) -> Any:
@@ -61,7 +61,7 @@ class Resampler:
         """
         counts, fitted = self._fitted(rng)
         study, count = self.study, self.scores[0].shape[1]
-        rows = study.scorable(np.arange(len(counts)), counts > 0)
+        rows = scorable(self.labels, np.arange(len(counts)), counts > 0)
         X, y = (
             view if len(rows) == len(counts) else take(view, rows) for view in (study.X, study.y)
         )

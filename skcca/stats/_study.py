@@ -117,10 +117,6 @@ class Study:
         same = _gives(partial(size, given), size(self.model), _SAME_FIT)
         return given if same else self.fitted
 
-    def scorable(self, test: Array, train: Array) -> Array:
-        """Return the test rows, but for those of a class that the training rows lack."""
-        return test if self.labels is None else test[np.isin(self.labels[test], self.labels[train])]
-
     def rows(self, index: Array) -> "Study":
         """Return the study of some rows."""
         groups = None if self.groups is None else np.asarray(self.groups)[index]
@@ -172,6 +168,11 @@ def split(splitter: Any, study: Study) -> list[tuple[Array, Array]]:
     X, y = (rows if is_dask(view) else view for view in (study.X, study.y))
     folds = splitter.split(X, y if study.labels is None else study.labels, study.groups)
     return [(rows[train], rows[test]) for train, test in folds]
+
+
+def scorable(labels: Array | None, test: Array, train: Array) -> Array:
+    """Return the test rows, but for those of a class that the training rows lack."""
+    return test if labels is None else test[np.isin(labels[test], labels[train])]
 
 
 def take(view: Any, index: Array) -> Any:

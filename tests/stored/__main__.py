@@ -12,14 +12,15 @@ from . import CUT, outputs, rows, wide
 
 folder = Path(__file__).parent / f"v{FORMAT_VERSION}"
 folder.mkdir(exist_ok=True)
-for name in [*ALL, "sparse"]:
+for name in [*ALL, "sparse", "confounded"]:
     if (path := folder / f"{name.rstrip('+')}.pickle").exists():
         continue
     X, view, labels = rows()
     y = labels if name in (CODERS[0], "probabilistic") else view
     if name == "sparse":
         name, X, y = "iterative", wide(X), wide(y)
-    model = make(name, 4 if name in CODERS else 2)
+    name, params = ("ridge", {"confounds": [3]}) if name == "confounded" else (name, {})
+    model = make(name, 4 if name in CODERS else 2, **params)
     if name in EXACT:  # a stream this short would otherwise hold no moments yet
         model.fit(X[:2000], y[:2000])
     if name in STREAMING:
