@@ -64,9 +64,9 @@ def cross_validated_correlations(
     y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
         The second view, or class labels.
     cv : int, splitter or iterable, default=5
-        A number gives ``GroupKFold`` with ``groups``, ``StratifiedKFold`` for labels, and
-        otherwise ``KFold``. None of them shuffles. Each test fold needs 3 rows. Test rows of a
-        class that training lacked are left out.
+        A number gives ``GroupKFold`` with ``groups`` (at most a fold a group), ``StratifiedKFold``
+        for labels, and otherwise ``KFold``. None of them shuffles. Each test fold needs 3 rows.
+        Test rows of a class that training lacked are left out.
     groups : array-like of shape (n_samples,), default=None
         Rows that must stay in one fold, such as a family's.
     n_jobs : int, default=None
@@ -94,8 +94,8 @@ def cross_validated_correlations(
 
 def cross_validate(study: Study, cv: Any, runner: Runner) -> CrossValidationResult:
     """Fit the study's estimator in each fold."""
-    if isinstance(cv, int | np.integer) and study.groups is not None:
-        cv = GroupKFold(cv)
+    if isinstance(cv, int | np.integer) and study.codes is not None:
+        cv = GroupKFold(min(cv, max(study.codes.max() + 1, 2)))
     elif isinstance(cv, int | np.integer) and study.labels is not None:
         cv = StratifiedKFold(cv)
     splits = split(check_cv(cv), study)

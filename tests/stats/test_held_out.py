@@ -34,6 +34,13 @@ def test_a_selector_learns_from_the_training_folds_alone_and_sorted_labels_are_s
         cross_validated_correlations(model, X, y, cv=KFold(5))
 
 
+def test_few_groups_get_a_fold_each(views):
+    assert (
+        len(cross_validated_correlations(make("ridge"), *views, groups=np.arange(400) % 3).folds)
+        == 3
+    )
+
+
 def test_folds_without_a_correlation_are_refused(views):
     with pytest.raises(ValueError, match="needs 3"):
         cross_validated_correlations(make("ridge"), *views, cv=LeaveOneOut())
