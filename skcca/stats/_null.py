@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class Forms:
     def of(
         cls,
         residuals: Residuals,
-        study: Study,
+        model: Any,
         shuffles: Shuffles,
         count: int,
         balance: bool | None = None,
@@ -41,18 +42,15 @@ class Forms:
         """Prepare ``count`` components. If ``balance`` is None, the rows' lengths decide."""
         weights = None
         if shuffles.moves_groups:
-            nuisance, weights = (
-                residuals.nuisance.with_families(shuffles.units),
-                np.ones(len(study)),
-            )
-            residuals = replace(residuals, nuisance=nuisance)
+            nuisance = residuals.nuisance.with_families(shuffles.units)
+            residuals, weights = replace(residuals, nuisance=nuisance), np.ones(len(shuffles.units))
         forms = [residuals.whitened(count, weights)]
         # Outliers that make a component of their own push each real one to a later place.
         shared = np.maximum.accumulate([
             go_together(forms[0].lengths(j)) if balance is None else balance for j in range(count)
         ])  # fmt: skip
         if shared.any():
-            weights = residuals.balancing_weights(use_y=not hasattr(study.model, "classes_"))
+            weights = residuals.balancing_weights(use_y=not hasattr(model, "classes_"))
             forms.append(residuals.whitened(count, weights))
         return cls(tuple(forms), shared, shuffles)
 
@@ -71,7 +69,7 @@ class Forms:
         shuffled = replace(study, y=take(study.y, self.shuffles.order(rng)))
         try:
             residuals = Residuals.of_model(shuffled.model, shuffled.data, self.shuffles.centred)
-            other = Forms.of(residuals, shuffled, self.shuffles, 1, len(self.forms) > 1)
+            other = Forms.of(residuals, shuffled.model, self.shuffles, 1, len(self.forms) > 1)
         except ValueError:  # such as a selector that finds nothing in shuffled rows
             return np.zeros_like(self.values)
         (mean, spread), (other_mean, other_spread) = self.yardstick, other.yardstick

@@ -138,7 +138,7 @@ def permute_study(
         )
         nothing = np.zeros((n_permutations, model.n_components_))
         return PermutationResult(nothing[0], nothing[0] + 1, nothing[0], nothing)
-    forms = Forms.of(residuals, study, shuffles, model.n_components_)
+    forms = Forms.of(residuals, model, shuffles, model.n_components_)
     draw = partial(forms.refitted, study.for_refits()) if study.looks_at_y() else forms.permuted
     null, observed = np.array(runner.draw(draw, n_permutations, seed)), forms.values
 

@@ -29,9 +29,6 @@ from ._whitened import Whitened
 _LARGEST_FILLED_GROUP = 16
 #: Rows are weighted as for a t distribution with these degrees of freedom, in so many rounds.
 _TAIL, _ROUNDS = 3.0, 5
-#: The view of fewer dimensions counts as this many at most. Evening out the sum of two lengths
-#: makes them opposed, which hides real components; a wide view's own length is enough.
-_LESSER_SAY = 5.0
 
 
 class View(NamedTuple):
@@ -94,21 +91,17 @@ class Residuals:
     def balancing_weights(self, use_y: bool) -> Array:
         """Return weights that undo any scale which a row has in both views."""
         weights = np.ones(len(self.nuisance.basis))
-        says = [_dimension(view.rows) for view in self.views[: 1 + use_y]]
-        if use_y:
-            lesser = int(says[1] < says[0])
-            says[lesser] = min(says[lesser], _LESSER_SAY)
         for _ in range(_ROUNDS):
             views, nuisance = self._weighted(weights)
             free = nuisance.free_shares(nuisance.basis)
             if not (known := free > 0).any():
                 break
             spread = np.full(known.sum(), _TAIL)
-            for say, view, rows in zip(says, self.views, views, strict=False):
+            for view, rows in zip(self.views[: 1 + use_y], views, strict=False):
                 length = np.square(rows).sum(axis=1)[known] / free[known]
                 # The row's length if it had been left out of the whitening, and without its weight.
                 length /= np.maximum(1 - view.gain * length, NOTHING) * weights[known] ** 2
-                spread += say * length * reciprocal(np.median(length))
+                spread += _dimension(view.rows) * length * reciprocal(np.median(length))
             weights[known] = np.sqrt(np.median(spread) / spread).clip(min=NOTHING**0.25)
         return weights
 
