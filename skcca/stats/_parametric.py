@@ -20,6 +20,9 @@ from ._whitened import go_together
 
 #: A finding at this level is checked against the tails of at most so many rows.
 _LEVEL, _CHECKED_ROWS = 0.05, 20_000
+#: If the rows' lengths vary this many times as much as Gaussian ones in both views, a finding must
+#: reach the second level.
+_HEAVY, _HEAVY_LEVEL = 2.5, 0.01
 
 
 class OverallTest(NamedTuple):
@@ -116,7 +119,7 @@ def significance_test(
     Warns
     -----
     UserWarning
-        If a finding at the 5% level rests on rows that are large in both views.
+        If a finding at the 5% level may be owed to outliers or heavy tails in both views.
 
     Examples
     --------
@@ -164,22 +167,27 @@ def significance_test(
 
 
 def _check_tails(result: SignificanceResult, data: PairedData, confounds: tuple[int, ...]) -> None:
-    """Warn if the last significant component would not be, given how its rows' lengths go together.
+    """Warn if the last significant component may be owed to the rows' tails.
 
-    Under the null, Pillai's trace is too large by the mean product of those lengths.
+    Under the null, Pillai's trace is too large by the mean product of the rows' lengths.
     """
     last = int(np.cumprod(result.p_value <= _LEVEL).sum()) - 1
     if last < 0:
         return
     if (n_rows := len(data)) > _CHECKED_ROWS:
         data = data.subset(np.arange(0, n_rows, -(-n_rows // _CHECKED_ROWS)))
-    lengths = Residuals.of(data, confounds).whitened(last + 1).lengths(last)
-    if go_together(lengths):
-        trace = n_rows * np.square(result.correlations[last:]).sum()
-        if stats.chi2.sf(trace / lengths.prod(axis=0).mean(), result.df_num[last]) > _LEVEL:
+    residuals = Residuals.of(data, confounds)
+    lengths = residuals.whitened(last + 1).lengths(last)
+    if not lengths.size:
+        return
+    widths = np.array([view.rows.shape[1] - last for view in residuals.views])
+    heavy = (lengths.var(axis=1) * widths / 2 > _HEAVY).all()
+    if heavy or go_together(lengths):
+        trace = n_rows * np.square(result.correlations[last:]).sum() / lengths.prod(axis=0).mean()
+        if stats.chi2.sf(trace, result.df_num[last]) > (_HEAVY_LEVEL if heavy else _LEVEL):
             warn(
-                f"The p-value of component {last + 1} is too small: rows that are large in X are "
-                "large in y too, as with outliers or heavy tails. Use skcca.stats.permutation_test."
+                f"The p-value of component {last + 1} may be too small, since both views have "
+                "outliers or heavy tails. Use skcca.stats.permutation_test."
             )
 
 

@@ -67,6 +67,16 @@ def test_a_null_second_component_of_one_wide_view_is_rarely_rejected():
     assert first == 1 and second <= 0.15
 
 
+@pytest.mark.filterwarnings("ignore:The views have too many columns")
+def test_what_is_removed_is_the_signal_and_not_the_loudest_column():
+    """A wide view matches y's loud noise best, so that is the model's first component."""
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(60, 1))
+    X, y = z + rng.normal(size=(60, 900)), np.c_[z, rng.normal(size=(60, 3)) * [1.5, 0.5, 0.5]]
+    result = permutation_test(CanonicalRidge(2, k1=300, k2=np.inf), X, y, 99, 0)
+    assert np.mean(result.null_distribution[:, 1] >= result.statistic[1]) > 0.05
+
+
 def test_shuffled_rows_are_turned_by_the_least_rotation_that_clears_the_confounds():
     rng = np.random.default_rng(0)
     nuisance, order = linalg.orth(rng.normal(size=(12, 3))), rng.permutation(12)
