@@ -45,6 +45,8 @@ _SKETCH_COPIES, _METRIC_COPIES = 14, 7
 _BLOCK_VALUES = 2**22
 #: Its least and most rows. Longer blocks leave too few steps to part close correlations.
 _LEAST_AUTO_ROWS, _MOST_AUTO_ROWS = 192, 2048
+#: Narrow views get up to twice as many, while a block is too small to repay a step's overhead.
+_SMALL_BLOCK_VALUES = 2**20
 #: With more columns than this in all, the width sets the cost of a step, and blocks grow further.
 _WIDE, _MOST_WIDE_ROWS = 4096, 16384
 #: A half-life spans this many blocks, so that the model can follow, if each has so many rows.
@@ -81,7 +83,8 @@ class PreconditionedSolver:
 
     def automatic_batch_size(self, width: int, dense_width: int, half_life: float | None) -> int:
         """Return the size up to which blocks grow."""
-        most = _MOST_WIDE_ROWS if width > _WIDE else _MOST_AUTO_ROWS
+        most = min(max(_SMALL_BLOCK_VALUES // width, _MOST_AUTO_ROWS), 2 * _MOST_AUTO_ROWS)
+        most = _MOST_WIDE_ROWS if width > _WIDE else most
         rows = min(max(_BLOCK_VALUES // max(dense_width, 1), _LEAST_AUTO_ROWS), most)
         if half_life is None:
             return rows
