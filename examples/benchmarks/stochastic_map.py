@@ -79,7 +79,7 @@ def sweep():
     report("", "runs", "warned", "max error")
     for name, good in (("PCC of 0.9 or more", True), ("PCC under 0.9", False)):
         runs = [run for run in everything if (run.pcc >= 0.9) == good]
-        worst = max(run.error for run in runs if not run.warned)
+        worst = max((run.error for run in runs if not run.warned), default="none")
         report(f"{name}; error where not warned", len(runs), sum(r.warned for r in runs), worst)
 
 
