@@ -68,8 +68,9 @@ class LoadingsDisplay(Display):
         shown = _features(estimator, view, len(loadings))
         shown = shown[np.argsort(-abs(loadings[shown, component]))[:top]]
         shown = shown[np.argsort(loadings[shown, component])]
-        interval = None if bootstrap is None else _ends(bootstrap, view, loadings)
-        interval = None if interval is None else interval[:, shown, component]
+        interval = None
+        if bootstrap is not None:
+            interval = _ends(bootstrap, view, loadings)[:, shown, component]
         return cls(
             loadings[shown, component], names[shown].tolist(), view, component, interval
         ).plot(ax)

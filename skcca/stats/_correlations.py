@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._core.linalg import Array, column_dot, inverse_root, pad_columns
+from .._solvers.correlation import paired_correlations
 
 #: Fewer rows have a correlation of 1 or -1, if any.
 FEWEST_ROWS = 3
@@ -10,7 +11,7 @@ FEWEST_ROWS = 3
 
 def correlations(x_scores: Array, y_scores: Array, count: int) -> Array:
     """Return the correlations of the first ``count`` pairs; 0 for a missing or constant one."""
-    found = column_dot(unit_columns(x_scores), unit_columns(y_scores))
+    found = paired_correlations(x_scores, y_scores)
     return pad_columns(found[:count], count).clip(-1.0, 1.0)
 
 

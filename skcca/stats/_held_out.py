@@ -116,9 +116,10 @@ def _fold(study: Study, splits: list[tuple[Array, Array]], count: int, number: i
         )
     rows = study.rows(test)
     x_scores, y_scores = quietly(lambda: paired_scores(study.rows(train).fitted, rows.X, rows.y))
-    if not (np.ptp(x_scores[:, 0]) and np.ptp(y_scores[:, 0])):
+    try:
+        return correlations(x_scores, y_scores, count)
+    except ValueError as error:
         raise ValueError(
             f"A view is constant in the test rows of fold {number + 1}, so they have no "
             "correlation. Shuffle the folds, and use StratifiedKFold for labels."
-        )
-    return correlations(x_scores, y_scores, count)
+        ) from error

@@ -1,5 +1,6 @@
 """Fitting an estimator on one resample of the rows, and comparing it with the original fit."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -67,11 +68,10 @@ class Resampler:
         )
         scores = [pad_columns(own[:, :count], count) for own in paired_scores(fitted, X, y)]
 
-        left_out = [own[counts[rows] == 0] for own in scores]
-        usable = len(left_out[0]) >= FEWEST_ROWS and all(np.ptp(own[:, 0]) for own in left_out)
-        held_out = (
-            correlations(left_out[0], left_out[1], count) if usable else np.full(count, np.nan)
-        )
+        held_out = np.full(count, np.nan)
+        if (left_out := counts[rows] == 0).sum() >= FEWEST_ROWS:
+            with suppress(ValueError):  # a view is constant on those rows
+                held_out = correlations(scores[0][left_out], scores[1][left_out], count)
 
         pairs = zip(self.scores, scores, strict=True)
         likeness = np.add(*(unit_columns(old[rows]).T @ unit_columns(new) for old, new in pairs))
