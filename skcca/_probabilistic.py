@@ -13,6 +13,7 @@ from ._core.summary import Summary
 from ._inputs.pairs import PairedData
 from ._inputs.parameters import check_count, check_number, draw_seed
 from ._solvers.exact import gaussian
+from ._solvers.solution import Solution
 from ._solvers.exact.choice import require_dense_room
 
 
@@ -158,7 +159,7 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):
         score : float
             Higher is better.
         """
-        values, weights = self._log_likelihood(self._read_pair(X, y, sample_weight))
+        values, weights = self._log_likelihood(self._read_scored(X, y, sample_weight))
         return float(np.average(values, weights=weights))
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
@@ -186,6 +187,10 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):
         solution = self._solution
         parts = [(solution.log_likelihood(*r.views), r.weights) for r in data.densified().chunks()]
         return np.concatenate([v for v, _ in parts]), np.concatenate([w for _, w in parts])
+
+    @property
+    def _canonical(self) -> Solution:
+        return self._solution.canonical
 
     def _noise_covariance(self, side: int) -> Array:
         width = self._fitted_model.schema.widths[side]

@@ -84,10 +84,14 @@ class CanonicalRidge(SolverChoiceMixin, ConfoundsMixin[Summary], ExactStreamingC
     n_iter_ : int
         Iterations made; 1 for the dense solver.
     coef_ : ndarray of shape (n_targets, n_features) or (n_features,)
-        Least squares of y on X's scores: ``predict(X) == X @ coef_.T + intercept_``, for
-        labels before the argmax.
+        ``predict(X) == X @ coef_.T + intercept_``, the least squares of y on X's scores. For
+        labels it is their discriminant analysis, with a row for every class: ``predict`` is
+        the argmax, and ``predict_proba`` the softmax.
     intercept_ : ndarray of shape (n_targets,) or float
-        The constant of that regression.
+        The constant of that map.
+    feature_importances_ : ndarray of shape (n_features,)
+        Variable importance in projection (VIP; Wold et al., 1993), from the weights of the
+        standardised columns. The mean square is 1, so above 1 is more than an even share.
     x_mean_, y_mean_ : ndarray
         Column means.
     n_components_, n_samples_seen_, n_features_in_ : int

@@ -35,9 +35,10 @@ class CanonicalRidgeCV(SolverChoiceMixin, ConfoundsMixin[RidgeSearch]):
         scaled to the view, from nearly CCA to nearly PLS. For a view that the iterative solver
         cannot decompose, it gives four, from 0.1 to 100 times the mean eigenvalue.
     cv : int, splitter or iterable of (train, test) indices, default=5
-        As in ``GridSearchCV``; an integer gives unshuffled ``KFold``. If some fold has no
-        correlation of its own (fewer than three rows, or a constant view), the held-out
-        scores of all folds are pooled.
+        As in ``GridSearchCV``; an integer gives ``StratifiedKFold`` for labels, and otherwise
+        ``KFold``, both unshuffled. Test rows of a class that training lacked are left out. If
+        some fold has no correlation of its own (fewer than three rows, or a constant view), the
+        held-out scores of all folds are pooled.
     n_jobs : int, default=None
         Number of folds to run at once through joblib.
     scale : bool, default=False

@@ -243,7 +243,7 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
         score : float
             At most 1, and comparable across all parameters.
         """
-        coder, data = self._solution, self._read_pair(X, y, sample_weight)
+        coder, data = self._solution, self._read_scored(X, y, sample_weight)
         variance, predict = coder.columns[1].variance, self._predictor(coder)
         units = reciprocal(variance) if coder.settings.scale else np.ones_like(variance)
         error = weight = 0.0
@@ -270,6 +270,11 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
     def _predictor(self, solution: CodingSolution) -> Callable[[Matrix], Array]:
         encode = self._x_encoder(solution, solution.settings.transform_alpha)
         return lambda rows: encode(rows) @ solution.coefficients + solution.intercept
+
+    def _decider(self) -> Callable[[Matrix], Array]:
+        solution = self._solution
+        encode = self._x_encoder(solution, solution.settings.transform_alpha)
+        return lambda rows: solution.discriminant(encode(rows) - solution.mean_code)
 
     def _reconstruct(self, solution: CodingSolution, scores: Array) -> Array:
         return scores @ solution.dictionary.atoms[0].T + solution.means[0]

@@ -101,7 +101,9 @@ class StochasticRiemannianCCA(
     coef_ : ndarray of shape (n_targets, n_features) or (n_features,)
         With ``intercept_``, reproduces :meth:`predict` (for labels, before the argmax).
     intercept_ : ndarray of shape (n_targets,) or float
-        The constant of that regression.
+        The constant of that map.
+    feature_importances_ : ndarray of shape (n_features,)
+        Variable importance in projection (VIP), as in :class:`CanonicalRidge`.
     x_mean_, y_mean_ : ndarray
         Column means.
     objective_history_ : ndarray of shape (n_passes,)

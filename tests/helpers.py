@@ -50,6 +50,14 @@ def allocating_less_than(megabytes):
     assert peak < megabytes * 1e6
 
 
+def blobs(n_rows, width, n_classes, noise=1.0, seed=0):
+    """Return round Gaussian classes, labelled "0", "1" and so on, in a random order."""
+    rng = np.random.default_rng(seed)
+    codes = rng.integers(n_classes, size=n_rows)
+    centres = rng.standard_normal((n_classes, width))
+    return centres[codes] + noise * rng.standard_normal((n_rows, width)), codes.astype(str)
+
+
 def word_pairs(n_rows, width, n_tokens=8, skew=1, rng=None):
     """Return sparse word counts that share about half their tokens. ``skew=1`` is Zipf's law."""
     rng = rng or np.random.default_rng(0)

@@ -86,7 +86,8 @@ class PairedScoresMixin(TwoViewEstimator[StateT, SolutionT]):
         X : array-like or sparse matrix of shape (n_samples, n_features)
             The first view, with at least two rows.
         y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
-            The second view, or class labels.
+            The second view, or class labels. Rows of a class that training lacked are left
+            out, with a warning.
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights.
 
@@ -96,7 +97,7 @@ class PairedScoresMixin(TwoViewEstimator[StateT, SolutionT]):
             At most ``n_components_``. Higher is better.
         """
         scorers, confounds = [self._scorer(0), self._scorer(1)], self._confound_scorer()
-        return summed_correlation(scorers, self._read_pair(X, y, sample_weight), confounds)
+        return summed_correlation(scorers, self._read_scored(X, y, sample_weight), confounds)
 
 
 class BaseCCA(PairedScoresMixin[StateT, LinearT]):
@@ -146,6 +147,15 @@ class BaseCCA(PairedScoresMixin[StateT, LinearT]):
         x, y = solution.views
         return lambda rows: y.widen(solution.regressions[1] @ x.project(rows).T).T + y.mean
 
+    @property
+    def _canonical(self) -> Solution:
+        """The solution whose scores have unit variance, and whose regressions are least squares."""
+        return self._solution
+
+    def _decider(self) -> Callable[[Matrix], Array]:
+        solution = self._canonical
+        return lambda rows: solution.discriminant(solution.views[0].project(rows))
+
     def _reconstruct(self, solution: Solution, scores: Array) -> Array:
         x, factors = solution.views[0], reciprocal(self._score_factors(solution))
         return x.widen(solution.regressions[0] * factors @ scores.T).T + x.mean
@@ -155,6 +165,7 @@ class BaseCCA(PairedScoresMixin[StateT, LinearT]):
     x_loadings_ = fitted(lambda self: self._loadings(0))
     y_loadings_ = fitted(lambda self: self._loadings(1))
     canonical_correlations_ = fitted(lambda self: self._solution.correlations)
+    feature_importances_ = fitted(lambda self: self._canonical.importances())
 
     @fitted
     def coef_(self) -> Array:
@@ -166,13 +177,17 @@ class BaseCCA(PairedScoresMixin[StateT, LinearT]):
                 f"coef_ would be {shape[0]:,} by {shape[1]:,}, which is too large. Use predict, or "
                 "x_weights_."
             )
+        if self._reads_labels():
+            x = self._canonical.views[0]
+            return x.widen(x.weights @ self._canonical.discriminant.slopes).T
         coef = y.widen(self._solution.regressions[1]) @ x.widen(x.weights).T
         return coef[0] if self._predicts_vector else coef
 
     @fitted
     def intercept_(self) -> Array:
         """See the class docstring."""
-        intercept = self._predictor(self._solution)(np.zeros((1, self.n_features_in_)))[0]
+        predict = self._decider() if self._reads_labels() else self._predictor(self._solution)
+        intercept = predict(np.zeros((1, self.n_features_in_)))[0]
         return intercept[0] if self._predicts_vector else intercept
 
     @property

@@ -17,10 +17,11 @@ from .._core.warn import warn
 from .._inputs.containers import read_view
 from .._inputs.pairs import PairedData
 from .._inputs.parameters import check_choice, check_count, check_flag
-from .._inputs.reading import Schema, read_known, read_known_x, read_new
+from .._inputs.reading import Schema, read_known, read_known_x, read_new, read_scored
 from .._inputs.targets import TARGET_TYPES, read_known_target
 from .._inputs.views import NumericView
 from .._solvers.solution import NotEnoughData
+from .classifier import LabelsMixin
 from .persistence import VersionedPickle
 
 
@@ -71,6 +72,7 @@ def fitted(read: Callable[[Any], Any]) -> Any:
 
 class TwoViewEstimator(
     VersionedPickle,
+    LabelsMixin,
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
     BaseEstimator,
@@ -110,7 +112,7 @@ class TwoViewEstimator(
         check_choice("target_type", self.target_type, TARGET_TYPES)
 
     def predict(self, X: Any) -> Array:
-        """Return the expected second view, or for labels the class.
+        """Return the expected second view, or for labels the likeliest class.
 
         Parameters
         ----------
@@ -122,8 +124,9 @@ class TwoViewEstimator(
         y : ndarray of shape (n_samples,) or (n_samples, n_targets)
             In the units and shape of the y that was fitted. Classes are always 1-D.
         """
-        predict, view = self._predictor(self._solution), self._read_x(X)
-        target = self._model.schema.y
+        target = self._fitted_model.schema.y
+        predict = self._predictor(self._solution) if target.classes is None else self._decider()
+        view = self._read_x(X)
         dtype = view.dtype if target.classes is None else target.classes.dtype
         return view.map(lambda rows: target.decode(predict(rows)), dtype)
 
@@ -187,6 +190,11 @@ class TwoViewEstimator(
     ) -> tuple[Schema, PairedData]:
         return read_new(X, y, sample_weight, self.target_type, classes)
 
+    def _reads_labels(self) -> bool | None:
+        if "_model" in vars(self):
+            return self._model.schema.y.classes is not None
+        return {"labels": True, "continuous": False}.get(str(self.target_type))
+
     def _read_x(self, X: Any) -> NumericView:
         return read_known_x(X, self._fitted_model.schema, type(self).__name__)
 
@@ -195,6 +203,9 @@ class TwoViewEstimator(
 
     def _read_pair(self, X: Any, y: Any, sample_weight: Any = None) -> PairedData:
         return read_known(X, y, sample_weight, self._fitted_model.schema, type(self).__name__)
+
+    def _read_scored(self, X: Any, y: Any, sample_weight: Any) -> PairedData:
+        return read_scored(X, y, sample_weight, self._fitted_model.schema, type(self).__name__)
 
     n_features_in_ = fitted(lambda self: self._fitted_model.schema.x.width)
     n_samples_seen_ = fitted(lambda self: self._fitted_model.n_rows)
@@ -221,7 +232,7 @@ class TwoViewEstimator(
         tags.target_tags.required = True
         tags.target_tags.multi_output = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
+        return self._with_classifier_tags(tags)
 
 
 class StreamingEstimator(TwoViewEstimator[StateT, SolutionT]):

@@ -3,16 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import chain
+from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import StratifiedKFold, check_cv
 
 from .._core.linalg import Array
 from .._core.summary import Summary
 from .containers import is_dask
 from .pairs import PairedData
 from .reading import Schema
+from .targets import LabelView
 
 
 def splitter_arguments(X: Any, y: Any, schema: Schema, data: PairedData) -> tuple[Any, Any]:
@@ -26,43 +29,70 @@ def splitter_arguments(X: Any, y: Any, schema: Schema, data: PairedData) -> tupl
     return x_view.data if is_dask(X) else X, y_view.data if is_dask(y) or fractional else y
 
 
+def splits(cv: Any, X: Any, y: Any, labels: Array | None, groups: Any) -> Iterator[Any]:
+    """Yield each fold's training and test rows. ``labels`` are y's classes, numbered from 0.
+
+    A number of folds stratifies by them, if some class has a row for every fold.
+    """
+    if labels is not None and isinstance(cv, Integral) and cv <= np.bincount(labels).max():
+        cv, y = StratifiedKFold(cv), labels
+    folds = iter(check_cv(cv).split(X, y, groups))
+    if (first := next(folds, None)) is None:
+        raise ValueError("cv gave no folds. Pass a splitter, or a list that can be read again.")
+    return chain([first], folds)
+
+
+def scorable(labels: Array | None, test: Array, train: Array) -> Array:
+    """Return the test rows, but for those of a class that the training rows lack."""
+    return test if labels is None else test[np.isin(labels[test], labels[train])]
+
+
 @dataclass(frozen=True)
 class Folds:
-    """Each fold's test rows, and its training rows unless those are all the others."""
+    """Each fold's test rows, and its training rows unless those are all the others.
+
+    ``scored`` are the test rows whose class, if they have one, is among the training rows'.
+    """
 
     data: PairedData
     tests: tuple[Array, ...]
     trains: tuple[Array | None, ...]
+    scored: tuple[Array, ...]
 
     @classmethod
     def of(cls, cv: Any, data: PairedData, X: Any, y: Any, groups: Any) -> "Folds":
         """Run a splitter once. Leave-one-out then takes memory linear in the rows."""
-        positions = np.arange(data.n_given)
+        positions, y_view = np.arange(data.n_given), data.views[1]
+        labels = y_view.data if isinstance(y_view, LabelView) else None
         tests: list[Array] = []
+        scored: list[Array] = []
         trains: list[Array | None] = []
-        for train, test in check_cv(cv).split(X, y, groups):
+        for train, test in splits(cv, X, y, labels, groups):
             tests.append(positions[test])
+            scored.append(scorable(labels, tests[-1], data.subset(positions[train]).positions()))
             is_rest = _covers([positions[train], tests[-1]], data.n_given)
             trains.append(None if is_rest else positions[train])
-        if not tests:
-            raise ValueError("cv gave no folds. Pass a splitter, or a list that can be read again.")
-        return cls(data, tuple(tests), tuple(trains))
+        return cls(data, tuple(tests), tuple(trains), tuple(scored))
 
     def summaries(self, single: bool) -> tuple[Summary, Iterator[Summary], list[Summary]]:
-        """Summarise all the rows, each training fold in turn, and each test fold.
+        """Summarise all the rows, each training fold in turn, and each fold's scored rows.
 
         If each row is tested once and trains all the other folds, the data is read once.
         """
         data = self.data
         tests = [data.subset(test).summary(single) for test in self.tests]
+        scored = [
+            whole if len(rows) == len(test) else data.subset(rows).summary(single)
+            for whole, test, rows in zip(tests, self.tests, self.scored, strict=True)
+        ]
         if all(train is None for train in self.trains) and _covers(self.tests, data.n_given):
             total = reduce(Summary.merged, tests).compacted()
-            return total, _complements(tests, Summary(data.widths, single=single)), tests
+            return total, _complements(tests, Summary(data.widths, single=single)), scored
         trains = (
             np.delete(np.arange(data.n_given), test) if train is None else train
             for train, test in zip(self.trains, self.tests, strict=True)
         )
-        return data.summary(single), (data.subset(rows).summary(single) for rows in trains), tests
+        return data.summary(single), (data.subset(rows).summary(single) for rows in trains), scored
 
 
 def _covers(parts: Sequence[Array], n_rows: int) -> bool:

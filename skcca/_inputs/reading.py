@@ -10,7 +10,8 @@ from .._core.records import stored_as
 from .containers import is_dask, read_view
 from .frames import warn_if_indexes_differ
 from .pairs import PairedData
-from .targets import Target, read_known_target, read_new_target
+from .ratings import warn_if_rating
+from .targets import Target, is_guessed, read_known_target, read_new_target, read_scored_target
 from .views import Layout, NumericView
 
 
@@ -35,13 +36,27 @@ def read_new(
     """Read the data of a first call."""
     x_view = read_view(X, "X")
     target, y_view = read_new_target(y, target_type, classes)
-    return Schema(x_view.layout, target), _pair(X, y, x_view, y_view, sample_weight)
+    data = _pair(X, y, x_view, y_view, sample_weight)
+    if target.classes is not None and is_guessed(y, target.classes, target_type, classes):
+        warn_if_rating(target.classes, data)
+    return Schema(x_view.layout, target), data
 
 
 def read_known(X: Any, y: Any, sample_weight: Any, schema: Schema, owner: str) -> PairedData:
     """Read data that must have the columns of the first call."""
     x_view = read_known_x(X, schema, owner)
     return _pair(X, y, x_view, read_known_target(y, schema.y, owner), sample_weight)
+
+
+def read_scored(X: Any, y: Any, sample_weight: Any, schema: Schema, owner: str) -> PairedData:
+    """Read data to score, leaving out the rows of classes that training lacked."""
+    x_view = read_known_x(X, schema, owner)
+    y_view, known = read_scored_target(y, schema.y, owner)
+    if known is not None:
+        require_same_rows(len(x_view), len(known))
+        weights = read_weights(sample_weight, len(known))
+        sample_weight = known if weights is None else known * weights
+    return _pair(X, y, x_view, y_view, sample_weight)
 
 
 def read_known_x(X: Any, schema: Schema, owner: str) -> NumericView:

@@ -103,9 +103,45 @@ def read_new_target(y: Any, target_type: str, classes: Any = None) -> tuple[Targ
     return target, _column_view(column, target)
 
 
+def is_guessed(y: Any, found: Array, target_type: str, classes: Any) -> bool:
+    """Tell whether the classes ``found`` in y are such only for being few whole numbers."""
+    numeric = found.dtype.kind in "fiu"
+    return numeric and target_type == "auto" and classes is None and not is_categorical(y)
+
+
+def read_scored_target(y: Any, target: Target, owner: str) -> tuple[NumericView, Array | None]:
+    """Read y for scoring. If it has labels that training lacked, also mask the other rows."""
+    column, is_vector, _ = _single_column(y)
+    if column is None or target.classes is None:
+        return _known_view(y, column, is_vector, target, owner), None
+    labels, classes = _distinct(column, "y"), set(target.classes.tolist())
+    is_known = np.array([label in classes for label in labels.tolist()])
+    if is_known.all():
+        return _known_view(y, column, is_vector, target, owner), None
+    known, unknown = is_known[np.searchsorted(labels, column)], labels[~is_known].tolist()[:5]
+    if not known.any():
+        raise ValueError(
+            f"y has only labels that are not among the model's classes, such as {unknown}. To "
+            "cross-validate with labels, use StratifiedKFold. If y is a number, set "
+            "target_type='continuous'."
+        )
+    warn(
+        f"The score leaves out {np.sum(~known):,} of {len(known):,} rows, whose labels, such as "
+        f"{unknown}, are not among the model's classes. StratifiedKFold makes that rare."
+    )
+    column = np.where(known, column, column[known.argmax()])
+    return _known_view(y, column, is_vector, target, owner), known
+
+
 def read_known_target(y: Any, target: Target, owner: str) -> NumericView:
     """Read y as an earlier call did."""
     column, is_vector, _ = _single_column(y)
+    return _known_view(y, column, is_vector, target, owner)
+
+
+def _known_view(
+    y: Any, column: Array | None, is_vector: bool, target: Target, owner: str
+) -> NumericView:
     if column is None:
         view = read_view(y, "y")
         target.layout.require_same(view.layout, "y", owner)

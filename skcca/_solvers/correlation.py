@@ -26,7 +26,8 @@ def paired_correlations(a: Array, b: Array, weights: Array | None = None) -> Arr
         if not variance.any():
             raise ValueError(
                 f"The scores of {name} are constant on these rows, so their correlation is "
-                "undefined. Give rows that vary: shuffle or stratify the folds."
+                "undefined. Give rows that vary: shuffle the folds, or for labels use "
+                "StratifiedKFold."
             )
         standard.append(centred * inverse_root(variance))
     return np.clip(weights @ (standard[0] * standard[1]), -1.0, 1.0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from .._core.centered import project
 from .._core.columns import Tally
 from .._core.linalg import Array, Matrix, inverse_root, pad_columns, reciprocal, whitener
 from .._core.records import stored_as
+from .discriminant import Discriminant
 
 #: A ridge below this share of an eigenvalue is too small to matter in that direction.
 FAINT_RIDGE = 0.1
@@ -81,7 +83,8 @@ class Solution:
     """Canonical pairs with unit-variance scores, strongest first.
 
     ``regressions`` are the least-squares coefficients of each view on X's scores, with
-    rows as in its weights. Components beyond ``rank`` are zero.
+    rows as in its weights. Components beyond ``rank`` are zero. Covariances are divided by
+    ``tally.dof``.
     """
 
     views: tuple[ViewSolution, ...]
@@ -89,6 +92,7 @@ class Solution:
     singular_values: Array
     regressions: tuple[Array, ...]
     rank: int
+    tally: Tally
     confounds: Confounds | None = field(default=None, kw_only=True)
 
     @property
@@ -100,6 +104,24 @@ class Solution:
     def width(self) -> int:
         """The number of components reported."""
         return len(self.correlations)
+
+    @cached_property
+    def discriminant(self) -> Discriminant:
+        """The classifier of X's scores, if y is one-hot."""
+        y, biased = self.views[1], self.tally.dof / self.tally.weight
+        covariance = biased * self._x_score_covariance()
+        return Discriminant.of(covariance, y.widen(self.regressions[1]) @ covariance, y.mean)
+
+    def importances(self) -> Array:
+        """Return the variable importance in projection (VIP) of each column of X."""
+        x, y = self.views
+        y_correlations = self.regressions[1] @ self._x_score_covariance()
+        explained = np.square(y_correlations * reciprocal(y.std)[:, None]).sum(axis=0)
+        return x.widen(importances(x.std[:, None] * x.weights, explained, len(x.mean)))
+
+    def _x_score_covariance(self) -> Array:
+        covariance = self.views[0].weights.T @ self.views[0].covariance
+        return (covariance + covariance.T) / 2
 
     def without_zeros(self) -> Self:
         """Leave out the components beyond the rank."""
@@ -122,6 +144,17 @@ class Solution:
         return replace(self, views=views)
 
 
+def importances(weights: Array, explained: Array, n_columns: int) -> Array:
+    """Return VIP scores, whose squares sum to ``n_columns``.
+
+    Each component shares out what it has ``explained`` by the squares of its ``weights``, which
+    are for standardised columns.
+    """
+    squares = np.square(weights)
+    credit = squares @ (explained * reciprocal(squares.sum(axis=0)))
+    return np.sqrt(credit * n_columns * reciprocal(credit.sum()))
+
+
 def require_rows(n_rows: int) -> None:
     """Refuse fewer rows than a covariance needs."""
     if n_rows < 2:
@@ -139,7 +172,7 @@ def require_variation(n_rows: int, x_variance: Array, y_variance: Array) -> None
     if not y_variance.any():
         raise NotEnoughData(
             "y is constant: it has one class, or one value in every column. "
-            "Give rows in which y varies."
+            "Give rows in which y varies. To cross-validate with labels, use StratifiedKFold."
         )
 
 
@@ -166,6 +199,7 @@ def finish(
     gram: Array,
     singular_values: Array,
     width: int,
+    tally: Tally,
 ) -> Solution:
     """Scale, orient and pad raw canonical pairs.
 
@@ -185,6 +219,7 @@ def finish(
         pad_columns(singular_values, width),
         tuple(part @ pad_columns(white @ white.T, width) for part in with_x_scores),
         rank,
+        tally,
     )
 
 

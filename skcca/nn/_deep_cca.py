@@ -144,6 +144,10 @@ class DeepCCA(PairedScoresMixin[DeepStream, DeepModel], StreamingEstimator[DeepS
     def _predictor(self, solution: DeepModel) -> Callable[[Matrix], Array]:
         return lambda rows: solution.expected(1, solution.scores(0, rows))
 
+    def _decider(self) -> Callable[[Matrix], Array]:
+        solution = self._solution
+        return lambda rows: solution.discriminant(solution.scores(0, rows))
+
     def _reconstruct(self, solution: DeepModel, scores: Array) -> Array:
         return solution.expected(0, scores)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from .._core.records import stored_as
 from .._core.rows import Block, Rows, joined
 from .._core.scatter import DenseScatter
 from .._core.summary import Summary
+from .._solvers.discriminant import Discriminant
 from .._solvers.exact.dense import DenseSolver
 from .._solvers.solution import NotEnoughData, Solution, require_variation
 from ._networks import Networks
@@ -90,6 +92,17 @@ class DeepModel:
         """Return one view's scores."""
         view, columns = self.cca.views[side], self.inputs.columns[side]
         return project(self.networks.project(side, rows, columns), view.mean, view.weights)
+
+    @cached_property
+    def discriminant(self) -> Discriminant:
+        """The classifier of X's scores, if y is one-hot."""
+        x, tally = self.cca.views[0], self.cca.tally
+        covariance, cross = (
+            tally.dof * x.weights.T @ x.covariance,
+            self.readout.products[1] @ x.weights,
+        )
+        priors = self.readout.view_means[1]
+        return Discriminant.of(covariance / tally.weight, cross / tally.weight, priors)
 
     def expected(self, side: int, x_scores: Array) -> Array:
         """Return the least-squares estimate of a view from X's scores."""

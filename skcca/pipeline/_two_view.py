@@ -570,7 +570,7 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
         return "estimator_" in vars(self)
 
     def __sklearn_tags__(self) -> Tags:
-        return tags_behind(self.x_transformer, self.estimator)
+        return tags_behind(self.x_transformer, _part(self, "estimator"))
 
 
 def _fit_method(name: str, part: Any) -> str:

@@ -5,14 +5,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, StratifiedKFold, check_cv
+from sklearn.model_selection import GroupKFold
 
 from .._core.linalg import Array
 from .._inputs.fitted import paired_scores
+from .._inputs.folds import scorable
 from .._inputs.parameters import draw_seed
 from ._correlations import FEWEST_ROWS, correlations
 from ._resampling import Runner, quietly
-from ._study import Study, scorable, split
+from ._study import Study, split
 from ._table import by_component, frame
 
 
@@ -96,12 +97,7 @@ def cross_validate(study: Study, cv: Any, runner: Runner) -> CrossValidationResu
     """Fit the study's estimator in each fold."""
     if isinstance(cv, int | np.integer) and study.codes is not None:
         cv = GroupKFold(min(cv, max(study.codes.max() + 1, 2)))
-    elif isinstance(cv, int | np.integer) and study.labels is not None:
-        cv = StratifiedKFold(cv)
-    splits = split(check_cv(cv), study)
-    if not splits:
-        raise ValueError("cv gave no folds. Pass a splitter, or a list that can be read again.")
-    splits = [(train, scorable(study.labels, test, train)) for train, test in splits]
+    splits = [(train, scorable(study.labels, test, train)) for train, test in split(cv, study)]
     job = partial(_fold, study.for_refits(), splits, study.model.n_components_)
     folds = np.array(runner.map(job, len(splits)))
     return CrossValidationResult(folds, folds.mean(axis=0))

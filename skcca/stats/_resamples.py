@@ -10,11 +10,12 @@ from sklearn.base import clone
 
 from .._core.linalg import Array, pad_columns
 from .._inputs.fitted import confounds_of, paired_scores, read_as_fitted, unwrap
+from .._inputs.folds import scorable
 from .._inputs.loadings import partial_loadings
 from .._inputs.pairs import PairedData
 from ._correlations import FEWEST_ROWS, correlations, unit_columns
 from ._resampling import quietly
-from ._study import Study, scorable, take
+from ._study import Study, take
 
 #: A resample that cannot be fitted, as when a view is constant, is drawn again this often at most.
 _ATTEMPTS = 20

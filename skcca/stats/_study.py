@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, indexable
@@ -16,6 +16,7 @@ from sklearn.utils import _safe_indexing, indexable
 from .._core.linalg import Array, Matrix
 from .._inputs.containers import is_dask
 from .._inputs.fitted import confounds_of, prepares_views, read_as_fitted, unwrap
+from .._inputs.folds import splits
 from .._inputs.frames import column_labels
 from .._inputs.pairs import PairedData
 from .._inputs.targets import read_labels
@@ -158,21 +159,19 @@ class Study:
 
     def folds(self) -> dict[str, list[tuple[Array, Array]]]:
         """Return the folds of each search, by the name of its ``cv`` parameter."""
-        found = searches(self.estimator).items()
-        return {f"{prefix}cv": split(check_cv(search.cv), self) for prefix, search in found}
+        found = {}
+        for prefix, search in searches(self.estimator).items():
+            stratifies = isinstance(search, CanonicalRidgeCV) or is_classifier(search)
+            found[f"{prefix}cv"] = split(search.cv if stratifies else check_cv(search.cv), self)
+        return found
 
 
-def split(splitter: Any, study: Study) -> list[tuple[Array, Array]]:
+def split(cv: Any, study: Study) -> list[tuple[Array, Array]]:
     """Return the training and test rows of each fold, by position."""
     rows = np.arange(len(study))
     X, y = (rows if is_dask(view) else view for view in (study.X, study.y))
-    folds = splitter.split(X, y if study.labels is None else study.labels, study.groups)
+    folds = splits(cv, X, y if study.labels is None else study.labels, study.labels, study.groups)
     return [(rows[train], rows[test]) for train, test in folds]
-
-
-def scorable(labels: Array | None, test: Array, train: Array) -> Array:
-    """Return the test rows, but for those of a class that the training rows lack."""
-    return test if labels is None else test[np.isin(labels[test], labels[train])]
 
 
 def take(view: Any, index: Array) -> Any:

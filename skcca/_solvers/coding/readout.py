@@ -9,6 +9,7 @@ from ..._core.centered import Centered
 from ..._core.columns import Columns
 from ..._core.linalg import Array, column_dot
 from ..._core.rows import Rows
+from ..discriminant import Discriminant
 from ..solution import require_variation
 from .model import CodeMoments, Dictionary
 from .state import CodingSettings, CodingState
@@ -49,6 +50,8 @@ class CodingSolution:
     settings: CodingSettings
     coefficients: Array
     intercept: Array
+    mean_code: Array
+    discriminant: Discriminant
 
     @property
     def means(self) -> tuple[Array, ...]:
@@ -75,6 +78,17 @@ def read(state: CodingState[object], settings: CodingSettings) -> CodingSolution
         np.maximum(column_dot(state.dictionary.atoms[0], state.dictionary.filters[0]), 0)
     )
     intercept = y.mean + state.readout.products[0][:, -1] - state.readout.mean @ slopes
+    d = Discriminant.of(
+        covariance + ridge * np.eye(len(covariance)),
+        state.readout.cross(0),
+        y.mean + state.readout.products[0][:, -1],
+    )
     return CodingSolution(
-        state.columns, state.dictionary, settings, lengths[:, None] * slopes, intercept
+        state.columns,
+        state.dictionary,
+        settings,
+        lengths[:, None] * slopes,
+        intercept,
+        state.readout.mean / np.maximum(lengths, 1e-300),
+        Discriminant(lengths[:, None] * d.slopes, d.intercept),
     )

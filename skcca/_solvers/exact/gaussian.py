@@ -83,9 +83,13 @@ class Marginal:
 
 @dataclass(frozen=True)
 class GaussianSolution(RidgeSolution):
-    """A ridge solution whose weights give ``E[z | view]``, with both marginals."""
+    """A ridge solution whose weights give ``E[z | view]``, with both marginals.
+
+    ``canonical`` is the ridge solution before that scaling.
+    """
 
     marginals: tuple[Marginal, ...]
+    canonical: RidgeSolution
 
     @property
     def rho(self) -> Array:
@@ -149,7 +153,7 @@ def solve(
         marginals.append(
             Marginal(view.mean, spectrum, k, size, total, directions, image * factors[side])
         )
-    model = GaussianSolution(**vars(base), marginals=tuple(marginals))
+    model = GaussianSolution(**vars(base), marginals=tuple(marginals), canonical=base)
     views = tuple(
         replace(view, weights=marginal.directions * np.sqrt(model.rho))
         for view, marginal in zip(base.views, marginals, strict=True)

@@ -96,7 +96,10 @@ def search(
     except NotEnoughData as error:
         raise ValueError(f"A training fold of cv cannot be fitted. {error}") from None
     if not results:
-        raise ValueError("No test fold of cv has a row of positive sample_weight.")
+        raise ValueError(
+            "No test fold of cv has a row to score: one of positive sample_weight, and of a class "
+            "that its training rows have. For labels, use StratifiedKFold."
+        )
     found = RidgeSearch(
         total,
         n_components,

@@ -92,7 +92,7 @@ def assemble(
         )
         for a in (0, 1)
     )
-    return finish(x, y, products[1][0], gram, np.minimum(singular, 1.0), width)
+    return finish(x, y, products[1][0], gram, np.minimum(singular, 1.0), width, marginals.tally)
 
 
 def _silence_unrelated(

@@ -74,7 +74,7 @@ class Pairs:
             for view, own in zip(self.views, seen.columns, strict=True)
         )
         cross, gram = self.y_with_x_scores * unbiased, self.gram * unbiased
-        return finish(x, y, cross, gram, self.singular_values, width).among(
+        return finish(x, y, cross, gram, self.singular_values, width, seen.tally).among(
             [view.columns for view in self.views], [own.mean for own in seen.columns]
         )
 
