@@ -8,10 +8,8 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed
 
-from ._base.estimator import Model, StreamingEstimator, fitted, warn_unconverged
-from ._core.centered import project
+from ._base.estimator import Model, StreamingEstimator, fitted, warn_of_fences, warn_unconverged
 from ._core.linalg import Array, Matrix, reciprocal
-from ._core.memory import require_memory
 from ._core.warn import warn
 from ._inputs.pairs import PairedData
 from ._inputs.parameters import (
@@ -27,12 +25,11 @@ from ._inputs.reading import Schema
 from ._solvers.coding import passes
 from ._solvers.coding.lasso import Lasso
 from ._solvers.coding.passes import CodingStream
-from ._solvers.coding.readout import CodingSolution, read
-from ._solvers.coding.state import CodingSettings
+from ._solvers.coding.readout import CodingSolution
+from ._solvers.coding.state import CodingSettings, require_room
 
 #: Under ``noise="auto"``, wider views get diagonal noise.
 _WIDEST_FULL_NOISE = 1500
-_DEFAULT_ATOMS = 32
 
 
 class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
@@ -132,6 +129,7 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
         k1: float | str = "auto",
         k2: float | str = "auto",
         positive_code: bool = True,
+        label_contrast: bool = True,
         noise: str = "auto",
         solver: str = "online",
         step_size: float = 1.0,
@@ -151,6 +149,7 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
         self.k1 = k1
         self.k2 = k2
         self.positive_code = positive_code
+        self.label_contrast = label_contrast
         self.noise = noise
         self.solver = solver
         self.step_size = step_size
@@ -168,6 +167,7 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
     y_components_ = fitted(lambda self: self._solution.dictionary.atoms[1].T)
     x_noise_covariance_ = fitted(lambda self: self._solution.dictionary.noises[0])
     y_noise_covariance_ = fitted(lambda self: self._solution.dictionary.noises[1])
+    feature_importances_ = fitted(lambda self: self._solution.importances())
     objective_history_ = fitted(lambda self: np.array(self._fitted_model.state.history))
     n_iter_ = fitted(lambda self: max(len(self._fitted_model.state.history), 1))
 
@@ -212,10 +212,8 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
         coder, data = self._solution, self._read_pair(X, y)
         check_number("alpha", self.alpha)
         problem = Lasso(coder.dictionary.gram(), self.alpha, coder.settings.positive)
-        x_filters, y_filters = coder.dictionary.filters
         targets = (
-            project(rows.views[0], coder.columns[0].mean, x_filters)
-            + project(rows.views[1], coder.columns[1].mean, y_filters)
+            coder.targets(0, rows.views[0]) + coder.targets(1, rows.views[1])
             for rows in data.chunks()
         )
         return np.concatenate(
@@ -254,10 +252,7 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
 
     def _x_encoder(self, coder: CodingSolution, alpha: float) -> Callable[[Matrix], Array]:
         problem, factors = coder.dictionary.x_problem(alpha, coder.settings.positive)
-        filters = coder.dictionary.filters[0] * factors
-        return lambda rows: (
-            self._code(problem, project(rows, coder.columns[0].mean, filters)) * factors
-        )
+        return lambda rows: self._code(problem, coder.targets(0, rows) * factors) * factors
 
     def _code(self, problem: Lasso, targets: Array) -> Array:
         check_number("transform_tol", self.transform_tol, positive=True)
@@ -269,12 +264,12 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
 
     def _predictor(self, solution: CodingSolution) -> Callable[[Matrix], Array]:
         encode = self._x_encoder(solution, solution.settings.transform_alpha)
-        return lambda rows: encode(rows) @ solution.coefficients + solution.intercept
+        return lambda rows: solution.expected(encode(rows))
 
     def _decider(self) -> Callable[[Matrix], Array]:
         solution = self._solution
         encode = self._x_encoder(solution, solution.settings.transform_alpha)
-        return lambda rows: solution.discriminant(encode(rows) - solution.mean_code)
+        return lambda rows: solution.decisions(encode(rows))
 
     def _reconstruct(self, solution: CodingSolution, scores: Array) -> Array:
         return scores @ solution.dictionary.atoms[0].T + solution.means[0]
@@ -286,6 +281,7 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
         check_number("k1", self.k1, also=("auto",))
         check_number("k2", self.k2, also=("auto",))
         check_flag("positive_code", self.positive_code)
+        check_flag("label_contrast", self.label_contrast)
         check_choice("noise", self.noise, ("auto", "full", "diagonal"))
         check_choice("solver", self.solver, passes.SOLVER_NAMES)
         check_number("step_size", self.step_size, positive=True)
@@ -298,15 +294,10 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
 
     def _settings(self, schema: Schema, old: CodingSettings | None) -> CodingSettings:
         widths = schema.widths
-        n_atoms = int(self.n_components or min(_DEFAULT_ATOMS, 2 * sum(widths)))
+        n_atoms = old.n_atoms if old else self.n_components and int(self.n_components)
         widest = {"auto": _WIDEST_FULL_NOISE, "full": np.inf, "diagonal": 0}[self.noise]
         full = tuple(bool(width <= widest) for width in widths)
-        squares = sum(width**2 for width, is_full in zip(widths, full, strict=True) if is_full)
-        require_memory(
-            8.0 * 8 * (squares + n_atoms * (sum(widths) + n_atoms)),
-            f"A model of {n_atoms:,} atoms for X and y with {sum(widths):,} columns",
-            'Use noise="diagonal", or lower n_components.',
-        )
+        require_room(widths, full, n_atoms or 0)
         return CodingSettings(
             solver=self.solver,
             n_atoms=n_atoms,
@@ -319,6 +310,8 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
             step_size=float(self.step_size),
             batch_size=int(self.batch_size),
             seed=old.seed if old else draw_seed(self.random_state),
+            label_contrast=bool(self.label_contrast),
+            robust=old.robust if old else True,
         )
 
     def _update_state(
@@ -351,8 +344,9 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
 
     def _solve(self, model: Model[CodingStream]) -> CodingSolution:
         state, settings = passes.flushed(model.state), model.state.settings
-        coder = read(state, settings)
-        for name, sizes in (("alpha", state.use), ("transform_alpha", coder.coefficients)):
+        coder = CodingSolution.of(state, settings)
+        for name, sizes in (("alpha", state.use), ("transform_alpha", coder.readout.square[:-1])):
             if sizes is not None and not sizes.any():
                 warn(f"Every code is zero at {name}={getattr(settings, name)}. Lower {name}.")
+        warn_of_fences(coder.fences, model.schema)
         return coder

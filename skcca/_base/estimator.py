@@ -1,7 +1,7 @@
 """What every estimator shares: reading inputs, all-or-nothing updates and lazy solving."""
 
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 
+from .._core.fences import Fences
 from .._core.linalg import Array, Matrix
 from .._core.records import stored_as
 from .._core.warn import warn
@@ -317,6 +318,20 @@ def warn_unconverged(max_iter: int) -> None:
     """Warn that ``fit`` ran out of passes."""
     message = f"fit did not converge within max_iter={max_iter} passes. Raise max_iter or tol."
     warn(message, ConvergenceWarning)
+
+
+def warn_of_fences(fences: Sequence[Fences], schema: Schema) -> None:
+    """Name the columns of each view that are clipped, if any are."""
+    for name, own, layout in zip("Xy", fences, (schema.x, schema.y.layout), strict=True):
+        if len(own.columns):
+            first, (low, high) = own.columns[0], own.limits
+            label = layout.labels[first] if layout.labels else int(first)
+            warn(
+                f"{name} has wild cells, far beyond all others in their column, so the model clips "
+                f"{len(own.columns)} column(s), in new rows too: {label!r}, for one, to between "
+                f"{low[0]:.3g} and {high[0]:.3g}. If they stand for missing values, impute them. "
+                "If they are real, take logarithms."
+            )
 
 
 def _present(value: Array | None, reason: str) -> Array:

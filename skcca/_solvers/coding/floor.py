@@ -1,27 +1,37 @@
 """The floor ``k / n`` that the prior puts under each view's noise, and its automatic choice."""
 
+from collections.abc import Sequence
+
 import numpy as np
+from scipy import sparse
 
 from ..._core.columns import Columns
+from ..._core.gauge import Gauge
 from ..._core.linalg import Array
-from ..._core.scatter import Scatter
+from ..._core.rows import Rows
+from ..._core.summary import Summary
 from ..exact import dense
 from ..exact.spectra import view_spectrum
 
-#: ``"auto"`` floors, as shares of the view's mean variance: X's candidates, and y's.
+#: ``"auto"`` floors, as shares of the squared units: X's candidates, and y's.
 _X_SHARES, _Y_SHARE = np.logspace(0, -6, 25), 0.05
 #: X's floor may hide at most this much of what X says about y.
 _HIDDEN = 0.1
 
 
-def automatic_shares(scatter: Scatter, scale: bool) -> tuple[float, float]:
-    """Return the ``"auto"`` floors for a first block of rows.
+def automatic_shares(rows: Rows, units: Sequence[Array]) -> tuple[float, float]:
+    """Return the ``"auto"`` floors for a block of rows, as shares of the squared ``units``.
 
     A high floor generalises best, until it drowns the directions that predict y. That
     happens when clutter makes up the mean variance. So X gets the highest candidate that
     keeps nearly all of the squared canonical ridge correlations beyond those of chance.
     """
-    spectra = [view_spectrum(scatter, side, 0.0, scale) for side in (0, 1)]
+    pairs = zip(rows.views, units, strict=True)
+    scaled = Rows(tuple(view @ sparse.diags_array(own**-0.5) for view, own in pairs), rows.weights)
+    scatter = Summary(tuple(map(len, units)), pending=(scaled,)).scatter()
+    if not all(diagonal.any() for diagonal in scatter.marginals.diagonals):
+        return float(_X_SHARES[0]), _Y_SHARE
+    spectra = [view_spectrum(scatter, side, 0.0, False) for side in (0, 1)]
     x, y = (s.values / s.values.sum() * np.count_nonzero(s.unit) for s in spectra)
     x_gains, y_gains = x / (x + _X_SHARES[:, None]), y / (y + _Y_SHARE)
     chance = 1 / max(scatter.marginals.tally.effective_rows - 1, 1.0)
@@ -32,12 +42,22 @@ def automatic_shares(scatter: Scatter, scale: bool) -> tuple[float, float]:
     return float(_X_SHARES[best]), _Y_SHARE
 
 
-def view_floor(columns: Columns, k: float | str, share: float, weight: float, scale: bool) -> Array:
+def squared_units(columns: Columns, gauge: Gauge | None, scale: bool) -> Array:
+    """Return positive squared units, in which the columns that vary have a mean variance of 1.
+
+    With neither ``scale`` nor a gauge, all the columns share one.
+    """
+    variance, varies = columns.variance, columns.variance > 0
+    if scale:
+        return np.where(varies, variance, variance.max())
+    units = np.zeros_like(variance) if gauge is None else gauge.squared_units(variance)
+    return np.where(units > 0, units, variance[varies].mean())
+
+
+def view_floor(
+    columns: Columns, k: float | str, automatic: Array, weight: float, scale: bool
+) -> Array:
     """Return the diagonal of ``Phi / n`` for one view, kept above rounding error."""
     variance = np.where(columns.variance > 0, columns.variance, columns.variance.max())
-    if scale:
-        unit = typical = variance
-    else:
-        unit = np.ones_like(variance)
-        typical = unit * columns.variance[columns.variance > 0].mean()
-    return (share * typical if isinstance(k, str) else k / weight * unit) + 1e-6 * variance
+    unit = variance if scale else 1.0
+    return (automatic if isinstance(k, str) else k / weight * unit) + 1e-6 * variance

@@ -137,6 +137,12 @@ class CodeMoments:
         square = self.square * factors * factors[:, None]
         return CodeMoments(square, tuple(product * factors for product in self.products))
 
+    def recentred(self, shifts: Sequence[Array]) -> "CodeMoments":
+        """Return the moments with views whose centres have moved by ``shifts``."""
+        pairs = zip(self.products, shifts, strict=True)
+        products = tuple(product - np.outer(shift, self.square[-1]) for product, shift in pairs)
+        return CodeMoments(self.square, products)
+
     @property
     def mean(self) -> Array:
         """The mean code."""

@@ -53,7 +53,7 @@ class OnlineSolver(CodingSolver[OnlineAverages]):
     ) -> tuple[list[Array], list[Array], OnlineAverages]:
         """Return the new atoms, noises and averages. With labels, the contrast joins in."""
         contrast: Array | float = 0.0
-        if state.labelled and state.n_steps >= _PLAIN_STEPS:
+        if state.labelled and settings.label_contrast and state.n_steps >= _PLAIN_STEPS:
             rng = np.random.default_rng([settings.seed, state.n_steps])
             contrast = label_contrast(
                 rows, block.codes, state.columns[1].mean, settings.transform_alpha, self.code, rng

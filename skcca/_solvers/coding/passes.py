@@ -152,7 +152,7 @@ def objective(
     """
     dictionary, solver = state.dictionary, solver_named(settings.solver)
     assert dictionary is not None
-    views, weights = state.centre(rows.views), rows.weights / rows.weights.sum()
+    views, weights = state.centre(state.clip(rows).views), rows.weights / rows.weights.sum()
     problem = Lasso(dictionary.gram(), settings.alpha, settings.positive)
     codes = problem.split(dictionary.targets(views), 1e-3, 10)[0]
     moments = CodeMoments.of(codes, views, weights[:, None])

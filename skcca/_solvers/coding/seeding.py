@@ -4,15 +4,18 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..._core.centered import Centered, stack
+from ..._core.centered import Centered
 from ..._core.linalg import Array
-from ..._core.rows import Block
-from ..._core.scatter import Scatter
+from ..._core.rows import Rows
+from ..._core.summary import Summary
 from ..exact.dense import DenseSolver
 from .lasso import Lasso
 from .model import CodedBlock, CodeMoments, Dictionary
 from .online import OnlineSolver, least_squares
 
+#: The default number of atoms, but at most twice the views' width. Classes get at least the
+#: second number each, within the third in all, and never fewer than one each.
+_ATOMS, _CLASS_ATOMS, _MOST_ATOMS = 32, 3, 600
 #: An atom starts as the mean of at most this many rows that are alike in y.
 _GROUP_ROWS = 50
 #: A first block with this many rows a column is too tall to overfit, and gets spare atoms.
@@ -25,16 +28,16 @@ _DEAD_SHARE, _WEAK_SHARE = 0.005, 0.4
 _SEARCH_PERIOD, _SEARCH_STEPS = 8, 96
 
 
-def labels_of(block: Block) -> Array | None:
-    """Return each row's class if y is one-hot, however it came to be."""
-    y = stack([rows.views[1] for rows in block])
-    one_hot = (y.sum(axis=1) == 1).all() and ((y != 0).sum(axis=1) == 1).all()
-    return y.argmax(axis=1) if one_hot else None
+def default_count(widths: Sequence[int], labelled: bool) -> int:
+    """Return the number of atoms for views of these widths."""
+    n_classes = widths[1] if labelled else 0
+    for_classes = max(min(_CLASS_ATOMS * n_classes, _MOST_ATOMS), n_classes)
+    return max(min(_ATOMS, 2 * sum(widths)), for_classes)
 
 
 def first_atoms(
     labels: Array | None,
-    scatter: Scatter,
+    rows: Rows,
     views: Sequence[Centered],
     weights: Array,
     n_atoms: int,
@@ -45,11 +48,36 @@ def first_atoms(
     The latter may come with spare atoms, for :func:`thinned`.
     """
     if labels is not None:
-        groups = _class_groups(labels, n_atoms, rng)
-    else:
-        if len(weights) >= _TALL * max(sum(map(len, scatter.marginals.means)), n_atoms):
-            n_atoms += min(n_atoms, _SPARE_ATOMS)
-        groups = _near_groups(scatter, views, n_atoms, rng)
+        return _group_means(_class_groups(labels, np.unique(labels), n_atoms, rng), views, weights, rng)
+    if len(weights) >= _TALL * max(sum(len(view.offset) for view in views), n_atoms):
+        n_atoms += min(n_atoms, _SPARE_ATOMS)
+    return _group_means(_near_groups(rows, views, n_atoms, rng), views, weights, rng)
+
+
+def late_atoms(
+    labels: Array,
+    served: Array,
+    owners: Array,
+    use: Array,
+    views: Sequence[Centered],
+    weights: Array,
+    rng: np.random.Generator,
+) -> tuple[Array, list[Array]]:
+    """Return the atoms to hand over to a block's new classes, and where those start.
+
+    Each new class gets an even share. The classes that own most give up their least used.
+    """
+    late = np.setdiff1d(labels, np.flatnonzero(served))
+    count = len(late) * (len(use) // (served.sum() + len(late)))
+    order = np.lexsort((-use, owners))
+    ranks = np.arange(len(use)) - np.searchsorted(owners[order], owners[order])
+    taken = order[np.lexsort((use[order], -ranks))[:count]]
+    return taken, _group_means(_class_groups(labels, late, count, rng), views, weights, rng)
+
+
+def _group_means(
+    groups: Sequence[Array], views: Sequence[Centered], weights: Array, rng: np.random.Generator
+) -> list[Array]:
     # A trace of every row keeps atoms apart when the groups coincide.
     mixing = 0.05 * rng.standard_normal((len(weights), len(groups))) * np.sqrt(weights)
     for atom, rows in enumerate(groups):
@@ -85,10 +113,10 @@ def thinned(
     return atoms
 
 
-def _class_groups(labels: Array, n_atoms: int, rng: np.random.Generator) -> list[Array]:
-    members = sorted(
-        (np.flatnonzero(labels == c) for c in np.unique(labels)), key=len, reverse=True
-    )
+def _class_groups(
+    labels: Array, classes: Array, n_atoms: int, rng: np.random.Generator
+) -> list[Array]:
+    members = sorted((np.flatnonzero(labels == c) for c in classes), key=len, reverse=True)
     per_class = -(-n_atoms // len(members))
     groups = []
     for atom in range(n_atoms):
@@ -99,12 +127,15 @@ def _class_groups(labels: Array, n_atoms: int, rng: np.random.Generator) -> list
 
 
 def _near_groups(
-    scatter: Scatter, views: Sequence[Centered], n_atoms: int, rng: np.random.Generator
+    rows: Rows, views: Sequence[Centered], n_atoms: int, rng: np.random.Generator
 ) -> list[Array]:
-    ridges = [0.1 * scatter.marginals.tally.dof] * 2
-    solution = DenseSolver().solve(scatter, ridges, True, n_atoms)
-    scores = views[0].dot(solution.views[0].weights) + views[1].dot(solution.views[1].weights)
-    scores *= solution.singular_values
+    scatter = Summary(tuple(len(view.offset) for view in views), pending=(rows,)).scatter()
+    scores = np.zeros((len(rows), 1))
+    if all(diagonal.any() for diagonal in scatter.marginals.diagonals):
+        ridges = [0.1 * scatter.marginals.tally.dof] * 2
+        solution = DenseSolver().solve(scatter, ridges, True, n_atoms)
+        scores = views[0].dot(solution.views[0].weights) + views[1].dot(solution.views[1].weights)
+        scores *= solution.singular_values
     size = min(max(len(scores) // (2 * n_atoms), 1), _GROUP_ROWS)
     # Each seed is drawn far from the groups so far, as in k-means++.
     gaps, groups = (scores**2).sum(axis=1), []
@@ -116,16 +147,23 @@ def _near_groups(
     return groups
 
 
-def spent_atoms(use: Array, gram: Array, signed: bool, labelled: bool, n_steps: int) -> Array:
+def spent_atoms(
+    use: Array, gram: Array, signed: bool, labelled: bool, n_steps: int, owners: Array | None
+) -> Array:
     """Return a few atoms to start again, given each one's mean squared code.
 
     Worthless atoms always go. Early on, weak ones do too: they mark a local optimum, in which
     two atoms share one pattern while another pattern has none. With labels that gains nothing,
-    and the weak atom may be a class's only one.
+    and the weak atom may be a class's only one. Given the atoms' ``owners``, a class keeps its best
+    atom in use, however rare it is.
     """
     worth = _worth(use, gram, signed)
     searching = not labelled and 0 < n_steps <= _SEARCH_STEPS and n_steps % _SEARCH_PERIOD == 0
     spent = np.flatnonzero(worth <= (_WEAK_SHARE if searching else _DEAD_SHARE) * np.median(worth))
+    if owners is not None:
+        best = np.zeros(owners.max() + 1)
+        np.maximum.at(best, owners, use)
+        spent = spent[(use[spent] < best[owners[spent]]) | (use[spent] == 0)]
     return spent[np.argsort(worth[spent])][: max(len(use) // 16, 1)]
 
 

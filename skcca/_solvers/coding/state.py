@@ -4,12 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from ..._core.centered import Centered
 from ..._core.columns import Columns, Tally
+from ..._core.gauge import Gauge
 from ..._core.linalg import Array, Matrix
+from ..._core.memory import require_memory
 from ..._core.records import stored_as
+from ..._core.rows import Rows
 from . import floor
 from .model import CodeMoments, Dictionary
+from .rehearsal import ClassSample
 
 #: What one solver alone keeps between steps.
 SolverStateT = TypeVar("SolverStateT")
@@ -19,10 +25,14 @@ _SolverStateT_co = TypeVar("_SolverStateT_co", covariant=True)
 @stored_as("coding settings")
 @dataclass(frozen=True)
 class CodingSettings:
-    """The estimator's parameters, resolved. ``full_noise`` has one entry a view."""
+    """The estimator's parameters, resolved. ``full_noise`` has one entry a view.
+
+    ``n_atoms`` is None if the first block is to decide it. ``robust`` is off in models of format
+    version 1, which go on as they began: with no gauges, and no help for late classes.
+    """
 
     solver: str
-    n_atoms: int
+    n_atoms: int | None
     alpha: float
     transform_alpha: float
     ridges: tuple[float | str, ...]
@@ -32,6 +42,8 @@ class CodingSettings:
     step_size: float
     batch_size: int
     seed: int
+    label_contrast: bool = True
+    robust: bool = False
 
 
 @stored_as("coding state")
@@ -41,6 +53,7 @@ class CodingState(Generic[_SolverStateT_co]):
 
     ``use`` is each atom's recent mean squared code, and ``readout`` the moments of codes from
     X alone with y. The first block sets the floors of ``"auto"``, and whether y is one-hot.
+    If it is, ``served`` masks the classes that have been given atoms.
     """
 
     tally: Tally
@@ -52,6 +65,21 @@ class CodingState(Generic[_SolverStateT_co]):
     readout: CodeMoments | None = None
     auto_shares: tuple[float, ...] = ()
     labelled: bool = False
+    gauges: tuple[Gauge, ...] = ()
+    served: Array | None = None
+    sample: ClassSample | None = None
+
+    def clip(self, rows: Rows) -> Rows:
+        """Hold rows of both views within the fences."""
+        if not self.gauges:
+            return rows
+        pairs = zip(self.gauges, rows.views, strict=True)
+        return Rows(tuple(gauge.fences.clip(view) for gauge, view in pairs), rows.weights)
+
+    def floor_units(self, scale: bool) -> list[Array]:
+        """Return each view's diagonal of which ``"auto"`` takes a share."""
+        pairs = zip(self.columns, self.gauges or (None, None), strict=True)
+        return [floor.squared_units(columns, gauge, scale) for columns, gauge in pairs]
 
     def centre(self, views: Sequence[Matrix]) -> list[Centered]:
         """Centre rows of both views."""
@@ -62,5 +90,16 @@ def priors_of(
     state: CodingState[object], settings: CodingSettings, weight: float
 ) -> tuple[Array, ...]:
     """Return the diagonal of ``Phi / n`` for each view."""
-    parts = zip(state.columns, settings.ridges, state.auto_shares, strict=True)
+    automatic = map(np.multiply, state.auto_shares, state.floor_units(settings.scale))
+    parts = zip(state.columns, settings.ridges, automatic, strict=True)
     return tuple(floor.view_floor(*part, weight, settings.scale) for part in parts)
+
+
+def require_room(widths: Sequence[int], full_noise: Sequence[bool], n_atoms: int) -> None:
+    """Refuse a model that cannot fit in memory."""
+    squares = sum(width**2 for width, full in zip(widths, full_noise, strict=True) if full)
+    require_memory(
+        8.0 * 8 * (squares + n_atoms * (sum(widths) + n_atoms)),
+        f"A model of {n_atoms:,} atoms for X and y with {sum(widths):,} columns",
+        'Use noise="diagonal", or lower n_components.',
+    )

@@ -1,37 +1,28 @@
 """One training step of sparse covariance coding, which both solvers share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from ..._core.centered import Centered
-from ..._core.columns import Tally, update_columns
 from ..._core.linalg import Array, reciprocal
-from ..._core.rows import Block, block_weights, by_view
-from ..._core.summary import Summary
+from ..._core.rows import Block
 from . import floor, seeding
+from .intake import CodingBatch, observe
 from .lasso import Lasso
-from .model import CodedBlock, CodedRows, CodeMoments, Dictionary, blend, mean_square
+from .model import CodedBlock, CodedRows, CodeMoments, Dictionary, blend
 from .readout import x_code_moments
 from .solver import CodingSolver
-from .state import CodingSettings, CodingState, SolverStateT, priors_of
+from .state import CodingSettings, CodingState, SolverStateT, priors_of, require_room
 
 #: At ``step_size=1``, row t counts in the averages as t to the power of this, less 1.
 _FORGETTING = 3.0
 #: For this many steps ``fit`` averages over at most one pass; then it slows down to settle.
 _EAGER_STEPS = 108
-
-
-@dataclass(frozen=True)
-class CodingBatch:
-    """A centred block, with each view's mean square. ``weights`` is a column that sums to 1."""
-
-    views: tuple[Centered, ...]
-    weights: Array
-    squares: tuple[Array, ...]
-    tally: Tally
+#: A rehearsed block is at least this share of the readout: earlier ones had other classes and atoms.
+_REHEARSED_SHARE = 0.5
 
 
 def step(
@@ -46,10 +37,13 @@ def step(
     ``fit`` passes the ``total_weight`` of its rows, which it visits again and again. It
     measures the readout once at the end, where a stream must do so as it goes.
     """
-    state, batch = _observe(state, block, settings)
+    earlier = state.columns[1].mean if state else 0.0
+    state, batch = observe(state, block, settings, streaming=total_weight is None)
     prior_weight = total_weight or state.tally.weight
     if state.dictionary is None:
-        state = _start(solver, state, block, batch, settings, prior_weight)
+        state = _start(solver, state, batch, settings, prior_weight)
+    elif batch.rehearsed and state.n_steps.bit_count() == 1:  # the first block lacked classes
+        state = _with_floors(state, batch, settings)
     if state.dictionary is None:
         return state
 
@@ -59,11 +53,15 @@ def step(
     coded = _summarise(rows, batch, priors_of(state, settings, prior_weight), rate)
     atoms, noises, solver_state = solver.update(state, rows, coded, settings)
     use, kept = _replace_spent_atoms(atoms, state, rows, rate)
+    served = _serve_late_classes(atoms, use, kept, state, batch, settings)
     dictionary, lengths = _normalised(atoms, noises, state, settings)
 
     readout = None
     if total_weight is None:
-        readout = _running_readout(state.readout, dictionary, batch, settings, kept, forgotten)
+        readout = x_code_moments(dictionary, batch.views, batch.weights, settings)
+        if state.readout is not None:
+            old = state.readout.scaled(kept).recentred([state.columns[1].mean - earlier])
+            readout = old.toward(readout, max(forgotten, _REHEARSED_SHARE * batch.rehearsed))
     return replace(
         state,
         n_steps=state.n_steps + 1,
@@ -71,54 +69,44 @@ def step(
         solver_state=solver.rescale(solver_state, lengths * kept),
         use=use,
         readout=readout,
+        served=served,
     )
-
-
-def _observe(
-    state: CodingState[SolverStateT] | None, block: Block, settings: CodingSettings
-) -> tuple[CodingState[SolverStateT], CodingBatch]:
-    """Update the running means and variances, and centre the block on them."""
-    weights = block_weights(block, None)
-    new = Tally.of(weights)
-    tally, weights = (state.tally if state else Tally()) + new, weights / new.weight
-    share = new.weight / tally.weight
-    columns, views, _ = zip(
-        *(
-            update_columns(state.columns[side] if state else None, pieces, weights, share)
-            for side, pieces in enumerate(by_view(block))
-        ),
-        strict=True,
-    )
-    parts = zip(views, settings.full_noise, strict=True)
-    squares = tuple(mean_square(view, weights, full) for view, full in parts)
-    state = replace(state, tally=tally, columns=columns) if state else CodingState(tally, columns)
-    return state, CodingBatch(views, weights[:, None], squares, new)
 
 
 def _start(
     solver: CodingSolver[SolverStateT],
     state: CodingState[SolverStateT],
-    block: Block,
     batch: CodingBatch,
     settings: CodingSettings,
     prior_weight: float,
 ) -> CodingState[SolverStateT]:
-    """Set the floors, atoms and noises from a first block, unless a view is constant in it."""
-    x_width, y_width = (len(view.mean) for view in state.columns)
-    scatter = Summary((x_width, y_width), pending=block).scatter()
-    if not all(diagonal.any() for diagonal in scatter.marginals.diagonals):
+    """Set the floors, atoms and noises from the first block by which both views have varied."""
+    if not all(columns.variance.any() for columns in state.columns):
         return state
-    labels, shares = seeding.labels_of(block), floor.automatic_shares(scatter, settings.scale)
-    state = replace(state, auto_shares=shares, labelled=labels is not None)
+    labels, widths = batch.labels, [len(view.mean) for view in state.columns]
+    n_atoms = settings.n_atoms or seeding.default_count(widths, labels is not None)
+    require_room(widths, settings.full_noise, n_atoms)
+    state = replace(_with_floors(state, batch, settings), labelled=labels is not None)
+    if labels is None:
+        state = replace(state, sample=None)
+    elif settings.robust:
+        state = replace(state, served=np.isin(np.arange(widths[1]), labels))
     priors, rng = priors_of(state, settings, prior_weight), np.random.default_rng(settings.seed)
     problem_of = partial(Lasso, alpha=settings.alpha, positive=settings.positive)
-    atoms = seeding.first_atoms(labels, scatter, batch.views, batch.weights, settings.n_atoms, rng)
+    atoms = seeding.first_atoms(labels, batch.rows, batch.views, batch.weights, n_atoms, rng)
     atoms = seeding.thinned(
-        atoms, settings.n_atoms, problem_of, batch.views, batch.weights, batch.squares, priors
+        atoms, n_atoms, problem_of, batch.views, batch.weights, batch.squares, priors
     )
     noises, solver_state = solver.start(batch.squares, priors)
     dictionary = Dictionary.normalised(atoms, noises)[0]
     return replace(state, dictionary=dictionary, solver_state=solver_state)
+
+
+def _with_floors(
+    state: CodingState[SolverStateT], batch: CodingBatch, settings: CodingSettings
+) -> CodingState[SolverStateT]:
+    shares = floor.automatic_shares(batch.rows, state.floor_units(settings.scale))
+    return replace(state, auto_shares=shares)
 
 
 def _forgotten_share(
@@ -163,8 +151,9 @@ def _replace_spent_atoms(
     """
     use = rows.weights[:, 0] @ rows.codes**2
     use = use if state.use is None else blend(state.use, use, rate)
+    owners = None if state.served is None else atoms[1].argmax(axis=0)
     spent = seeding.spent_atoms(
-        use, rows.problem.gram, not rows.problem.positive, state.labelled, state.n_steps
+        use, rows.problem.gram, not rows.problem.positive, state.labelled, state.n_steps, owners
     )
     kept = np.ones(len(use))
     if len(spent) and use.any():
@@ -176,6 +165,30 @@ def _replace_spent_atoms(
             part[:, spent] = new_part
         kept[spent], use[spent] = 0.0, np.median(use)
     return use, kept
+
+
+def _serve_late_classes(
+    atoms: Sequence[Array],
+    use: Array,
+    kept: Array,
+    state: CodingState[object],
+    batch: CodingBatch,
+    settings: CodingSettings,
+) -> Array | None:
+    """Hand atoms to classes that appear for the first time; return which have now appeared.
+
+    ``atoms``, ``use`` and ``kept`` change in place.
+    """
+    if state.served is None or batch.labels is None or state.served[batch.labels].all():
+        return state.served
+    rng, owners = np.random.default_rng([settings.seed, state.n_steps, 2]), atoms[1].argmax(axis=0)
+    taken, fresh = seeding.late_atoms(
+        batch.labels, state.served, owners, use, batch.views, batch.weights, rng
+    )
+    for part, new_part in zip(atoms, fresh, strict=True):
+        part[:, taken] = new_part
+    kept[taken], use[taken] = 0.0, np.median(use)
+    return state.served | np.isin(np.arange(len(state.served)), batch.labels)
 
 
 def _normalised(
@@ -191,19 +204,6 @@ def _normalised(
     if not np.isfinite(lengths).all():
         raise ValueError(f"The solver diverged with step_size={settings.step_size}. Lower it.")
     return dictionary, lengths
-
-
-def _running_readout(
-    old: CodeMoments | None,
-    dictionary: Dictionary,
-    batch: CodingBatch,
-    settings: CodingSettings,
-    kept: Array,
-    forgotten: float,
-) -> CodeMoments:
-    """Mix the block into a stream's readout, which forgets the atoms that were not kept."""
-    new = x_code_moments(dictionary, batch.views, batch.weights, settings)
-    return new if old is None else old.scaled(kept).toward(new, forgotten)
 
 
 def _misfit(views: Sequence[Centered], dictionary: Dictionary, codes: Array) -> Array:

@@ -1,0 +1,95 @@
+"""Finding wild cells, such as a sentinel for a missing value, and clipping their columns.
+
+A heavy tail, a rare column and a change of regime are not wild. A few cells must lie beyond a
+wide gap from all the others, in a column that has shown enough values to judge them by.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import sparse
+
+from .centered import to_dense
+from .columns import Columns
+from .linalg import Array, Matrix
+from .records import stored_as
+
+#: A wild cell is this many times as far from the centre as any tame one.
+_GAP = 8.0
+#: Its column is clipped at this many times that distance, so an extreme value stays extreme.
+_MARGIN = 2.0
+#: A column is judged once it has this many values off its median. This share of them, or one,
+#: can be wild.
+_FEWEST_VALUES, _WILD_SHARE = 20, 0.05
+
+
+@stored_as("fences")
+@dataclass(frozen=True)
+class Fences:
+    """The sorted ``columns`` that have had a wild cell, and how far their tame ones ``reach``."""
+
+    columns: Array = field(default_factory=lambda: np.zeros(0, int))
+    centres: Array = field(default_factory=lambda: np.zeros(0))
+    reach: Array = field(default_factory=lambda: np.zeros(0))
+
+    @property
+    def limits(self) -> tuple[Array, Array]:
+        """The lowest and the highest value that each fenced column keeps."""
+        return self.centres - _MARGIN * self.reach, self.centres + _MARGIN * self.reach
+
+    def clip(self, rows: Matrix) -> Matrix:
+        """Return the rows with the fenced columns held within their limits."""
+        if not len(self.columns):
+            return rows
+        clipped = to_dense(rows[:, self.columns]).clip(*self.limits)
+        if not sparse.issparse(rows):
+            rows = rows.copy()
+            rows[:, self.columns] = clipped
+            return rows
+        others, part = rows.copy(), sparse.csr_array(clipped)
+        others.data[np.isin(others.indices, self.columns)] = 0.0
+        places = self.columns[part.indices].astype(rows.indices.dtype)
+        return others + sparse.csr_array((part.data, places, part.indptr), rows.shape)
+
+    def after(self, rows: Matrix, seen: Columns | None, n_seen: float) -> "Fences":
+        """Fence the columns in which a block has wild cells, and widen fences that it outgrows.
+
+        ``seen`` describes the ``n_seen`` earlier rows, as they were clipped.
+        """
+        centres, reach = np.zeros((2, rows.shape[1]))
+        fenced, known = np.zeros((2, rows.shape[1]), bool)
+        if seen is not None:
+            centres, reach = seen.mean.copy(), np.sqrt(seen.peak)
+            known = n_seen * seen.variance > _FEWEST_VALUES * seen.peak
+        centres[self.columns], reach[self.columns] = self.centres, self.reach
+        fenced[self.columns] = known[self.columns] = True
+
+        low, high = (to_dense(end).ravel() for end in (rows.min(axis=0), rows.max(axis=0)))
+        far = np.maximum(high - centres, centres - low) > np.where(fenced, 1.0, _GAP) * reach
+        suspects = np.flatnonzero(far)
+        filled = (rows[:, suspects] != 0).sum(axis=0) >= _FEWEST_VALUES
+        if not len(suspects := suspects[known[suspects] | filled]):
+            return self
+        values = to_dense(rows[:, suspects])
+        medians = np.median(values, axis=0)
+        counts = np.count_nonzero(values != medians, axis=0)
+        centres[suspects] = np.where(reach[suspects] > 0, centres[suspects], medians)
+        judged = known[suspects] | (counts >= _FEWEST_VALUES)
+        most = np.maximum(_WILD_SHARE * counts, 1) * judged
+        reach[suspects], wild = _tame_reach(abs(values - centres[suspects]), reach[suspects], most)
+        fenced[suspects[wild]] = True
+        return Fences(np.flatnonzero(fenced), centres[fenced], reach[fenced])
+
+
+def _tame_reach(deviations: Array, earlier: Array, most: Array) -> tuple[Array, Array]:
+    """Return each column's largest deviation below its last wide gap, and whether it has a gap.
+
+    At ``most`` so many cells lie above it, and the ``earlier`` reach lies below.
+    """
+    count = int(most.max()) + 1
+    falling = np.sort(np.vstack([deviations, earlier]), axis=0)[::-1][:count]
+    falling = np.maximum(falling, earlier)
+    above = np.arange(1, len(falling))[:, None]
+    gaps = (falling[:-1] > _GAP * falling[1:]) & (falling[1:] > 0) & (above <= most)
+    n_wild = (gaps * above).max(axis=0, initial=0)
+    return falling[n_wild, np.arange(len(n_wild))], n_wild > 0
