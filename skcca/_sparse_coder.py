@@ -269,7 +269,7 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
     def _decider(self) -> Callable[[Matrix], Array]:
         solution = self._solution
         encode = self._x_encoder(solution, solution.settings.transform_alpha)
-        return lambda rows: solution.decisions(encode(rows))
+        return lambda rows: solution.decisions(rows, encode)
 
     def _reconstruct(self, solution: CodingSolution, scores: Array) -> Array:
         return scores @ solution.dictionary.atoms[0].T + solution.means[0]

@@ -4,15 +4,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._core.linalg import Array, whitener
+from .._core.linalg import Array, reciprocal, whitener
 
 #: A class with a smaller share of the weight has not been seen, or has been forgotten.
 _ABSENT_SHARE = 1e-12
-#: Such a class's log probability is at least this far below the best: as low as floats go.
-_ABSENT_GAP = 700.0
+#: Such a class's prior is about the least positive float.
+_ABSENT_PRIOR = 1e-307
 #: The share of the variance that lies within classes is a difference from 1. It is kept above
 #: this, where rounding leaves it eight digits.
 _LEAST_WITHIN = 1e-7
+
+
+def class_means(cross: Array, priors: Array) -> Array:
+    """Return the centred features' mean in each class, from its indicator's covariance with them."""
+    return cross * reciprocal(priors * (priors > _ABSENT_SHARE))[:, None]
+
+
+def log_priors(priors: Array) -> Array:
+    """Return finite logarithms of the classes' shares."""
+    return np.log(np.where(priors > _ABSENT_SHARE, priors, _ABSENT_PRIOR))
 
 
 @dataclass(frozen=True)
@@ -27,25 +37,31 @@ class Discriminant:
         """Fit Gaussian classes with one covariance.
 
         ``covariance`` is the features', and ``cross`` each class indicator's with them. Both
-        are divided by the total weight. The features' mean in class ``c`` is then
-        ``cross[c] / priors[c]``, and what those means leave is the covariance within classes.
+        are divided by the total weight. What the classes' means leave of the first is the
+        covariance within classes.
         """
-        present, white = priors > _ABSENT_SHARE, whitener(covariance)
-        shares = priors[present]
-        means = cross[present] @ white / shares[:, None]
-        _, between, axes = np.linalg.svd(np.sqrt(shares)[:, None] * means, full_matrices=False)
+        white = whitener(covariance)
+        means = class_means(cross, priors) @ white
+        spread = np.sqrt(np.maximum(priors, 0.0))[:, None] * means
+        _, between, axes = np.linalg.svd(spread, full_matrices=False)
         within = 1 - between**2
         # Running averages can give a negative variance, whose size then shows their error.
         within = np.maximum(within, max(-within.min(initial=0.0), _LEAST_WITHIN))
         means = means @ axes.T
         slopes = white @ axes.T @ (means / within).T
-        intercept = np.log(shares) - (means**2 / within).sum(axis=1) / 2
+        return cls.from_slopes(slopes, (means**2 / within).sum(axis=1), priors)
 
-        rows = np.vstack([slopes, intercept])
-        every = np.repeat((rows @ shares / shares.sum())[:, None], len(priors), axis=1)
-        every[-1] -= _ABSENT_GAP
-        every[:, present] = rows
-        return cls(every[:-1], every[-1])
+    @classmethod
+    def from_slopes(cls, slopes: Array, squares: Array, priors: Array) -> "Discriminant":
+        """Take each class mean's image under the inverse covariance, and its product with that.
+
+        An absent class gets the others' average and a penalty, so it wins nowhere.
+        """
+        present = priors > _ABSENT_SHARE
+        shares = priors * present / priors[present].sum()
+        every = np.vstack([slopes, -squares / 2])
+        every[:, ~present] = (every @ shares)[:, None]
+        return cls(every[:-1], every[-1] + log_priors(priors))
 
     def __call__(self, features: Array) -> Array:
         """Return one column a class."""

@@ -38,6 +38,6 @@ def label_contrast(
     x_codes = code(x_problem, rows.x_targets * factors) * factors
     labels = guessed_labels(x_codes - rows.weights.T @ x_codes, dictionary.atoms[1], y_mean, rng)
     codes = code(rows.problem, rows.x_targets + y_filters[labels] - y_mean @ y_filters)
-    guessed = CodeMoments.of(codes, rows.views[:1], rows.weights)
+    guessed = rows.moments(codes, 1)
     explained = dictionary.atoms[0] @ (true.covariance - guessed.covariance)
     return true.cross(0) - guessed.cross(0) - explained

@@ -9,9 +9,10 @@ from ..._core.columns import Tally, update_columns
 from ..._core.gauge import Gauge, gauged
 from ..._core.linalg import Array
 from ..._core.rows import Block, Rows, block_weights, by_view, joined
+from .linear import ClassMoments
 from .model import mean_square
 from .rehearsal import ClassSample, labels_of
-from .state import CodingSettings, CodingState, SolverStateT
+from .state import CodingSettings, CodingState, SolverStateT, Visit
 
 
 @dataclass(frozen=True)
@@ -28,28 +29,41 @@ class CodingBatch:
     squares: tuple[Array, ...]
     tally: Tally
     labels: Array | None
-    rehearsed: bool
+    rehearsed: bool = False
 
 
 def observe(
-    old: CodingState[SolverStateT] | None, block: Block, settings: CodingSettings, streaming: bool
+    old: CodingState[SolverStateT] | None, block: Block, settings: CodingSettings, visit: Visit
 ) -> tuple[CodingState[SolverStateT], CodingBatch]:
     """Update the running statistics, and centre the block on them."""
     state, rows, views = _counted(old, block, settings)
-    tally, balanced = Tally.of(rows.weights), None
     labels = labels_of(rows.views[1]) if state.labelled or not state.dictionary else None
-    if labels is not None and streaming and settings.robust:
-        balanced = state.sample and state.sample.balancing(rows, labels, state.columns[1].mean)
-        rng = np.random.default_rng([settings.seed, state.tally.n_rows, 1])
-        state = replace(state, sample=ClassSample.after(state.sample, rows, labels, rng))
-    if balanced is not None:
-        rows, views = balanced, tuple(state.centre(balanced.views))
-        labels = rows.views[1].argmax(axis=1)
+    batch = _batch(rows, views, Tally.of(rows.weights), labels, settings)
+    if labels is None or not (settings.robust and visit.is_first):
+        return state, batch
+    centres = [columns.mean for columns in state.columns]
+    linear = ClassMoments.of(views, centres, rows.weights, batch.squares[0])
+    state = replace(state, linear=state.linear + linear if state.linear else linear)
+    if not visit.is_stream:
+        return state, batch
+    if state.sample and (mixed := state.sample.balancing(rows, labels, centres[1])):
+        views, mixed_labels = tuple(state.centre(mixed.views)), labels_of(mixed.views[1])
+        batch = replace(_batch(mixed, views, batch.tally, mixed_labels, settings), rehearsed=True)
+    rng = np.random.default_rng([settings.seed, state.tally.n_rows, 1])
+    return replace(state, sample=ClassSample.after(state.sample, rows, labels, rng)), batch
+
+
+def _batch(
+    rows: Rows,
+    views: tuple[Centered, ...],
+    tally: Tally,
+    labels: Array | None,
+    settings: CodingSettings,
+) -> CodingBatch:
     weights = rows.weights / rows.weights.sum()
     parts = zip(views, settings.full_noise, strict=True)
     squares = tuple(mean_square(view, weights, full) for view, full in parts)
-    batch = CodingBatch(rows, views, weights[:, None], squares, tally, labels, bool(balanced))
-    return state, batch
+    return CodingBatch(rows, views, weights[:, None], squares, tally, labels)
 
 
 def _counted(

@@ -24,12 +24,17 @@ def times(covariance: Array, matrix: Array) -> Array:
     return covariance[:, None] * matrix if covariance.ndim == 1 else covariance @ matrix
 
 
-def plus_diagonal(covariance: Array, diagonal: Array) -> Array:
-    """Return ``covariance + diag(diagonal)``."""
+def diagonal(covariance: Array) -> Array:
+    """Return the variances."""
+    return covariance if covariance.ndim == 1 else np.diag(covariance)
+
+
+def plus_diagonal(covariance: Array, values: Array) -> Array:
+    """Return ``covariance + diag(values)``."""
     if covariance.ndim == 1:
-        return covariance + diagonal
+        return covariance + values
     result = covariance.copy()
-    result.flat[:: len(result) + 1] += diagonal
+    result.flat[:: len(result) + 1] += values
     return result
 
 
@@ -119,9 +124,14 @@ class CodeMoments:
     products: tuple[Array, ...]
 
     @classmethod
-    def of(cls, codes: Array, views: Sequence[Centered], weights: Array) -> "CodeMoments":
-        """Summarise a block whose ``weights``, a column, sum to 1."""
-        codes = np.column_stack([codes, np.ones(len(codes))])
+    def of(
+        cls, codes: Array, views: Sequence[Centered], weights: Array, centred: bool = True
+    ) -> "CodeMoments":
+        """Summarise a block whose ``weights``, a column, sum to 1.
+
+        Unless ``centred``, the constant is 0, so covariances are about the code 0.
+        """
+        codes = np.column_stack([codes, np.full(len(codes), float(centred))])
         weighted = weights * codes
         return cls(codes.T @ weighted, tuple(view.tdot(weighted) for view in views))
 
@@ -160,7 +170,7 @@ class CodeMoments:
     def residual(self, side: int, atoms: Array, square: Array) -> Array:
         """Return the mean square of what ``atoms`` leave of a view with this mean ``square``.
 
-        Codes count as their departure from the mean code, as the views are centred.
+        Codes count as their departure from the mean code.
         """
         explained = outer(atoms, self.cross(side) - atoms @ self.covariance / 2, square)
         return square - (explained + explained.T)
@@ -178,6 +188,7 @@ class CodedRows:
     """A block's centred rows, their codes, and how those were found.
 
     ``weights`` is a column that sums to 1, and ``x_targets`` X's part of the problem's targets.
+    If ``centred``, atoms are fitted to the codes less their mean.
     """
 
     views: tuple[Centered, ...]
@@ -186,6 +197,11 @@ class CodedRows:
     problem: Lasso
     x_targets: Array
     codes: Array
+    centred: bool
+
+    def moments(self, codes: Array, n_views: int = 2) -> CodeMoments:
+        """Summarise these or other codes of the rows, with the first ``n_views`` views."""
+        return CodeMoments.of(codes, self.views[:n_views], self.weights, self.centred)
 
 
 @dataclass(frozen=True)

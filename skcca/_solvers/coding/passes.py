@@ -1,6 +1,7 @@
 """Running sparse covariance coding over a stream, or over rows that can be read again."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -12,15 +13,17 @@ from ..._core.columns import Tally
 from ..._core.linalg import Array, column_dot
 from ..._core.records import stored_as
 from ..._core.rows import Block, Rows, feed, joined
-from ..solution import require_variation
+from ..solution import NotEnoughData, require_variation
 from .gradient import GradientFactors, GradientSolver
 from .lasso import Lasso
 from .model import CodeMoments, Dictionary, divide, log_det, mean_square, plus_diagonal
 from .online import OnlineAverages, OnlineSolver
-from .readout import with_readout
+from .readout import CodingSolution, with_readout
+from .rehearsal import labels_of
 from .solver import CodingSolver
-from .state import CodingSettings, CodingState, priors_of
+from .state import CodingSettings, CodingState, Visit, priors_of
 from .training import step
+from .trials import Trials
 
 _SOLVERS: dict[str, CodingSolver[OnlineAverages] | CodingSolver[GradientFactors]] = {
     "online": OnlineSolver(),
@@ -32,8 +35,14 @@ SOLVER_NAMES = tuple(_SOLVERS)
 _FIRST_ROWS, _FIRST_VALUES = 2048, 2**22
 #: The objective is followed on a fixed sample of at most this many rows and dense values.
 _SAMPLE_ROWS, _SAMPLE_VALUES = 2048, 2**21
-#: Convergence is judged by how far the atoms turn in this many steps.
-_TURN_STEPS = 36
+#: Convergence is judged by how far the atoms turn in this many steps, or passes if those are less.
+_TURN_STEPS, _TURN_PASSES = 36, 4
+#: A first pass of fewer steps than this is too short to try the readouts on. Fits of that many
+#: steps are then cross-validated, in this many folds or until this many rows have been tried.
+_MATURE_STEPS, _FOLDS, _TRIAL_ROWS = 12, 4, 1000
+#: They use at most this many rows and bytes.
+_PILOT_ROWS, _PILOT_BYTES = 8192, 2**27
+_STREAM = Visit()
 
 
 def solver_named(name: str) -> CodingSolver[object]:
@@ -59,9 +68,9 @@ def extend(
     stream: CodingStream,
     chunks: Iterable[Rows],
     widths: Sequence[int],
-    total_weight: float | None = None,
+    visit: Visit = _STREAM,
 ) -> CodingStream:
-    """Step on every full block of the rows. ``total_weight`` goes to :func:`step`."""
+    """Step on every full block of the rows."""
     settings, size = stream.settings, stream.settings.batch_size
     first = max(min(_FIRST_ROWS, _FIRST_VALUES // sum(widths)), size)
     state, pending = feed(
@@ -69,16 +78,16 @@ def extend(
         stream.pending,
         chunks,
         lambda state: size if state and state.dictionary else first,
-        partial(step, solver_named(settings.solver), settings=settings, total_weight=total_weight),
+        partial(step, solver_named(settings.solver), settings=settings, visit=visit),
     )
     return replace(stream, state=state, pending=pending)
 
 
-def flushed(stream: CodingStream, total_weight: float | None = None) -> CodingState[object]:
+def flushed(stream: CodingStream, visit: Visit = _STREAM) -> CodingState[object]:
     """Return the state with the waiting rows counted."""
     if stream.pending:
         solver = solver_named(stream.settings.solver)
-        return step(solver, stream.state, stream.pending, stream.settings, total_weight)
+        return step(solver, stream.state, stream.pending, stream.settings, visit)
     assert stream.state is not None
     return stream.state
 
@@ -106,6 +115,9 @@ def fit(
         report(len(history), value)
         if converged := turn <= tol:
             break
+    if state.linear and state.n_steps < _MATURE_STEPS * len(history):
+        rows = _head(read_shuffled(), _PILOT_ROWS, _PILOT_BYTES)
+        state = replace(state, trials=_cross_validated(settings, widths, rows, len(history)))
     state = with_readout(state, read(), settings)
     return CodingStream(settings, state, (), tuple(history)), converged
 
@@ -118,22 +130,55 @@ def _passes(
 ) -> Iterator[tuple[CodingState[object], float, float]]:
     """Yield the state, the objective and how fast the atoms are turning, after each pass."""
     size = max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // sum(widths)), 64)
-    sample, stream, anchor = _head(read(), size), CodingStream(settings), None
-    while True:
-        stream = extend(stream, read(), widths, total.weight)
-        state = flushed(stream, total.weight)
-        require_variation(total.n_rows, *(columns.variance for columns in state.columns))
+    sample, anchor, window = _head(read(), size), None, 0
+    for state in states(settings, widths, total, read):
         assert state.dictionary is not None
         # A pass over few rows is a few steps, and moves little however far there is to go.
         # So the turn is measured over several passes, and extrapolated until they are done.
-        n_steps, turn = _TURN_STEPS, np.inf
+        window = window or min(_TURN_STEPS, _TURN_PASSES * state.n_steps)
+        n_steps, turn = window, np.inf
         if anchor is not None:
             n_steps = state.n_steps - anchor[0]
-            turn = _turn(anchor[1], state.dictionary) * max(_TURN_STEPS / n_steps, 1) ** 2
-        if n_steps >= _TURN_STEPS:
+            turn = _turn(anchor[1], state.dictionary) * max(window / n_steps, 1) ** 2
+        if n_steps >= window:
             anchor = state.n_steps, state.dictionary.atoms
-        yield replace(state, tally=total), objective(state, sample, settings, total.weight), turn
-        stream = CodingStream(settings, state)
+        yield state, objective(state, sample, settings, total.weight), turn
+
+
+def states(
+    settings: CodingSettings,
+    widths: Sequence[int],
+    total: Tally,
+    read: Callable[[], Iterable[Rows]],
+) -> Iterator[CodingState[object]]:
+    """Yield the state after each pass over the rows that ``total`` counts."""
+    state = None
+    while True:
+        visit = Visit(total.weight, is_first=state is None)
+        state = flushed(extend(CodingStream(settings, state), read(), widths, visit), visit)
+        require_variation(total.n_rows, *(columns.variance for columns in state.columns))
+        yield replace(state, tally=total)
+
+
+def _cross_validated(
+    settings: CodingSettings, widths: Sequence[int], rows: Rows, n_passes: int
+) -> Trials | None:
+    """Try both readouts of short fits, each on the rows that it was not given."""
+    labels, trials = labels_of(rows.views[1]), None
+    if labels is None:
+        return None
+    folds = np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
+    for fold in range(min(-(-_FOLDS * _TRIAL_ROWS // len(rows)), _FOLDS, len(rows))):
+        train, test = rows[np.flatnonzero(folds != fold)], np.flatnonzero(folds == fold)
+        run = states(settings, widths, Tally.of(train.weights), partial(iter, [train]))
+        with suppress(NotEnoughData):
+            for state in islice(run, n_passes):
+                if state.n_steps >= _MATURE_STEPS:
+                    break
+            model = CodingSolution.of(with_readout(state, [train], settings), settings)
+            new = model.tried_on(rows[test], labels[test])
+            trials = trials + new if trials else new
+    return trials
 
 
 def _turn(atoms: Sequence[Array], new: Dictionary) -> float:
@@ -155,7 +200,7 @@ def objective(
     views, weights = state.centre(state.clip(rows).views), rows.weights / rows.weights.sum()
     problem = Lasso(dictionary.gram(), settings.alpha, settings.positive)
     codes = problem.split(dictionary.targets(views), 1e-3, 10)[0]
-    moments = CodeMoments.of(codes, views, weights[:, None])
+    moments = CodeMoments.of(codes, views, weights[:, None], state.centres_codes)
     priors = priors_of(state, settings, total_weight)
     value = solver.extra_cost(dictionary, priors)
     for side, (atoms, noise) in enumerate(zip(dictionary.atoms, dictionary.noises, strict=True)):
@@ -166,11 +211,11 @@ def objective(
     return float(value)
 
 
-def _head(chunks: Iterable[Rows], size: int) -> Rows:
-    """Return the first ``size`` rows, or all of them."""
+def _head(chunks: Iterable[Rows], size: int, n_bytes: float = np.inf) -> Rows:
+    """Return the first ``size`` rows, or all of them, but no chunk beyond ``n_bytes``."""
     pieces: list[Rows] = []
     for chunk in chunks:
         pieces.append(chunk[: size - sum(map(len, pieces))])
-        if sum(map(len, pieces)) == size:
+        if sum(map(len, pieces)) == size or sum(rows.n_bytes for rows in pieces) >= n_bytes:
             break
     return joined(pieces)

@@ -1,6 +1,6 @@
 """The readout, which predicts y from codes of X alone, and the trained model that holds it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,11 +11,13 @@ from ..._core.columns import Columns
 from ..._core.fences import Fences
 from ..._core.linalg import Array, Matrix, column_dot, reciprocal
 from ..._core.rows import Rows
-from ..discriminant import Discriminant
+from ..discriminant import Discriminant, log_priors
 from ..solution import NotEnoughData, importances, require_variation
+from .linear import ClassMoments
 from .model import CodeMoments, Dictionary, plus_diagonal
 from .rehearsal import ClassSample, labels_of
 from .state import CodingSettings, CodingState
+from .trials import Trials
 
 #: The readout's ridge, in rows.
 _READOUT_RIDGE = 1.0
@@ -25,9 +27,13 @@ def x_code_moments(
     dictionary: Dictionary, views: Sequence[Centered], weights: Array, settings: CodingSettings
 ) -> CodeMoments:
     """Return the moments with y of codes from X alone, for atoms of length 1 in X."""
-    problem, factors = dictionary.x_problem(settings.transform_alpha, settings.positive)
-    codes = problem.split(views[0].dot(dictionary.filters[0]) * factors, 1e-3, 10)[0]
+    codes = _x_codes(dictionary, views[0].dot(dictionary.filters[0]), settings)
     return CodeMoments.of(codes, views[1:], weights)
+
+
+def _x_codes(dictionary: Dictionary, targets: Array, settings: CodingSettings) -> Array:
+    problem, factors = dictionary.x_problem(settings.transform_alpha, settings.positive)
+    return problem.split(targets * factors, 1e-3, 10)[0]
 
 
 def with_readout(
@@ -60,6 +66,9 @@ class CodingSolution:
     settings: CodingSettings
     readout: CodeMoments
     n_rows: float
+    linear: ClassMoments | None
+    linear_units: Array
+    trials: Trials | None
 
     @classmethod
     def of(cls, state: CodingState[object], settings: CodingSettings) -> "CodingSolution":
@@ -68,8 +77,17 @@ class CodingSolution:
         if state.dictionary is None or state.readout is None:
             raise NotEnoughData("No block has yet had both X and y vary. Give it more rows.")
         fences = tuple(gauge.fences for gauge in state.gauges) or (Fences(), Fences())
-        n_rows = state.tally.effective_rows
-        return cls(state.columns, fences, state.dictionary, settings, state.readout, n_rows)
+        return cls(
+            state.columns,
+            fences,
+            state.dictionary,
+            settings,
+            state.readout,
+            state.tally.effective_rows,
+            state.linear,
+            state.floor_units(False)[0],
+            state.trials,
+        )
 
     @property
     def means(self) -> tuple[Array, ...]:
@@ -94,11 +112,30 @@ class CodingSolution:
 
     def expected(self, codes: Array) -> Array:
         """Return the least-squares estimate of y from codes of X alone."""
-        return self._centred(codes) @ self._slopes + self._y_mean
+        return (codes * self.lengths - self.readout.mean) @ self._slopes + self._y_mean
 
-    def decisions(self, codes: Array) -> Array:
+    @cached_property
+    def class_weights(self) -> tuple[float, float]:
+        """How much the evidence of X's own columns and that of its codes count, for labels."""
+        if self.linear is None:
+            return 0.0, 1.0
+        return self.trials.best_weights(self._log_priors) if self.trials else (1.0, 0.0)
+
+    def decisions(self, rows: Matrix, encode: Callable[[Matrix], Array]) -> Array:
         """Return each class's log probability, up to a constant, if y is one-hot."""
-        return self._discriminant(self._centred(codes))
+        linear, coded = self.class_weights
+        decisions = np.tile(self._log_priors, (rows.shape[0], 1))
+        if linear:
+            decisions += linear * self._linear_evidence(rows)
+        if coded:
+            decisions += coded * self._coded_evidence(encode(rows) * self.lengths)
+        return decisions
+
+    def tried_on(self, rows: Rows, labels: Array) -> Trials:
+        """Return what both classifiers say of rows that the model has not seen."""
+        x = rows.views[0]
+        codes = _x_codes(self.dictionary, self.targets(0, x), self.settings)
+        return Trials(self._linear_evidence(x), self._coded_evidence(codes), labels, rows.weights)
 
     def importances(self) -> Array:
         """Return the variable importance in projection (VIP) of each column of X."""
@@ -107,8 +144,23 @@ class CodingSolution:
         squared = np.square(self.readout.cross(0)) * reciprocal(np.diag(self.readout.covariance))
         return importances(weights, reciprocal(y.variance) @ squared, len(x.mean))
 
-    def _centred(self, codes: Array) -> Array:
-        return codes * self.lengths - self.readout.mean
+    def _linear_evidence(self, rows: Matrix) -> Array:
+        assert self.linear is not None
+        found, (centre, priors) = self._linear_discriminant, self.linear.means
+        evidence = project(self.fences[0].clip(rows), centre, found.slopes)
+        return evidence + (found.intercept - log_priors(priors))
+
+    def _coded_evidence(self, unit_codes: Array) -> Array:
+        return self._discriminant(unit_codes - self.readout.mean) - log_priors(self._y_mean)
+
+    @property
+    def _log_priors(self) -> Array:
+        return log_priors(self.columns[1].mean)
+
+    @cached_property
+    def _linear_discriminant(self) -> Discriminant:
+        assert self.linear is not None
+        return self.linear.discriminant(self.linear_units)
 
     @property
     def _y_mean(self) -> Array:

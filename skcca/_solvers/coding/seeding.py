@@ -48,7 +48,9 @@ def first_atoms(
     The latter may come with spare atoms, for :func:`thinned`.
     """
     if labels is not None:
-        return _group_means(_class_groups(labels, np.unique(labels), n_atoms, rng), views, weights, rng)
+        return _group_means(
+            _class_groups(labels, np.unique(labels), n_atoms, rng), views, weights, rng
+        )
     if len(weights) >= _TALL * max(sum(len(view.offset) for view in views), n_atoms):
         n_atoms += min(n_atoms, _SPARE_ATOMS)
     return _group_means(_near_groups(rows, views, n_atoms, rng), views, weights, rng)

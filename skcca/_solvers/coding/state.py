@@ -14,8 +14,10 @@ from ..._core.memory import require_memory
 from ..._core.records import stored_as
 from ..._core.rows import Rows
 from . import floor
+from .linear import ClassMoments
 from .model import CodeMoments, Dictionary
 from .rehearsal import ClassSample
+from .trials import Trials
 
 #: What one solver alone keeps between steps.
 SolverStateT = TypeVar("SolverStateT")
@@ -46,6 +48,19 @@ class CodingSettings:
     robust: bool = False
 
 
+@dataclass(frozen=True)
+class Visit:
+    """How rows come: in a stream, or in a pass of ``fit`` over rows of this ``total_weight``."""
+
+    total_weight: float | None = None
+    is_first: bool = True
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether the rows come once, in the user's order."""
+        return self.total_weight is None
+
+
 @stored_as("coding state")
 @dataclass(frozen=True)
 class CodingState(Generic[_SolverStateT_co]):
@@ -53,7 +68,8 @@ class CodingState(Generic[_SolverStateT_co]):
 
     ``use`` is each atom's recent mean squared code, and ``readout`` the moments of codes from
     X alone with y. The first block sets the floors of ``"auto"``, and whether y is one-hot.
-    If it is, ``served`` masks the classes that have been given atoms.
+    If it is, ``served`` masks the classes that have been given atoms, ``sample`` keeps rows of
+    each, and ``linear`` and ``trials`` join the readout.
     """
 
     tally: Tally
@@ -68,6 +84,18 @@ class CodingState(Generic[_SolverStateT_co]):
     gauges: tuple[Gauge, ...] = ()
     served: Array | None = None
     sample: ClassSample | None = None
+    linear: ClassMoments | None = None
+    trials: Trials | None = None
+
+    @property
+    def centres_codes(self) -> bool:
+        """Whether the atoms' regression has an intercept.
+
+        Non-negative codes would otherwise spend atoms on their own mean. But with labels every
+        row uses its class's atoms, so the codes have a nearly constant sum. An intercept would
+        then leave the atoms free to gather a common part, which ruins codes from X alone.
+        """
+        return self.served is None
 
     def clip(self, rows: Rows) -> Rows:
         """Hold rows of both views within the fences."""

@@ -12,15 +12,19 @@ from ..._core.rows import Block
 from . import floor, seeding
 from .intake import CodingBatch, observe
 from .lasso import Lasso
-from .model import CodedBlock, CodedRows, CodeMoments, Dictionary, blend
-from .readout import x_code_moments
+from .model import CodedBlock, CodedRows, Dictionary, blend, diagonal
+from .readout import CodingSolution, x_code_moments
 from .solver import CodingSolver
-from .state import CodingSettings, CodingState, SolverStateT, priors_of, require_room
+from .state import CodingSettings, CodingState, SolverStateT, Visit, priors_of, require_room
+from .trials import Trials
 
 #: At ``step_size=1``, row t counts in the averages as t to the power of this, less 1.
 _FORGETTING = 3.0
-#: For this many steps ``fit`` averages over at most one pass; then it slows down to settle.
-_EAGER_STEPS = 108
+#: For this many steps or passes, whichever end first, ``fit`` averages over at most one pass.
+#: Then it slows down to settle.
+_EAGER_STEPS, _EAGER_PASSES = 108, 12
+#: The readouts are tried on one block in this many.
+_TRIAL_PERIOD = 4
 #: A rehearsed block is at least this share of the readout: earlier ones had other classes and atoms.
 _REHEARSED_SHARE = 0.5
 
@@ -30,16 +34,17 @@ def step(
     state: CodingState[SolverStateT] | None,
     block: Block,
     settings: CodingSettings,
-    total_weight: float | None = None,
+    visit: Visit,
 ) -> CodingState[SolverStateT]:
     """Code a block from both views, and update the model.
 
-    ``fit`` passes the ``total_weight`` of its rows, which it visits again and again. It
-    measures the readout once at the end, where a stream must do so as it goes.
+    The readout follows rows as they first come. ``fit`` measures it afresh when it is done.
     """
-    earlier = state.columns[1].mean if state else 0.0
-    state, batch = observe(state, block, settings, streaming=total_weight is None)
-    prior_weight = total_weight or state.tally.weight
+    earlier = state
+    state, batch = observe(state, block, settings, visit)
+    if earlier and visit.is_first:
+        state = replace(state, trials=_trials(earlier, batch, settings))
+    prior_weight = visit.total_weight or state.tally.weight
     if state.dictionary is None:
         state = _start(solver, state, batch, settings, prior_weight)
     elif batch.rehearsed and state.n_steps.bit_count() == 1:  # the first block lacked classes
@@ -47,9 +52,9 @@ def step(
     if state.dictionary is None:
         return state
 
-    forgotten = _forgotten_share(state, batch, total_weight)
+    forgotten = _forgotten_share(state, batch, visit.total_weight)
     rate = 1 - (1 - forgotten) ** settings.step_size
-    rows = _code(solver, state.dictionary, batch, settings)
+    rows = _code(solver, state.dictionary, batch, settings, state.centres_codes)
     coded = _summarise(rows, batch, priors_of(state, settings, prior_weight), rate)
     atoms, noises, solver_state = solver.update(state, rows, coded, settings)
     use, kept = _replace_spent_atoms(atoms, state, rows, rate)
@@ -57,10 +62,12 @@ def step(
     dictionary, lengths = _normalised(atoms, noises, state, settings)
 
     readout = None
-    if total_weight is None:
+    if visit.is_stream or (visit.is_first and state.linear):
         readout = x_code_moments(dictionary, batch.views, batch.weights, settings)
-        if state.readout is not None:
-            old = state.readout.scaled(kept).recentred([state.columns[1].mean - earlier])
+        if earlier and state.readout:
+            old = state.readout.scaled(kept).recentred(
+                [state.columns[1].mean - earlier.columns[1].mean]
+            )
             readout = old.toward(readout, max(forgotten, _REHEARSED_SHARE * batch.rehearsed))
     return replace(
         state,
@@ -102,6 +109,17 @@ def _start(
     return replace(state, dictionary=dictionary, solver_state=solver_state)
 
 
+def _trials(
+    earlier: CodingState[object], batch: CodingBatch, settings: CodingSettings
+) -> Trials | None:
+    """Now and then, add to the trials what the model says of a block before learning from it."""
+    is_due = earlier.n_steps % _TRIAL_PERIOD == 1 and not batch.rehearsed
+    if not (is_due and earlier.linear and earlier.readout) or batch.labels is None:
+        return earlier.trials
+    new = CodingSolution.of(earlier, settings).tried_on(batch.rows, batch.labels)
+    return earlier.trials + new if earlier.trials else new
+
+
 def _with_floors(
     state: CodingState[SolverStateT], batch: CodingBatch, settings: CodingSettings
 ) -> CodingState[SolverStateT]:
@@ -115,9 +133,11 @@ def _forgotten_share(
     """Return the share of the running averages that the block replaces at ``step_size=1``."""
     share = batch.tally.weight / state.tally.weight if state.n_steps else 1.0
     forgotten = 1 - (1 - share) ** _FORGETTING
-    if total_weight is not None and state.n_steps < _EAGER_STEPS:
-        return min(max(forgotten, batch.tally.weight / total_weight), 1.0)
-    return forgotten
+    if total_weight is None or state.n_steps >= _EAGER_STEPS:
+        return forgotten
+    if state.tally.weight > (_EAGER_PASSES + 1e-6) * total_weight:
+        return forgotten
+    return min(max(forgotten, batch.tally.weight / total_weight), 1.0)
 
 
 def _code(
@@ -125,21 +145,21 @@ def _code(
     dictionary: Dictionary,
     batch: CodingBatch,
     settings: CodingSettings,
+    centred: bool,
 ) -> CodedRows:
     """Code the block from both views."""
     problem = Lasso(dictionary.gram(), settings.alpha, settings.positive)
     x_targets, y_targets = dictionary.targets_by_view(batch.views)
     codes = solver.code(problem, x_targets + y_targets)
-    return CodedRows(batch.views, batch.weights, dictionary, problem, x_targets, codes)
+    return CodedRows(batch.views, batch.weights, dictionary, problem, x_targets, codes, centred)
 
 
 def _summarise(
     rows: CodedRows, batch: CodingBatch, priors: tuple[Array, ...], rate: float
 ) -> CodedBlock:
     """Return the moments that a solver's update needs."""
-    moments = CodeMoments.of(rows.codes, rows.views, rows.weights)
     window = batch.tally.effective_rows / max(rate, 1e-12)
-    return CodedBlock(moments, batch.squares, priors, rate, window)
+    return CodedBlock(rows.moments(rows.codes), batch.squares, priors, rate, window)
 
 
 def _replace_spent_atoms(
@@ -210,7 +230,7 @@ def _misfit(views: Sequence[Centered], dictionary: Dictionary, codes: Array) -> 
     """Return each row's squared residual, with every column in units of its noise."""
     misfit = np.zeros(len(codes))
     for view, atoms, noise in zip(views, dictionary.atoms, dictionary.noises, strict=True):
-        precision = reciprocal(noise if noise.ndim == 1 else np.diag(noise))
+        precision = reciprocal(diagonal(noise))
         filters = precision[:, None] * atoms
         shift = precision * view.offset
         misfit += (
