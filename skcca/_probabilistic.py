@@ -13,8 +13,8 @@ from ._core.summary import Summary
 from ._inputs.pairs import PairedData
 from ._inputs.parameters import check_count, check_number, draw_seed
 from ._solvers.exact import gaussian
-from ._solvers.solution import Solution
 from ._solvers.exact.choice import require_dense_room
+from ._solvers.solution import Solution
 
 
 class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):

@@ -125,7 +125,7 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
         n_components: int | None = None,
         *,
         alpha: float = 1.0,
-        transform_alpha: float = 0.3,
+        transform_alpha: float = 0.5,
         k1: float | str = "auto",
         k2: float | str = "auto",
         positive_code: bool = True,
@@ -311,7 +311,7 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
             batch_size=int(self.batch_size),
             seed=old.seed if old else draw_seed(self.random_state),
             label_contrast=bool(self.label_contrast),
-            robust=old.robust if old else True,
+            from_version_1=old is not None and old.from_version_1,
         )
 
     def _update_state(

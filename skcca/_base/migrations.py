@@ -32,6 +32,10 @@ def _search_from_1(search: Plain) -> Plain:
     return search | {"solver": "dense", "tol": 0.0, "max_iter": 1}
 
 
+def _coding_from_1(settings: Plain) -> Plain:
+    return settings | {"label_contrast": True, "from_version_1": True}
+
+
 def _model_from_1(model: Plain) -> Plain:
     if model["state"]["record"] != "stochastic stream":
         return model
@@ -44,6 +48,7 @@ def _from_version_1(state: Plain) -> Plain:
         "summary": _summary_from_1,
         "ridge search": _search_from_1,
         "stochastic stream": stream_from_1,
+        "coding settings": _coding_from_1,
         "model": _model_from_1,
     }
     return state | {"model": _rewritten(state["model"], rules)}

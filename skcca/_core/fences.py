@@ -18,19 +18,23 @@ from .records import stored_as
 _GAP = 8.0
 #: Its column is clipped at this many times that distance, so an extreme value stays extreme.
 _MARGIN = 2.0
-#: A column is judged once it has this many values off its median. This share of them, or one,
-#: can be wild.
-_FEWEST_VALUES, _WILD_SHARE = 20, 0.05
+#: A column is judged once it has had this many large values, or has them off the median in this
+#: share of a block's rows. The third share of those, or one, can be wild.
+_FEWEST_VALUES, _FILLED_SHARE, _WILD_SHARE = 20, 0.25, 0.05
 
 
 @stored_as("fences")
 @dataclass(frozen=True)
 class Fences:
-    """The sorted ``columns`` that have had a wild cell, and how far their tame ones ``reach``."""
+    """The sorted ``columns`` that have had a wild cell.
+
+    From its centre, a column's tame cells ``reach`` so far, and the ``worst`` cell so far.
+    """
 
     columns: Array = field(default_factory=lambda: np.zeros(0, int))
     centres: Array = field(default_factory=lambda: np.zeros(0))
     reach: Array = field(default_factory=lambda: np.zeros(0))
+    worst: Array = field(default_factory=lambda: np.zeros(0))
 
     @property
     def limits(self) -> tuple[Array, Array]:
@@ -54,31 +58,36 @@ class Fences:
     def after(self, rows: Matrix, seen: Columns | None, n_seen: float) -> "Fences":
         """Fence the columns in which a block has wild cells, and widen fences that it outgrows.
 
-        ``seen`` describes the ``n_seen`` earlier rows, as they were clipped.
+        A fence goes once the gap beyond it has closed. ``seen`` describes the ``n_seen``
+        earlier rows, as they were clipped.
         """
-        centres, reach = np.zeros((2, rows.shape[1]))
+        centres, reach, worst = np.zeros((3, rows.shape[1]))
         fenced, known = np.zeros((2, rows.shape[1]), bool)
         if seen is not None:
             centres, reach = seen.mean.copy(), np.sqrt(seen.peak)
             known = n_seen * seen.variance > _FEWEST_VALUES * seen.peak
         centres[self.columns], reach[self.columns] = self.centres, self.reach
+        worst[self.columns] = self.worst
         fenced[self.columns] = known[self.columns] = True
 
         low, high = (to_dense(end).ravel() for end in (rows.min(axis=0), rows.max(axis=0)))
         far = np.maximum(high - centres, centres - low) > np.where(fenced, 1.0, _GAP) * reach
-        suspects = np.flatnonzero(far)
-        filled = (rows[:, suspects] != 0).sum(axis=0) >= _FEWEST_VALUES
+        suspects, enough = np.flatnonzero(far), max(_FEWEST_VALUES, _FILLED_SHARE * rows.shape[0])
+        filled = (rows[:, suspects] != 0).sum(axis=0) >= enough
         if not len(suspects := suspects[known[suspects] | filled]):
             return self
         values = to_dense(rows[:, suspects])
         medians = np.median(values, axis=0)
         counts = np.count_nonzero(values != medians, axis=0)
         centres[suspects] = np.where(reach[suspects] > 0, centres[suspects], medians)
-        judged = known[suspects] | (counts >= _FEWEST_VALUES)
+        judged = known[suspects] | (counts >= enough)
         most = np.maximum(_WILD_SHARE * counts, 1) * judged
-        reach[suspects], wild = _tame_reach(abs(values - centres[suspects]), reach[suspects], most)
+        deviations = abs(values - centres[suspects])
+        reach[suspects], wild = _tame_reach(deviations, reach[suspects], most)
+        worst[suspects] = np.maximum(worst[suspects], deviations.max(axis=0))
         fenced[suspects[wild]] = True
-        return Fences(np.flatnonzero(fenced), centres[fenced], reach[fenced])
+        fenced &= worst > _GAP * reach
+        return Fences(np.flatnonzero(fenced), centres[fenced], reach[fenced], worst[fenced])
 
 
 def _tame_reach(deviations: Array, earlier: Array, most: Array) -> tuple[Array, Array]:

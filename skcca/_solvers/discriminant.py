@@ -16,7 +16,7 @@ _LEAST_WITHIN = 1e-7
 
 
 def class_means(cross: Array, priors: Array) -> Array:
-    """Return the centred features' mean in each class, from its indicator's covariance with them."""
+    """Return the centred features' mean in each class, from their covariance with one-hot y."""
     return cross * reciprocal(priors * (priors > _ABSENT_SHARE))[:, None]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from .._base.cca import PairedScoresMixin, warn_if_degenerate
-from .._base.estimator import Model, StreamingEstimator, fitted, warn_unconverged
+from .._base.estimator import Model, StreamingEstimator, fitted, warn_of_fences, warn_unconverged
 from .._core.linalg import Array, Matrix
 from .._core.rows import joined
 from .._inputs.pairs import PairedData
@@ -35,7 +35,8 @@ class DeepCCA(PairedScoresMixin[DeepStream, DeepModel], StreamingEstimator[DeepS
     x_encoder, y_encoder : torch.nn.Module, default=None
         Maps from a batch of rows to features. They are copied, with their current weights,
         and see the rows as given unless ``scale`` is set. None gives a multilayer
-        perceptron on centred rows of mean variance 1.
+        perceptron, whose results do not depend on a column's units. For it, and with ``scale``,
+        wild cells are clipped, with a warning.
     layer_sizes : tuple of int, default=(512, 512, 64)
         The perceptrons' layers, with ReLU between them. The last is the features' width.
     learning_rate : float, default=1e-3
@@ -185,6 +186,9 @@ class DeepCCA(PairedScoresMixin[DeepStream, DeepModel], StreamingEstimator[DeepS
         sizes = tuple(map(int, self.layer_sizes))
         if old and old.layer_sizes != sizes:
             raise ValueError("layer_sizes changed in mid-stream. Set it back, or call fit.")
+        is_gauged = tuple(
+            bool(self.scale) or own is None for own in (self.x_encoder, self.y_encoder)
+        )
         return NetworkSettings(
             n_components=int(self.n_components or 2),
             widths=schema.widths,
@@ -193,6 +197,7 @@ class DeepCCA(PairedScoresMixin[DeepStream, DeepModel], StreamingEstimator[DeepS
             learning_rate=float(self.learning_rate),
             batch_size=int(self.batch_size),
             seed=old.seed if old else draw_seed(self.random_state),
+            is_gauged=old.is_gauged if old else is_gauged,
         )
 
     def _update_state(
@@ -235,4 +240,5 @@ class DeepCCA(PairedScoresMixin[DeepStream, DeepModel], StreamingEstimator[DeepS
         readout = stream.readout or measure(networks, stream.inputs, stream.recent + stream.pending)
         solution = DeepModel.read(networks, stream.inputs, readout, stream.pending)
         warn_if_degenerate(solution.cca, forced=False)
+        warn_of_fences(stream.inputs.fences, model.schema)
         return solution

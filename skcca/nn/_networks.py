@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from .._core.centered import to_dense
-from .._core.columns import Columns
-from .._core.linalg import Array, Matrix, inverse_root
+from .._core.linalg import Array, Matrix
 from .._core.records import stored_as
 from .._core.rows import Rows
 from ._loss import StreamingCCALoss
+from ._statistics import InputStatistics
 
 _ADAM_FIELDS = ("step", "exp_avg", "exp_avg_sq")
 
@@ -24,7 +24,11 @@ _ADAM_FIELDS = ("step", "exp_avg", "exp_avg_sq")
 @stored_as("network settings")
 @dataclass(frozen=True)
 class NetworkSettings:
-    """What shapes the networks and their training, apart from the user's own modules."""
+    """What shapes the networks and their training, apart from the user's own modules.
+
+    ``is_gauged`` tells for each view whether it is freed of its units and wild cells. In models
+    of format version 1, neither is.
+    """
 
     n_components: int
     widths: tuple[int, int]
@@ -33,6 +37,7 @@ class NetworkSettings:
     learning_rate: float
     batch_size: int
     seed: int
+    is_gauged: tuple[bool, ...] = (False, False)
 
 
 @stored_as("network snapshot")
@@ -93,14 +98,12 @@ class Networks(nn.Module):
             {n: _array(t) for n, t in self.state_dict().items()}, adam, self.n_steps
         )
 
-    def step(self, rows: Rows, columns: Sequence[Columns]) -> float:
+    def step(self, rows: Rows, inputs: InputStatistics) -> float:
         """Train on one batch, and return its summed correlation before the step."""
         self.train()
         self.n_steps += 1
         with self._seeded(), torch.enable_grad():
-            features = [
-                self._encode(side, view, columns[side]) for side, view in enumerate(rows.views)
-            ]
+            features = [self._encode(side, view, inputs) for side, view in enumerate(rows.views)]
             loss = self.loss(*features, torch.tensor(rows.weights / rows.weights.max()))
             if not torch.isfinite(loss):
                 raise ValueError(
@@ -112,18 +115,17 @@ class Networks(nn.Module):
         return -loss.item()
 
     @torch.no_grad()
-    def project(self, side: int, rows: Matrix, columns: Columns) -> Array:
+    def project(self, side: int, rows: Matrix, inputs: InputStatistics) -> Array:
         """Return a view's features on all the tracked directions, the spare ones too."""
         self.eval()
         tracked = self.loss.tracker.second if side else self.loss.tracker.first
-        features = _array(self._encode(side, rows, columns)).astype(np.float64)
+        features = _array(self._encode(side, rows, inputs)).astype(np.float64)
         return (features - _array(tracked.mean)) @ _array(tracked.weights)
 
-    def _encode(self, side: int, rows: Matrix, columns: Columns) -> Tensor:
+    def _encode(self, side: int, rows: Matrix, inputs: InputStatistics) -> Tensor:
         values, encoder = to_dense(rows), self.encoders[side]
         if self.settings.scale or self.is_default[side]:
-            variance = columns.variance if self.settings.scale else columns.variance.mean()
-            values = (values - columns.mean) * inverse_root(variance * (columns.variance > 0))
+            values = inputs.standardised(side, values, by_column=self.settings.scale)
         if self.is_default[side] and not self.training and self.device.type == "cpu":
             # In float32, a row's last digits would depend on the rows that come with it.
             encoder = deepcopy(encoder).double()

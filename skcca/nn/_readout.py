@@ -38,8 +38,8 @@ def measure(networks: Networks, inputs: InputStatistics, chunks: Iterable[Rows])
     summary = None
     sums: list[Array] = [np.zeros(())] * 2
     for rows in chunks:
-        views = rows.views
-        a, b = (networks.project(side, views[side], inputs.columns[side]) for side in (0, 1))
+        views = [own.clip(view) for own, view in zip(inputs.fences, rows.views, strict=True)]
+        a, b = (networks.project(side, views[side], inputs) for side in (0, 1))
         if not (np.isfinite(a).all() and np.isfinite(b).all()):
             raise ValueError("The encoders' features are not finite. Lower learning_rate.")
         summary = (summary or Summary((a.shape[1], b.shape[1]))).extended(
@@ -80,7 +80,7 @@ class DeepModel:
         # The tracked scores have variances near 1; this ridge only drops float32's noise.
         ridges = [1e-6 * readout.moments.tally.weight] * 2
         cca = DenseSolver().solve(scatter, ridges, False, networks.settings.n_components)
-        columns = (InputStatistics.after(inputs, joined(pending)) if pending else inputs).columns
+        columns = (inputs.after(joined(pending)) if pending else inputs).columns
         return cls(networks, inputs, tuple(view.mean for view in columns), cca, readout)
 
     @property
@@ -90,8 +90,8 @@ class DeepModel:
 
     def scores(self, side: int, rows: Matrix) -> Array:
         """Return one view's scores."""
-        view, columns = self.cca.views[side], self.inputs.columns[side]
-        return project(self.networks.project(side, rows, columns), view.mean, view.weights)
+        view = self.cca.views[side]
+        return project(self.networks.project(side, rows, self.inputs), view.mean, view.weights)
 
     @cached_property
     def discriminant(self) -> Discriminant:

@@ -45,10 +45,10 @@ def extend(
 
     def step(state: DeepStream, block: Block) -> DeepStream:
         rows = joined(block)
-        inputs = InputStatistics.after(state.inputs, rows)
+        inputs = _counted(state.inputs, rows, state.settings)
         if not networks:
             networks.append(build(state.settings, state.snapshot))
-        networks[0].step(rows, inputs.columns)
+        networks[0].step(rows, inputs)
         return replace(state, inputs=inputs, recent=remembered(state.recent, rows), readout=None)
 
     stream, pending = feed(stream, stream.pending, chunks, lambda _: size, step)
@@ -72,7 +72,7 @@ def fit(
     A ``validation_fraction`` of 0 judges epochs on the training batches. ``report`` is given
     each epoch's number and objective.
     """
-    inputs, rng = _statistics_of(data), np.random.default_rng(settings.seed)
+    inputs, rng = _statistics_of(data, settings), np.random.default_rng(settings.seed)
     train, held_out, n_held = data, None, int(validation_fraction * len(data))
     if n_held >= _VALIDATION_ROWS * settings.n_components:
         held_out, train = map(data.subset, np.split(rng.permutation(data.positions()), [n_held]))
@@ -98,11 +98,15 @@ def fit(
     return stream, idle == n_iter_no_change
 
 
-def _statistics_of(data: PairedData) -> InputStatistics:
+def _counted(old: InputStatistics | None, rows: Rows, settings: NetworkSettings) -> InputStatistics:
+    return old.after(rows) if old else InputStatistics.first(rows, settings.is_gauged)
+
+
+def _statistics_of(data: PairedData, settings: NetworkSettings) -> InputStatistics:
     """Read all the rows once, and refuse a view that does not vary."""
     inputs = None
     for rows in data.chunks():
-        inputs = InputStatistics.after(inputs, rows)
+        inputs = _counted(inputs, rows, settings)
     assert inputs is not None
     require_variation(len(data), *(columns.variance for columns in inputs.columns))
     return inputs
@@ -124,7 +128,7 @@ def run_epoch(
 
     def step(recent: Block, block: Block) -> Block:
         rows = joined(block)
-        values.append(networks.step(rows, inputs.columns))
+        values.append(networks.step(rows, inputs))
         return remembered(recent, rows)
 
     nothing: Block = ()

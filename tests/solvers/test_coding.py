@@ -29,7 +29,7 @@ def test_the_papers_gradients_agree_with_finite_differences(full):
     def negative_log_posterior():
         root = linalg.block_diag(*(r if full else np.diag(r) for r in roots))
         W, phi = np.vstack(atoms), np.diag(np.concatenate(priors))
-        psi = root @ root.T + phi / 2
+        psi = root @ root.T + phi
         residual = np.hstack(views) - (codes - codes.mean(axis=0)) @ W.T
         sigma = W @ W.T + psi
         likelihood = np.trace(linalg.solve(psi, residual.T @ residual / n)) + np.log(
@@ -37,7 +37,7 @@ def test_the_papers_gradients_agree_with_finite_differences(full):
         )
         return (likelihood + np.log(linalg.det(sigma)) + np.trace(linalg.solve(sigma, phi))) / 2
 
-    noises = gradient.noises_of(roots, priors)
+    noises = gradient.GradientSolver().noises(roots, priors)
     filters = [
         linalg.solve(s if full else np.diag(s), a) for s, a in zip(noises, atoms, strict=True)
     ]

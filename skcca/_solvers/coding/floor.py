@@ -15,6 +15,7 @@ from ..exact.spectra import view_spectrum
 
 #: ``"auto"`` floors, as shares of the squared units: X's candidates, and y's.
 _X_SHARES, _Y_SHARE = np.logspace(0, -6, 25), 0.05
+HIGHEST_SHARES = float(_X_SHARES[0]), _Y_SHARE
 #: X's floor may hide at most this much of what X says about y.
 _HIDDEN = 0.1
 
@@ -30,7 +31,7 @@ def automatic_shares(rows: Rows, units: Sequence[Array]) -> tuple[float, float]:
     scaled = Rows(tuple(view @ sparse.diags_array(own**-0.5) for view, own in pairs), rows.weights)
     scatter = Summary(tuple(map(len, units)), pending=(scaled,)).scatter()
     if not all(diagonal.any() for diagonal in scatter.marginals.diagonals):
-        return float(_X_SHARES[0]), _Y_SHARE
+        return HIGHEST_SHARES
     spectra = [view_spectrum(scatter, side, 0.0, False) for side in (0, 1)]
     x, y = (s.values / s.values.sum() * np.count_nonzero(s.unit) for s in spectra)
     x_gains, y_gains = x / (x + _X_SHARES[:, None]), y / (y + _Y_SHARE)

@@ -5,7 +5,9 @@ Per row, and up to constants, the negative log posterior of the parameters is::
     0.5 tr(inv(Psi) R) + 0.5 log|Psi| + 0.5 (nu / n) log|Sigma| + 0.5 tr(inv(Sigma) Phi / n)
 
 with ``R`` the residual covariance and ``Sigma = W W.T + Psi``. It is unbounded as ``Psi``
-goes to 0, so ``Psi = L L.T + Phi / (n + nu)``, with ``L`` lower triangular.
+goes to 0, so ``Psi = L L.T + Phi / nu``, with ``L`` lower triangular. That floor is the ``Sigma``
+that the prior likes best. With a lower one, the prior spends atoms on making up the difference, in
+the directions where the data has least variance, and no row uses those atoms.
 """
 
 from collections.abc import Sequence
@@ -32,8 +34,8 @@ from .state import CodingSettings, CodingState
 
 #: nu / n. The paper's choice, b = n - p - 1, makes it 1.
 PRIOR_WEIGHT = 1.0
-#: Step lengths for the atoms and the noise, in units of the block's averaging rate.
-_ATOM_STEP, _NOISE_STEP = 3.0, 0.25
+#: The atoms' step length, in units of the block's averaging rate.
+_ATOM_STEP = 3.0
 
 
 @stored_as("gradient factors")
@@ -45,8 +47,15 @@ class GradientFactors:
     code_covariance: Array | None = None
 
 
+@dataclass(frozen=True)
 class GradientSolver(CodingSolver[GradientFactors]):
-    """``solver="gradient"``."""
+    """``solver="gradient"``.
+
+    The noise's ``floor`` is in units of ``Phi / n``, and its step in those of the averaging rate.
+    """
+
+    floor: float = 1 / PRIOR_WEIGHT
+    noise_step: float = 2.0
 
     def start(
         self, squares: tuple[Array, ...], priors: tuple[Array, ...]
@@ -56,7 +65,7 @@ class GradientSolver(CodingSolver[GradientFactors]):
         for square, prior in zip(squares, priors, strict=True):
             whole = plus_diagonal(square, 0.01 * prior) / (1 + PRIOR_WEIGHT)
             roots.append(np.sqrt(whole) if whole.ndim == 1 else np.linalg.cholesky(whole))
-        return noises_of(roots, priors), GradientFactors(tuple(roots))
+        return self.noises(roots, priors), GradientFactors(tuple(roots))
 
     def code(self, problem: Lasso, targets: Array) -> Array:
         """Return training codes, which need little precision."""
@@ -87,9 +96,9 @@ class GradientSolver(CodingSolver[GradientFactors]):
         ]
         pairs = zip(old.roots, root_gradients, strict=True)
         roots = tuple(
-            _step_root(root, gradient, _NOISE_STEP * block.rate) for root, gradient in pairs
+            _step_root(root, gradient, self.noise_step * block.rate) for root, gradient in pairs
         )
-        return atoms, noises_of(roots, block.priors), GradientFactors(roots, covariance)
+        return atoms, self.noises(roots, block.priors), GradientFactors(roots, covariance)
 
     def rescale(self, solver_state: GradientFactors, factors: Array) -> GradientFactors:
         """Follow a change in the codes' units. A factor of 0 forgets an atom."""
@@ -106,13 +115,12 @@ class GradientSolver(CodingSolver[GradientFactors]):
         relief = np.trace(divide(inner, x_load + y_load))
         return (PRIOR_WEIGHT * sum(map(log_det, (inner, *dictionary.noises))) - float(relief)) / 2
 
-
-def noises_of(roots: Sequence[Array], priors: Sequence[Array]) -> list[Array]:
-    """Return each view's ``Psi``."""
-    return [
-        plus_diagonal(root**2 if root.ndim == 1 else root @ root.T, prior / (1 + PRIOR_WEIGHT))
-        for root, prior in zip(roots, priors, strict=True)
-    ]
+    def noises(self, roots: Sequence[Array], priors: Sequence[Array]) -> list[Array]:
+        """Return each view's ``Psi``."""
+        return [
+            plus_diagonal(root**2 if root.ndim == 1 else root @ root.T, self.floor * prior)
+            for root, prior in zip(roots, priors, strict=True)
+        ]
 
 
 def gradients(

@@ -39,7 +39,7 @@ def observe(
     state, rows, views = _counted(old, block, settings)
     labels = labels_of(rows.views[1]) if state.labelled or not state.dictionary else None
     batch = _batch(rows, views, Tally.of(rows.weights), labels, settings)
-    if labels is None or not (settings.robust and visit.is_first):
+    if labels is None or settings.from_version_1 or not visit.is_first:
         return state, batch
     centres = [columns.mean for columns in state.columns]
     linear = ClassMoments.of(views, centres, rows.weights, batch.squares[0])
@@ -72,7 +72,7 @@ def _counted(
     """Return the state with the block's rows counted, and those rows: clipped, and centred."""
     weights, seen = block_weights(block, None), old.tally if old else Tally()
     tally, earlier = seen + Tally.of(weights), old.columns if old else (None, None)
-    if settings.robust:
+    if not settings.from_version_1:
         parts = zip(old.gauges if old else (Gauge(), Gauge()), earlier, by_view(block), strict=True)
         found = (gauged(gauge, own, seen, pieces, weights) for gauge, own, pieces in parts)
         gauges, columns, views, clipped = zip(*found, strict=True)

@@ -68,7 +68,7 @@ class ClassMoments:
         else:
             scale = inverse_root(variance + added)
             correlations = within * scale * scale[:, None]
-            trace, width = max(np.trace(correlations), EPS), max(np.count_nonzero(variance), 1)
+            trace, width = max(np.trace(correlations), EPS), int(np.count_nonzero(variance)) or 1
             ridge = shrinkage_ridge(self.tally, width, trace, np.sum(correlations**2) / trace**2)
             kept = 1 / (1 + ridge * width / trace)
             within = plus_diagonal(kept * within, (1 - kept) * variance + added)

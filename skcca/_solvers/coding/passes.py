@@ -30,13 +30,14 @@ _SOLVERS: dict[str, CodingSolver[OnlineAverages] | CodingSolver[GradientFactors]
     "gradient": GradientSolver(),
 }
 SOLVER_NAMES = tuple(_SOLVERS)
+_VERSION_1_SOLVERS = _SOLVERS | {"gradient": GradientSolver(floor=0.5, noise_step=0.25)}
 
 #: The first block seeds the atoms. It has this many rows, within this many values.
 _FIRST_ROWS, _FIRST_VALUES = 2048, 2**22
 #: The objective is followed on a fixed sample of at most this many rows and dense values.
 _SAMPLE_ROWS, _SAMPLE_VALUES = 2048, 2**21
 #: Convergence is judged by how far the atoms turn in this many steps, or passes if those are less.
-_TURN_STEPS, _TURN_PASSES = 36, 4
+_TURN_STEPS, _TURN_PASSES = 36, 6
 #: A first pass of fewer steps than this is too short to try the readouts on. Fits of that many
 #: steps are then cross-validated, in this many folds or until this many rows have been tried.
 _MATURE_STEPS, _FOLDS, _TRIAL_ROWS = 12, 4, 1000
@@ -45,12 +46,13 @@ _PILOT_ROWS, _PILOT_BYTES = 8192, 2**27
 _STREAM = Visit()
 
 
-def solver_named(name: str) -> CodingSolver[object]:
+def solver_of(settings: CodingSettings) -> CodingSolver[object]:
     """Return a solver whose own state is opaque to the caller.
 
     A stream stores the name beside the state, so a solver only meets a state of its own.
     """
-    return cast(CodingSolver[object], _SOLVERS[name])
+    solvers = _VERSION_1_SOLVERS if settings.from_version_1 else _SOLVERS
+    return cast(CodingSolver[object], solvers[settings.solver])
 
 
 @stored_as("coding stream")
@@ -78,7 +80,7 @@ def extend(
         stream.pending,
         chunks,
         lambda state: size if state and state.dictionary else first,
-        partial(step, solver_named(settings.solver), settings=settings, visit=visit),
+        partial(step, solver_of(settings), settings=settings, visit=visit),
     )
     return replace(stream, state=state, pending=pending)
 
@@ -86,7 +88,7 @@ def extend(
 def flushed(stream: CodingStream, visit: Visit = _STREAM) -> CodingState[object]:
     """Return the state with the waiting rows counted."""
     if stream.pending:
-        solver = solver_named(stream.settings.solver)
+        solver = solver_of(stream.settings)
         return step(solver, stream.state, stream.pending, stream.settings, visit)
     assert stream.state is not None
     return stream.state
@@ -195,7 +197,7 @@ def objective(
 
     The penalty on the codes is left out: its unit, the noise, changes from step to step.
     """
-    dictionary, solver = state.dictionary, solver_named(settings.solver)
+    dictionary, solver = state.dictionary, solver_of(settings)
     assert dictionary is not None
     views, weights = state.centre(state.clip(rows).views), rows.weights / rows.weights.sum()
     problem = Lasso(dictionary.gram(), settings.alpha, settings.positive)

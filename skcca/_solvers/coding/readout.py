@@ -164,7 +164,7 @@ class CodingSolution:
 
     @property
     def _y_mean(self) -> Array:
-        """y's mean over the rows that the readout remembers."""
+        """The mean of y over the rows that the readout remembers."""
         return self.columns[1].mean + self.readout.products[0][:, -1]
 
     @property

@@ -29,8 +29,9 @@ _SolverStateT_co = TypeVar("_SolverStateT_co", covariant=True)
 class CodingSettings:
     """The estimator's parameters, resolved. ``full_noise`` has one entry a view.
 
-    ``n_atoms`` is None if the first block is to decide it. ``robust`` is off in models of format
-    version 1, which go on as they began: with no gauges, and no help for late classes.
+    ``n_atoms`` is None if the first block is to decide it. A stream ``from_version_1`` of the
+    format goes on with the steps that it began with: it has no gauges, and treats classes as it
+    does any other y but for the contrast.
     """
 
     solver: str
@@ -44,8 +45,8 @@ class CodingSettings:
     step_size: float
     batch_size: int
     seed: int
-    label_contrast: bool = True
-    robust: bool = False
+    label_contrast: bool
+    from_version_1: bool
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ _FORGETTING = 3.0
 _EAGER_STEPS, _EAGER_PASSES = 108, 12
 #: The readouts are tried on one block in this many.
 _TRIAL_PERIOD = 4
-#: A rehearsed block is at least this share of the readout: earlier ones had other classes and atoms.
+#: A rehearsed block is at least this share of the readout: earlier ones had other atoms.
 _REHEARSED_SHARE = 0.5
 
 
@@ -96,7 +96,7 @@ def _start(
     state = replace(_with_floors(state, batch, settings), labelled=labels is not None)
     if labels is None:
         state = replace(state, sample=None)
-    elif settings.robust:
+    elif not settings.from_version_1:
         state = replace(state, served=np.isin(np.arange(widths[1]), labels))
     priors, rng = priors_of(state, settings, prior_weight), np.random.default_rng(settings.seed)
     problem_of = partial(Lasso, alpha=settings.alpha, positive=settings.positive)
@@ -123,7 +123,9 @@ def _trials(
 def _with_floors(
     state: CodingState[SolverStateT], batch: CodingBatch, settings: CodingSettings
 ) -> CodingState[SolverStateT]:
-    shares = floor.automatic_shares(batch.rows, state.floor_units(settings.scale))
+    shares = floor.HIGHEST_SHARES  # diagonal noise cancels no clutter, so no floor can hinder that
+    if settings.full_noise[0] or settings.from_version_1:
+        shares = floor.automatic_shares(batch.rows, state.floor_units(settings.scale))
     return replace(state, auto_shares=shares)
 
 
