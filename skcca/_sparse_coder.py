@@ -167,6 +167,7 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
     y_components_ = fitted(lambda self: self._solution.dictionary.atoms[1].T)
     x_noise_covariance_ = fitted(lambda self: self._solution.dictionary.noises[0])
     y_noise_covariance_ = fitted(lambda self: self._solution.dictionary.noises[1])
+    readout_weights_ = fitted(lambda self: self._readout_weights())
     feature_importances_ = fitted(lambda self: self._solution.importances())
     objective_history_ = fitted(lambda self: np.array(self._fitted_model.state.history))
     n_iter_ = fitted(lambda self: max(len(self._fitted_model.state.history), 1))
@@ -271,6 +272,11 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
         encode = self._x_encoder(solution, solution.settings.transform_alpha)
         return lambda rows: solution.decisions(rows, encode)
 
+    def _readout_weights(self) -> dict[str, float]:
+        if not hasattr(self, "classes_"):
+            raise AttributeError("This attribute is not set, because y was not read as labels.")
+        return dict(zip(("linear", "codes"), self._solution.class_weights, strict=True))
+
     def _reconstruct(self, solution: CodingSolution, scores: Array) -> Array:
         return scores @ solution.dictionary.atoms[0].T + solution.means[0]
 
@@ -343,8 +349,7 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
             print(f"[{type(self).__name__}] pass {n_passes}: objective {objective:.4f}")
 
     def _solve(self, model: Model[CodingStream]) -> CodingSolution:
-        state, settings = passes.flushed(model.state), model.state.settings
-        coder = CodingSolution.of(state, settings)
+        (coder, state), settings = passes.solution(model.state), model.state.settings
         for name, sizes in (("alpha", state.use), ("transform_alpha", coder.readout.square[:-1])):
             if sizes is not None and not sizes.any():
                 warn(f"Every code is zero at {name}={getattr(settings, name)}. Lower {name}.")

@@ -95,8 +95,10 @@ def test_the_outputs_agree_with_each_other(name, n_classes):
 def test_a_stream_has_the_probabilities_of_lda_and_never_predicts_an_unseen_class(name):
     X, y = blobs(5000, 6, 3, noise=1.5)
     model = stream(trained(name, 3), X[:4000], y[:4000], 250, classes=["0", "1", "2", "unseen"])
-    chances, best = model.predict_proba(X[4000:]), lda().fit(X, y).predict_proba(X[4000:])
-    assert log_loss(y[4000:], chances[:, :3]) < log_loss(y[4000:], best) + 0.05
+    features = X if name in CODERS else model.transform(X)
+    best = lda().fit(features[:4000], y[:4000]).predict_proba(features[4000:])
+    found = model.predict_proba(X[4000:])[:, :3]
+    assert log_loss(y[4000:], found) == pytest.approx(log_loss(y[4000:], best), abs=0.01)
     assert model.predict_proba(1e6 * X)[:, 3].max() < 1e-300
     assert np.isfinite(model.decision_function(X)).all()
 

@@ -130,7 +130,9 @@ def test_auto_floor_is_the_mean_variance_unless_that_hides_the_labels(digits):
 
     def floor_share(X, y):
         model = SparseCovarianceCoder(10, random_state=0).partial_fit(X, y)
-        return linalg.eigvalsh(model.x_noise_covariance_)[0] / X.var(axis=0).mean()
+        units = X.var(axis=0) / abs(X - X.mean(axis=0)).mean(axis=0)
+        noise = model.x_noise_covariance_ / np.outer(units, units)
+        return linalg.eigvalsh(noise)[0] / (X / units).var(axis=0).mean()
 
     assert floor_share(X, y) < 0.02
     assert floor_share(X, np.arange(len(y)) % 10) == pytest.approx(1, abs=0.01)

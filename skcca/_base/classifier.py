@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from scipy import special
 from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.metaestimators import available_if
@@ -90,6 +91,11 @@ class LabelsMixin:
         """
         decide = self._decider()
         return self._read_x(X).map(lambda rows: special.log_softmax(decide(rows), axis=1))
+
+    def _likeliest_one_hot(self, X: Any) -> Array:
+        """Predict the classes of a y that came as one-hot rows, in that form."""
+        decisions = self._read_x(X).map(self._decider(), np.float64)
+        return 1.0 * (decisions.argmax(axis=1)[:, None] == np.arange(decisions.shape[1]))
 
     def _with_classifier_tags(self, tags: Tags) -> Tags:
         """Scorers only match probabilities to ``classes_`` for what is tagged a classifier."""

@@ -10,6 +10,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.preprocessing import (
     FunctionTransformer,
     KBinsDiscretizer,
+    LabelBinarizer,
     LabelEncoder,
     OneHotEncoder,
     OrdinalEncoder,
@@ -26,6 +27,19 @@ def require_inverse(transformer: Any, argument: str, remedy: str) -> None:
                 f"{type(step).__name__} in {argument} cannot be inverted, so there is no result "
                 f"in the view's own units. {remedy}"
             )
+
+
+def gives_one_hot(transformer: Any) -> bool:
+    """Tell whether a fitted transformer ends by coding one column of classes as one-hot rows."""
+    last = leaves(transformer)[-1:]
+    if last and isinstance(last[0], OneHotEncoder):
+        return last[0].n_features_in_ == 1 and last[0].drop_idx_ is None
+    return (
+        bool(last)
+        and isinstance(last[0], LabelBinarizer)
+        and last[0].y_type_ == "multiclass"
+        and (last[0].neg_label, last[0].pos_label) == (0, 1)
+    )
 
 
 def _has_inverse(step: Any) -> bool:

@@ -11,11 +11,11 @@ from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.estimator import fitted
+from .._base.estimator import TwoViewEstimator, fitted
 from .._core.linalg import Array
 from . import _views as views
 from ._changes import follow_parameters, warn_if_rows_go_stale
-from ._inverse import invert, require_inverse
+from ._inverse import gives_one_hot, invert, require_inverse
 from ._steps import can_stream, is_absent, leaves, restored_on_error
 from ._tags import tags_behind
 
@@ -296,6 +296,10 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
         y : ndarray of shape (n_samples,) or (n_samples, n_targets)
             In the units and shape of the y that was fitted.
         """
+        estimator = self._fitted_estimator
+        if isinstance(estimator, TwoViewEstimator) and gives_one_hot(self.y_transformer_):
+            # The largest expected indicator would hide a class that lies between two others.
+            return self._invert_y(estimator._likeliest_one_hot(*self._given(X)))
         return self._invert_y(self.predict_transformed(X))
 
     @available_if(_has("predict"))

@@ -19,7 +19,6 @@ from .lasso import Lasso
 from .model import CodeMoments, Dictionary, divide, log_det, mean_square, plus_diagonal
 from .online import OnlineAverages, OnlineSolver
 from .readout import CodingSolution, with_readout
-from .rehearsal import labels_of
 from .solver import CodingSolver
 from .state import CodingSettings, CodingState, Visit, priors_of
 from .training import step
@@ -38,11 +37,10 @@ _FIRST_ROWS, _FIRST_VALUES = 2048, 2**22
 _SAMPLE_ROWS, _SAMPLE_VALUES = 2048, 2**21
 #: Convergence is judged by how far the atoms turn in this many steps, or passes if those are less.
 _TURN_STEPS, _TURN_PASSES = 36, 6
-#: A first pass of fewer steps than this is too short to try the readouts on. Fits of that many
-#: steps are then cross-validated, in this many folds or until this many rows have been tried.
-_MATURE_STEPS, _FOLDS, _TRIAL_ROWS = 12, 4, 1000
-#: They use at most this many rows and bytes.
-_PILOT_ROWS, _PILOT_BYTES = 8192, 2**27
+#: The classes' sample is cross-validated in this many folds, by fits of up to this many steps.
+_FOLDS, _FOLD_STEPS = 4, 8
+#: A linear classifier of this many times its rows is far better than a fold's, and is tried itself.
+_FAR_MORE = 3
 _STREAM = Visit()
 
 
@@ -117,9 +115,6 @@ def fit(
         report(len(history), value)
         if converged := turn <= tol:
             break
-    if state.linear and state.n_steps < _MATURE_STEPS * len(history):
-        rows = _head(read_shuffled(), _PILOT_ROWS, _PILOT_BYTES)
-        state = replace(state, trials=_cross_validated(settings, widths, rows, len(history)))
     state = with_readout(state, read(), settings)
     return CodingStream(settings, state, (), tuple(history)), converged
 
@@ -133,7 +128,7 @@ def _passes(
     """Yield the state, the objective and how fast the atoms are turning, after each pass."""
     size = max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // sum(widths)), 64)
     sample, anchor, window = _head(read(), size), None, 0
-    for state in states(settings, widths, total, read):
+    for state in _states(settings, widths, total, read):
         assert state.dictionary is not None
         # A pass over few rows is a few steps, and moves little however far there is to go.
         # So the turn is measured over several passes, and extrapolated until they are done.
@@ -147,7 +142,7 @@ def _passes(
         yield state, objective(state, sample, settings, total.weight), turn
 
 
-def states(
+def _states(
     settings: CodingSettings,
     widths: Sequence[int],
     total: Tally,
@@ -162,24 +157,34 @@ def states(
         yield replace(state, tally=total)
 
 
-def _cross_validated(
-    settings: CodingSettings, widths: Sequence[int], rows: Rows, n_passes: int
-) -> Trials | None:
-    """Try both readouts of short fits, each on the rows that it was not given."""
-    labels, trials = labels_of(rows.views[1]), None
-    if labels is None:
-        return None
-    folds = np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
-    for fold in range(min(-(-_FOLDS * _TRIAL_ROWS // len(rows)), _FOLDS, len(rows))):
+def solution(stream: CodingStream) -> tuple[CodingSolution, CodingState[object]]:
+    """Return the model, with the waiting rows counted, and the state that holds it."""
+    state = flushed(stream)
+    return CodingSolution.of(
+        state, stream.settings, partial(_trials, state, stream.settings)
+    ), state
+
+
+def _trials(state: CodingState[object], settings: CodingSettings) -> Trials | None:
+    """Return the state's trials if those are enough, and else cross-validate on its sample.
+
+    That takes several short fits, so it waits until a class is asked for.
+    """
+    if state.sample is None or (state.trials and state.trials.are_enough):
+        return state.trials
+    widths = [len(columns.mean) for columns in state.columns]
+    rows = state.sample.standing_for(state.tally.weight * state.columns[1].mean)
+    labels, trials = state.sample.labels, Trials.none(widths[1])
+    folds = np.argsort(np.lexsort((state.sample.keys, labels))) % _FOLDS
+    for fold in range(min(_FOLDS, len(rows))):
         train, test = rows[np.flatnonzero(folds != fold)], np.flatnonzero(folds == fold)
-        run = states(settings, widths, Tally.of(train.weights), partial(iter, [train]))
+        run = _states(settings, widths, Tally.of(train.weights), partial(iter, [train]))
         with suppress(NotEnoughData):
-            for state in islice(run, n_passes):
-                if state.n_steps >= _MATURE_STEPS:
-                    break
-            model = CodingSolution.of(with_readout(state, [train], settings), settings)
-            new = model.tried_on(rows[test], labels[test])
-            trials = trials + new if trials else new
+            short = next(own for own in run if own.n_steps >= min(state.n_steps, _FOLD_STEPS))
+            if state.tally.n_rows > _FAR_MORE * len(rows):
+                short = replace(short, linear=state.linear)
+            model = CodingSolution.of(with_readout(short, [train], settings), settings)
+            trials += model.tried_on(rows[test], labels[test])
     return trials
 
 
@@ -213,11 +218,11 @@ def objective(
     return float(value)
 
 
-def _head(chunks: Iterable[Rows], size: int, n_bytes: float = np.inf) -> Rows:
-    """Return the first ``size`` rows, or all of them, but no chunk beyond ``n_bytes``."""
+def _head(chunks: Iterable[Rows], size: int) -> Rows:
+    """Return the first ``size`` rows, or all of them."""
     pieces: list[Rows] = []
     for chunk in chunks:
         pieces.append(chunk[: size - sum(map(len, pieces))])
-        if sum(map(len, pieces)) == size or sum(rows.n_bytes for rows in pieces) >= n_bytes:
+        if sum(map(len, pieces)) == size:
             break
     return joined(pieces)

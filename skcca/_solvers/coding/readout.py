@@ -58,6 +58,7 @@ class CodingSolution:
     """A trained model. ``readout`` has the moments with y of codes from X alone.
 
     Those codes are for atoms of length 1 in X, so they are ``lengths`` times the reported ones.
+    ``trials`` finds out how they compare with the ``linear`` classifier.
     """
 
     columns: tuple[Columns, ...]
@@ -68,10 +69,15 @@ class CodingSolution:
     n_rows: float
     linear: ClassMoments | None
     linear_units: Array
-    trials: Trials | None
+    trials: Callable[[], Trials | None]
 
     @classmethod
-    def of(cls, state: CodingState[object], settings: CodingSettings) -> "CodingSolution":
+    def of(
+        cls,
+        state: CodingState[object],
+        settings: CodingSettings,
+        trials: Callable[[], Trials | None] = lambda: None,
+    ) -> "CodingSolution":
         """Return the model that a state holds."""
         require_variation(state.tally.n_rows, *(view.variance for view in state.columns))
         if state.dictionary is None or state.readout is None:
@@ -86,7 +92,7 @@ class CodingSolution:
             state.tally.effective_rows,
             state.linear,
             state.floor_units(False)[0],
-            state.trials,
+            trials,
         )
 
     @property
@@ -119,7 +125,8 @@ class CodingSolution:
         """How much the evidence of X's own columns and that of its codes count, for labels."""
         if self.linear is None:
             return 0.0, 1.0
-        return self.trials.best_weights(self._log_priors) if self.trials else (1.0, 0.0)
+        trials = self.trials()
+        return trials.best_weights(self._log_priors) if trials else (1.0, 0.0)
 
     def decisions(self, rows: Matrix, encode: Callable[[Matrix], Array]) -> Array:
         """Return each class's log probability, up to a constant, if y is one-hot."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._core.columns import Tally
-from ..._core.linalg import Array, Matrix, reciprocal
+from ..._core.linalg import EPS, Array, Matrix, reciprocal
 from ..._core.records import stored_as
 from ..._core.rows import Rows, joined
 
@@ -68,8 +68,23 @@ class ClassSample:
         if lacking < max(_LACKING, _BEYOND_CHANCE * chance):
             return None
         # Within a class, the block's rows and the sample's count alike.
-        counts = held + np.bincount(labels, minlength=len(shares))
-        each = tally.weight * shares / shares.sum() * reciprocal(counts)
-        relative = rows.weights * reciprocal(own * tally.weight)[labels] * (counts - held)[labels]
-        weights = np.append(each[labels] * relative, each[self.labels])
-        return Rows(joined([rows, self.rows]).views, weights)[np.flatnonzero(weights)]
+        counts = np.bincount(labels, minlength=len(shares))
+        each = tally.weight * shares / shares.sum() * reciprocal(held + counts)
+        fresh = Rows(rows.views, _totalling(each * counts, rows.weights, labels))
+        return joined([fresh, self.standing_for(each * held)])
+
+    def standing_for(self, totals: Array) -> Rows:
+        """Return the rows, weighted to stand for classes of these total weights.
+
+        A row that is lighter than its class's threshold for entry stands for that much.
+        """
+        highest = np.full(len(totals), -np.inf)
+        np.maximum.at(highest, self.labels, self.keys)
+        weights = np.maximum(self.rows.weights, np.exp(-highest[self.labels]))
+        return Rows(self.rows.views, _totalling(totals, weights, self.labels))
+
+
+def _totalling(totals: Array, weights: Array, labels: Array) -> Array:
+    """Scale the weights of each class to its total, which is kept positive."""
+    totals = np.maximum(totals, EPS * totals.max())
+    return weights / np.bincount(labels, weights)[labels] * totals[labels]

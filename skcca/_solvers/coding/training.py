@@ -95,9 +95,10 @@ def _start(
     require_room(widths, settings.full_noise, n_atoms)
     state = replace(_with_floors(state, batch, settings), labelled=labels is not None)
     if labels is None:
-        state = replace(state, sample=None)
+        state = replace(state, sample=None, linear=None)
     elif not settings.from_version_1:
-        state = replace(state, served=np.isin(np.arange(widths[1]), labels))
+        served = np.isin(np.arange(widths[1]), labels)
+        state = replace(state, served=served, trials=Trials.none(widths[1]))
     priors, rng = priors_of(state, settings, prior_weight), np.random.default_rng(settings.seed)
     problem_of = partial(Lasso, alpha=settings.alpha, positive=settings.positive)
     atoms = seeding.first_atoms(labels, batch.rows, batch.views, batch.weights, n_atoms, rng)
@@ -114,10 +115,9 @@ def _trials(
 ) -> Trials | None:
     """Now and then, add to the trials what the model says of a block before learning from it."""
     is_due = earlier.n_steps % _TRIAL_PERIOD == 1 and not batch.rehearsed
-    if not (is_due and earlier.linear and earlier.readout) or batch.labels is None:
+    if not (is_due and earlier.trials and earlier.readout) or batch.labels is None:
         return earlier.trials
-    new = CodingSolution.of(earlier, settings).tried_on(batch.rows, batch.labels)
-    return earlier.trials + new if earlier.trials else new
+    return earlier.trials + CodingSolution.of(earlier, settings).tried_on(batch.rows, batch.labels)
 
 
 def _with_floors(
