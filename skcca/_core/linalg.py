@@ -83,6 +83,23 @@ def inverse_cholesky(matrix: Array) -> Array:
     return result
 
 
+def solve_definite(matrix: Array, right: Array) -> Array:
+    """Return ``inv(matrix) @ right`` for a positive definite matrix with a unit diagonal.
+
+    NumPy has no triangular solver, so both substitutions go by blocks, which leaves products.
+    """
+    if len(matrix) <= 2 * _DIRECT_INVERSE:
+        return np.linalg.solve(matrix, right)
+    root, result = np.linalg.cholesky(matrix), right.copy()
+    blocks = [slice(at, at + _DIRECT_INVERSE) for at in range(0, len(root), _DIRECT_INVERSE)]
+    steps = [(own, np.linalg.inv(root[own, own])) for own in blocks]
+    for own, inverse in steps:
+        result[own] = inverse @ (result[own] - root[own, : own.start] @ result[: own.start])
+    for own, inverse in reversed(steps):
+        result[own] = inverse.T @ (result[own] - root[own.stop :, own].T @ result[own.stop :])
+    return result
+
+
 def canonical_pairs(x_white: Array, cross: Array, y_white: Array) -> tuple[Array, Array, Array]:
     """Return the X directions, singular values and y directions of a whitened cross block."""
     left, values, right = np.linalg.svd(x_white.T @ cross @ y_white, full_matrices=False)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._core.centered import Centered, center_and_sum, to_dense
-from ..._core.linalg import Array, column_dot, inverse_root
+from ..._core.linalg import Array, column_dot, inverse_root, solve_definite
 from ..._core.records import stored_as
 from .lasso import Lasso
 
@@ -43,7 +43,7 @@ def divide(covariance: Array, matrix: Array) -> Array:
     if covariance.ndim == 1:
         return matrix / covariance[:, None]
     scale = np.diag(covariance)[:, None] ** -0.5
-    return scale * np.linalg.solve(covariance * scale * scale.T, scale * matrix)
+    return scale * solve_definite(covariance * scale * scale.T, scale * matrix)
 
 
 def mean_square(view: Centered, weights: Array, full: bool) -> Array:
