@@ -39,22 +39,33 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
     one sparse code for the two. :meth:`transform` then codes the input alone, and the
     features keep what the label needs even where that is a small part of the variance.
 
+    With ``k1`` and ``k2`` at ``"auto"``, results do not depend on any column's units. A column
+    with wild cells, such as a sentinel for a missing value, is clipped, with a warning.
+
+    With labels, :meth:`predict` joins discriminant analysis of the codes with shrinkage
+    discriminant analysis of X, as far as each does well on rows that it has not seen. The model
+    keeps a sample of about 1,000 rows, or 32 a class, so a stream may be sorted by class.
+
     Parameters
     ----------
     n_components : int, default=None
         Number of atoms, which may exceed the number of features. None is 32, or twice the
-        views' total width if that is less.
+        views' total width if that is less. Labels raise it to three a class, but beyond 600
+        only to one a class.
     alpha : float, default=1.0
         L1 penalty on codes from both views, as a threshold in noise standard deviations.
-    transform_alpha : float, default=0.3
+    transform_alpha : float, default=0.5
         The same for codes from X alone.
     k1, k2 : float or "auto", default="auto"
         Added to the diagonal of each view's residual scatter, so the noise variance is at
         least ``k / n_samples``. A smaller value gives that view more say. ``"auto"`` keeps
-        that floor at a share of the view's mean variance: 0.05 for y, and for X the
+        that floor at a share of each column's own size: 0.05 for y, and for X the
         largest, up to 1, that does not hide what X says about y in the first rows.
     positive_code : bool, default=True
         Whether codes are non-negative.
+    label_contrast : bool, default=True
+        With labels and the online solver, whether atoms also move away from the classes that
+        X alone confuses with their own. That is an addition to the paper; False leaves it out.
     noise : {"auto", "full", "diagonal"}, default="auto"
         Form of the noise covariances. Full noise can discount correlated clutter;
         ``"auto"`` uses it for views of up to 1,500 columns.
@@ -68,19 +79,20 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
     max_iter : int, default=300
         Most passes that :meth:`fit` makes.
     tol : float, default=3e-3
-        :meth:`fit` stops when the atoms have settled: when, over 36 steps or one pass, 1
-        minus the cosine between an atom and its former self is below this on average.
+        :meth:`fit` stops when the atoms have settled: when, over 36 steps (but from one to six
+        passes), 1 minus the cosine between an atom and its former self is below this on average.
     transform_tol : float, default=1e-5
         Coding stops when a row's optimality residual is below this share of its largest
         correlation with an atom.
     scale : bool, default=False
-        Whether ``k1`` and ``k2`` apply to standardised columns.
+        Whether ``k1`` and ``k2`` apply to standardised columns. ``"auto"`` does not need it,
+        and on text it gives rare words too much say.
     target_type : {"auto", "labels", "continuous"}, default="auto"
         How to read a one-column y. Labels are one-hot coded.
     n_jobs : int, default=None
         Threads for coding in :meth:`transform` and :meth:`encode_pairs`.
     random_state : int, RandomState, Generator or None, default=None
-        Seeds the first atoms and the order in which :meth:`fit` reads the rows.
+        Seeds the first atoms, the sample of rows and the order in which :meth:`fit` reads them.
     verbose : int, default=0
         If positive, :meth:`fit` prints the objective after each pass.
 
@@ -90,6 +102,12 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
         The atoms, in the input's units. Each has length 1 in the metric of the noise.
     x_noise_covariance_, y_noise_covariance_ : ndarray
         A square matrix, or the vector of variances where the noise is diagonal.
+    feature_importances_ : ndarray of shape (n_features,)
+        Variable importance in projection (VIP), with the atoms' filters as the weights. The mean
+        square is 1.
+    readout_weights_ : dict
+        For labels, how much the log-likelihoods of the ``"linear"`` classifier of X and of that of
+        the ``"codes"`` count in :meth:`predict_proba`.
     objective_history_ : ndarray of shape (n_passes,)
         After each pass of :meth:`fit`, the negative log posterior of the atoms and noise
         given the codes of a fixed sample, per row. It is not comparable across ``alpha``,
@@ -97,7 +115,7 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
     n_iter_ : int
         Passes made by :meth:`fit`; 1 for a stream.
     x_mean_, y_mean_ : ndarray
-        Column means.
+        Column means, after any clipping.
     n_components_, n_samples_seen_, n_features_in_ : int
         Numbers of atoms, of rows given and of columns of X.
     classes_ : ndarray
@@ -224,16 +242,17 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of y's variance that codes from X alone predict.
 
-        It is 1 minus the mean squared error of the linear readout behind :meth:`predict`,
-        over y's training variance. Labels count as their one-hot matrix, and columns are
-        standardised if ``scale`` is set.
+        It is 1 minus the mean squared error of a linear regression on the codes, over y's
+        training variance. Labels count as their one-hot matrix, and columns are standardised if
+        ``scale`` is set.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
             The first view. One row is enough.
         y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
-            The second view, or class labels.
+            The second view, or class labels. Rows of a class that training lacked are left
+            out, with a warning.
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights.
 

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.metrics import r2_score
 
 from skcca import CanonicalRidge
 from skcca._base import persistence
@@ -37,6 +39,20 @@ def test_a_stored_model_loads_gives_its_outputs_and_resumes(path):
         corrected = path == FOLDER / "v1" / "rsg.pickle" and key == "resumed"
         tolerance = 0.03 if corrected else 5e-3 if path.stem == "deep" else 1e-4
         assert_allclose(found[key], values, atol=tolerance)
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("v1/*.pickle")), ids=lambda path: path.stem)
+@unsettled_is_expected
+def test_a_model_of_version_1_predicts(path):
+    if path.stem == "deep":
+        pytest.importorskip("torch")
+    model, (X, view, labels) = pickle.loads(path.read_bytes()), stored.rows()
+    if hasattr(model, "classes_"):
+        best = LinearDiscriminantAnalysis().fit(model.transform(X), labels)
+        assert np.mean(model.predict(X) == best.predict(model.transform(X))) > 0.95
+        assert_allclose(model.predict_proba(X).sum(axis=1), 1)
+    else:
+        assert r2_score(view, model.predict(X)) > 0.3
 
 
 @each(ALL)

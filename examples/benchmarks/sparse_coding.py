@@ -33,10 +33,11 @@ def load(clutter=2.0, unit=1):
 def defaults():
     """test accuracy for three seeds"""
     for size in SIZES:
-        for unit, seeds in ((1, SEEDS), (255, SEEDS[:1])):
+        mixed = np.geomspace(1e-4, 1e4, 784)
+        for name, unit, seeds in (("as given", 1, SEEDS), ("in mixed units", mixed, SEEDS[:1])):
             training, test = load(unit=unit)
             coders = (SparseCovarianceCoder(size, random_state=s).fit(*training) for s in seeds)
-            report(f"{size} atoms, X times {unit}", *(accuracy(c, training, test) for c in coders))
+            report(f"{size} atoms, {name}", *(accuracy(c, training, test) for c in coders))
 
 
 def streamed():
@@ -53,7 +54,7 @@ def tuned():
     """test accuracy with parameters that GridSearchCV chose on training rows"""
     training, test = load()
     n = len(training[0])
-    grid = {"k1": [0.15 * n, "auto"], "k2": [0.015 * n, "auto"], "transform_alpha": [0.3, 0.5]}
+    grid = {"k1": [0.15 * n, "auto"], "k2": [0.015 * n, "auto"], "transform_alpha": [0.5, 0.8]}
     grid = {f"sparsecovariancecoder__{name}": values for name, values in grid.items()}
     for size in SIZES:
         pipeline = make_pipeline(SparseCovarianceCoder(size, random_state=0), classifier())
@@ -86,8 +87,11 @@ def speed():
         128, fit_algorithm="cd", positive_code=True, max_iter=1, tol=0, max_no_improvement=None
     )
     compare_times({
-        "partial_fit in batches of 256": lambda: stream(SparseCovarianceCoder(128), X, y, 256),
         "MiniBatchDictionaryLearning": lambda: other.fit(X - X.mean(axis=0)),
+        "partial_fit in batches of 256": lambda: stream(SparseCovarianceCoder(128), X, y, 256),
+        "the same with batch_size=2048": lambda: stream(
+            SparseCovarianceCoder(128, batch_size=2048), X, y, 256
+        ),
     }, 3)  # fmt: skip
 
 

@@ -1,10 +1,11 @@
 """The sparse covariance coding paper's study, on clean and on cluttered digits.
 
 The baselines are tuned on the last 4,000 of the 20,000 training rows, then refitted on all of
-them for each seed. SCC keeps its defaults, with at most four passes. Test rows choose nothing.
+them for each seed. SCC keeps its defaults, with at most four passes.
 """
 
 import warnings
+from unittest import mock
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -19,10 +20,12 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sparse_coding import SEEDS, SIZES, accuracy, load
 
 from skcca import CanonicalRidge, SparseCovarianceCoder
+from skcca._solvers.coding import passes
+from skcca._solvers.coding.gradient import GradientSolver
 from skcca.plot import AtomsDisplay
 
 
-def methods():
+def baseline_methods():
     """Return each method's estimator and grid. Ten labels allow nine linear components."""
     found = {
         "raw pixels (784)": (FunctionTransformer(), {}),
@@ -40,10 +43,20 @@ def methods():
             make_pipeline(StandardScaler(with_std=False), dictionary),
             [{f"minibatchdictionarylearning__{k}": [v] for k, v in s.items()} for s in settings],
         )
-        for solver in ("online", "gradient"):
-            coder = SparseCovarianceCoder(size, solver=solver, max_iter=4, random_state=0)
-            found[f"SCC, {solver} ({size})"] = coder, {}
     return found
+
+
+def coder_methods():
+    variants = {
+        "gradient": {"solver": "gradient"},
+        "online, no label contrast": {"label_contrast": False},
+        "online": {},
+    }
+    return {
+        f"SCC, {name} ({size})": (SparseCovarianceCoder(size, max_iter=4, **params), {})
+        for size in SIZES
+        for name, params in variants.items()
+    }
 
 
 def evaluate(estimator, params, training, test):
@@ -51,10 +64,10 @@ def evaluate(estimator, params, training, test):
     return accuracy(clone(estimator).set_params(**params).fit(*training), training, test)
 
 
-def study(clutter):
+def study(methods, clutter):
     training, test = load(clutter)
     inner = [part[:16_000] for part in training], [part[16_000:] for part in training]
-    for name, (estimator, grid) in methods().items():
+    for name, (estimator, grid) in methods.items():
         candidates = list(ParameterGrid(grid))
         if len(candidates) > 1:
             scores = Parallel(2)(delayed(evaluate)(estimator, c, *inner) for c in candidates)
@@ -66,14 +79,28 @@ def study(clutter):
         report(name, np.mean(scores), min(scores), max(scores), chosen)
 
 
-def cluttered():
-    """test accuracy over three seeds: mean, lowest, highest"""
-    study(2.0)
+def baselines():
+    """test accuracy over three seeds, cluttered and then clean: mean, lowest, highest"""
+    for clutter in (2.0, 0.0):
+        study(baseline_methods(), clutter)
 
 
-def clean():
-    """test accuracy over three seeds: mean, lowest, highest"""
-    study(0.0)
+def coders():
+    """test accuracy over three seeds, cluttered and then clean: mean, lowest, highest"""
+    for clutter in (2.0, 0.0):
+        study(coder_methods(), clutter)
+
+
+def idle():
+    """the paper's solver with 128 atoms: share of idle atoms, and test accuracy"""
+    training, test = load()
+    for floor, step in ((0.5, 0.25), (0.5, 2.0), (1.0, 0.25), (1.0, 2.0)):
+        coder = SparseCovarianceCoder(128, solver="gradient", max_iter=2, random_state=0)
+        with mock.patch.dict(passes._SOLVERS, gradient=GradientSolver(floor, step)):
+            coder.fit(*training)
+        use = np.mean(coder.encode_pairs(*test) ** 2, axis=0)
+        label = f"floor {floor} k/n, noise step {step}"
+        report(label, np.mean(use < 0.02), accuracy(coder, training, test))
 
 
 def atoms():
@@ -91,4 +118,4 @@ def atoms():
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, cluttered, clean, atoms)
+    run_sections(__doc__, baselines, coders, idle, atoms)

@@ -60,7 +60,8 @@ class LabelsMixin:
         """Return the probability of each class, if y was labels.
 
         They come from linear discriminant analysis of the output of :meth:`transform`, on
-        the training rows. A model that overfits those rows is also too sure of itself.
+        the training rows. A model that overfits those rows is also too sure of itself. The sparse
+        coder alone corrects for that; see its ``readout_weights_``.
 
         Parameters
         ----------

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from .centered import to_dense
 from .columns import Columns
-from .linalg import Array, Matrix
+from .linalg import Array, Matrix, reciprocal
 from .records import stored_as
 
 #: A wild cell is this many times as far from the centre as any tame one.
@@ -21,6 +21,8 @@ _MARGIN = 2.0
 #: A column is judged once it has had this many large values, or has them off the median in this
 #: share of a block's rows. The third share of those, or one, can be wild.
 _FEWEST_VALUES, _FILLED_SHARE, _WILD_SHARE = 20, 0.25, 0.05
+#: A rarer column needs this many other values, and a gap that no image or count would leave.
+_RARE_VALUES, _RARE_GAP = 3, 500.0
 
 
 @stored_as("fences")
@@ -61,27 +63,33 @@ class Fences:
         A fence goes once the gap beyond it has closed. ``seen`` describes the ``n_seen``
         earlier rows, as they were clipped.
         """
-        centres, reach, worst = np.zeros((3, rows.shape[1]))
-        fenced, known = np.zeros((2, rows.shape[1]), bool)
+        centres, reach, worst, earlier = np.zeros((4, rows.shape[1]))
         if seen is not None:
             centres, reach = seen.mean.copy(), np.sqrt(seen.peak)
-            known = n_seen * seen.variance > _FEWEST_VALUES * seen.peak
-        centres[self.columns], reach[self.columns] = self.centres, self.reach
-        worst[self.columns] = self.worst
-        fenced[self.columns] = known[self.columns] = True
+            earlier = n_seen * seen.variance * reciprocal(seen.peak)  # the large values so far
+        own, fenced = self.columns, np.zeros(rows.shape[1], bool)
+        centres[own], reach[own], worst[own] = self.centres, self.reach, self.worst
+        fenced[own], earlier[own] = True, np.inf
 
         low, high = (to_dense(end).ravel() for end in (rows.min(axis=0), rows.max(axis=0)))
-        far = np.maximum(high - centres, centres - low) > np.where(fenced, 1.0, _GAP) * reach
-        suspects, enough = np.flatnonzero(far), max(_FEWEST_VALUES, _FILLED_SHARE * rows.shape[0])
-        filled = (rows[:, suspects] != 0).sum(axis=0) >= enough
-        if not len(suspects := suspects[known[suspects] | filled]):
+        extremes = np.maximum(high - centres, centres - low)
+        far = np.flatnonzero(extremes > np.where(fenced, 1.0, _GAP) * reach)
+        enough = max(_FEWEST_VALUES, _FILLED_SHARE * rows.shape[0])
+        sizes = abs(rows[:, far])
+        filled = (sizes != 0).sum(axis=0)
+        others = (sizes.sum(axis=0) - extremes[far]) * reciprocal(filled - 1)
+        is_lone = extremes[far] > _RARE_GAP * np.maximum(others, reach[far])
+        is_lone &= filled + earlier[far] > _RARE_VALUES
+        is_known = is_lone | (earlier[far] > _FEWEST_VALUES)
+        is_suspect = is_known | (filled >= enough)
+        if not len(suspects := far[is_suspect]):
             return self
+
         values = to_dense(rows[:, suspects])
         medians = np.median(values, axis=0)
         counts = np.count_nonzero(values != medians, axis=0)
         centres[suspects] = np.where(reach[suspects] > 0, centres[suspects], medians)
-        judged = known[suspects] | (counts >= enough)
-        most = np.maximum(_WILD_SHARE * counts, 1) * judged
+        most = np.maximum(_WILD_SHARE * counts, 1) * (is_known[is_suspect] | (counts >= enough))
         deviations = abs(values - centres[suspects])
         reach[suspects], wild = _tame_reach(deviations, reach[suspects], most)
         worst[suspects] = np.maximum(worst[suspects], deviations.max(axis=0))

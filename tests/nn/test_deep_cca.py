@@ -12,6 +12,7 @@ from torch.testing import assert_close
 from skcca import CanonicalRidge
 from skcca.nn import DeepCCA
 
+from ..estimators import make
 from ..helpers import column_correlations, state_of, stream
 
 
@@ -88,3 +89,21 @@ def test_divergence_names_the_rate_and_loses_nothing(curved):
     with pytest.raises(ValueError, match="learning_rate"):
         model.set_params(learning_rate=1e30).partial_fit(X[500:], y[500:])
     assert_array_equal(model.transform(X), scores)
+
+
+def test_the_default_encoders_do_not_depend_on_units(views):
+    X, y = views
+    units = np.geomspace(1e-6, 1e6, 6)
+    plain, scaled = make("deep").fit(X, y), make("deep").fit(X * units, y * units[:5])
+    assert_allclose(scaled.transform(X * units), plain.transform(X), atol=1e-3)
+
+
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_the_default_encoders_clip_a_wild_cell(method, side):
+    clean = np.random.default_rng(0).standard_normal((2000, 2))
+    given, model = [clean.copy(), clean.copy()], make("deep", learning_rate=0.01)
+    given[side][1500, 0] = 1e9
+    with pytest.warns(UserWarning, match=f"{'Xy'[side]} has wild cells"):
+        assert getattr(model, method)(*given).score(clean, clean) > 1.9
+    assert abs(model.predict(clean) - clean).mean() < 0.2

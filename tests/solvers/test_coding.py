@@ -9,13 +9,25 @@ from scipy import linalg
 from sklearn import linear_model
 
 from skcca._core.centered import Centered
+from skcca._core.rows import Rows
 from skcca._solvers.coding import gradient
+from skcca._solvers.coding.contrast import label_contrast
 from skcca._solvers.coding.lasso import Lasso
-from skcca._solvers.coding.model import CodedBlock, CodeMoments, Dictionary
+from skcca._solvers.coding.linear import ClassMoments
+from skcca._solvers.coding.model import (
+    CodedBlock,
+    CodedRows,
+    CodeMoments,
+    Dictionary,
+    divide,
+    mean_square,
+)
+from skcca._solvers.coding.rehearsal import ClassSample
 
 
+@pytest.mark.parametrize("centred", [True, False])
 @pytest.mark.parametrize("full", [True, False])
-def test_the_papers_gradients_agree_with_finite_differences(full):
+def test_the_papers_gradients_agree_with_finite_differences(full, centred):
     rng, widths, n = np.random.default_rng(0), (4, 3), 30
     views = [rng.standard_normal((n, width)) for width in widths]
     views = [view - view.mean(axis=0) for view in views]
@@ -30,7 +42,7 @@ def test_the_papers_gradients_agree_with_finite_differences(full):
         root = linalg.block_diag(*(r if full else np.diag(r) for r in roots))
         W, phi = np.vstack(atoms), np.diag(np.concatenate(priors))
         psi = root @ root.T + phi
-        residual = np.hstack(views) - (codes - codes.mean(axis=0)) @ W.T
+        residual = np.hstack(views) - (codes - centred * codes.mean(axis=0)) @ W.T
         sigma = W @ W.T + psi
         likelihood = np.trace(linalg.solve(psi, residual.T @ residual / n)) + np.log(
             linalg.det(psi)
@@ -41,10 +53,10 @@ def test_the_papers_gradients_agree_with_finite_differences(full):
     filters = [
         linalg.solve(s if full else np.diag(s), a) for s, a in zip(noises, atoms, strict=True)
     ]
-    centred = [Centered(view, np.zeros(view.shape[1])) for view in views]
+    rows = [Centered(view, np.zeros(view.shape[1])) for view in views]
     squares = tuple(v.T @ v / n if full else (v**2).mean(axis=0) for v in views)
     block = CodedBlock(
-        CodeMoments.of(codes, centred, np.full((n, 1), 1 / n)), squares, priors, 1, n
+        CodeMoments.of(codes, rows, np.full((n, 1), 1 / n), centred), squares, priors, 1, n
     )
     by_atoms, by_roots = gradient.gradients(Dictionary(atoms, noises, filters), roots, block)
 
@@ -57,6 +69,72 @@ def test_the_papers_gradients_agree_with_finite_differences(full):
             assert analytic[index] == pytest.approx(
                 (values[0] - values[1]) / 2e-6, abs=1e-5, rel=1e-5
             )
+
+
+def test_the_contrast_is_the_gradient_of_the_gap_between_guessed_and_true_misfit():
+    rng, n = np.random.default_rng(0), 200
+    labels = rng.integers(3, size=n)
+    views = [rng.standard_normal((n, 4)) + np.eye(3, 4)[labels], np.eye(3)[labels]]
+    y_mean = views[1].mean(axis=0)
+    views = tuple(Centered(view, view.mean(axis=0)) for view in views)
+    atoms = [rng.standard_normal((4, 5)), rng.standard_normal((3, 5))]
+    dictionary, made = Dictionary.normalised(atoms, [np.ones(4), np.ones(3) / 9])[0], []
+
+    def code(problem, targets):
+        made.append(problem.solve(targets, 1e-10))
+        return made[-1]
+
+    lasso, x_targets = Lasso(dictionary.gram(), 0.3, True), views[0].dot(dictionary.filters[0])
+    true = code(lasso, dictionary.targets(views))
+    rows = CodedRows(views, np.full((n, 1), 1 / n), dictionary, lasso, x_targets, true, False)
+    pull = label_contrast(rows, rows.moments(true), y_mean, 0.3, code, rng)
+
+    def gap(W):
+        x = views[0].data - views[0].offset
+        return (np.sum((x - made[-1] @ W.T) ** 2) - np.sum((x - true @ W.T) ** 2)) / (2 * n)
+
+    W, move = dictionary.atoms[0], 1e-4 * rng.standard_normal((4, 5))
+    assert np.sum(pull * move) == pytest.approx((gap(W + move) - gap(W - move)) / 2)
+    assert 0.1 < np.mean(np.isclose(true, made[-1]).all(axis=1)) < 0.9  # right guesses cancel
+
+
+@pytest.mark.parametrize("full", [True, False])
+def test_class_moments_of_sorted_blocks_add_up_to_those_of_all_the_rows(full):
+    rng = np.random.default_rng(0)
+    y, weights = np.eye(3)[np.arange(90) // 30], rng.uniform(0.5, 2, 90)
+    X, parts = rng.standard_normal((90, 4)) + 3 * y @ np.eye(3, 4), []
+    for rows in np.split(np.arange(90), [20, 70]):
+        centres, own = [rng.standard_normal(4), rng.random(3)], weights[rows]
+        views = Centered(X[rows], centres[0]), Centered(y[rows], centres[1])
+        parts.append(
+            ClassMoments.of(views, centres, own, mean_square(views[0], own / own.sum(), full))
+        )
+    found, joint = parts[0] + parts[1] + parts[2], np.cov(X.T, y.T, aweights=weights, ddof=0)
+    assert_allclose(found.covariance, joint[:4, :4] if full else np.diag(joint)[:4])
+    assert_allclose(found.cross, joint[:4, 4:])
+
+
+def test_the_sample_of_each_class_stands_for_its_weighted_rows():
+    rng, sample = np.random.default_rng(0), None
+    values, labels = rng.random(30_000), np.repeat([0, 1, 2], [20_000, 9990, 10])
+    rows = Rows((values[:, None], np.eye(3)[labels]), values**2)
+    for part in np.split(np.arange(30_000), 30):
+        sample = ClassSample.after(sample, rows[part], labels[part], rng)
+    assert np.bincount(sample.labels).tolist() == [341, 341, 10]
+    kept = sample.standing_for(np.ones(3))
+    means = np.bincount(sample.labels, kept.weights * kept.views[0][:, 0])
+    assert_allclose(
+        means, np.bincount(labels, values**3) / np.bincount(labels, values**2), atol=0.03
+    )
+
+
+@pytest.mark.parametrize("size", [5, 200])
+def test_dividing_by_a_covariance_ignores_its_units(size):
+    rng = np.random.default_rng(0)
+    units, right = np.geomspace(1e-8, 1e8, size)[:, None], rng.standard_normal((size, 3))
+    covariance = np.cov(rng.standard_normal((size, 2 * size)))
+    found = divide(units * covariance * units.T, units * right)
+    assert_allclose(units * found, linalg.solve(covariance, right))
 
 
 def problem(seed, width, n_atoms):
