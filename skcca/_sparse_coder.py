@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from ._inputs.parameters import (
 )
 from ._inputs.reading import Schema
 from ._solvers.coding import passes
+from ._solvers.coding.judging import trials_of
 from ._solvers.coding.lasso import Lasso
 from ._solvers.coding.passes import CodingStream
 from ._solvers.coding.readout import CodingSolution
@@ -368,7 +370,8 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
             print(f"[{type(self).__name__}] pass {n_passes}: objective {objective:.4f}")
 
     def _solve(self, model: Model[CodingStream]) -> CodingSolution:
-        (coder, state), settings = passes.solution(model.state), model.state.settings
+        state, settings = passes.flushed(model.state), model.state.settings
+        coder = CodingSolution.of(state, settings, partial(trials_of, state, settings))
         for name, sizes in (("alpha", state.use), ("transform_alpha", coder.readout.square[:-1])):
             if sizes is not None and not sizes.any():
                 warn(f"Every code is zero at {name}={getattr(settings, name)}. Lower {name}.")

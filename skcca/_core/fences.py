@@ -75,12 +75,7 @@ class Fences:
         extremes = np.maximum(high - centres, centres - low)
         far = np.flatnonzero(extremes > np.where(fenced, 1.0, _GAP) * reach)
         enough = max(_FEWEST_VALUES, _FILLED_SHARE * rows.shape[0])
-        sizes = abs(rows[:, far])
-        filled = (sizes != 0).sum(axis=0)
-        others = (sizes.sum(axis=0) - extremes[far]) * reciprocal(filled - 1)
-        is_lone = extremes[far] > _RARE_GAP * np.maximum(others, reach[far])
-        is_lone &= filled + earlier[far] > _RARE_VALUES
-        is_known = is_lone | (earlier[far] > _FEWEST_VALUES)
+        is_known, filled = _can_be_judged(rows[:, far], extremes[far], reach[far], earlier[far])
         is_suspect = is_known | (filled >= enough)
         if not len(suspects := far[is_suspect]):
             return self
@@ -96,6 +91,20 @@ class Fences:
         fenced[suspects[wild]] = True
         fenced &= worst > _GAP * reach
         return Fences(np.flatnonzero(fenced), centres[fenced], reach[fenced], worst[fenced])
+
+
+def _can_be_judged(
+    rows: Matrix, extremes: Array, reach: Array, earlier: Array
+) -> tuple[Array, Array]:
+    """Mask the columns that need no well-filled block, and count each one's non-zero cells.
+
+    They have had enough ``earlier`` large values, or their extreme dwarfs the few others.
+    """
+    sizes = abs(rows)
+    filled = (sizes != 0).sum(axis=0)
+    others = np.maximum((sizes.sum(axis=0) - extremes) * reciprocal(filled - 1), reach)
+    is_lone = (extremes > _RARE_GAP * others) & (filled + earlier > _RARE_VALUES)
+    return is_lone | (earlier > _FEWEST_VALUES), filled
 
 
 def _tame_reach(deviations: Array, earlier: Array, most: Array) -> tuple[Array, Array]:

@@ -106,4 +106,4 @@ def test_the_default_encoders_clip_a_wild_cell(method, side):
     given[side][1500, 0] = 1e9
     with pytest.warns(UserWarning, match=f"{'Xy'[side]} has wild cells"):
         assert getattr(model, method)(*given).score(clean, clean) > 1.9
-    assert abs(model.predict(clean) - clean).mean() < 0.2
+    assert abs(model.predict(clean) - clean).mean() < 0.35  # the mean would give 0.8

@@ -1,7 +1,6 @@
 """Running sparse covariance coding over a stream, or over rows that can be read again."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -13,16 +12,15 @@ from ..._core.columns import Tally
 from ..._core.linalg import Array, column_dot
 from ..._core.records import stored_as
 from ..._core.rows import Block, Rows, feed, joined
-from ..solution import NotEnoughData, require_variation
+from ..solution import require_variation
 from .gradient import GradientFactors, GradientSolver
 from .lasso import Lasso
 from .model import CodeMoments, Dictionary, divide, log_det, mean_square, plus_diagonal
 from .online import OnlineAverages, OnlineSolver
-from .readout import CodingSolution, with_readout
+from .readout import with_readout
 from .solver import CodingSolver
 from .state import CodingSettings, CodingState, Visit, priors_of
 from .training import step
-from .trials import Trials
 
 _SOLVERS: dict[str, CodingSolver[OnlineAverages] | CodingSolver[GradientFactors]] = {
     "online": OnlineSolver(),
@@ -37,10 +35,6 @@ _FIRST_ROWS, _FIRST_VALUES = 2048, 2**22
 _SAMPLE_ROWS, _SAMPLE_VALUES = 2048, 2**21
 #: Convergence is judged by how far the atoms turn in this many steps, or passes if those are less.
 _TURN_STEPS, _TURN_PASSES = 36, 6
-#: The classes' sample is cross-validated in this many folds, by fits of up to this many steps.
-_FOLDS, _FOLD_STEPS = 4, 8
-#: A linear classifier of this many times its rows is far better than a fold's, and is tried itself.
-_FAR_MORE = 3
 _STREAM = Visit()
 
 
@@ -128,7 +122,7 @@ def _passes(
     """Yield the state, the objective and how fast the atoms are turning, after each pass."""
     size = max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // sum(widths)), 64)
     sample, anchor, window = _head(read(), size), None, 0
-    for state in _states(settings, widths, total, read):
+    for state in states(settings, widths, total, read):
         assert state.dictionary is not None
         # A pass over few rows is a few steps, and moves little however far there is to go.
         # So the turn is measured over several passes, and extrapolated until they are done.
@@ -142,7 +136,7 @@ def _passes(
         yield state, objective(state, sample, settings, total.weight), turn
 
 
-def _states(
+def states(
     settings: CodingSettings,
     widths: Sequence[int],
     total: Tally,
@@ -155,37 +149,6 @@ def _states(
         state = flushed(extend(CodingStream(settings, state), read(), widths, visit), visit)
         require_variation(total.n_rows, *(columns.variance for columns in state.columns))
         yield replace(state, tally=total)
-
-
-def solution(stream: CodingStream) -> tuple[CodingSolution, CodingState[object]]:
-    """Return the model, with the waiting rows counted, and the state that holds it."""
-    state = flushed(stream)
-    return CodingSolution.of(
-        state, stream.settings, partial(_trials, state, stream.settings)
-    ), state
-
-
-def _trials(state: CodingState[object], settings: CodingSettings) -> Trials | None:
-    """Return the state's trials if those are enough, and else cross-validate on its sample.
-
-    That takes several short fits, so it waits until a class is asked for.
-    """
-    if state.sample is None or (state.trials and state.trials.are_enough):
-        return state.trials
-    widths = [len(columns.mean) for columns in state.columns]
-    rows = state.sample.standing_for(state.tally.weight * state.columns[1].mean)
-    labels, trials = state.sample.labels, Trials.none(widths[1])
-    folds = np.argsort(np.lexsort((state.sample.keys, labels))) % _FOLDS
-    for fold in range(min(_FOLDS, len(rows))):
-        train, test = rows[np.flatnonzero(folds != fold)], np.flatnonzero(folds == fold)
-        run = _states(settings, widths, Tally.of(train.weights), partial(iter, [train]))
-        with suppress(NotEnoughData):
-            short = next(own for own in run if own.n_steps >= min(state.n_steps, _FOLD_STEPS))
-            if state.tally.n_rows > _FAR_MORE * len(rows):
-                short = replace(short, linear=state.linear)
-            model = CodingSolution.of(with_readout(short, [train], settings), settings)
-            trials += model.tried_on(rows[test], labels[test])
-    return trials
 
 
 def _turn(atoms: Sequence[Array], new: Dictionary) -> float:

@@ -1,4 +1,4 @@
-"""Where atoms start, and where dead ones start again. Atoms stay near their start."""
+"""How many atoms there are, and where they start. Atoms stay near their start."""
 
 from collections.abc import Callable, Sequence
 
@@ -22,10 +22,6 @@ _GROUP_ROWS = 50
 _TALL, _SPARE_ATOMS = 4, 16
 #: Rounds before the first spare atom is dropped, and between two drops.
 _FULL_ROUNDS, _DROP_PERIOD = 12, 2
-#: Shares of the median worth below which an atom is dead, or weak.
-_DEAD_SHARE, _WEAK_SHARE = 0.005, 0.4
-#: Weak atoms are replaced at this period, up to this step.
-_SEARCH_PERIOD, _SEARCH_STEPS = 8, 96
 
 
 def default_count(widths: Sequence[int], labelled: bool) -> int:
@@ -110,7 +106,7 @@ def thinned(
         block = CodedBlock(CodeMoments.of(codes, views, weights), squares, priors, 1.0, len(codes))
         atoms, noises, _ = least_squares(dictionary, None, block)
         if n_rounds > _FULL_ROUNDS and n_rounds % _DROP_PERIOD == 0:
-            worst = _worth(weights[:, 0] @ codes**2, problem.gram, True).argmin()
+            worst = worth(weights[:, 0] @ codes**2, problem.gram, True).argmin()
             atoms = [np.delete(part, worst, axis=1) for part in atoms]
     return atoms
 
@@ -149,43 +145,7 @@ def _near_groups(
     return groups
 
 
-def spent_atoms(
-    use: Array, gram: Array, signed: bool, labelled: bool, n_steps: int, owners: Array | None
-) -> Array:
-    """Return a few atoms to start again, given each one's mean squared code.
-
-    Worthless atoms always go. Early on, weak ones do too: they mark a local optimum, in which
-    two atoms share one pattern while another pattern has none. With labels that gains nothing,
-    and the weak atom may be a class's only one. Given the atoms' ``owners``, a class keeps its best
-    atom in use, however rare it is.
-    """
-    worth = _worth(use, gram, signed)
-    searching = not labelled and 0 < n_steps <= _SEARCH_STEPS and n_steps % _SEARCH_PERIOD == 0
-    spent = np.flatnonzero(worth <= (_WEAK_SHARE if searching else _DEAD_SHARE) * np.median(worth))
-    if owners is not None:
-        best = np.zeros(owners.max() + 1)
-        np.maximum.at(best, owners, use)
-        spent = spent[(use[spent] < best[owners[spent]]) | (use[spent] == 0)]
-    return spent[np.argsort(worth[spent])][: max(len(use) // 16, 1)]
-
-
-def _worth(use: Array, gram: Array, signed: bool) -> Array:
+def worth(use: Array, gram: Array, signed: bool) -> Array:
     """Return the part of each atom's mean squared code that no busier atom could take over."""
     likeness = (abs(gram) if signed else np.maximum(gram, 0)) * (use[:, None] < use)
     return use * (1 - likeness.max(axis=1) ** 2)
-
-
-def replacements(
-    views: Sequence[Centered],
-    atoms: Sequence[Array],
-    codes: Array,
-    misfit: Array,
-    count: int,
-) -> list[Array]:
-    """Return the residuals of the ``count`` rows with the largest ``misfit``."""
-    rows = np.resize(np.argsort(-misfit), count)
-    choice = np.zeros((len(codes), count))
-    choice[rows, np.arange(count)] = 1.0
-    return [
-        view.tdot(choice) - part @ codes[rows].T for view, part in zip(views, atoms, strict=True)
-    ]

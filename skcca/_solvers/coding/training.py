@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from ..._core.centered import Centered
-from ..._core.linalg import Array, reciprocal
+from ..._core.linalg import Array
 from ..._core.rows import Block
 from . import floor, seeding
 from .intake import CodingBatch, observe
 from .lasso import Lasso
-from .model import CodedBlock, CodedRows, Dictionary, blend, diagonal
+from .model import CodedBlock, CodedRows, Dictionary
 from .readout import CodingSolution, x_code_moments
+from .renewal import replace_spent_atoms, serve_late_classes
 from .solver import CodingSolver
 from .state import CodingSettings, CodingState, SolverStateT, Visit, priors_of, require_room
 from .trials import Trials
@@ -57,17 +57,16 @@ def step(
     rows = _code(solver, state.dictionary, batch, settings, state.centres_codes)
     coded = _summarise(rows, batch, priors_of(state, settings, prior_weight), rate)
     atoms, noises, solver_state = solver.update(state, rows, coded, settings)
-    use, kept = _replace_spent_atoms(atoms, state, rows, rate)
-    served = _serve_late_classes(atoms, use, kept, state, batch, settings)
+    use, kept = replace_spent_atoms(atoms, state, rows, rate)
+    served = serve_late_classes(atoms, use, kept, state, batch, settings)
     dictionary, lengths = _normalised(atoms, noises, state, settings)
 
     readout = None
     if visit.is_stream or (visit.is_first and state.linear):
         readout = x_code_moments(dictionary, batch.views, batch.weights, settings)
         if earlier and state.readout:
-            old = state.readout.scaled(kept).recentred(
-                [state.columns[1].mean - earlier.columns[1].mean]
-            )
+            shift = state.columns[1].mean - earlier.columns[1].mean
+            old = state.readout.scaled(kept).recentred([shift])
             readout = old.toward(readout, max(forgotten, _REHEARSED_SHARE * batch.rehearsed))
     return replace(
         state,
@@ -164,55 +163,6 @@ def _summarise(
     return CodedBlock(rows.moments(rows.codes), batch.squares, priors, rate, window)
 
 
-def _replace_spent_atoms(
-    atoms: Sequence[Array], state: CodingState[object], rows: CodedRows, rate: float
-) -> tuple[Array, Array]:
-    """Start spent atoms again, in place, from the worst-fitted rows.
-
-    Returns each atom's recent mean squared code, and 1 if it was kept or 0 if not.
-    """
-    use = rows.weights[:, 0] @ rows.codes**2
-    use = use if state.use is None else blend(state.use, use, rate)
-    owners = None if state.served is None else atoms[1].argmax(axis=0)
-    spent = seeding.spent_atoms(
-        use, rows.problem.gram, not rows.problem.positive, state.labelled, state.n_steps, owners
-    )
-    kept = np.ones(len(use))
-    if len(spent) and use.any():
-        misfit = _misfit(rows.views, rows.dictionary, rows.codes)
-        fresh = seeding.replacements(
-            rows.views, rows.dictionary.atoms, rows.codes, misfit, len(spent)
-        )
-        for part, new_part in zip(atoms, fresh, strict=True):
-            part[:, spent] = new_part
-        kept[spent], use[spent] = 0.0, np.median(use)
-    return use, kept
-
-
-def _serve_late_classes(
-    atoms: Sequence[Array],
-    use: Array,
-    kept: Array,
-    state: CodingState[object],
-    batch: CodingBatch,
-    settings: CodingSettings,
-) -> Array | None:
-    """Hand atoms to classes that appear for the first time; return which have now appeared.
-
-    ``atoms``, ``use`` and ``kept`` change in place.
-    """
-    if state.served is None or batch.labels is None or state.served[batch.labels].all():
-        return state.served
-    rng, owners = np.random.default_rng([settings.seed, state.n_steps, 2]), atoms[1].argmax(axis=0)
-    taken, fresh = seeding.late_atoms(
-        batch.labels, state.served, owners, use, batch.views, batch.weights, rng
-    )
-    for part, new_part in zip(atoms, fresh, strict=True):
-        part[:, taken] = new_part
-    kept[taken], use[taken] = 0.0, np.median(use)
-    return state.served | np.isin(np.arange(len(state.served)), batch.labels)
-
-
 def _normalised(
     atoms: Sequence[Array],
     noises: Sequence[Array],
@@ -226,17 +176,3 @@ def _normalised(
     if not np.isfinite(lengths).all():
         raise ValueError(f"The solver diverged with step_size={settings.step_size}. Lower it.")
     return dictionary, lengths
-
-
-def _misfit(views: Sequence[Centered], dictionary: Dictionary, codes: Array) -> Array:
-    """Return each row's squared residual, with every column in units of its noise."""
-    misfit = np.zeros(len(codes))
-    for view, atoms, noise in zip(views, dictionary.atoms, dictionary.noises, strict=True):
-        precision = reciprocal(diagonal(noise))
-        filters = precision[:, None] * atoms
-        shift = precision * view.offset
-        misfit += (
-            (view.data * view.data) @ precision - 2 * (view.data @ shift) + view.offset @ shift
-        )
-        misfit += (codes * (codes @ (atoms.T @ filters) - 2 * view.dot(filters))).sum(axis=1)
-    return misfit
