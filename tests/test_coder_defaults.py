@@ -80,7 +80,7 @@ def test_a_wild_cell_in_y_is_clipped():
     y = X[:, :2].copy()
     y[0, 1] = -1e9
     with pytest.warns(UserWarning, match="y has wild cells"):
-        assert coder().fit(X, y).score(X[1:], y[1:]) > 0.9
+        assert abs(coder().fit(X, y).predict(X) - X[:, :2]).mean() < 0.25
 
 
 @SOLVERS
@@ -181,6 +181,6 @@ def test_the_label_contrast_concerns_only_labels_and_the_online_solver(solver, l
 
 def test_the_papers_prior_leaves_no_atom_idle():
     X, y = datasets.load_digits(return_X_y=True)
-    X = np.c_[X, X + 0.1 * np.random.default_rng(0).standard_normal(X.shape)]
-    codes = coder(64, solver="gradient", tol=0.03).fit(X, y).encode_pairs(X, y)
-    assert np.quantile((codes**2).mean(axis=0), 0.1) > 0.02
+    X = np.tile(X, 3)  # most directions now have no variance
+    codes = coder(100, solver="gradient", tol=0.01).fit(X, y).encode_pairs(X, y)
+    assert np.quantile((codes**2).mean(axis=0), 0.1) > 0.2

@@ -14,6 +14,9 @@ from .model import blend, diagonal, divide, outer, plus_diagonal
 
 #: A column's variance within classes is at least this share of its squared unit.
 _LEAST_SHARE = 1e-8
+#: OAS is best for the covariance. Its inverse needs more shrinkage on a wide table, so the ridge
+#: grows by this share for each column a row, up to the second number of times.
+_WIDTH_FACTOR, _MOST_FACTOR = 2.0, 5.0
 
 
 @stored_as("class moments")
@@ -70,6 +73,7 @@ class ClassMoments:
             correlations = within * scale * scale[:, None]
             trace, width = max(np.trace(correlations), EPS), int(np.count_nonzero(variance)) or 1
             ridge = shrinkage_ridge(self.tally, width, trace, np.sum(correlations**2) / trace**2)
+            ridge *= min(1 + _WIDTH_FACTOR * width / self.tally.effective_rows, _MOST_FACTOR)
             kept = 1 / (1 + ridge * width / trace)
             within = plus_diagonal(kept * within, (1 - kept) * variance + added)
         slopes = divide(within, means)
