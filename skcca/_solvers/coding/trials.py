@@ -18,7 +18,7 @@ from ..._core.records import stored_as
 _FEWEST_ROWS, _ROWS, _VALUES = 256, 2048, 2**17
 #: The weights to try. Small ones also temper a classifier that is too sure of itself.
 _WEIGHTS = np.append(0.0, 2 ** np.arange(-10, 1.1, 0.5))
-#: In units of log-likelihood, the price of using the codes, and of halving the linear weight.
+#: In units of log-likelihood, the price of using the codes, and of halving the total weight.
 _CODES_PRICE, _HALVING_PRICE = 2.0, 0.2
 #: This share of the labels counts as drawn at random, so that no one row decides.
 _STRAY_SHARE = 0.002
