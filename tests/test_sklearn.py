@@ -22,6 +22,7 @@ tolerant = pytest.mark.filterwarnings(
     "ignore:The views have too many columns",
     "ignore:n_components=.* is above the rank",
     "ignore:fit did not converge",
+    "ignore:The least populated class",
     "ignore:Can't check dok sparse matrix",
 )
 DEFAULTS = [getattr(skcca, name)() for name in skcca.__all__]
