@@ -34,6 +34,13 @@ def column_dot(a: Array, b: Array) -> Array:
     return np.einsum("ij,ij->j", a, b)
 
 
+def ranks_within(groups: Array, keys: Array) -> Array:
+    """Return each item's place in its own group, from 0 for the lowest key."""
+    order, ranks = np.lexsort((keys, groups)), np.empty(len(keys), int)
+    ranks[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return ranks
+
+
 def some_columns(matrix: Array, kept: Array) -> Array:
     """Return the columns that a mask keeps, without a copy if that is all of them."""
     return matrix if kept.all() else matrix.compress(kept, axis=1)

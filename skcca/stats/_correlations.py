@@ -12,7 +12,7 @@ FEWEST_ROWS = 3
 def correlations(x_scores: Array, y_scores: Array, count: int) -> Array:
     """Return the correlations of the first ``count`` pairs; 0 for a missing or constant one."""
     found = paired_correlations(x_scores, y_scores)
-    return pad_columns(found[:count], count).clip(-1.0, 1.0)
+    return pad_columns(found[:count], count)
 
 
 def unit_columns(scores: Array) -> Array:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._core.columns import Tally
-from ..._core.linalg import EPS, Array, Matrix, reciprocal
+from ..._core.linalg import EPS, Array, Matrix, ranks_within, reciprocal
 from ..._core.records import stored_as
 from ..._core.rows import Rows, joined
 
@@ -46,9 +46,7 @@ class ClassSample:
         keys = np.log(rng.exponential(size=len(rows))) - np.log(rows.weights)
         if old is not None:
             keys, labels = np.append(old.keys, keys), np.append(old.labels, labels)
-        order = np.lexsort((keys, labels))
-        ranks = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
-        kept, n_old = np.sort(order[ranks < quota]), len(keys) - len(rows)
+        kept, n_old = np.flatnonzero(ranks_within(labels, keys) < quota), len(keys) - len(rows)
         if old is not None and kept[-1] < n_old:
             return old
         pieces = [] if old is None else [old.rows[kept[kept < n_old]]]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..._core.centered import Centered
-from ..._core.linalg import Array
+from ..._core.linalg import Array, ranks_within
 from ..._core.rows import Rows
 from ..._core.summary import Summary
 from ..exact.dense import DenseSolver
@@ -67,9 +67,7 @@ def late_atoms(
     """
     late = np.setdiff1d(labels, np.flatnonzero(served))
     count = len(late) * (len(use) // (served.sum() + len(late)))
-    order = np.lexsort((-use, owners))
-    ranks = np.arange(len(use)) - np.searchsorted(owners[order], owners[order])
-    taken = order[np.lexsort((use[order], -ranks))[:count]]
+    taken = np.lexsort((owners, use, -ranks_within(owners, -use)))[:count]
     return taken, _group_means(_class_groups(labels, late, count, rng), views, weights, rng)
 
 
