@@ -49,6 +49,11 @@ class Tally:
         return self.weight / self.typical_weight
 
     @property
+    def counted_rows(self) -> float:
+        """The number of rows, with repeats if the weights can be counts."""
+        return self.weight / min(self.typical_weight, 1.0)
+
+    @property
     def dof(self) -> float:
         """The divisor of an unbiased variance.
 

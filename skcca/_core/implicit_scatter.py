@@ -12,7 +12,7 @@ from .centered import Centered, stack, take_columns, to_dense
 from .columns import Tally, update_columns, without_rounding_noise
 from .linalg import EPS, Array, Matrix
 from .rows import Block, block_weights, by_view, fading
-from .scatter import DENSE_COST, Marginals, Products, pick
+from .scatter import DENSE_COST, Marginals, Products, Sources, of_sources, pick
 from .sparse_moments import SparseMoments, view_pairs
 from .sparse_rows import (
     column_sums,
@@ -94,11 +94,11 @@ class RowScatter:
         """See :class:`Scatter`."""
         return _is_full(self.rows[view].data)
 
-    def restricted(self, columns: Sequence[Array]) -> "RowScatter":
+    def restricted(self, columns: Sequence[Array], sources: Sources = None) -> "RowScatter":
         """See :class:`Scatter`."""
-        pairs = zip(self.rows, columns, strict=True)
+        pairs = zip(of_sources(self.rows, sources), columns, strict=True)
         rows = tuple(view.restricted(own) for view, own in pairs)
-        return RowScatter(self.marginals.restricted(columns), rows, self.weights)
+        return RowScatter(self.marginals.restricted(columns, sources), rows, self.weights)
 
     def few_rows(self) -> tuple[tuple[Centered, ...], Array] | None:
         """See :class:`Scatter`."""
@@ -197,15 +197,16 @@ class SparseScatter:
         """See :class:`Scatter`."""
         return _is_full(self.sums[view, view])
 
-    def restricted(self, columns: Sequence[Array]) -> "SparseScatter":
+    def restricted(self, columns: Sequence[Array], sources: Sources = None) -> "SparseScatter":
         """See :class:`Scatter`."""
-        sums = {
-            (a, b): take_columns(block[columns[a]], columns[b])
-            for (a, b), block in self.sums.items()
-        }
-        waiting = tuple(map(take_columns, self.waiting, columns))
-        marginals = self.marginals.restricted(columns)
-        return SparseScatter(marginals, sums, waiting, self.weights, pick(self.offsets, columns))
+        old, sums = of_sources(range(len(self.waiting)), sources), {}
+        for a, b in view_pairs(len(columns)):
+            rows = sparse.csr_array(_oriented(self.sums, old[a], old[b])[columns[a]])
+            sums[a, b] = take_columns(rows, columns[b])
+        waiting = tuple(map(take_columns, of_sources(self.waiting, sources), columns))
+        marginals = self.marginals.restricted(columns, sources)
+        offsets = pick(self.offsets, columns, sources)
+        return SparseScatter(marginals, sums, waiting, self.weights, offsets)
 
     def few_rows(self) -> None:
         """See :class:`Scatter`."""

@@ -14,7 +14,7 @@ from .centered import Adjusted, Centered
 from .linalg import Array, column_dot, eigenpairs, inverse_root
 from .memory import require_memory
 from .rounding import rounding_scatter
-from .scatter import DENSE_COST, Marginals, Products, Scatter, pick
+from .scatter import DENSE_COST, Marginals, Products, Scatter, Sources, pick, times
 
 #: A column needs double precision once this many times its sum of squares has cancelled.
 _DELICATE = 100.0
@@ -144,14 +144,14 @@ class PartialScatter:
         delicate = self._delicate[view]
         plain = unit * (self._live[view] & ~delicate)
         slopes, halves = (plain[:, None] * part[view] for part in (self.slopes, self.halves))
-        image = plain[:, None] * _times(self.whole, view, plain[:, None] * halves)[view]
+        image = plain[:, None] * times(self.whole, view, plain[:, None] * halves)[view]
         mixed = slopes.T @ halves
         total = self.whole.sum_of_squares(view, plain) - 4 * np.vdot(slopes, image)
         total += 2 * (np.vdot(slopes.T @ slopes, halves.T @ halves) + np.vdot(mixed, mixed.T))
         places = np.flatnonzero(delicate)
         for start in range(0, len(places), _STRIP):
             own = places[start : start + _STRIP]
-            strip = _times(self, view, _selector(len(unit), own))[view] * unit[own]
+            strip = times(self, view, _selector(len(unit), own))[view] * unit[own]
             total += (unit**2 + plain**2) @ np.square(strip).sum(axis=1)
         return float(total)
 
@@ -159,13 +159,13 @@ class PartialScatter:
         """See :class:`Scatter`."""
         return self.whole.is_dense(view)
 
-    def restricted(self, columns: Sequence[Array]) -> "PartialScatter":
+    def restricted(self, columns: Sequence[Array], sources: Sources = None) -> "PartialScatter":
         """See :class:`Scatter`."""
         return PartialScatter(
-            self.marginals.restricted(columns),
-            self.whole.restricted(columns),
-            pick(self.slopes, columns),
-            pick(self.halves, columns),
+            self.marginals.restricted(columns, sources),
+            self.whole.restricted(columns, sources),
+            pick(self.slopes, columns, sources),
+            pick(self.halves, columns, sources),
             self.confounds,
         )
 
@@ -194,15 +194,8 @@ def _crosses(scatter: Scatter, columns: Array) -> list[Array]:
         f"Regressing {len(columns):,} confounds out of {sum(widths):,} columns",
         "Use fewer confounds, or fewer columns.",
     )
-    return _times(scatter, 0, _selector(widths[0], columns))
+    return times(scatter, 0, _selector(widths[0], columns))
 
 
 def _selector(width: int, columns: Array) -> Array:
     return (np.arange(width)[:, None] == columns).astype(np.float64)
-
-
-def _times(scatter: Scatter, view: int, weights: Array) -> list[Array]:
-    """Multiply each view's block with one view by that view's weights."""
-    given = [np.zeros((width, 1)) for width in scatter.marginals.widths]
-    given[view] = weights
-    return [row[view] for row in scatter.products(given)]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Protocol, Self
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from .moments import Moments
 
 #: ``products[a][b]`` is the scatter of view ``a`` with view ``b``, times ``b``'s weights.
 Products = list[list[Array]]
+#: For each new view, the old one that its columns come from. None is the old views in turn.
+Sources = Sequence[int] | None
+_T = TypeVar("_T")
 #: A thin product with a dense matrix waits on memory, and costs this many of BLAS's best.
 DENSE_COST = 2.0
 
@@ -42,14 +45,15 @@ class Marginals:
         """Each view's number of columns."""
         return [len(mean) for mean in self.means]
 
-    def restricted(self, columns: Sequence[Array]) -> "Marginals":
-        """Keep some columns of each view."""
+    def restricted(self, columns: Sequence[Array], sources: Sources = None) -> "Marginals":
+        """See :class:`Scatter`."""
         return replace(
             self,
-            means=pick(self.means, columns),
-            diagonals=pick(self.diagonals, columns),
-            cancelled=self.cancelled and pick(self.cancelled, columns),
-            inherited=self.inherited and pick(self.inherited, columns),
+            means=pick(self.means, columns, sources),
+            diagonals=pick(self.diagonals, columns, sources),
+            input_eps=tuple(of_sources(self.input_eps, sources)),
+            cancelled=self.cancelled and pick(self.cancelled, columns, sources),
+            inherited=self.inherited and pick(self.inherited, columns, sources),
         )
 
 
@@ -74,6 +78,9 @@ class ScatterOperator(Protocol):
 class Scatter(ScatterOperator, Protocol):
     """A scatter that is in memory, however it is stored."""
 
+    def restricted(self, columns: Sequence[Array], sources: Sources = None) -> Self:
+        """Make a view of each set of columns, given by their sorted positions in its source."""
+
     def block(self, a: int, b: int) -> Array:
         """Return the dense block of two views, which must not be changed."""
 
@@ -90,9 +97,24 @@ class Scatter(ScatterOperator, Protocol):
         """
 
 
-def pick(vectors: Sequence[Array], columns: Sequence[Array]) -> tuple[Array, ...]:
+def of_sources(items: Sequence[_T], sources: Sources) -> Sequence[_T]:
+    """Return, of one item an old view, that of each new view's source."""
+    return items if sources is None else [items[source] for source in sources]
+
+
+def pick(
+    vectors: Sequence[Array], columns: Sequence[Array], sources: Sources = None
+) -> tuple[Array, ...]:
     """Index one vector a view by that view's columns."""
-    return tuple(vector[own] for vector, own in zip(vectors, columns, strict=True))
+    pairs = zip(of_sources(vectors, sources), columns, strict=True)
+    return tuple(vector[own] for vector, own in pairs)
+
+
+def times(scatter: Scatter, view: int, weights: Array) -> list[Array]:
+    """Multiply each view's block with one view by that view's weights."""
+    given = [np.zeros((width, 1)) for width in scatter.marginals.widths]
+    given[view] = weights
+    return [row[view] for row in scatter.products(given)]
 
 
 @dataclass(frozen=True)
@@ -147,10 +169,12 @@ class DenseScatter:
         """See :class:`Scatter`."""
         return True
 
-    def restricted(self, columns: Sequence[Array]) -> "DenseScatter":
+    def restricted(self, columns: Sequence[Array], sources: Sources = None) -> "DenseScatter":
         """See :class:`Scatter`."""
-        kept = np.concatenate([own + s.start for own, s in zip(columns, self._spans, strict=True)])
-        return DenseScatter(self.marginals.restricted(columns), self.matrix[np.ix_(kept, kept)])
+        pairs = zip(columns, of_sources(self._spans, sources), strict=True)
+        kept = np.concatenate([own + span.start for own, span in pairs])
+        marginals = self.marginals.restricted(columns, sources)
+        return DenseScatter(marginals, self.matrix[np.ix_(kept, kept)])
 
     def few_rows(self) -> None:
         """See :class:`Scatter`."""

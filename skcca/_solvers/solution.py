@@ -164,12 +164,12 @@ def require_rows(n_rows: int) -> None:
         )
 
 
-def require_variation(n_rows: int, x_variance: Array, y_variance: Array) -> None:
-    """Refuse data in which a view does not vary."""
+def require_variation(n_rows: int, *variances: Array) -> None:
+    """Refuse data in which X, or any y, does not vary."""
     require_rows(n_rows)
-    if not x_variance.any():
+    if not variances[0].any():
         raise NotEnoughData("X is constant in every column. Give rows in which X varies.")
-    if not y_variance.any():
+    if not all(map(np.any, variances[1:])):
         raise NotEnoughData(
             "y is constant: it has one class, or one value in every column. "
             "Give rows in which y varies. To cross-validate with labels, use StratifiedKFold."
@@ -208,7 +208,7 @@ def finish(
     """
     rank = len(singular_values)
     factors = inverse_root(np.diag(gram))
-    factors = factors * np.tile(_signs((x, y), np.split(factors, 2)), 2)
+    factors = factors * np.tile(signs((x, y), np.split(factors, 2)), 2)
     gram = gram * factors * factors[:, None]
     x, y = x.times(factors[:rank]), y.times(factors[rank:])
     white = whitener(gram[:rank, :rank])
@@ -233,23 +233,19 @@ def _cubes(matrix: Array) -> Array:
     return np.einsum("ij,ij,ij->j", matrix, matrix, matrix)
 
 
-def _signs(views: Sequence[ViewSolution], factors: Sequence[Array]) -> Array:
+def signs(views: Sequence[ViewSolution], factors: Sequence[Array]) -> Array:
     """Choose signs that do not depend on the order of rows or columns.
 
-    The cubes of X's loadings get a positive sum. Symmetric data can tie there; y's
-    loadings then decide, then the score of the origin, and only last the column order.
+    The cubes of the first view's loadings get a positive sum. Symmetric data can tie there; the
+    other views' loadings then decide, then the score of the origin, and only last the column order.
     """
-    (x, y), (x_factors, y_factors) = views, factors
-    x_loadings, y_loadings = (
-        _loadings(view, own) for view, own in zip(views, factors, strict=True)
-    )
-    first = (abs(x_loadings) > 1e-6).argmax(axis=0)
+    scaled = list(zip(views, factors, strict=True))
+    loadings = [_loadings(view, own) for view, own in scaled]
+    first = (abs(loadings[0]) > 1e-6).argmax(axis=0)
     votes = np.array([
-        _cubes(x_loadings),
-        _cubes(y_loadings),
-        x.mean @ x.weights * x_factors,
-        y.mean @ y.weights * y_factors,
-        x_loadings[first, np.arange(len(first))],
+        *map(_cubes, loadings),
+        *(view.mean @ view.weights * own for view, own in scaled),
+        loadings[0][first, np.arange(len(first))],
     ])  # fmt: skip
     decisive = (abs(votes) > 1e-7).argmax(axis=0)
     return np.where(votes[decisive, np.arange(len(first))] < 0, -1.0, 1.0)

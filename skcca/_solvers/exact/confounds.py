@@ -14,7 +14,7 @@ from .solver import RidgeSolution
 def without_confounds(
     scatter: Scatter, columns: Sequence[int]
 ) -> tuple[Scatter, Regression | None]:
-    """Regress some of X's sorted ``columns`` out of both views, if anything is then left."""
+    """Regress some of X's sorted ``columns`` out of every view, if anything is then left."""
     if not len(columns):
         return scatter, None
     n_rows = scatter.marginals.tally.n_rows
@@ -25,7 +25,7 @@ def without_confounds(
             f"{len(columns)} confounds leave nothing of {n_rows} rows to correlate. Give more "
             "rows, or fewer confounds."
         )
-    for name, diagonal in zip("Xy", partial.marginals.diagonals, strict=True):
+    for name, diagonal in zip("Xy", partial.marginals.diagonals, strict=False):
         if not diagonal.any():
             raise NotEnoughData(
                 f"The confounds explain all of {name}, so nothing is left to correlate. Leave out "

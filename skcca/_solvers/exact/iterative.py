@@ -13,7 +13,7 @@ from .lobpcg import Lobpcg, Progress, RitzPairs
 from .optimality import NULL_VALUE
 from .pencil import Pencil
 from .preconditioner import Core, Preconditioner, Preconditioning
-from .regulariser import RidgeChoice, ridge_unit, shrinkage_ridge
+from .regulariser import RidgeChoice, automatic_ridge
 from .solver import HeldOut, RidgeSolution, RidgeSolver, assemble
 
 #: The length of the random part of a start, cold and warm, beside pairs of length 1. It lets
@@ -47,7 +47,7 @@ class IterativeSolver:
         marginals = scatter.marginals
         require_variation(marginals.tally.n_rows, *marginals.diagonals)
         numbers = [
-            _automatic_ridge(scatter, view, scale) if isinstance(k, str) else float(k)
+            automatic_ridge(scatter, view, scale) if isinstance(k, str) else float(k)
             for view, k in enumerate(ridges)
         ]
         pencil = Pencil.of(scatter, numbers, scale)
@@ -137,14 +137,6 @@ def solution_of(pencil: Pencil, pairs: RitzPairs, count: int, width: int | None)
 def most_components(marginals: Marginals) -> int:
     """Return a bound on the number of components."""
     return min(marginals.tally.n_rows - 1, *(int(np.count_nonzero(d)) for d in marginals.diagonals))
-
-
-def _automatic_ridge(scatter: Scatter, view: int, scale: bool) -> float:
-    marginals = scatter.marginals
-    unit = ridge_unit(marginals, view, scale)
-    trace = float(marginals.diagonals[view] @ unit**2)
-    squares = scatter.sum_of_squares(view, unit / trace**0.5)
-    return shrinkage_ridge(marginals.tally, int(np.count_nonzero(unit)), trace, squares)
 
 
 def _cold_start(pencil: Pencil, preconditioner: Preconditioner, count: int) -> list[Array]:

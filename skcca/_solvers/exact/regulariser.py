@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._core.columns import Tally
 from ..._core.linalg import Array, inverse_root
-from ..._core.scatter import Marginals
+from ..._core.scatter import Marginals, Scatter
 
 #: A ridge as users give it: a number, or "auto".
 RidgeChoice = float | str
@@ -26,9 +26,17 @@ def shrinkage_ridge(tally: Tally, width: int, trace: float, squares: float) -> f
     """
     if width == 1:
         return 0.0
-    n_rows = tally.weight / min(tally.typical_weight, 1.0)
-    excess = (n_rows + 1) * (squares - 1 / width) - squares - 1
+    excess = (tally.counted_rows + 1) * (squares - 1 / width) - squares - 1
     return float(trace / width * (squares + 1) / excess) if excess > 0 else np.inf
+
+
+def automatic_ridge(scatter: Scatter, view: int, scale: bool) -> float:
+    """Return a view's :func:`shrinkage_ridge`, without decomposing it."""
+    marginals = scatter.marginals
+    unit = ridge_unit(marginals, view, scale)
+    trace = float(marginals.diagonals[view] @ unit**2)
+    squares = scatter.sum_of_squares(view, unit / trace**0.5)
+    return shrinkage_ridge(marginals.tally, int(np.count_nonzero(unit)), trace, squares)
 
 
 @dataclass(frozen=True)

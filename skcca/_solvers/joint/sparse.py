@@ -1,0 +1,107 @@
+"""Components of a given number of columns a view, one after another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..._core.linalg import Array
+from ..._core.memory import require_memory
+from ..exact.spectra import Spectrum
+from . import dense
+from .criterion import Components, Criterion
+from .earlier import Earlier
+from .race import Race
+from .responses import Responder, SparseView, WholeView
+from .starts import Starts, strongest_columns
+
+#: Starts race in heats, whose weights together have at most this many values, or so few starts.
+_HEAT_VALUES, _SMALLEST_HEAT = 10**6, 10
+#: Matrices of a support's size squared that are alive at once.
+_SQUARE_COPIES = 100
+
+
+@dataclass(frozen=True)
+class SparseSearch:
+    """Races ``n_init`` starts for each component. ``seed`` only samples very wide views."""
+
+    criterion: Criterion
+    n_init: int
+    seed: int
+
+    def solve(self, counts: Array) -> Components:
+        """Return a component for each row of ``counts``, until no covariance is left.
+
+        It has not ``converged`` if the views were too wide to look at every pair of columns.
+        """
+        scatter, widths = self.criterion.scatter, self.criterion.scatter.marginals.widths
+        counts = np.where(counts < list(map(len, self._live)), counts, 0)
+        whole = np.compress((counts == 0).any(axis=0), widths).tolist()
+        dense.require_room(scatter, whole, len(counts))
+        require_memory(
+            8.0 * _SQUARE_COPIES * float(counts.max()) ** 2,
+            f"Choosing {counts.max():,} columns of a view",
+            "Keep fewer columns, or all of them.",
+        )
+        weights, values = [np.zeros((width, 0)) for width in widths], np.zeros(0)
+        forced, complete = False, True
+        for own in counts.tolist():
+            found = self._next(Earlier.of(scatter, weights), own)
+            if not found.values.size:
+                break
+            weights = list(map(np.hstack, zip(weights, found.weights, strict=True)))
+            values = np.append(values, found.values)
+            forced, complete = forced or found.forced, complete and found.converged
+        return Components(weights, values, forced, complete)
+
+    @cached_property
+    def _live(self) -> list[Array]:
+        return list(map(np.flatnonzero, self.criterion.diagonals))
+
+    @cached_property
+    def _spectra(self) -> dict[int, Spectrum]:
+        return {}
+
+    def _spectrum(self, view: int) -> Spectrum:
+        if view not in self._spectra:
+            self._spectra[view] = dense.spectrum_of(self.criterion, self.criterion.scatter, view)
+        return self._spectra[view]
+
+    def _next(self, earlier: Earlier, counts: Sequence[int]) -> Components:
+        """Choose columns where a count is above 0, and solve exactly on those."""
+        criterion, widths = self.criterion, self.criterion.scatter.marginals.widths
+        columns, complete = list(map(np.arange, widths)), True
+        if any(counts):
+            starts = strongest_columns(criterion, earlier, self.n_init, self.seed)
+            chosen, complete = self._best_supports(earlier, counts, starts), starts.share == 1
+            columns = [chosen[a] if counts[a] else columns[a] for a in criterion.views]
+        scatter = criterion.scatter.restricted(columns)
+        spectra = [
+            dense.spectrum_of(criterion, scatter, view) if count else self._spectrum(view)
+            for view, count in enumerate(counts)
+        ]
+        found = dense.leading(criterion, scatter, spectra, earlier.restricted(columns), 1)
+        weights = [np.zeros((width, len(found.values))) for width in widths]
+        for wide, own, part in zip(weights, columns, found.weights, strict=True):
+            wide[own] = part
+        return Components(weights, found.values, found.forced, complete)
+
+    def _best_supports(
+        self, earlier: Earlier, counts: Sequence[int], starts: Starts
+    ) -> list[Array]:
+        criterion, views = self.criterion, list[Responder]()
+        for view, regulariser in enumerate(criterion.regularisers):
+            cost = earlier.cost(view)
+            if counts[view]:
+                views.append(SparseView(criterion, view, cost))
+            else:
+                views.append(WholeView(dense.Axes.of(self._spectrum(view), regulariser, cost)))
+        size = max(_HEAT_VALUES // sum(criterion.scatter.marginals.widths), _SMALLEST_HEAT)
+        n_heats = -(-len(starts.views) // size)
+        heats = (
+            Starts(starts.views[heat::n_heats], starts.columns[heat::n_heats], starts.share)
+            for heat in range(n_heats)
+        )
+        results = (Race(criterion, earlier, views, heat).run(counts) for heat in heats)
+        return max(results, key=lambda result: result[0])[1]
