@@ -6,17 +6,14 @@ from typing import Any
 import numpy as np
 
 from ._base.estimator import Model
-from ._base.exact import ConfoundsMixin, ExactStreamingCCA, SolverChoiceMixin, checked
+from ._base.exact import SolverChoiceMixin, StreamingRidge, checked
 from ._core.summary import Summary
-from ._inputs.confounds import require_same_confounds
 from ._inputs.pairs import PairedData
-from ._inputs.parameters import check_number
-from ._inputs.reading import Schema
 from ._solvers.exact.choice import solve
 from ._solvers.exact.solver import RidgeSolution
 
 
-class CanonicalRidge(SolverChoiceMixin, ConfoundsMixin[Summary], ExactStreamingCCA[RidgeSolution]):
+class CanonicalRidge(SolverChoiceMixin, StreamingRidge):
     """Canonical ridge analysis (Vinod, 1976): exact, from CCA to PLS, in one pass.
 
     :meth:`partial_fit` and :meth:`merge` only accumulate, and give the same model as
@@ -145,21 +142,6 @@ class CanonicalRidge(SolverChoiceMixin, ConfoundsMixin[Summary], ExactStreamingC
     def _check_parameters(self) -> None:
         super()._check_parameters()
         self._check_solver()
-        check_number("k1", self.k1, finite=False, also=("auto",))
-        check_number("k2", self.k2, finite=False, also=("auto",))
-
-    def _read_later(self, X: Any, y: Any, sample_weight: Any) -> PairedData:
-        data = super()._read_later(X, y, sample_weight)
-        require_same_confounds(self.confounds, X, self._model.schema)
-        return data
-
-    def _update_state(self, state: Summary | None, schema: Schema, data: PairedData) -> Summary:
-        self._checked_confounds(schema)
-        return super()._update_state(state, schema, data)
-
-    def _solve_key(self) -> Any:
-        """An array's own repr leaves out its middle."""
-        return super()._solve_key(), repr(np.asarray(self.confounds, dtype=object).tolist())
 
     def _before_rows(self, state: Summary, data: PairedData) -> Summary:
         self._require_solvable(data)

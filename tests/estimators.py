@@ -8,7 +8,9 @@ import pytest
 from skcca import (
     CanonicalRidge,
     CanonicalRidgeCV,
+    MultiviewCCA,
     ProbabilisticCanonicalRidge,
+    SparseCCA,
     SparseCovarianceCoder,
     StochasticRiemannianCCA,
 )
@@ -22,6 +24,8 @@ MAKERS = {
     ),
     "probabilistic": ProbabilisticCanonicalRidge,
     "cv": partial(CanonicalRidgeCV, k1s=[1.0, 30.0], k2s=[1.0], cv=3),
+    "selective": partial(SparseCCA, n_nonzero_x=4, n_nonzero_y=3, n_init=10),
+    "multiview": partial(MultiviewCCA, views={"even": slice(0, None, 2), "odd": slice(1, None, 2)}),
     "preconditioned": partial(StochasticRiemannianCCA, random_state=0),
     "rsg+": partial(StochasticRiemannianCCA, solver="rsg+", tol=1e-2, random_state=0),
     "online": _coder,
@@ -37,9 +41,11 @@ if find_spec("torch"):
 ALL = list(MAKERS)
 EXACT = ["ridge", "iterative", "probabilistic", "cv"]
 STOCHASTIC = ["preconditioned", "rsg+"]
-LINEAR = EXACT + STOCHASTIC
+LINEAR = [*EXACT, *STOCHASTIC, "selective"]
+#: These only keep a summary of the rows.
+SUMMARISED = [*EXACT, "selective", "multiview"]
 CODERS = ["online", "gradient"]
-PAIRED = [name for name in ALL if name not in CODERS]
+PAIRED = [name for name in ALL if name not in (*CODERS, "multiview")]
 STREAMING = [name for name in ALL if name != "cv"]
 #: These reach the optimum of their objective in fit.
 CONVERGENT = [*EXACT, "preconditioned"]
@@ -47,7 +53,9 @@ CONVERGENT = [*EXACT, "preconditioned"]
 
 def make(name, n_components=2, *, k=None, **params):
     """Build an estimator. ``k`` sets both of its ridges."""
-    if k is not None:
+    if k is not None and name == "multiview":
+        params |= {"ridge": k}
+    elif k is not None:
         params |= {"k1s": [k], "k2s": [k]} if name == "cv" else {"k1": k, "k2": k}
     return MAKERS[name](n_components, **params)
 

@@ -34,7 +34,7 @@ def trained(name, n_classes, **params):
     """Return an estimator with enough components and training to tell the classes apart."""
     if name == "deep":
         params |= {"learning_rate": 0.01, "n_iter_no_change": 5}
-    return make(name, None if name in CODERS else n_classes - 1, **params)
+    return make(name, None if name in (*CODERS, "multiview") else n_classes - 1, **params)
 
 
 @given(seed=st.integers(0, 10**6), n_classes=st.integers(2, 6), width=st.integers(1, 8))

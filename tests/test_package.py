@@ -20,6 +20,7 @@ LAYERS = [
     {"metrics", "datasets"},
     {"_base"},
     {"_ridge", "_ridge_cv", "_probabilistic", "_stochastic", "_sparse_coder"},
+    {"_sparse_cca", "_multiview"},
     {"__init__", "stats", "plot", "pipeline", "model_selection", "nn"},
 ]
 

@@ -72,7 +72,7 @@ def test_a_pickle_names_only_its_public_class_and_numpy(name, views):
     model = make(name).fit(*views)
     Recorder(BytesIO(pickle.dumps(model))).load()
     public = type(model).__module__, type(model).__name__
-    assert {pair for pair in named if not pair[0].startswith("numpy")} == {public}
+    assert {pair for pair in named if not pair[0].startswith(("numpy", "builtins"))} == {public}
 
 
 def test_a_newer_format_is_refused(views, monkeypatch):

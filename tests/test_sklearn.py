@@ -27,9 +27,12 @@ tolerant = pytest.mark.filterwarnings(
 )
 DEFAULTS = [getattr(skcca, name)() for name in skcca.__all__]
 VARIANTS = [
-    make(name, None) for name in ("iterative", "rsg+", "gradient", "deep") if name in MAKERS
+    *(make(name, None) for name in ("iterative", "rsg+", "gradient", "deep") if name in MAKERS),
+    skcca.SparseCCA(n_nonzero_x=2, n_init=5),
+    skcca.MultiviewCCA(method="maxvar", n_nonzero=2, n_init=5),
+    make("multiview", None),
 ]
-_LINEAR_TYPES = tuple(type(make(name)) for name in LINEAR)
+_LINEAR_TYPES = tuple(type(make(name)) for name in [*LINEAR, "multiview"])
 
 
 def expected_failures(estimator):

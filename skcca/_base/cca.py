@@ -208,7 +208,8 @@ def summed_correlation(
         parts.append(
             (scorers[0](x), scorers[1](y) + (confounds(x) if confounds else 0), rows.weights)
         )
-    return float(paired_correlations(*map(np.concatenate, zip(*parts, strict=True))).sum())
+    x_scores, y_scores, weights = map(np.concatenate, zip(*parts, strict=True))
+    return float(paired_correlations(x_scores, y_scores, weights).sum())
 
 
 def check_width(n_components: int | None, schema: Schema, n_confounds: int = 0) -> None:
@@ -229,13 +230,23 @@ def check_width(n_components: int | None, schema: Schema, n_confounds: int = 0) 
 def warn_if_degenerate(solution: Solution, forced: bool) -> None:
     """Warn of components that the data lack, or of correlations that mean nothing."""
     if forced:
+        warn_of_forced("k1 and k2")
+    warn_if_beyond_rank(solution.width, solution.rank)
+
+
+def warn_of_forced(ridges: str) -> None:
+    """Warn that any data of this shape would correlate perfectly, under these ridges."""
+    warn(
+        "The views have too many columns for the number of rows, so correlations of 1 are "
+        f"forced whatever the data. {ridges} are too small to matter: raise them, give more "
+        "rows, or judge the model on held-out rows alone."
+    )
+
+
+def warn_if_beyond_rank(width: int, rank: int) -> None:
+    """Warn of components that are zero."""
+    if rank < width:
         warn(
-            "The views have too many columns for the number of rows, so correlations of 1 are "
-            "forced whatever the data. k1 and k2 are too small to matter: raise them, give more "
-            "rows, or judge the model on held-out rows alone."
-        )
-    if solution.rank < solution.width:
-        warn(
-            f"n_components={solution.width} is above the rank of the data ({solution.rank}), so "
-            f"the last {solution.width - solution.rank} component(s) are zero. Lower n_components."
+            f"n_components={width} is above the rank of the data ({rank}), so "
+            f"the last {width - rank} component(s) are zero. Lower n_components."
         )

@@ -1,7 +1,6 @@
-"""What the exact estimators share: a summary of the rows that grows and merges."""
+"""What the exact two-view estimators share: ridges, solvers and confounds."""
 
-from abc import abstractmethod
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -10,7 +9,7 @@ from .._core.linalg import Array
 from .._core.memory import memory_limit
 from .._core.summary import Summary
 from .._core.warn import warn
-from .._inputs.confounds import confound_positions, read_confounded
+from .._inputs.confounds import confound_positions, read_confounded, require_same_confounds
 from .._inputs.pairs import PairedData
 from .._inputs.parameters import (
     check_choice,
@@ -23,7 +22,8 @@ from .._inputs.reading import Schema
 from .._solvers.exact.choice import SOLVER_NAMES, SolverOptions, dense_bytes, require_dense_room
 from .._solvers.exact.solver import RidgeSolution
 from .cca import BaseCCA, check_width, warn_if_degenerate
-from .estimator import Model, StateT, StreamingEstimator, fitted
+from .estimator import StateT, fitted
+from .summarised import SummarisedEstimator
 
 RidgeT = TypeVar("RidgeT", bound=RidgeSolution)
 ITERATIVE_REMEDY = (
@@ -113,67 +113,46 @@ class ConfoundsMixin(BaseCCA[StateT, RidgeSolution]):
         return positions
 
 
-class ExactStreamingCCA(BaseCCA[Summary, RidgeT], StreamingEstimator[Summary, RidgeT]):
-    """Base of the estimators that only accumulate moments, and solve when they are read."""
+class ExactStreamingCCA(BaseCCA[Summary, RidgeT], SummarisedEstimator[RidgeT]):
+    """Base of the two-view estimators that solve from a summary."""
 
-    _fixed_parameters = ("half_life",)
-    half_life: float | None
+    _merges = "CanonicalRidge or ProbabilisticCanonicalRidge, or a SparseCCA"
 
     k1_ = fitted(lambda self: self._solution.ridges[0])
     k2_ = fitted(lambda self: self._solution.ridges[1])
     singular_values_ = fitted(lambda self: self._solution.singular_values)
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_number("half_life", self.half_life, positive=True, also=(None,))
-
-    def _fit_state(self, schema: Schema, data: PairedData) -> Summary:
-        return self._update_state(None, schema, data).compacted()
-
-    def _update_state(self, state: Summary | None, schema: Schema, data: PairedData) -> Summary:
+    def _check_schema(self, schema: Schema) -> None:
         check_width(self.n_components, schema)
-        state = state or Summary(schema.widths, self.half_life and float(self.half_life))
-        return data.added_to(self._before_rows(state, data))
-
-    @abstractmethod
-    def _before_rows(self, state: Summary, data: PairedData) -> Summary:
-        """Refuse rows that could not be solved, and return the state set up to take them in."""
-
-    def merge(self, other: Any) -> Self:
-        """Take in a model fitted on other rows, as if its rows had followed this one's.
-
-        Parameters
-        ----------
-        other : CanonicalRidge or ProbabilisticCanonicalRidge
-            Fitted on the same columns and classes, with the same ``half_life``. It is not
-            changed, and its other parameters do not matter.
-
-        Returns
-        -------
-        self : object
-            Equal to a model fitted on both sets of rows. It may have been unfitted.
-        """
-        if not isinstance(other, ExactStreamingCCA):
-            raise TypeError(
-                "other must be a fitted CanonicalRidge or ProbabilisticCanonicalRidge; "
-                f"got {type(other).__name__}."
-            )
-        self._check_parameters()
-        new = other._fitted_model
-        empty = Summary(new.schema.widths, new.state.half_life)
-        old = vars(self).get("_model") or Model(new.schema, 0, self._fixed(), empty)
-        self._require_unchanged(old)
-        if new.fixed != old.fixed:
-            raise ValueError("other has another half_life. Only models that forget alike merge.")
-        _require_same_columns(old.schema, new.schema, type(self).__name__)
-        check_width(self.n_components, old.schema)
-        state = old.state.merged(new.state)
-        self._model = Model(old.schema, old.n_rows + new.n_rows, old.fixed, state)
-        return self
 
     def _solve_key(self) -> Any:
         self._check_parameters()
         return tuple(repr(getattr(self, name, None)) for name in _SOLVE_PARAMETERS)
+
+
+class StreamingRidge(ConfoundsMixin[Summary], ExactStreamingCCA[RidgeSolution]):
+    """Base of those among them that have a ridge for each view, and confounds."""
+
+    k1: float | str
+    k2: float | str
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_number("k1", self.k1, finite=False, also=("auto",))
+        check_number("k2", self.k2, finite=False, also=("auto",))
+
+    def _read_later(self, X: Any, y: Any, sample_weight: Any) -> PairedData:
+        data = super()._read_later(X, y, sample_weight)
+        require_same_confounds(self.confounds, X, self._model.schema)
+        return data
+
+    def _update_state(self, state: Summary | None, schema: Schema, data: PairedData) -> Summary:
+        self._checked_confounds(schema)
+        return super()._update_state(state, schema, data)
+
+    def _solve_key(self) -> Any:
+        """An array's own repr leaves out its middle."""
+        return super()._solve_key(), repr(np.asarray(self.confounds, dtype=object).tolist())
 
 
 _SOLVE_PARAMETERS = (
@@ -186,14 +165,3 @@ _SOLVE_PARAMETERS = (
     "tol",
     "max_iter",
 )
-
-
-def _require_same_columns(own: Schema, other: Schema, owner: str) -> None:
-    own.x.require_same(other.x, "X", owner)
-    own.y.layout.require_same(other.y.layout, "y", owner)
-    a, b = own.y.classes, other.y.classes
-    if (a is None) != (b is None) or not (a is None or b is None or np.array_equal(a, b)):
-        raise ValueError(
-            f"other has classes {b}, and this model {a}. Give every part the same classes= in "
-            "partial_fit, or the same target_type."
-        )

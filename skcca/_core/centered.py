@@ -25,6 +25,17 @@ def to_dense(matrix: Matrix) -> Array:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
+def filled(matrix: Matrix) -> Matrix:
+    """Return rows with 0 in place of NaN, and without a copy if there is none."""
+    values = matrix.data if sparse.issparse(matrix) else matrix
+    if not (missing := np.isnan(values)).any():
+        return matrix
+    values = np.where(missing, 0.0, values)
+    if sparse.issparse(matrix):
+        return sparse.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+    return values
+
+
 def stack(pieces: Sequence[Matrix]) -> Matrix:
     """Join pieces into a new float64 matrix, which is sparse if any of them is."""
     if any(sparse.issparse(piece) for piece in pieces):

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from .frames import column_labels, many_valued_categories
+from .containers import read_view
+from .frames import column_labels, many_valued_categories, warn_if_indexes_differ
 from .pairs import PairedData
 from .reading import Schema, read_new
 from .selectors import selected_columns
-from .views import Layout
+from .targets import NO_TARGET
+from .views import Layout, NumericView
 
 
 def read_confounded(
@@ -18,17 +20,25 @@ def read_confounded(
     """Read the data of a first call, and note in the schema which columns are confounds."""
     if selector is None:
         return read_new(X, y, sample_weight, target_type, classes)
+    view, positions = read_with_confounds(selector, X)
+    schema, data = read_new(view, y, sample_weight, target_type, classes)
+    warn_if_indexes_differ(X, y)
+    return replace(schema, confounds=positions), data
+
+
+def read_with_confounds(selector: Any, X: Any) -> tuple[NumericView, tuple[int, ...]]:
+    """Read X, and return it with the confounds' sorted positions."""
     given = selector(X) if callable(selector) else selector
     try:
-        schema, data = read_new(X, y, sample_weight, target_type, classes)
+        view = read_view(X, "X")
     except ValueError as error:
         if str(error).startswith("X is not real and numeric"):
             _refuse_text(given, X)
         raise
-    positions = confound_positions(given, schema)
-    if coded := many_valued_categories(X, positions):
-        raise _not_amounts(coded[0], schema.x)
-    return replace(schema, confounds=positions), data
+    positions = confound_positions(given, Schema(view.layout, NO_TARGET))
+    if positions and (coded := many_valued_categories(X, positions)):
+        raise _not_amounts(coded[0], view.layout)
+    return view, positions
 
 
 def confound_positions(selector: Any, schema: Schema) -> tuple[int, ...]:

@@ -11,7 +11,9 @@ def is_dask(data: Any) -> bool:
 
 
 def read_view(data: Any, name: str) -> NumericView:
-    """Check the container and the shape of one numeric view."""
+    """Check the container and the shape of one numeric view, unless it has been read."""
+    if isinstance(data, NumericView):
+        return data
     if is_dask(data):
         from .dask_arrays import DaskView
 

@@ -65,7 +65,9 @@ class DaskView(NumericView):
 
     def detached(self) -> NumericView:
         """Return an ordinary view with no data, to describe blocks on the workers."""
-        return NumericView(self.name, None, self.layout, self.keeps_sparse, self.keeps_single)
+        return NumericView(
+            self.name, None, self.layout, self.keeps_sparse, self.keeps_single, self.screen
+        )
 
     def take(self, index: slice | Array, heaviest: float = 1.0) -> Matrix:
         """Compute some rows."""

@@ -10,6 +10,7 @@ from .._core.records import stored_as
 from .containers import is_dask, read_view
 from .frames import warn_if_indexes_differ
 from .pairs import PairedData
+from .partition import Partition
 from .ratings import warn_if_rating
 from .targets import Target, is_guessed, read_known_target, read_new_target, read_scored_target
 from .views import Layout, NumericView
@@ -18,16 +19,20 @@ from .views import Layout, NumericView
 @stored_as("schema")
 @dataclass(frozen=True)
 class Schema:
-    """What a first call fixed about both views, and the ``confounds`` that it was asked for."""
+    """What a first call fixed about both views, and the ``confounds`` that it was asked for.
+
+    An X that holds several views has a ``partition``.
+    """
 
     x: Layout
     y: Target
     confounds: tuple[int, ...] | None = None
+    partition: Partition | None = None
 
     @property
-    def widths(self) -> tuple[int, int]:
+    def widths(self) -> tuple[int, ...]:
         """The numbers of columns that the solvers see."""
-        return self.x.width, self.y.width
+        return (self.x.width, self.y.width) if self.y.width else (self.x.width,)
 
 
 def read_new(
@@ -100,18 +105,23 @@ def require_same_rows(n_x: int, n_y: int) -> None:
         )
 
 
-def _pair(X: Any, y: Any, x: NumericView, y_view: NumericView, sample_weight: Any) -> PairedData:
-    require_same_rows(len(x), len(y_view))
+def weighted(views: tuple[NumericView, ...], sample_weight: Any) -> PairedData:
+    """Join views that have the same number of rows with their weights."""
     kind = PairedData
-    if is_dask(x.data) or is_dask(y_view.data):
+    if any(is_dask(view.data) for view in views):
         from .dask_arrays import DaskPairs
 
         kind = DaskPairs
-    warn_if_indexes_differ(X, y)
-    weights = read_weights(sample_weight, len(x))
+    weights = read_weights(sample_weight, len(views[0]))
     if weights is None or weights.all():
-        return kind((x, y_view), weights)
-    for view in (x, y_view):
+        return kind(views, weights)
+    for view in views:
         for _ in view.blocks():  # rows of weight 0 are never read again, but must be valid
             pass
-    return kind((x, y_view), weights, np.flatnonzero(weights))
+    return kind(views, weights, np.flatnonzero(weights))
+
+
+def _pair(X: Any, y: Any, x: NumericView, y_view: NumericView, sample_weight: Any) -> PairedData:
+    require_same_rows(len(x), len(y_view))
+    warn_if_indexes_differ(X, y)
+    return weighted((x, y_view), sample_weight)

@@ -56,6 +56,10 @@ class Target:
             )
 
 
+#: The target of a model that was fitted without y.
+NO_TARGET = Target(Layout(0), False, None)
+
+
 @dataclass(frozen=True)
 class LabelView(NumericView):
     """Class indices that are one-hot coded a block at a time."""

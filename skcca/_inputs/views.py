@@ -73,13 +73,17 @@ def _label_mismatch(old: tuple[Any, ...], new: tuple[Any, ...], view: str) -> st
 
 @dataclass(frozen=True)
 class NumericView:
-    """A 2-D array or CSR matrix that has not been copied, converted or scanned yet."""
+    """A 2-D array or CSR matrix that has not been copied, converted or scanned yet.
+
+    A ``screen`` takes over the check of each block's values, given the largest weight.
+    """
 
     name: str
     data: Matrix
     layout: Layout
     keeps_sparse: bool = True
     keeps_single: bool = False
+    screen: Callable[[Matrix, float], Matrix] | None = None
 
     @classmethod
     def read(cls, data: Any, name: str) -> "NumericView":
@@ -162,6 +166,8 @@ class NumericView:
             else:
                 with np.errstate(all="ignore"):
                     squares = (rows[:, None, :] @ rows[:, :, None]).sum()
+        if self.screen:
+            return self.screen(rows, heaviest)
         # The sum of squares finds NaN, infinity and overflow in one pass.
         if not float(squares) * max(heaviest, 1.0) < LARGEST_SQUARES:
             raise ValueError(self._bad_value(rows))

@@ -1,12 +1,16 @@
 """The correlation of paired scores, which is every CCA estimator's ``score``."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from .._core.columns import without_rounding_noise
 from .._core.linalg import Array, inverse_root
 
 
-def paired_correlations(a: Array, b: Array, weights: Array | None = None) -> Array:
+def paired_correlations(
+    a: Array, b: Array, weights: Array | None = None, names: Sequence[str] = ("X", "y")
+) -> Array:
     """Return the correlation of each column of ``a`` with the same column of ``b``.
 
     A constant column, such as a component beyond the rank, gives 0. It is an error if
@@ -19,7 +23,7 @@ def paired_correlations(a: Array, b: Array, weights: Array | None = None) -> Arr
             "leave-one-out, use CanonicalRidgeCV, which pools the held-out scores."
         )
     standard = []
-    for name, scores in (("X", a), ("y", b)):
+    for name, scores in zip(names, (a, b), strict=True):
         centred = scores - scores[0]
         centred -= weights @ centred
         variance = without_rounding_noise(weights @ centred**2, 16 * scores[0], 1.0)
@@ -31,3 +35,24 @@ def paired_correlations(a: Array, b: Array, weights: Array | None = None) -> Arr
             )
         standard.append(centred * inverse_root(variance))
     return np.clip(weights @ (standard[0] * standard[1]), -1.0, 1.0)
+
+
+def linked_correlations(
+    scores: Sequence[Array], names: Sequence[str], pairs: Sequence[tuple[int, int]], weights: Array
+) -> Array:
+    """Return each component's mean correlation over some pairs of views.
+
+    Scores are NaN where a row lacks a view. A pair counts if two rows have both of its views.
+    """
+    found = []
+    for a, b in pairs:
+        rows = ~np.isnan(scores[a][:, 0] + scores[b][:, 0])
+        if rows.sum() > 1 or len(rows) == 1:
+            own = scores[a][rows], scores[b][rows], weights[rows]
+            found.append(paired_correlations(*own, (names[a], names[b])))
+    if not found:
+        raise ValueError(
+            "No linked pair of views has two rows in common, so there is no correlation to score. "
+            "Give rows with more of their views."
+        )
+    return np.mean(found, axis=0)

@@ -191,7 +191,7 @@ class DeepCCA(PairedScoresMixin[DeepStream, DeepModel], StreamingEstimator[DeepS
         )
         return NetworkSettings(
             n_components=int(self.n_components or 2),
-            widths=schema.widths,
+            widths=(schema.x.width, schema.y.width),
             layer_sizes=sizes,
             scale=bool(self.scale),
             learning_rate=float(self.learning_rate),

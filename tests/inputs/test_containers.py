@@ -9,7 +9,7 @@ from scipy import sparse
 
 from skcca import SparseCovarianceCoder
 
-from ..estimators import ALL, CODERS, EXACT, LINEAR, STREAMING, each, make
+from ..estimators import ALL, CODERS, EXACT, LINEAR, STREAMING, SUMMARISED, each, make
 from ..helpers import allocating_less_than, state_of, stream
 
 
@@ -68,13 +68,13 @@ def test_sparse_equals_dense(name, kind, views):
         assert model.score(a, b) == pytest.approx(expected.score(X, y), abs=1e-6)
 
 
-@each([*LINEAR, "online"])
+@each([*LINEAR, "multiview", "online"])
 def test_sparse_input_is_never_made_dense(name):
     rng = np.random.default_rng(0)
-    shape = (40_000, 500) if name in EXACT else (2500, 20_000)
+    shape = (40_000, 500) if name in SUMMARISED else (2500, 20_000)
     X = sparse.random_array(shape, density=5 / shape[1], rng=rng, format="csr")
     y = X[:, :400] @ rng.standard_normal((400, 3)) + rng.standard_normal((shape[0], 3))
-    params = {} if name in EXACT else {"tol": 10.0}
+    params = {} if name in SUMMARISED else {"tol": 10.0}
     with allocating_less_than(np.prod(shape) * 8 / 2e6):
         assert make(name, k=1.0, **params).fit(X, y).transform(X).shape == (shape[0], 2)
 

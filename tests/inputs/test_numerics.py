@@ -149,7 +149,7 @@ def test_components_beyond_the_rank_are_zero_with_a_warning(name, views):
         assert scores[:, :2].any(axis=0).all() and not scores[:, 2:].any()
 
 
-@each(LINEAR)
+@each(EXACT + STOCHASTIC)
 def test_forced_correlations_warn(name):
     X, y = np.random.default_rng(0).standard_normal((2, 20, 10))
     with pytest.warns(UserWarning, match="forced.*k1 and k2"):
@@ -187,7 +187,7 @@ def test_order_of_rows_and_columns_does_not_change_the_scores(name, views):
 
 
 @pytest.mark.parametrize("widths", [(20_000, 30), (10_000, 10_000)])
-@each(LINEAR + CODERS)
+@each([*LINEAR, "multiview", *CODERS])
 @forced_is_expected
 @unsettled_is_expected
 def test_60_rows_of_20000_columns_need_little_memory(name, widths):
@@ -211,7 +211,7 @@ def test_values_whose_squares_overflow_are_refused(name, scale, views):
 
 
 @pytest.mark.parametrize("scale", [1e-100, 1e100])
-@each(LINEAR + CODERS)
+@each([*LINEAR, "multiview", *CODERS])
 def test_extreme_but_representable_units_work(name, scale, views):
     X, y = views
     params = {} if name in CODERS else {"k": 0}

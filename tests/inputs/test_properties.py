@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from ..estimators import ALL, CODERS, EXACT, LINEAR, STREAMING, each, make
+from ..estimators import ALL, CODERS, LINEAR, STREAMING, SUMMARISED, each, make
 
 EXPLAINED_WARNINGS = (
     "n_components=.* is above the rank|The views have too many|Every code|fit did not"
@@ -19,6 +19,7 @@ EXPLAINED_ERRORS = (
     "at least 2",
     "above the maximum",
     "been constant",
+    "is empty",
 )
 
 
@@ -47,7 +48,7 @@ def test_no_nan_and_no_unexplained_exception(name, seed, n_rows, widths, n_compo
     X, y = (awkward_view(rng, n_rows, width) for width in widths)
     weights = rng.uniform(0.1, 3, n_rows) if rng.random() < 0.3 else np.ones(n_rows)
     params = {} if name == "deep" else {"k": k}
-    params |= {} if name in EXACT else {"max_iter": 3}
+    params |= {} if name in SUMMARISED else {"max_iter": 3}
     model = make(name, n_components, scale=scale, target_type="continuous", **params)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", EXPLAINED_WARNINGS)

@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 from skcca._inputs.pairs import PairedData
 from skcca.datasets import make_paired_views
 
-from ..estimators import CODERS, EXACT, STOCHASTIC, STREAMING, each, make
+from ..estimators import CODERS, STOCHASTIC, STREAMING, SUMMARISED, each, make
 from ..helpers import state_of, stream, unsettled_is_expected
 
 
@@ -78,13 +78,13 @@ def test_another_width_is_refused(name, views):
     for view, pair in (("X", (X[:, 1:], y)), ("y", (X, y[:, 1:]))):
         with pytest.raises(ValueError, match=rf"{view} has \d features"):
             model.partial_fit(*pair)
-        if name in EXACT:
+        if name in SUMMARISED:
             with pytest.raises(ValueError, match=rf"{view} has \d features"):
                 model.merge(make(name).fit(*pair))
 
 
 FIXED = {
-    **{name: {"half_life": 50} for name in ("ridge", "iterative", "probabilistic")},
+    **{name: {"half_life": 50} for name in SUMMARISED},
     **{
         name: {"n_components": 3, "scale": True, "half_life": 50, "metric_rank": 2}
         for name in STOCHASTIC

@@ -78,12 +78,15 @@ def solve(
 
 
 def used_columns(marginals: Marginals) -> list[Array]:
-    """Return the columns of each view to work on: all, unless many are constant."""
+    """Return the columns of each view to work on, if both vary."""
     require_variation(marginals.tally.n_rows, *marginals.diagonals)
-    return [
-        np.arange(len(d)) if np.mean(d == 0) < _UNUSED_SHARE else np.flatnonzero(d)
-        for d in marginals.diagonals
-    ]
+    return list(map(worth_keeping, marginals.diagonals))
+
+
+def worth_keeping(diagonal: Array) -> Array:
+    """Return the positions of all of a view's columns, unless many are constant."""
+    few = np.mean(diagonal == 0) < _UNUSED_SHARE
+    return np.arange(len(diagonal)) if few else np.flatnonzero(diagonal)
 
 
 def on_columns(scatter: Scatter, columns: Sequence[Array]) -> Scatter:

@@ -11,6 +11,7 @@ from ..._core.linalg import Array
 from ..._core.scatter import Scatter
 from ..exact.optimality import singular_factor
 from ..exact.regulariser import Regulariser, RidgeChoice, automatic_ridge, ridge_unit
+from .rare import ridge_against_rare
 
 #: A view counts at least this much beside the strongest, however large its ridge. That keeps the
 #: direction which it has in the limit.
@@ -22,13 +23,16 @@ _NULL_VALUE = 1e-12
 class Components(NamedTuple):
     """Each view's weights, of length 1 in ``B`` all together, and the eigenvalues.
 
-    ``forced`` says that any data of this shape would give a correlation of 1.
+    ``forced`` says that any data of this shape would give a correlation of 1. A sparse search
+    adds whether it only ``sampled`` the pairs of columns, and whether it chose ``rare`` ones.
     """
 
     weights: list[Array]
     values: Array
     forced: bool
     converged: bool = True
+    sampled: bool = False
+    rare: bool = False
 
 
 @dataclass(frozen=True)
@@ -123,7 +127,8 @@ def _automatic_ridge(scatter: Scatter, view: int, scale: bool, count: int) -> fl
     typical = float(diagonal @ ridge_unit(marginals, view, scale) ** 2) / width
     load = (count + 2 * selection_cost(width, count)) / tally.counted_rows
     gains = 1 / (1 + load**2), 1 / (1 + whole / typical)
-    return typical * (1 / float(np.average(gains, weights=(width - count, count))) - 1)
+    ridge = typical * (1 / float(np.average(gains, weights=(width - count, count))) - 1)
+    return ridge if scale else max(ridge, ridge_against_rare(marginals, view))
 
 
 def _says(

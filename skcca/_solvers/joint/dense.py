@@ -61,8 +61,13 @@ def spectrum_of(criterion: Criterion, scatter: Scatter, view: int) -> Spectrum:
 
 def require_room(scatter: Scatter, widths: Sequence[int], n_components: int) -> None:
     """Refuse to decompose views of these widths, if their axes together cannot fit in memory."""
+    require_dense_room(widths, total_rank(scatter, widths), n_components)
+
+
+def total_rank(scatter: Scatter, widths: Sequence[int]) -> int:
+    """Return how many axes views of these widths can have together."""
     n_rows = scatter.marginals.tally.n_rows if scatter.few_rows() else sum(widths)
-    require_dense_room(widths, sum(min(width, n_rows) for width in widths), n_components)
+    return sum(min(width, n_rows) for width in widths)
 
 
 def solve(criterion: Criterion, n_components: int | None, bounding: Sequence[int]) -> Components:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._core.linalg import Array
 
-#: This is added to the diagonal. A column that repeats others then gains nothing, and breaks nothing.
+#: With this on the diagonal, a column that repeats others gains nothing, and breaks nothing.
 _JITTER = 1e-9
 
 

@@ -1,0 +1,79 @@
+"""The estimators whose state is a summary of the rows, which grows and merges exactly."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from .._core.summary import Summary
+from .._inputs.pairs import PairedData
+from .._inputs.parameters import check_number
+from .._inputs.reading import Schema
+from .estimator import Model, SolutionT, StreamingEstimator
+
+
+class SummarisedEstimator(StreamingEstimator[Summary, SolutionT]):
+    """Base of the estimators that only accumulate moments, and solve when they are read."""
+
+    _fixed_parameters = ("half_life",)
+    #: The estimators that this one can merge, as users call them.
+    _merges: ClassVar[str]
+    half_life: float | None
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_number("half_life", self.half_life, positive=True, also=(None,))
+
+    def _check_schema(self, schema: Schema) -> None:
+        """Refuse columns that do not suit the parameters."""
+
+    def _before_rows(self, state: Summary, data: PairedData) -> Summary:
+        """Refuse rows that could not be solved, and return the state set up to take them in."""
+        return state
+
+    def _fit_state(self, schema: Schema, data: PairedData) -> Summary:
+        return self._update_state(None, schema, data).compacted()
+
+    def _update_state(self, state: Summary | None, schema: Schema, data: PairedData) -> Summary:
+        self._check_schema(schema)
+        state = state or Summary(schema.widths, self.half_life and float(self.half_life))
+        return data.added_to(self._before_rows(state, data))
+
+    def merge(self, other: Any) -> Self:
+        """Take in a model fitted on other rows, as if its rows had followed this one's.
+
+        Parameters
+        ----------
+        other : estimator
+            Fitted on the same columns and classes, with the same ``half_life``. The exact
+            two-view estimators merge with each other. A ``MultiviewCCA`` needs one with the same
+            views and confounds. It is not changed, and its other parameters do not matter.
+
+        Returns
+        -------
+        self : object
+            Equal to a model fitted on both sets of rows. It may have been unfitted.
+        """
+        if getattr(other, "_merges", None) != self._merges:
+            raise TypeError(f"other must be a fitted {self._merges}; got {type(other).__name__}.")
+        self._check_parameters()
+        new = other._fitted_model
+        empty = Summary(new.schema.widths, new.state.half_life)
+        old = vars(self).get("_model") or Model(new.schema, 0, self._fixed(), empty)
+        self._require_unchanged(old)
+        if new.fixed != old.fixed:
+            raise ValueError("other has another half_life. Only models that forget alike merge.")
+        self._require_mergeable(old.schema, new.schema)
+        self._check_schema(old.schema)
+        state = old.state.merged(new.state)
+        self._model = Model(old.schema, old.n_rows + new.n_rows, old.fixed, state)
+        return self
+
+    def _require_mergeable(self, own: Schema, other: Schema) -> None:
+        own.x.require_same(other.x, "X", type(self).__name__)
+        own.y.layout.require_same(other.y.layout, "y", type(self).__name__)
+        a, b = own.y.classes, other.y.classes
+        if (a is None) != (b is None) or not (a is None or b is None or np.array_equal(a, b)):
+            raise ValueError(
+                f"other has classes {b}, and this model {a}. Give every part the same classes= in "
+                "partial_fit, or the same target_type."
+            )

@@ -1,0 +1,160 @@
+"""SparseCCA: canonical pairs that use a given number of columns."""
+
+from typing import Any
+
+import numpy as np
+
+from ._base.cca import check_width, warn_if_beyond_rank
+from ._base.estimator import Model
+from ._base.exact import StreamingRidge, checked
+from ._base.selection import SelectionMixin, implied_components, warn_of_search
+from ._core.summary import Summary
+from ._inputs.per_view import count_table, listed_components
+from ._inputs.reading import Schema
+from ._solvers.exact.solver import RidgeSolution
+from ._solvers.joint.choice import Problem, solve_pair
+
+
+class SparseCCA(SelectionMixin, StreamingRidge):
+    """Canonical ridge analysis with a given number of non-zero weights in each view.
+
+    The search starts from the columns with the strongest partners in the other view, and swaps
+    columns by their exact gain, so it allows for correlation within a view. The weights are
+    canonical ridge's on the chosen columns. A later component seeks covariance that the earlier
+    ones leave, and is as uncorrelated with them as its few columns allow.
+
+    :meth:`partial_fit` and :meth:`merge` give the same model as :meth:`fit`. The model is solved
+    when it is read, so :meth:`set_params` can change the counts without the data.
+
+    Parameters
+    ----------
+    n_components : int, default=None
+        Number of components. None takes it from a list of counts. With single counts it is 1,
+        or one fewer than the classes of labels; with no count, as many as the ranks allow.
+    n_nonzero_x, n_nonzero_y : int or sequence of int, default=None
+        How many columns of X and of y each component uses, as one count or one a component.
+        None is all of them. With all of both, the model is :class:`CanonicalRidge`.
+    k1, k2 : float or "auto", default="auto"
+        Ridges, as in :class:`CanonicalRidge`. ``"auto"`` grows with the number of ways to choose
+        the columns, and falls with the number of rows.
+    scale : bool, default=True
+        Whether to standardise the columns first. For counts of rare events, such as words, set it
+        to False: two rare columns can correlate perfectly through a single row.
+    n_init : int or "auto", default="auto"
+        Number of starts for each component. ``"auto"`` is one a row, from 30 to 300.
+    random_state : int, RandomState, Generator or None, default=None
+        The search is deterministic, unless the views have over ``1e7 * max(n_init, 300)`` pairs of
+        columns. This then seeds a sample of them, and a warning says so. None is a fixed seed.
+    confounds : column selector, default=None
+        Columns of X to regress out of both views, as in :class:`CanonicalRidge`. Their rows of
+        ``x_weights_`` do the subtracting, and are not among the count.
+    half_life : float, default=None
+        Number of rows after which a row's weight has halved. None never forgets.
+    correlation_power : float, default=0.0
+        Scores are multiplied by this power of their correlation.
+    target_type : {"auto", "labels", "continuous"}, default="auto"
+        How to read a one-column y. Labels are one-hot coded.
+
+    Attributes
+    ----------
+    x_weights_, y_weights_ : ndarray of shape (n_features or n_targets, n_components)
+        In the input's units, and exactly 0 for the columns that a component leaves out.
+    x_loadings_, y_loadings_ : ndarray of shape (n_features or n_targets, n_components)
+        Correlation of each feature, chosen or not, with each of its view's scores.
+    canonical_correlations_ : ndarray of shape (n_components,)
+        Correlation of each pair of training scores. Choosing columns inflates it.
+    singular_values_ : ndarray of shape (n_components,)
+        The regularised correlation that each component adds to the earlier ones.
+    k1_, k2_ : float
+        The ridges used.
+    confounds_, y_confound_weights_, coef_, intercept_, feature_importances_ : ndarray
+        As in :class:`CanonicalRidge`.
+    x_mean_, y_mean_ : ndarray
+        Column means.
+    n_components_, n_samples_seen_, n_features_in_ : int
+        Numbers of components, of rows given and of columns of X.
+    classes_ : ndarray
+        The classes, if y was read as labels.
+    feature_names_in_, y_feature_names_in_ : ndarray of str
+        Column names, for a view that had them.
+
+    See Also
+    --------
+    MultiviewCCA : The same search for three or more views.
+    skcca.stats.selection_frequency : How often each column is chosen again in resamples.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skcca import SparseCCA
+    >>> X, y = np.random.default_rng(0).standard_normal((2, 200, 500))
+    >>> y[:, 7] += X[:, 3] - X[:, 40]
+    >>> model = SparseCCA(n_nonzero_x=2, n_nonzero_y=1).fit(X, y)
+    >>> np.flatnonzero(model.x_weights_).tolist(), np.flatnonzero(model.y_weights_).tolist()
+    ([3, 40], [7])
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        n_nonzero_x: Any = None,
+        n_nonzero_y: Any = None,
+        k1: float | str = "auto",
+        k2: float | str = "auto",
+        scale: bool = True,
+        n_init: int | str = "auto",
+        random_state: Any = None,
+        confounds: Any = None,
+        half_life: float | None = None,
+        correlation_power: float = 0.0,
+        target_type: str = "auto",
+    ) -> None:
+        self.n_components = n_components
+        self.n_nonzero_x = n_nonzero_x
+        self.n_nonzero_y = n_nonzero_y
+        self.k1 = k1
+        self.k2 = k2
+        self.scale = scale
+        self.n_init = n_init
+        self.random_state = random_state
+        self.confounds = confounds
+        self.half_life = half_life
+        self.correlation_power = correlation_power
+        self.target_type = target_type
+
+    @property
+    def _counts(self) -> dict[str, Any]:
+        return {"n_nonzero_x": self.n_nonzero_x, "n_nonzero_y": self.n_nonzero_y}
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        self._check_search()
+        listed_components(self.n_components, self._counts)
+
+    def _solve_key(self) -> Any:
+        return super()._solve_key(), repr((self._counts, self.n_init, self.random_state))
+
+    def _check_schema(self, schema: Schema) -> None:
+        self._problem(schema)
+
+    def _problem(self, schema: Schema) -> Problem:
+        n_components, counts = listed_components(self.n_components, self._counts), None
+        n_confounds = len(self._checked_confounds(schema))
+        check_width(n_components, schema, n_confounds)
+        if any(count is not None for count in self._counts.values()):
+            n_components = n_components or min(
+                implied_components(schema), schema.x.width - n_confounds
+            )
+            counts = count_table(n_components, list(self._counts.values()), schema.widths)
+        ridges, design = (self.k1, self.k2), 1 - np.eye(2)
+        return Problem(ridges, self.scale, design, n_components, counts, self.n_init, self._seed())
+
+    def _solve(self, model: Model[Summary]) -> RidgeSolution:
+        confounds = self._checked_confounds(model.schema)
+        solution, found = solve_pair(model.state.scatter(), self._problem(model.schema), confounds)
+        if found is None:
+            return checked(solution)
+        warn_of_search(found, "k1 and k2")
+        warn_if_beyond_rank(solution.width, solution.rank)
+        return solution
