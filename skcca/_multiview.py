@@ -15,7 +15,14 @@ from ._core.summary import Summary
 from ._core.warn import warn
 from ._inputs.parameters import check_choice, check_number
 from ._inputs.partition import check_views
-from ._inputs.per_view import by_view, count_table, labelled_values, listed_components, read_design
+from ._inputs.per_view import (
+    by_view,
+    count_table,
+    counts_by_view,
+    labelled_values,
+    listed_components,
+    read_design,
+)
 from ._inputs.reading import Schema, read_scored
 from ._inputs.several import partition_of, view_names, view_widths
 from ._solvers.correlation import linked_correlations
@@ -202,9 +209,7 @@ class MultiviewCCA(SelectionMixin, SeveralViewsEstimator):
 
     def _problem(self, schema: Schema) -> Problem:
         names, widths = view_names(schema), view_widths(schema)
-        counts = by_view("n_nonzero", self.n_nonzero, names, None)
-        if schema.y.classes is not None and not hasattr(self.n_nonzero, "keys"):
-            counts[-1] = None
+        counts = counts_by_view(self.n_nonzero, names, schema.y.classes is not None)
         selects = any(count is not None for count in counts)
 
         most, narrowest = min((widths[view], names[view]) for view in _bounding(schema))

@@ -18,6 +18,15 @@ def feature_names(estimator: Any, view: str, count: int, given: Any = None) -> A
     return np.array([str(name) for name in names])
 
 
+def same_features(names: Array, other_names: Array, marks: Array) -> Array:
+    """Carry marks, which have a row for each of some other features, over to these."""
+    if np.array_equal(names, other_names):
+        return marks
+    places = {name: place for place, name in enumerate(other_names)}
+    padded = np.concatenate([marks, np.zeros_like(marks[:1])])
+    return padded[[places.get(name, -1) for name in names]]
+
+
 def _fitted_names(estimator: Any, view: str) -> Any:
     """Return the names of the final model's features in ``view``, or None if it has none."""
     model, stages = unwrap(estimator)

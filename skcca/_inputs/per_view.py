@@ -19,6 +19,12 @@ def by_view(argument: str, value: Any, names: Sequence[str], default: Any) -> li
     return [value.get(name, default) for name in names]
 
 
+def counts_by_view(n_nonzero: Any, names: Sequence[str], has_labels: bool) -> list[Any]:
+    """Return each view's count. Labels, which come last, get one only by name."""
+    counts = by_view("n_nonzero", n_nonzero, names, None)
+    return [*counts[:-1], None] if has_labels and not isinstance(n_nonzero, Mapping) else counts
+
+
 def labelled_values(argument: str, value: Any) -> dict[str, Any]:
     """Return one value, or those of a dict, under labels for messages."""
     if isinstance(value, Mapping):

@@ -4,6 +4,7 @@ from ._bootstrap import BootstrapResult, Interval, bootstrap
 from ._held_out import CrossValidationResult, cross_validated_correlations
 from ._parametric import OverallTest, SignificanceResult, significance_test
 from ._permutation import PermutationResult, permutation_test
+from ._selection import SelectionResult, selection_frequency
 from ._summary import SummaryResult, summary
 
 __all__ = [
@@ -12,11 +13,13 @@ __all__ = [
     "Interval",
     "OverallTest",
     "PermutationResult",
+    "SelectionResult",
     "SignificanceResult",
     "SummaryResult",
     "bootstrap",
     "cross_validated_correlations",
     "permutation_test",
+    "selection_frequency",
     "significance_test",
     "summary",
 ]

@@ -50,6 +50,9 @@ class BootstrapResult:
         The median correlation on the rows that each resample left out.
     x_names, y_names : ndarray of str
         The names of the loadings' rows.
+    x_selection_frequency, y_selection_frequency : ndarray or None
+        For a ``SparseCCA``, the share of the resamples in which each component uses each feature,
+        in the loadings' shape.
     """
 
     correlations: Interval
@@ -59,12 +62,15 @@ class BootstrapResult:
     held_out: Array | None = None
     x_names: Array | None = None
     y_names: Array | None = None
+    x_selection_frequency: Array | None = None
+    y_selection_frequency: Array | None = None
 
     def to_frame(self) -> Any:
         """Return a pandas data frame with a row for each correlation and each loading.
 
         Its columns are quantity, feature, component, estimate, low and high. A correlation's
-        estimate is the held-out one here, to match its interval.
+        estimate is the held-out one here, to match its interval. Any selection frequencies have
+        rows too, with no interval.
         """
         held_out = self.correlations.estimate if self.held_out is None else self.held_out
         parts = {
@@ -72,6 +78,10 @@ class BootstrapResult:
             "x loading": (self.x_names, np.array(self.x_loadings)),
             "y loading": (self.y_names, np.array(self.y_loadings)),
         }
+        for view, names in (("x", self.x_names), ("y", self.y_names)):
+            if (shares := getattr(self, f"{view}_selection_frequency")) is not None:
+                no_ends = np.full_like(shares, np.nan)
+                parts[f"{view} selection frequency"] = names, np.array([shares, no_ends, no_ends])
         rows = [
             (
                 quantity,
@@ -166,12 +176,12 @@ def bootstrap(
             f"There are only {resampler.n_units} {'rows' if groups is None else 'groups'} to "
             f"resample. With fewer than {_FEWEST_UNITS}, the intervals may be too short."
         )
-    held_out, *loadings = zip(*runner.draw(resampler.draw, n_resamples, seed), strict=True)
+    held_out, *draws = zip(*runner.draw(resampler.draw, n_resamples, seed), strict=True)
 
     model, tails = resampler.model, ((1 - confidence_level) / 2, (1 + confidence_level) / 2)
     training = model.canonical_correlations_
     middle, *ends = _held_out_interval(np.array(held_out), training, tails)
-    x_ends, y_ends = (np.quantile(view, tails, axis=0) for view in loadings)
+    x_ends, y_ends = (np.quantile(view, tails, axis=0) for view in draws[:2])
     return BootstrapResult(
         Interval(training, *ends),
         Interval(model.x_loadings_, *x_ends),
@@ -180,6 +190,7 @@ def bootstrap(
         middle,
         feature_names(resampler.reference, "X", len(model.x_loadings_)),
         feature_names(resampler.reference, "y", len(model.y_loadings_)),
+        *(np.mean(view, axis=0) for view in draws[2:]),
     )
 
 

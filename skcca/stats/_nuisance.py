@@ -46,6 +46,18 @@ class Nuisance:
         basis = _basis(strata.centred(weights[:, None] * self.basis))
         return replace(self, basis=basis, strata=strata)
 
+    def extended(self, columns: Array) -> "Nuisance":
+        """Remove some more columns, of about unit length, as if they were confounds."""
+        more = _basis(self.removed_from(self.split(self.removed_from(columns))))
+        return replace(self, basis=np.hstack([self.basis, more]))
+
+    def moved(self, rows: Array, order: Array) -> Array:
+        """Reorder residuals, and make them residuals again by the least rotation."""
+        rows, basis = self.strata.moved(rows, order), self.strata.moved(self.basis, order)
+        left, cosines, right = np.linalg.svd(self.basis.T @ basis)
+        own = self.basis @ left
+        return rows - (own + basis @ right.T) / (1 + cosines) @ (own.T @ rows)
+
     def removed_from(self, rows: Array) -> Array:
         """Return the residuals of some rows."""
         return self.strata.centred(rows) - self.basis @ (self.basis.T @ rows)

@@ -1,5 +1,6 @@
 """A permutation test for every component, with ridges, confounds, groups and pipelines."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +13,6 @@ from .._inputs.parameters import check_choice, check_count, draw_seed
 from .._solvers.solution import NotEnoughData
 from ._null import TIED, Forms
 from ._resampling import Runner
-from ._residuals import Residuals
 from ._shuffles import PERMUTE_CHOICES, Shuffles
 from ._study import Study
 from ._table import by_component, frame
@@ -75,6 +75,8 @@ def permutation_test(
     or a search looks at y, the whole estimator is fitted again for each permutation. If rows that
     are large in X are large in y, a component must also pass with such rows weighted down.
 
+    A ``SparseCCA`` chooses its columns afresh for each permutation, which costs as much as a fit.
+
     Parameters
     ----------
     estimator : estimator
@@ -128,7 +130,7 @@ def permute_study(
     check_choice("permute", permute, PERMUTE_CHOICES)
     model, shuffles = study.model, Shuffles.of(study.codes, permute, len(study))
     try:
-        residuals = Residuals.of_model(model, study.data, shuffles.centred)
+        forms = Forms.of(study, shuffles, model.n_components_)
     except NotEnoughData:
         if shuffles.centred is None:
             raise
@@ -138,8 +140,9 @@ def permute_study(
         )
         nothing = np.zeros((n_permutations, model.n_components_))
         return PermutationResult(nothing[0], nothing[0] + 1, nothing[0], nothing)
-    forms = Forms.of(residuals, model, shuffles, model.n_components_)
-    draw = partial(forms.refitted, study.for_refits()) if study.looks_at_y() else forms.permuted
+    draw: Callable[[np.random.Generator], Array] = forms.permuted
+    if study.looks_at_y():
+        draw = partial(forms.refitted, study.for_refits(), forms.yardstick())
     null, observed = np.array(runner.draw(draw, n_permutations, seed)), forms.values
 
     # A component whose rows share a scale takes the less favourable of its two forms.
@@ -148,7 +151,7 @@ def permute_study(
     null, observed, exceeded = (
         np.where(worse, own[..., -1, :], own[..., 0, :]) for own in (null, observed, exceeded)
     )
-    statistic, correlations = residuals.pairs(model.n_components_)
+    statistic, correlations = forms.pairs()
     return PermutationResult(
         model.canonical_correlations_ if shuffles.centred is None else correlations,
         np.maximum.accumulate((exceeded + 1) / (n_permutations + 1)),

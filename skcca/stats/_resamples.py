@@ -10,8 +10,10 @@ from sklearn.base import clone
 
 from .._core.linalg import Array, pad_columns
 from .._inputs.fitted import confounds_of, paired_scores, read_as_fitted, unwrap
+from .._inputs.fitted_views import selects_columns
 from .._inputs.folds import scorable
 from .._inputs.loadings import partial_loadings
+from .._inputs.names import feature_names, same_features
 from .._inputs.pairs import PairedData
 from ._correlations import FEWEST_ROWS, correlations, unit_columns
 from ._resampling import quietly
@@ -26,7 +28,8 @@ class Resampler:
     """A study, its ``reference`` fit and that fit's scores, and the ``units`` to draw whole.
 
     A pipeline or search has the ``features`` that reach its model, and its searches' ``folds``.
-    A bare model has neither, since it takes a resample as weights.
+    A bare model has neither, since it takes a resample as weights. A model that chooses columns has
+    each view's feature ``names``, as a resample's fit will call them.
     """
 
     study: Study
@@ -36,6 +39,7 @@ class Resampler:
     labels: Array | None
     features: PairedData | None
     folds: dict[str, list[tuple[Array, Array]]]
+    names: list[Array]
 
     @classmethod
     def of(cls, study: Study, reference: Any) -> "Resampler":
@@ -44,7 +48,9 @@ class Resampler:
         units = np.arange(len(study)) if study.codes is None else study.codes
         features = None if study.is_bare else read_as_fitted(reference, study.X, study.y)
         folds = {} if study.is_bare else quietly(study.folds)
-        return cls(study.for_refits(), reference, scores, units, study.labels, features, folds)
+        plain = study.for_refits()
+        names = _names(quietly(lambda: plain.fitted)) if selects_columns(study.model) else []
+        return cls(replace(plain), reference, scores, units, study.labels, features, folds, names)
 
     @property
     def model(self) -> Any:
@@ -59,6 +65,7 @@ class Resampler:
     def draw(self, rng: np.random.Generator) -> tuple[Array, ...]:
         """Return the correlations out of the bag, NaN if it has too few rows, and both loadings.
 
+        For a model that chooses columns, each view's choice follows.
         The correlations keep the resample's own order, since the reference has seen their rows.
         """
         counts, fitted = self._fitted(rng)
@@ -79,7 +86,17 @@ class Resampler:
         places, order = linear_sum_assignment(-abs(likeness))
         signs = np.where(likeness[places, order] < 0, -1.0, 1.0)
         loadings = self._loadings(fitted, [own[counts[rows] > 0] for own in scores], counts)
-        return held_out, *(pad_columns(own[:, :count], count)[:, order] * signs for own in loadings)
+        matched = [pad_columns(own, count)[:, order] for own in (*loadings, *self._chosen(fitted))]
+        return held_out, matched[0] * signs, matched[1] * signs, *matched[2:]
+
+    def _chosen(self, fitted: Any) -> list[Array]:
+        """Mark the reference's features that each of a resample's components uses."""
+        if not self.names:
+            return []
+        model = unwrap(fitted)[0]
+        marks = [model.x_weights_ != 0, model.y_weights_ != 0]
+        marks[0][list(confounds_of(model))] = False
+        return list(map(same_features, self.names, _names(fitted), marks))
 
     def _fitted(self, rng: np.random.Generator) -> tuple[Array, Any]:
         """Return how often each row is drawn, and the estimator that is fitted on those rows."""
@@ -113,3 +130,11 @@ class Resampler:
         data = replace(self.features, weights=counts * 1.0).subset(np.arange(len(counts)))
         confounds = confounds_of(self.model)
         return [partial_loadings(data, side, scores[side], confounds)[0] for side in (0, 1)]
+
+
+def _names(fitted: Any) -> list[Array]:
+    model = unwrap(fitted)[0]
+    return [
+        feature_names(fitted, "X", len(model.x_mean_)),
+        feature_names(fitted, "y", len(model.y_mean_)),
+    ]

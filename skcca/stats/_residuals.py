@@ -52,9 +52,12 @@ class Residuals:
     nuisance: Nuisance
 
     @classmethod
-    def of_model(cls, model: Any, data: PairedData, groups: Array | None) -> "Residuals":
-        """Whiten as a fitted model does."""
-        return cls.of(data, confounds_of(model), _ridges(model), model.scale, groups)
+    def of_model(
+        cls, model: Any, data: PairedData, groups: Array | None, shrunk: bool = False
+    ) -> "Residuals":
+        """Whiten as a fitted model does, or if ``shrunk`` with automatic ridges."""
+        ridges = ("auto", "auto") if shrunk else _ridges(model)
+        return cls.of(data, confounds_of(model), ridges, model.scale, groups)
 
     @classmethod
     def of(

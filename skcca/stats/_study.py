@@ -16,6 +16,7 @@ from sklearn.utils import _safe_indexing, indexable
 from .._core.linalg import Array, Matrix
 from .._inputs.containers import is_dask
 from .._inputs.fitted import confounds_of, prepares_views, read_as_fitted, unwrap
+from .._inputs.fitted_views import has_several_views
 from .._inputs.folds import splits
 from .._inputs.frames import column_labels
 from .._inputs.pairs import PairedData
@@ -77,6 +78,8 @@ class Study:
             raise TypeError(
                 "estimator must be one of skcca's linear CCA estimators, or a Pipeline or search "
                 f"that ends in one; got {type(model).__name__}."
+                + " For several views, use selection_frequency and cross_val_score."
+                * has_several_views(model)
             )
         if getattr(model, "half_life", None) is not None:
             raise ValueError("Resampling needs rows that count alike. Set half_life=None.")
@@ -123,13 +126,17 @@ class Study:
         groups = None if self.groups is None else np.asarray(self.groups)[index]
         return replace(self, X=take(self.X, index), y=take(self.y, index), groups=groups)
 
-    def for_refits(self) -> "Study":
-        """Fix the reading of y, and make arrays of tables if that changes nothing but the speed."""
+    def reading_y_as(self, labelled: bool) -> "Study":
+        """Fix the reading of y. Some of the rows might be read as labels where all are not."""
         estimator = clone(self.estimator)
-        # Some of the rows might be read as labels where all are not.
         names = [name for name in estimator.get_params() if name.endswith("target_type")]
         if len(names) == 1:
-            estimator.set_params(**{names[0]: "continuous" if self.labels is None else "labels"})
+            estimator.set_params(**{names[0]: "labels" if labelled else "continuous"})
+        return replace(self, estimator=estimator)
+
+    def for_refits(self) -> "Study":
+        """Fix the reading of y, and make arrays of tables if that changes nothing but the speed."""
+        estimator = self.reading_y_as(self.labels is not None).estimator
         if self.is_bare:
             if confounds := confounds_of(self.model):
                 estimator.set_params(confounds=list(confounds))
@@ -176,6 +183,8 @@ def split(cv: Any, study: Study) -> list[tuple[Array, Array]]:
 
 def take(view: Any, index: Array) -> Any:
     """Return some rows of a view, in its own kind of container."""
+    if view is None:
+        return None
     return view[index] if is_dask(view) else _safe_indexing(view, index)
 
 

@@ -17,6 +17,8 @@ from ._nuisance import Nuisance
 _SHARED_SCALE = 2.0
 #: Lengths that agree to this many decimals are equal.
 _DECIMALS = 9
+#: So many fixed rotations give the mean and spread that put refitted models on one scale.
+_ROTATIONS = 24
 
 
 @dataclass(frozen=True)
@@ -74,17 +76,17 @@ class Whitened:
             found[component] = _largest(products[free, free] - lost)
         return found
 
-    def rotated(self, n_rotations: int) -> Array:
+    def by_chance(self) -> Array:
         """Return those values under some uniformly drawn rotations of the rows.
 
         The rotations are always the same, so the result is a smooth function of the views' spectra.
         """
-        found = np.zeros((n_rotations, self.count))
+        found = np.zeros((_ROTATIONS, self.count))
         for component in range(self.rank):
             free, size = self._parts(component)[1], self.nuisance.n_free - self.stride * component
             spectra = (np.linalg.svd(view[:, free], compute_uv=False)[:size] for view in self.views)
             short, long = sorted(spectra, key=len)
-            for number in range(n_rotations):
+            for number in range(_ROTATIONS):
                 noise = np.random.default_rng(number).standard_normal((len(short), size))
                 corner = np.linalg.qr(noise.T)[0][: len(long)]
                 found[number, component] = _largest(long[:, None] * corner * short)

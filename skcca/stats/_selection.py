@@ -1,0 +1,144 @@
+"""How often each column is chosen again, when a model is fitted on a part of the rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, StratifiedShuffleSplit
+
+from .._core.linalg import Array
+from .._inputs.fitted import unwrap
+from .._inputs.fitted_views import fitted_views, selects_columns
+from .._inputs.names import same_features
+from .._inputs.parameters import check_count, check_number, draw_seed
+from .._inputs.targets import read_labels
+from ._resampling import Runner, quietly
+from ._study import Study
+from ._table import frame, table
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class SelectionResult:
+    """The result of :func:`selection_frequency`. It prints the signature, steadiest first.
+
+    Attributes
+    ----------
+    frequency : dict of ndarray of shape (n_columns,)
+        By view, the share of the refits in which any component used each column.
+    selected : dict of ndarray of shape (n_columns,)
+        Whether the fit to all the rows uses it. Those columns are the signature.
+    names : dict of ndarray of str
+        The columns' names.
+    """
+
+    frequency: dict[str, Array]
+    selected: dict[str, Array]
+    names: dict[str, Array]
+
+    def to_frame(self) -> Any:
+        """Return a pandas data frame with the columns view, feature, frequency and selected."""
+        return frame(self._columns(), numbered=False)
+
+    def __repr__(self) -> str:
+        *columns, (_, selected) = self._columns().items()
+        return table({name.capitalize(): own[selected].tolist() for name, own in columns}, ".2f")
+
+    def _columns(self) -> dict[str, Array]:
+        views = {view: np.full(len(own), view) for view, own in self.names.items()}
+        orders = {view: np.argsort(-own, kind="stable") for view, own in self.frequency.items()}
+        parts = views, self.names, self.frequency, self.selected
+        return {
+            heading: np.concatenate([part[view][order] for view, order in orders.items()])
+            for heading, part in zip(
+                ("view", "feature", "frequency", "selected"), parts, strict=True
+            )
+        }
+
+
+def selection_frequency(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    n_resamples: int = 100,
+    random_state: Any = None,
+    *,
+    train_size: float = 0.5,
+    groups: Any = None,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+) -> SelectionResult:
+    """Return a sparse model's signature, and how stable each column's place in it is.
+
+    The whole estimator is fitted on random parts of the rows, as in the stability selection of
+    Meinshausen and Bühlmann (2010). Columns that can stand in for each other share their frequency.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A ``SparseCCA`` or ``MultiviewCCA``, or a pipeline or search that ends in one. It is not
+        changed. A pipeline's features are matched by name.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The first view, or the views side by side.
+    y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
+        As in the estimator's ``fit``. Each part keeps the shares of any classes.
+    n_resamples : int, default=100
+        Number of refits.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the parts.
+    train_size : float, default=0.5
+        The share of the rows in each part. Larger parts overlap, and so flatter the frequencies.
+    groups : array-like of shape (n_samples,), default=None
+        If given, whole groups are drawn, whatever their classes.
+    n_jobs : int, default=None
+        Number of joblib workers. It does not change the result.
+    verbose : int, default=0
+        Above 0, progress is printed.
+
+    Returns
+    -------
+    result : SelectionResult
+        For every view but labels.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skcca import SparseCCA
+    >>> from skcca.stats import selection_frequency
+    >>> X, y = np.random.default_rng(0).standard_normal((2, 200, 30))
+    >>> y[:, 7] += X[:, 3]
+    >>> selection_frequency(SparseCCA(n_nonzero_x=1, n_nonzero_y=1), X, y, 10, random_state=0)
+    View  Feature  Frequency
+       X       x3       1.00
+       y       y7       1.00
+    """
+    check_count("n_resamples", n_resamples, minimum=2)
+    check_number("train_size", train_size, positive=True, maximum=0.99)
+    runner, seed = Runner("selection_frequency", n_jobs, verbose), draw_seed(random_state)
+    study = Study.of(estimator, X, y, groups, seed)
+    if not selects_columns(model := unwrap(study.fitted)[0]):
+        raise TypeError(
+            "estimator must be a SparseCCA or a MultiviewCCA, or a Pipeline or search that ends in "
+            f"one; got {type(model).__name__}."
+        )
+    views = {name: view for name, view in fitted_views(study.fitted).items() if not view.is_labels}
+    labels = read_labels(y, "y") if hasattr(model, "classes_") else None
+    kind = ShuffleSplit if labels is None else StratifiedShuffleSplit
+    splitter = (kind if groups is None else GroupShuffleSplit)(
+        n_resamples, train_size=float(train_size), random_state=seed
+    )
+    parts = [train for train, _ in splitter.split(np.zeros(model.n_samples_seen_), labels, groups)]
+    study = study.reading_y_as(labelled=labels is not None)
+
+    def chosen(number: int) -> list[Array]:
+        found = fitted_views(quietly(study.rows(np.sort(parts[number])).fit))
+        return [
+            same_features(view.names, found[name].names, found[name].selected())
+            for name, view in views.items()
+        ]
+
+    draws = zip(views, *runner.map(chosen, n_resamples), strict=True)
+    return SelectionResult(
+        {name: np.mean(own, axis=0) for name, *own in draws},
+        {name: view.selected() for name, view in views.items()},
+        {name: view.names for name, view in views.items()},
+    )
