@@ -1,4 +1,4 @@
-"""Genes and lipids for the two omics examples."""
+"""Data for the omics examples, from the folder that SKCCA_DATA names or else simulated."""
 
 import os
 from pathlib import Path
@@ -28,3 +28,34 @@ def load_genes_and_lipids():
         for width in (120, 21)
     )
     return genes.add_prefix("gene "), lipids.add_prefix("lipid "), pd.Series(genotype)
+
+
+def load_tumours():
+    """Return training and test assays and subtypes of breast tumours, or a simulation of them.
+
+    The study (The Cancer Genome Atlas Network, 2012, as prepared for mixOmics) is read from
+    breast_tcga.csv.gz. Columns are named as "mrna:NDRG2", and the test rows lack the proteins.
+    """
+    path = Path(os.environ.get("SKCCA_DATA", "")) / "breast_tcga.csv.gz"
+    if path.is_file():
+        print("Data: breast tumours")
+        table = pd.read_csv(path)
+    else:
+        print("Data: simulated, as breast_tcga.csv.gz is not in SKCCA_DATA")
+        table = _simulated_tumours()
+    train, test = (table[table["part"] == part] for part in ("train", "test"))
+    return train.filter(like=":"), test.filter(like=":"), train["subtype"], test["subtype"]
+
+
+def _simulated_tumours():
+    rng = np.random.default_rng(0)
+    codes = rng.choice(3, 220, p=[0.3, 0.2, 0.5])
+    causes = np.array([[-1.5, -0.5], [0, 1.5], [1, -0.5]])[codes] + rng.normal(0, 0.4, (220, 2))
+    parts = []
+    for assay, width in {"mirna": 184, "mrna": 200, "protein": 142}.items():
+        effects = rng.normal(0, 0.8, (2, width)) * (rng.random((2, width)) < 0.15)
+        values = causes @ effects + rng.standard_normal((220, width))
+        parts.append(pd.DataFrame(values).add_prefix(f"{assay}:{assay[:2]}"))
+    parts[-1].iloc[150:] = np.nan
+    labels = {"part": np.repeat(["train", "test"], [150, 70]), "subtype": np.array([*"ABC"])[codes]}
+    return pd.concat([pd.DataFrame(labels), *parts], axis=1)

@@ -5,10 +5,8 @@ import numpy as np
 from .._core.centered import Centered, to_dense
 from .._core.columns import update_columns
 from .._core.linalg import Array, inverse_root, whitener
+from .._solvers.correlation import EXPLAINED
 from .pairs import PairedData
-
-#: Confounds explain a column, or each other, if they leave less than this share of the variance.
-_EXPLAINED = 1e-11
 
 
 def confound_basis(data: PairedData, confounds: tuple[int, ...]) -> Array:
@@ -19,7 +17,7 @@ def confound_basis(data: PairedData, confounds: tuple[int, ...]) -> Array:
     shares = _shares(data)
     values -= values[0]
     values -= shares @ values
-    return values @ whitener(values.T @ (shares[:, None] * values), _EXPLAINED)
+    return values @ whitener(values.T @ (shares[:, None] * values), EXPLAINED)
 
 
 def partial_loadings(
@@ -44,7 +42,7 @@ def partial_loadings(
     assert columns is not None
     with_scores, with_confounds = np.hsplit(covariance, [scores.shape[1]])
     variance = columns.variance - np.square(with_confounds).sum(axis=1)
-    varying = variance > _EXPLAINED * columns.variance
+    varying = variance > EXPLAINED * columns.variance
     return np.clip(with_scores * inverse_root(variance * varying)[:, None], -1.0, 1.0), varying
 
 

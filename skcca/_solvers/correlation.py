@@ -5,7 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._core.columns import without_rounding_noise
-from .._core.linalg import Array, inverse_root
+from .._core.linalg import Array, column_dot, inverse_root, whitener
+
+#: Confounds explain a column, or each other, if they leave less than this share of the variance.
+EXPLAINED = 1e-11
 
 
 def paired_correlations(
@@ -56,3 +59,19 @@ def linked_correlations(
             "Give rows with more of their views."
         )
     return np.mean(found, axis=0)
+
+
+def partial_correlations(a: Array, b: Array, confounds: Array) -> Array:
+    """Return the correlation of each column of ``a`` with each of ``b``, given the confounds.
+
+    It is NaN for a column of which they leave nothing.
+    """
+    shifted = (rows - rows[0] for rows in (a, b, confounds))
+    a, b, confounds = (rows - rows.mean(axis=0) for rows in shifted)
+    basis, units = confounds @ whitener(confounds.T @ confounds, EXPLAINED), []
+    for rows in (a, b):
+        left = rows - basis @ (basis.T @ rows)
+        squares = column_dot(left, left)
+        varies = squares > EXPLAINED * column_dot(rows, rows)
+        units.append(left / np.sqrt(np.where(varies, squares, np.nan)))
+    return np.clip(units[0].T @ units[1], -1.0, 1.0)

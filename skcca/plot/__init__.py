@@ -8,16 +8,23 @@ from .._extras import require_extra as _require_extra
 
 _require_extra("matplotlib.pyplot", "plot", "skcca.plot")
 
-from ._features import AtomsDisplay, CorrelationCircleDisplay, LoadingsDisplay  # noqa: E402
-from ._scores import CorrelationsDisplay, PairedScoresDisplay  # noqa: E402
-from ._training import ConvergenceDisplay, RidgeGridDisplay  # noqa: E402
+from ._atoms import AtomsDisplay  # noqa: E402
+from ._circle import CorrelationCircleDisplay  # noqa: E402
+from ._heat_map import CrossCorrelationsDisplay  # noqa: E402
+from ._loadings import LoadingsDisplay, SelectedLoadingsDisplay  # noqa: E402
+from ._scores import CorrelationsDisplay, PairedScoresDisplay, SamplesDisplay  # noqa: E402
+from ._training import ConvergenceDisplay, RidgeGridDisplay, SparsityPathDisplay  # noqa: E402
 
 __all__ = [
     "AtomsDisplay",
     "ConvergenceDisplay",
     "CorrelationCircleDisplay",
     "CorrelationsDisplay",
+    "CrossCorrelationsDisplay",
     "LoadingsDisplay",
     "PairedScoresDisplay",
     "RidgeGridDisplay",
+    "SamplesDisplay",
+    "SelectedLoadingsDisplay",
+    "SparsityPathDisplay",
 ]

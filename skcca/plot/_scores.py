@@ -4,16 +4,30 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from matplotlib.patches import Ellipse
 from matplotlib.ticker import MaxNLocator
 
 from .._core.linalg import Array
-from .._inputs.fitted import paired_scores
+from .._inputs.fitted import final_step, paired_scores, unwrap
+from .._inputs.fitted_views import has_several_views
+from .._inputs.parameters import check_choice, check_number
 from .._inputs.targets import read_labels
 from .._solvers.correlation import paired_correlations
-from ._display import Display, attribute, check_component
+from ._display import (
+    AS_WRITTEN,
+    Display,
+    attribute,
+    check_component,
+    check_pair,
+    legend,
+    view_name,
+    view_styles,
+)
 
 #: Numbers with more distinct values colour points on a scale, not by class.
 _MOST_CLASSES = 10
+#: Fewer points lie on a line.
+_FEWEST_FOR_ELLIPSE = 3
 
 
 @dataclass(eq=False)
@@ -42,29 +56,82 @@ class PairedScoresDisplay(Display):
         """Draw a fitted CCA estimator's scores on the rows ``X`` and ``y``."""
         x_scores, y_scores = paired_scores(estimator, X, y)
         check_component(component, x_scores.shape[1])
-        hue = None if hue is None else read_labels(hue, "hue")
-        if hue is not None and len(hue) != len(x_scores):
-            raise ValueError(f"hue has {len(hue)} rows, but X has {len(x_scores)}.")
+        hue = _read_hue(hue, len(x_scores))
         return cls(x_scores[:, component], y_scores[:, component], component, hue).plot(ax)
 
     def _draw(self, ax: Any) -> None:
-        style = {
-            "s": float(np.clip(6000 / len(self.x_scores), 4, 36)),
-            "alpha": 0.8,
-            "linewidths": 0,
-        }
-        if self.hue is None:
-            ax.scatter(self.x_scores, self.y_scores, **style)
-        elif len(labels := np.unique(self.hue)) > _MOST_CLASSES and labels.dtype.kind in "fiu":
-            ax.figure.colorbar(ax.scatter(self.x_scores, self.y_scores, c=self.hue, **style), ax=ax)
-        else:
-            for label in labels:
-                rows = self.hue == label
-                ax.scatter(self.x_scores[rows], self.y_scores[rows], label=str(label), **style)
-            ax.legend(fontsize="small", ncols=1 + len(labels) // 7)
+        _scatter(ax, np.column_stack([self.x_scores, self.y_scores]), self.hue)
         correlation = paired_correlations(self.x_scores[:, None], self.y_scores[:, None])[0]
         title = f"Component {self.component + 1}: r = {correlation:.3f}"
         ax.set(xlabel="Score in X", ylabel="Score in y", title=title)
+
+
+@dataclass(eq=False)
+class SamplesDisplay(Display):
+    """The rows on two components, coloured by group, with an ellipse around each group.
+
+    Parameters
+    ----------
+    scores : ndarray of shape (n_samples, 2)
+        The positions.
+    hue : ndarray of shape (n_samples,), default=None
+        Classes or numbers that colour the points. Classes get ellipses.
+    components : (int, int), default=(0, 1)
+        The components' positions, from 0. Pictures count from 1.
+    view : str, default=None
+        The view whose scores they are.
+    level : float or None, default=0.95
+        The share that an ellipse holds of a Gaussian with its class's mean and covariance. It
+        shows the spread of the rows, not the uncertainty of their mean. None draws none.
+    """
+
+    scores: Array
+    hue: Array | None = None
+    components: tuple[int, int] = (0, 1)
+    view: str | None = None
+    level: float | None = 0.95
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any = None,
+        *,
+        components: tuple[int, int] = (0, 1),
+        view: str | None = None,
+        hue: Any = None,
+        level: float | None = 0.95,
+        ax: Any = None,
+    ) -> Self:
+        """Draw what a fitted estimator's ``transform`` gives, or the scores of one ``view``.
+
+        ``hue`` defaults to y if that is labels. Rows that lack the view are left out. A model that
+        was fitted on labels parts its training rows better than it will part new ones.
+        """
+        check_number("level", level, positive=True, maximum=0.9999, also=(None,))
+        scores = _scores_of(estimator, X, y, view)
+        if hue is None and hasattr(unwrap(estimator)[0], "classes_"):
+            hue = y
+        hue = _read_hue(hue, len(scores))
+        scores = scores[:, check_pair(components, scores.shape[1])]
+        if not (rows := ~np.isnan(scores[:, 0])).any():
+            raise ValueError(f"Every row of X lacks the view {view!r}. Choose another, or None.")
+        hue = None if hue is None else hue[rows]
+        return cls(scores[rows], hue, components, view, level).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        for points, colour in _scatter(ax, self.scores, self.hue):
+            if self.level is not None and len(points) >= _FEWEST_FOR_ELLIPSE:
+                variances, axes = np.linalg.eigh(np.cov(points.T))
+                width, height = 2 * np.sqrt(-2 * np.log1p(-self.level) * abs(variances))
+                angle = np.degrees(np.arctan2(axes[1, 0], axes[0, 0]))
+                centre = tuple(points.mean(axis=0))
+                ax.add_patch(Ellipse(centre, width, height, angle=angle, ec=colour, fill=False))
+        ax.autoscale_view()
+        for axis, component in zip((ax.xaxis, ax.yaxis), self.components, strict=True):
+            whose = "" if self.view is None else f" of {self.view}"
+            axis.set_label_text(f"Component {component + 1}{whose}", **AS_WRITTEN)
 
 
 @dataclass(eq=False)
@@ -100,3 +167,37 @@ class CorrelationsDisplay(Display):
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         ax.set(xlabel="Component", ylabel="Correlation", ylim=(None, 1.03))
         ax.legend()
+
+
+def _scores_of(estimator: Any, X: Any, y: Any, view: str | None) -> Array:
+    model, X, y = final_step(estimator, X, y if view == "y" else None)
+    if view is not None and has_several_views(model):
+        scores = model.transform_views(X, y)
+        check_choice("view", view, list(scores))
+        return np.asarray(scores[view], dtype=np.float64)
+    check_choice("view", view_name(view or "X"), ("X", "y"))
+    scores = paired_scores(model, X, y)[1] if view == "y" else model.transform(X)
+    return np.asarray(scores, dtype=np.float64)
+
+
+def _read_hue(hue: Any, n_rows: int) -> Array | None:
+    if hue is not None and len(hue := read_labels(hue, "hue")) != n_rows:
+        raise ValueError(f"hue has {len(hue)} rows, but X has {n_rows}.")
+    return hue
+
+
+def _scatter(ax: Any, points: Array, hue: Array | None) -> list[tuple[Array, str]]:
+    """Draw points, and return those of each class with their colour."""
+    common = {"s": float(np.clip(6000 / len(points), 4, 36)), "alpha": 0.8, "linewidths": 0}
+    if hue is None:
+        ax.scatter(*points.T, **common)
+        return []
+    if len(labels := np.unique(hue)) > _MOST_CLASSES and labels.dtype.kind in "fiu":
+        ax.figure.colorbar(ax.scatter(*points.T, c=hue, **common), ax=ax)
+        return []
+    classes, entries = [], {}
+    for label, style in zip(labels, view_styles(len(labels)), strict=True):
+        classes.append((own := points[hue == label], style["color"]))
+        entries[str(label)] = ax.scatter(*own.T, label=str(label), **common, **style)
+    legend(ax, entries, ncols=1 + len(labels) // 7)
+    return classes

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.linalg import Array
-from .._inputs.fitted import final_step
-from ._display import Display, attribute
+from .._inputs.fitted import final_step, prepares_views
+from .._inputs.fitted_views import FittedView, fitted_views, given_counts, selects_columns
+from .._inputs.parameters import check_choice
+from ._display import AS_WRITTEN, Display, attribute
 
 
 @dataclass(eq=False)
@@ -71,6 +74,72 @@ class RidgeGridDisplay(Display):
 
 
 @dataclass(eq=False)
+class SparsityPathDisplay(Display):
+    """Cross-validated scores against the number of columns kept, with a star on the best.
+
+    A line joins the best candidate of each size, with bars of one standard deviation over the
+    folds. The other candidates are faint.
+
+    Parameters
+    ----------
+    counts : ndarray of shape (n_candidates,)
+        How many columns a component uses, on average, in all the views but labels.
+    scores, spreads : ndarray of shape (n_candidates,)
+        The mean and standard deviation over the folds.
+    view : str, default=None
+        The view whose columns are counted, if it is only one.
+    """
+
+    counts: Array
+    scores: Array
+    spreads: Array
+    view: str | None = None
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, *, view: str | None = None, scoring: str = "score", ax: Any = None
+    ) -> Self:
+        """Draw a fitted search, such as ``GridSearchCV``, over a sparse model's counts.
+
+        The model may be any step of a pipeline. Candidates that failed are left out. ``scoring``
+        names the scorer of a search that has several.
+        """
+        check_is_fitted(estimator)
+        results = getattr(estimator, "cv_results_", {})
+        if f"mean_test_{scoring}" not in results or not hasattr(estimator, "best_estimator_"):
+            raise ValueError(
+                f"estimator must be a search with refit, and with mean_test_{scoring} in its "
+                "cv_results_."
+            )
+        views = fitted_views(_selector(estimator.best_estimator_))
+        if view is not None:
+            check_choice("view", view, list(views))
+        scores, spreads = results[f"mean_test_{scoring}"], results[f"std_test_{scoring}"]
+        counts = []
+        for candidate in (kept := np.flatnonzero(np.isfinite(scores))):
+            params = clone(results["params"][candidate], safe=False)
+            model = _selector(clone(estimator.estimator).set_params(**params))
+            counts.append(_n_columns(model, views, view))
+        return cls(np.array(counts), scores[kept], spreads[kept], view).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        order = np.lexsort((-self.scores, self.counts))
+        best = order[np.unique(self.counts[order], return_index=True)[1]]
+        ax.errorbar(self.counts[best], self.scores[best], self.spreads[best], fmt="o-", capsize=2)
+        ax.scatter(self.counts, self.scores, s=10, color="0.7", zorder=1)
+        top = best[self.scores[best].argmax()]
+        star = {"color": "crimson", "markersize": 14, "markeredgecolor": "white", "zorder": 3}
+        ax.plot(self.counts[top], self.scores[top], "*", **star)
+        if self.counts.max() >= 10 * self.counts.min():
+            ax.set_xscale("log")
+            ax.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
+            ax.xaxis.set_major_formatter("{x:g}")
+        whose = "" if self.view is None else f" of {self.view}"
+        ax.set_xlabel(f"Columns{whose} in each component", **AS_WRITTEN)
+        ax.set_ylabel("Cross-validated score")
+
+
+@dataclass(eq=False)
 class ConvergenceDisplay(Display):
     """The objective after each pass of ``fit``.
 
@@ -98,4 +167,28 @@ class ConvergenceDisplay(Display):
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         ax.set(xlabel="Pass", ylabel="Objective")
         if self.label is not None:
-            ax.legend()
+            for text in ax.legend().get_texts():
+                text.set(**AS_WRITTEN)
+
+
+def _selector(estimator: Any) -> Any:
+    """Return the first model within an estimator, fitted or not, that can leave columns out."""
+    for part in (estimator, *estimator.get_params().values()):
+        if prepares_views(part) and hasattr(part, "estimator_"):
+            return _selector(part.estimator_)
+        if selects_columns(part):
+            return part
+    raise TypeError(
+        f"The search must be over a SparseCCA or a MultiviewCCA; got {type(estimator).__name__}."
+    )
+
+
+def _n_columns(model: Any, views: dict[str, FittedView], only: str | None) -> float:
+    total = 0.0
+    for (name, view), given in zip(
+        views.items(), given_counts(model.get_params(), views), strict=True
+    ):
+        if name == only or (only is None and not view.is_labels):
+            width = len(view.columns)
+            total += np.mean([min(count or width, width) for count in np.atleast_1d(given)])
+    return total
