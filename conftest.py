@@ -9,7 +9,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
 
 _NEEDS = {
     "torch": ["skcca/nn", "tests/nn"],
-    "matplotlib": ["skcca/plot", "tests/test_plot.py"],
+    "matplotlib": ["skcca/plot", "tests/plot"],
     "distributed": ["skcca/_inputs/dask_arrays.py", "tests/test_dask.py"],
 }
 collect_ignore = [path for name, paths in _NEEDS.items() if not find_spec(name) for path in paths]

@@ -58,6 +58,19 @@ def blobs(n_rows, width, n_classes, noise=1.0, seed=0):
     return centres[codes] + noise * rng.standard_normal((n_rows, width)), codes.astype(str)
 
 
+def three_views(n_rows, widths, seed=0):
+    """Return views side by side that share two signals, in columns of different units."""
+    rng = np.random.default_rng(seed)
+    signals = rng.standard_normal((n_rows, 2)) * [1.0, 0.6]
+    X = signals @ rng.standard_normal((2, sum(widths))) + rng.standard_normal((n_rows, sum(widths)))
+    return 3 + X * rng.uniform(0.5, 2, sum(widths))
+
+
+def residuals(view, confounds):
+    design = np.column_stack([np.ones(len(view)), confounds])
+    return view - design @ np.linalg.lstsq(design, view, rcond=None)[0]
+
+
 def word_pairs(n_rows, width, n_tokens=8, skew=1, rng=None):
     """Return sparse word counts that share about half their tokens. ``skew=1`` is Zipf's law."""
     rng = rng or np.random.default_rng(0)

@@ -45,6 +45,15 @@ def test_labels_forgetting_sparse_chunks_and_unknown_sizes(views, lazy):
     )
 
 
+@pytest.mark.parametrize("n_nonzero", [None, 2])
+def test_several_views_equal_memory_and_may_be_missing(n_nonzero, views, lazy):
+    expected, model = (make("multiview", n_nonzero=n_nonzero).fit(X) for X in (views[0], lazy[0]))
+    gappy = views[0].copy()
+    gappy[:50, ::2] = np.nan
+    found = model.transform(da.from_array(gappy, chunks=(33, 4)))
+    assert_allclose(found.compute(), expected.transform(gappy), atol=1e-9)
+
+
 @each(STREAMING)
 def test_a_stream_takes_the_chunks_in_turn(name, views, lazy):
     expected = make(name).partial_fit(*views).transform(views[0])
@@ -81,7 +90,7 @@ def test_a_bad_chunk_is_named_and_changes_nothing(views, lazy):
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, processes=True, **options) as cluster, Client(cluster) as client:
         yield client
 

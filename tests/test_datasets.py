@@ -56,6 +56,16 @@ def test_impossible_correlations_are_refused(correlations):
         datasets.stream_paired_views(correlations=correlations)
 
 
+def test_sparse_views_have_the_stated_covariance():
+    X, y, u, v = datasets.make_sparse_views(
+        100_000, 6, n_nonzero=2, autocorrelation=0.6, return_weights=True, random_state=0
+    )
+    within = 0.6 ** abs(np.subtract.outer(range(6), range(6)))
+    between = 0.9 * np.outer(within @ u, within @ v)
+    assert_allclose(np.cov(X.T, y.T), np.block([[within, between], [between.T, within]]), atol=0.02)
+    assert np.count_nonzero(u) == 2 and u @ within @ u == pytest.approx(1)
+
+
 def test_split_digits_are_the_two_halves():
     X, y, labels = datasets.load_split_digits(return_labels=True)
     assert_array_equal(np.hstack([X, y]) * 16, load_digits().data)

@@ -19,6 +19,7 @@ from .._inputs.several import (
     require_same_views,
     screened,
     view_names,
+    without_unused_text,
 )
 from .._inputs.views import NumericView
 from .._solvers.joint.solution import JointSolution
@@ -173,7 +174,8 @@ class SeveralViewsEstimator(SummarisedEstimator[JointSolution]):
         return read_known_several(read, X, y, sample_weight, schema, owner, allows_gaps)
 
     def _read_x(self, X: Any) -> NumericView:
-        return screened(super()._read_x(X), self._fitted_model.schema, allows_gaps=True)
+        schema = self._fitted_model.schema
+        return screened(super()._read_x(without_unused_text(X, schema)), schema, allows_gaps=True)
 
     def _require_mergeable(self, own: Schema, other: Schema) -> None:
         if own.y.width and other.y.width:

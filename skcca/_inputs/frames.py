@@ -63,6 +63,16 @@ def many_valued_categories(data: Any, positions: Sequence[int]) -> list[int]:
     return [place for place in positions if len(getattr(types[place], "categories", ())) > 2]
 
 
+def with_text_zeroed(data: Any, names: Sequence[str]) -> Any:
+    """Return a table with 0 for those of some columns that do not hold numbers."""
+    table = nw.from_native(data, pass_through=True)
+    if not isinstance(table, nw.DataFrame | nw.LazyFrame):
+        return data
+    types = table.select(list(names)).collect_schema()
+    zeros = {name: nw.lit(0, nw.Int8) for name, dtype in types.items() if not dtype.is_numeric()}
+    return table.with_columns(**zeros).to_native() if zeros else data
+
+
 def indexes_differ(first: Any, second: Any) -> bool:
     """Tell whether both have a row index, and these are not the same."""
     return _has_index(first) and _has_index(second) and not first.index.equals(second.index)

@@ -51,6 +51,12 @@ class Partition:
             columns.append(own)
         return cls(names, tuple(columns))
 
+    def unused(self, width: int, confounds: tuple[int, ...]) -> Array:
+        """Mark the columns that are in no view and no confound."""
+        unused = np.ones(width, bool)
+        unused[np.concatenate(self.columns)] = unused[list(confounds)] = False
+        return unused
+
     def is_same(self, other: "Partition") -> bool:
         """Tell whether both give the same columns to the same names."""
         return self.names == other.names and all(map(np.array_equal, self.columns, other.columns))
@@ -95,9 +101,7 @@ class Screen:
 
     @cached_property
     def _unused(self) -> Array:
-        unused = np.ones(self.layout.width, bool)
-        unused[np.concatenate(self.partition.columns)] = unused[list(self.confounds)] = False
-        return unused
+        return self.partition.unused(self.layout.width, self.confounds)
 
     def _check_gaps(self, missing: Matrix) -> None:
         if self.confounds and (counts := missing[:, list(self.confounds)].sum(axis=0)).any():

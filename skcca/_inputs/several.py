@@ -6,20 +6,24 @@ from typing import Any
 
 from .confounds import read_with_confounds
 from .containers import read_view
-from .frames import warn_if_indexes_differ
+from .frames import column_labels, warn_if_indexes_differ, with_text_zeroed
 from .pairs import PairedData
 from .partition import Partition, Screen
 from .reading import Schema, read_known_x, read_new, weighted
 from .selectors import selected_columns
 from .targets import NO_TARGET
-from .views import NumericView
+from .views import Layout, NumericView
 
 
 def read_several(
     views: Any, confounds: Any, X: Any, y: Any, sample_weight: Any, target_type: str, classes: Any
 ) -> tuple[Schema, PairedData]:
     """Read the data of a first call. A single view needs y."""
-    x_view, positions = read_with_confounds(confounds, X)
+    confounds, numeric = confounds(X) if callable(confounds) else confounds, X
+    if labels := column_labels(X):
+        bare = Schema(Layout(len(labels), labels), NO_TARGET)
+        numeric = without_unused_text(X, as_selected(bare, views, confounds, X))
+    x_view, positions = read_with_confounds(confounds, numeric)
     partition = Partition.of(views, x_view.layout, positions, X)
     schema = Schema(x_view.layout, NO_TARGET, positions, partition)
     x_view = screened(x_view, schema, allows_gaps=False)
@@ -40,7 +44,7 @@ def read_known_several(
     allows_gaps: bool,
 ) -> PairedData:
     """Read later data, with ``read`` if the model has a y."""
-    x_view = screened(read_view(X, "X"), schema, allows_gaps)
+    x_view = screened(read_view(without_unused_text(X, schema), "X"), schema, allows_gaps)
     if schema.y.width:
         data = read(x_view, y, sample_weight, schema, owner)
         warn_if_indexes_differ(X, y)
@@ -48,6 +52,14 @@ def read_known_several(
     if y is not None:
         raise ValueError(f"This {owner} was fitted without y. Leave y out, or call fit with it.")
     return weighted((read_known_x(x_view, schema, owner),), sample_weight)
+
+
+def without_unused_text(X: Any, schema: Schema) -> Any:
+    """Return a table in which ignored columns, such as the samples' names, are numbers too."""
+    unused = partition_of(schema).unused(schema.x.width, schema.confounds or ())
+    if not unused.any() or (names := schema.x.names) is None or column_labels(X) != schema.x.labels:
+        return X
+    return with_text_zeroed(X, names[unused].tolist()) if len(set(names)) == len(names) else X
 
 
 def screened(view: NumericView, schema: Schema, allows_gaps: bool) -> NumericView:

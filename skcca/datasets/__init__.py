@@ -2,6 +2,7 @@
 
 from ._images import fetch_split_images, load_split_digits, make_cluttered_digits
 from ._mediamill import fetch_mediamill
+from ._sparse import make_sparse_views
 from ._synthetic import make_paired_views, stream_paired_views
 
 __all__ = [
@@ -10,5 +11,6 @@ __all__ = [
     "load_split_digits",
     "make_cluttered_digits",
     "make_paired_views",
+    "make_sparse_views",
     "stream_paired_views",
 ]

@@ -32,7 +32,7 @@ class CrossCorrelationsDisplay(Display):
     """Correlations between the features of different views, with similar ones side by side.
 
     Rows and columns are each clustered by average linkage, on the Euclidean distance between their
-    correlations. ``row_order_`` and ``column_order_`` give the order drawn.
+    correlations. ``row_order_`` and ``column_order_`` index the names in the order drawn.
 
     Parameters
     ----------

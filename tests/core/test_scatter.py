@@ -72,6 +72,9 @@ def test_any_forms_merge_into_the_weighted_scatter(seed, forms, half_life, n_vie
         scatter.block(0, 1)[np.ix_(*columns[:2])],
         atol=1e-4,
     )
+    cut = scatter.restricted([np.array([3, 5]), np.array([1]), np.array([4, 6])], [0, 1, 0])
+    assert_allclose(cut.block(0, 2), scatter.block(0, 0)[np.ix_([3, 5], [4, 6])], atol=1e-9)
+    assert_allclose(cut.block(1, 2), scatter.block(1, 0)[np.ix_([1], [4, 6])], atol=1e-9)
 
 
 def repeated_phrases(n_rows, width=3000):

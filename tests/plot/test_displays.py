@@ -11,16 +11,8 @@ from sklearn.preprocessing import StandardScaler
 from skcca import CanonicalRidgeCV, plot
 from skcca.stats import bootstrap
 
-from .estimators import make
-from .helpers import column_correlations
-
-
-@pytest.fixture(autouse=True)
-def render_and_close():
-    yield
-    for number in plt.get_fignums():
-        plt.figure(number).canvas.draw()
-    plt.close("all")
+from ..estimators import make
+from ..helpers import column_correlations
 
 
 @pytest.fixture
