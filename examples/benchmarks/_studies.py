@@ -1,12 +1,13 @@
 """Simulated studies with at most one real component, for the benchmark of tests and intervals."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from sklearn.feature_selection import SelectKBest
 from sklearn.pipeline import make_pipeline
 
-from skcca import CanonicalRidge, CanonicalRidgeCV
+from skcca import CanonicalRidge, CanonicalRidgeCV, SparseCCA
 
 #: Each draws the noise of a view. ``scale`` has a value a row, and is the same for both views.
 TAILS = {
@@ -58,6 +59,8 @@ class Setting:
         if self.model == "search":
             grid = self.rows * np.array([0.1, 10, 1000])
             return CanonicalRidgeCV(2, k1s=grid, k2s=grid[:1], cv=3, confounds=confounds)
+        if self.model == "sparse":
+            return SparseCCA(2, n_nonzero_x=3, n_nonzero_y=3, n_init=5, confounds=confounds)
         ridge = CanonicalRidge(2, k1=self.k, k2=self.k, confounds=confounds)
         return make_pipeline(SelectKBest(k=10), ridge) if self.model == "select" else ridge
 
@@ -126,4 +129,12 @@ SETTINGS = {
     "uneven families, 3 confounds, wide": Setting(60, WIDE, 0.5, confounds=3, family=(1, 2, 3)),
     "SelectKBest, labels": Setting(60, (500,), 0.3, classes=EVEN, model="select"),
     "ridge search, 3 confounds": Setting(60, (100, 10), 0.5, confounds=3, model="search"),
+}
+_sparse = partial(Setting, 60, strength=0.8, model="sparse")
+SPARSE_SETTINGS = {
+    "plain": _sparse((100, 50)),
+    "t3 rows": _sparse((100, 50), tails="t3 rows"),
+    "labels": _sparse((100,), classes=UNEVEN),
+    "4 sites, 5 confounds": _sparse((100, 50), confounds=5, sites=4),
+    "families": _sparse((100, 50), family=(3,)),
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from _common import compare_times, report, run_sections
-from _studies import EVEN, NARROW, SETTINGS, WIDE, Setting
+from _studies import EVEN, NARROW, SETTINGS, SPARSE_SETTINGS, WIDE, Setting
 from joblib import Parallel, delayed
 
 from skcca import CanonicalRidge
@@ -32,10 +32,10 @@ def rejections(test, setting, seed):
     return *false, found[1][0], *(f and not w for f, w in zip(false, warned, strict=True))
 
 
-def rates(test, settings):
+def rates(test, settings, count=RUNS):
     report("", "false 1st", "false 2nd", "power", "silent 1st", "silent 2nd")
     for name, setting in settings.items():
-        report(name, *100 * runs(rejections, test, setting).mean(axis=0))
+        report(name, *100 * runs(rejections, test, setting, count=count).mean(axis=0))
 
 
 def by_permutation(setting, X, y, seed):
@@ -50,6 +50,11 @@ def by_wilks(setting, X, y, seed):
 def permutation():
     """percent of runs that reject at 5%; silent: falsely, and with no warning"""
     rates(by_permutation, SETTINGS)
+
+
+def sparse():
+    """the same for SparseCCA, in fewer runs"""
+    rates(by_permutation, SPARSE_SETTINGS, count=100)
 
 
 def classical():
@@ -126,4 +131,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, permutation, classical, correlations, loadings, speed)
+    run_sections(__doc__, permutation, sparse, classical, correlations, loadings, speed)
