@@ -10,6 +10,10 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
 _NEEDS = {
     "torch": ["skcca/nn", "tests/nn"],
     "matplotlib": ["skcca/plot", "tests/plot"],
-    "distributed": ["skcca/_inputs/dask_arrays.py", "tests/test_dask.py"],
+    "distributed": [
+        "skcca/_inputs/dask_arrays.py",
+        "skcca/_inputs/dask_order.py",
+        "tests/test_dask.py",
+    ],
 }
 collect_ignore = [path for name, paths in _NEEDS.items() if not find_spec(name) for path in paths]

@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from ._base.cca import warn_if_beyond_rank, warn_of_forced
-from ._base.estimator import Model, fitted
+from ._base.estimator import Model
+from ._base.reads import fitted, one_state
 from ._base.selection import SelectionMixin, implied_components, warn_of_search
 from ._base.several import SeveralViewsEstimator
 from ._core.linalg import Array
@@ -159,9 +160,10 @@ class MultiviewCCA(SelectionMixin, SeveralViewsEstimator):
     @fitted
     def correlations_(self) -> Array:
         """See the class docstring."""
-        gram = self._solution.gram.reshape((len(self._solution.views), self.n_components_) * 2)
+        gram = self._maps.gram.reshape(self._maps.mixes.shape * 2)
         return np.einsum("ajbj->jab", gram).clip(-1.0, 1.0)
 
+    @one_state
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the sum, over components, of the mean correlation of the linked pairs of views.
 
@@ -179,13 +181,9 @@ class MultiviewCCA(SelectionMixin, SeveralViewsEstimator):
         score : float
             At most ``n_components_``. Higher is better.
         """
-        solution, names = self._solution, view_names(self._fitted_model.schema)
-        parts = []
-        for rows in self._read(read_scored, X, y, sample_weight).chunks():
-            x, *rest = rows.views
-            own = [solution.scores(view, x) for view in range(solution.n_in_x)]
-            own += [solution.views[-1].project(y) + solution.confounds_part(-1, x) for y in rest]
-            parts.append((rows.weights, *own))
+        maps, names = self._maps, view_names(self._fitted_model.schema)
+        chunks = self._read(read_scored, X, y, sample_weight).chunks()
+        parts = [(rows.weights, *maps.all_scores(rows.views)) for rows in chunks]
         weights, *scores = map(np.concatenate, zip(*parts, strict=True))
         pairs = linked_pairs(read_design(self.design, names))
         return float(linked_correlations(scores, names, pairs, weights).sum())
@@ -200,7 +198,6 @@ class MultiviewCCA(SelectionMixin, SeveralViewsEstimator):
         listed_components(self.n_components, labelled_values("n_nonzero", self.n_nonzero))
 
     def _solve_key(self) -> Any:
-        self._check_parameters()
         plain = self.n_components, self.ridge, self.method, self.n_nonzero, self.scale, self.n_init
         return repr((plain, self.random_state)), pickle.dumps(self.design)
 
@@ -233,6 +230,7 @@ class MultiviewCCA(SelectionMixin, SeveralViewsEstimator):
         )
 
     def _solve(self, model: Model[Summary]) -> JointSolution:
+        self._check_parameters()
         schema, problem = model.schema, self._problem(model.schema)
         names, columns = view_names(schema), partition_of(schema).columns
         solution = solve_several(

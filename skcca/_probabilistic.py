@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from ._base.cca import check_width
-from ._base.estimator import Model, fitted
+from ._base.estimator import Model
 from ._base.exact import ExactStreamingCCA, checked
+from ._base.reads import fitted, one_state
 from ._core.linalg import Array
 from ._core.memory import require_memory
 from ._core.summary import Summary
@@ -91,6 +92,7 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):
     x_noise_covariance_ = fitted(lambda self: self._noise_covariance(0))
     y_noise_covariance_ = fitted(lambda self: self._noise_covariance(1))
 
+    @one_state
     def posterior(self, X: Any = None, y: Any = None) -> tuple[Array, Array]:
         """Return the Gaussian posterior of ``z`` given either view or both.
 
@@ -112,13 +114,14 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):
         if X is None and y is None:
             raise ValueError("posterior needs X, y or both.")
         if X is None:
-            return self.transform_y(y), np.diag(1 - rho)
+            return np.asarray(self.transform_y(y)), np.diag(1 - rho)
         if y is None:
             return np.asarray(self.transform(X)), np.diag(1 - rho)
         from_x, from_y = map(np.asarray, self.transform(X, y))
         mean = (from_x + from_y) / (1 + rho)
         return mean.astype(from_x.dtype), np.diag((1 - rho) / (1 + rho))
 
+    @one_state
     def score_samples(self, X: Any, y: Any = None) -> Array:
         """Return the log-likelihood of each row.
 
@@ -138,10 +141,11 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):
             In the input's units.
         """
         if y is None:
-            marginal = self._solution.marginals[0]
+            marginal = self._served.marginals[0]
             return self._read_x(X).densified().map(marginal.log_density, np.float64)
         return self._log_likelihood(self._read_pair(X, y))[0]
 
+    @one_state
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the mean joint log-likelihood.
 
@@ -162,6 +166,7 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):
         values, weights = self._log_likelihood(self._read_scored(X, y, sample_weight))
         return float(np.average(values, weights=weights))
 
+    @one_state
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
         """Draw paired rows from the model.
 
@@ -184,13 +189,20 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):
         return X, self._model.schema.y.decode(y)
 
     def _log_likelihood(self, data: PairedData) -> tuple[Array, Array]:
-        solution = self._solution
-        parts = [(solution.log_likelihood(*r.views), r.weights) for r in data.densified().chunks()]
+        served, chunks = self._served, data.densified().chunks()
+        parts = [(gaussian.log_likelihood(served, *rows.views), rows.weights) for rows in chunks]
         return np.concatenate([v for v, _ in parts]), np.concatenate([w for _, w in parts])
 
     @property
     def _canonical(self) -> Solution:
         return self._solution.canonical
+
+    def _compact_pair(self, dtype: Any) -> gaussian.CompactGaussian:
+        solution, has_labels = self._solution, bool(self._reads_labels())
+        marginals = tuple(marginal.without_rows() for marginal in solution.marginals)
+        return gaussian.CompactGaussian.of(
+            solution, has_labels, dtype, marginals=marginals, rho=solution.rho
+        )
 
     def _noise_covariance(self, side: int) -> Array:
         width = self._fitted_model.schema.widths[side]
@@ -212,6 +224,7 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):
         return state
 
     def _solve(self, model: Model[Summary]) -> gaussian.GaussianSolution:
+        self._check_parameters()
         check_width(self.n_components, model.schema)
         require_dense_room(model.state.widths, model.state.n_rows, self.n_components or 0)
         scatter, ridges = model.state.scatter(), (self.k1, self.k2)

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from ._base.cca import Served
 from ._base.estimator import Model
 from ._base.exact import SolverChoiceMixin, StreamingRidge, checked
 from ._core.summary import Summary
 from ._inputs.pairs import PairedData
 from ._solvers.exact.choice import solve
 from ._solvers.exact.solver import RidgeSolution
+from ._solvers.exact.warm import Trail, solve_again
 
 
 class CanonicalRidge(SolverChoiceMixin, StreamingRidge):
@@ -148,6 +150,29 @@ class CanonicalRidge(SolverChoiceMixin, StreamingRidge):
         return state if state.single == self._single else replace(state, single=self._single)
 
     def _solve(self, model: Model[Summary]) -> RidgeSolution:
+        self._check_parameters()
         confounds, options = self._checked_confounds(model.schema), self._options()
         scatter, ridges = model.state.scatter(), (self.k1, self.k2)
         return checked(solve(scatter, ridges, self.scale, self.n_components, options, confounds))
+
+    @property
+    def _scored(self) -> Served:
+        """A stream that is scored after each batch is solved from where the last score left it.
+
+        Only ``score`` sees that solution, so scoring cannot change what else the model gives.
+        """
+        if self._is_compact or self.n_components is None:
+            return super()._scored
+        model, key = self._fitted_model, self._solve_key()
+        solution, trail, n_rows = model.trails.get(key, (None, None, 0))
+        if self._is_solved() or trail is None:
+            solution, trail = self._solution, trail or Trail.of(self._solution)
+        elif n_rows != model.n_rows:
+            problem = model.state.scatter(), (self.k1, self.k2), self.scale, self.n_components
+            confounds = self._checked_confounds(model.schema)
+            found = solve_again(*problem, self._options(), confounds, trail)
+            solution, trail = (checked(found[0]), found[1]) if found else (self._solution, trail)
+        model.trails.clear()
+        model.trails[key] = solution, trail, model.n_rows
+        scored: Served = solution
+        return scored

@@ -1,14 +1,16 @@
 """CanonicalRidgeCV: canonical ridge with k1 and k2 chosen by cross-validation."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.exceptions import ConvergenceWarning
 
-from ._base.estimator import Model, fitted
+from ._base.estimator import Model
 from ._base.exact import ITERATIVE_REMEDY, ConfoundsMixin, SolverChoiceMixin, checked
+from ._base.reads import fitted
 from ._core.warn import warn
+from ._inputs.containers import in_one_order
 from ._inputs.folds import Folds, splitter_arguments
 from ._inputs.parameters import check_jobs, check_number
 from ._solvers.exact import search
@@ -92,6 +94,9 @@ class CanonicalRidgeCV(SolverChoiceMixin, ConfoundsMixin[RidgeSearch]):
     2.5
     """
 
+    # As for the splitters that use them, groups need no request.
+    __metadata_request__fit: ClassVar = {"groups": True}
+
     def __init__(
         self,
         n_components: int | None = None,
@@ -128,13 +133,13 @@ class CanonicalRidgeCV(SolverChoiceMixin, ConfoundsMixin[RidgeSearch]):
     k1_ = fitted(lambda self: self._solution.ridges[0])
     k2_ = fitted(lambda self: self._solution.ridges[1])
     singular_values_ = fitted(lambda self: self._solution.singular_values)
-    best_score_ = fitted(lambda self: float(self._fitted_model.state.scores.max()))
+    best_score_ = fitted(lambda self: float(self._full_model.state.scores.max()))
     best_params_ = fitted(lambda self: {"k1": self.k1_, "k2": self.k2_})
 
     @fitted
     def cv_results_(self) -> dict[str, Any]:
         """See the class docstring."""
-        found: RidgeSearch = self._fitted_model.state
+        found: RidgeSearch = self._full_model.state
         ones = np.ones_like(found.scores)
         return {
             "mean_fit_time": found.seconds.mean() * ones,
@@ -170,6 +175,7 @@ class CanonicalRidgeCV(SolverChoiceMixin, ConfoundsMixin[RidgeSearch]):
             The fitted estimator. After an error it is as it was before the call.
         """
         self._check_parameters()
+        X, y, sample_weight, groups = in_one_order(X, y, sample_weight, groups)
         schema, data = self._read_first(X, y, sample_weight)
         confounds = self._checked_confounds(schema)
         self._require_solvable(data)

@@ -151,6 +151,7 @@ class SparseCCA(SelectionMixin, StreamingRidge):
         return Problem(ridges, self.scale, design, n_components, counts, self.n_init, self._seed())
 
     def _solve(self, model: Model[Summary]) -> RidgeSolution:
+        self._check_parameters()
         confounds = self._checked_confounds(model.schema)
         solution, found = solve_pair(model.state.scatter(), self._problem(model.schema), confounds)
         if found is None:

@@ -1,15 +1,16 @@
 """SparseCovarianceCoder: sparse features of X that keep what y needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from joblib import effective_n_jobs
-from sklearn.utils.parallel import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs
 
-from ._base.estimator import Model, StreamingEstimator, fitted, warn_of_fences, warn_unconverged
+from ._base.compaction import CompactMixin
+from ._base.estimator import Model, StreamingEstimator, warn_of_fences, warn_unconverged
+from ._base.reads import fitted, one_state
 from ._core.linalg import Array, Matrix, reciprocal
 from ._core.warn import warn
 from ._inputs.pairs import PairedData
@@ -28,13 +29,17 @@ from ._solvers.coding.judging import trials_of
 from ._solvers.coding.lasso import Lasso
 from ._solvers.coding.passes import CodingStream
 from ._solvers.coding.readout import CodingSolution
+from ._solvers.coding.serving import CompactCoder, Encoder
 from ._solvers.coding.state import CodingSettings, require_room
+from ._solvers.compact import Earlier
 
 #: Under ``noise="auto"``, wider views get diagonal noise.
 _WIDEST_FULL_NOISE = 1500
 
 
-class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
+class SparseCovarianceCoder(
+    CompactMixin[CodingStream, CodingSolution], StreamingEstimator[CodingStream, CodingSolution]
+):
     """Sparse covariance coding (Courville, Erhan, Vincent and Bengio).
 
     It learns atoms that span both an input and its label or other side information, with
@@ -139,6 +144,7 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
     """
 
     _fixed_parameters = ("n_components", "positive_code", "noise", "solver", "scale")
+    _aligns_to = "SparseCovarianceCoder"
 
     def __init__(
         self,
@@ -189,9 +195,10 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
     y_noise_covariance_ = fitted(lambda self: self._solution.dictionary.noises[1])
     readout_weights_ = fitted(lambda self: self._readout_weights())
     feature_importances_ = fitted(lambda self: self._solution.importances())
-    objective_history_ = fitted(lambda self: np.array(self._fitted_model.state.history))
-    n_iter_ = fitted(lambda self: max(len(self._fitted_model.state.history), 1))
+    objective_history_ = fitted(lambda self: np.array(self._full_model.state.history))
+    n_iter_ = fitted(lambda self: max(len(self._full_model.state.history), 1))
 
+    @one_state
     def transform(self, X: Any) -> Array:
         """Return sparse codes from the first view alone.
 
@@ -209,10 +216,12 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
         codes : ndarray of shape (n_samples, n_components)
             With exact zeros. float32 input gives float32 codes.
         """
-        coder, view = self._solution, self._read_x(X)
+        encoder, view = self._served.encoder, self._read_x(X)
         check_number("transform_alpha", self.transform_alpha)
-        return view.map(self._x_encoder(coder, self.transform_alpha))
+        encode = self._unit_coder(encoder, self.transform_alpha)
+        return view.map(lambda rows: self._turned(encode(rows) * encoder.factors))
 
+    @one_state
     def encode_pairs(self, X: Any, y: Any) -> Array:
         """Return the sparse codes that training uses, from both views and with ``alpha``.
 
@@ -241,6 +250,7 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
             [self._code(problem, part) for part in targets], dtype=data.views[0].dtype
         )
 
+    @one_state
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of y's variance that codes from X alone predict.
 
@@ -263,35 +273,51 @@ class SparseCovarianceCoder(StreamingEstimator[CodingStream, CodingSolution]):
         score : float
             At most 1, and comparable across all parameters.
         """
-        coder, data = self._solution, self._read_scored(X, y, sample_weight)
-        variance, predict = coder.columns[1].variance, self._predictor(coder)
-        units = reciprocal(variance) if coder.settings.scale else np.ones_like(variance)
+        variance, predict = self._served.regression.variance, self._predictor()
+        data, scale = self._read_scored(X, y, sample_weight), dict(self._model.fixed)["scale"]
+        units = reciprocal(variance) if scale else np.ones_like(variance)
         error = weight = 0.0
         for rows in replace(data, views=(data.views[0], data.views[1].densified())).chunks():
             error += rows.weights @ (predict(rows.views[0]) - rows.views[1]) ** 2 @ units
             weight += rows.weights.sum()
         return float(1 - error / weight / (variance @ units))
 
-    def _x_encoder(self, coder: CodingSolution, alpha: float) -> Callable[[Matrix], Array]:
-        problem, factors = coder.dictionary.x_problem(alpha, coder.settings.positive)
-        return lambda rows: self._code(problem, coder.targets(0, rows) * factors) * factors
+    def _unit_coder(self, encoder: Encoder, alpha: float) -> Callable[[Matrix], Array]:
+        problem = encoder.problem(alpha)
+        return lambda rows: self._code(problem, encoder.targets(rows))
+
+    def _turned(self, codes: Array) -> Array:
+        alignment = self._served.alignment
+        return codes @ alignment.turn if alignment else codes
 
     def _code(self, problem: Lasso, targets: Array) -> Array:
         check_number("transform_tol", self.transform_tol, positive=True)
-        parts = np.array_split(targets, min(effective_n_jobs(self.n_jobs), len(targets)))
-        if len(parts) == 1:
+        if len(targets) == 1 or (n_jobs := effective_n_jobs(self.n_jobs)) == 1:
             return problem.solve(targets, self.transform_tol)
+        parts = np.array_split(targets, min(n_jobs, len(targets)))
         jobs = (delayed(problem.solve)(part, self.transform_tol) for part in parts)
         return np.concatenate(Parallel(n_jobs=len(parts), prefer="threads")(jobs))
 
-    def _predictor(self, solution: CodingSolution) -> Callable[[Matrix], Array]:
-        encode = self._x_encoder(solution, solution.settings.transform_alpha)
-        return lambda rows: solution.expected(encode(rows))
+    def _predictor(self) -> Callable[[Matrix], Array]:
+        encoder, regression = self._served.encoder, self._served.regression
+        encode = self._unit_coder(encoder, encoder.alpha)
+        return lambda rows: regression(encode(rows))
 
     def _decider(self) -> Callable[[Matrix], Array]:
-        solution = self._solution
-        encode = self._x_encoder(solution, solution.settings.transform_alpha)
-        return lambda rows: solution.decisions(rows, encode)
+        encoder, classifier = self._served.encoder, self._served.classifier
+        encode = self._unit_coder(encoder, encoder.alpha)
+        return lambda rows: classifier(rows, encoder.fences, encode)
+
+    def _compact_state(self, dtype: Any, earlier: Earlier | None) -> CompactCoder:
+        coder = self._solution
+        classifier = coder.classifier if self._reads_labels() else None
+        state = CompactCoder(coder.encoder, coder.regression, classifier, coder.means)
+        state = state.aligned(coder.dictionary.atoms[0], earlier) if earlier else state
+        return state.narrowed(np.sqrt(coder.columns[0].variance), dtype)
+
+    def _linear_scores(self, rows: Sequence[Matrix]) -> list[Array]:
+        encoder = self._served.encoder
+        return [self._turned(encoder.filters(rows[0]) * encoder.factors)]
 
     def _readout_weights(self) -> dict[str, float]:
         if not hasattr(self, "classes_"):

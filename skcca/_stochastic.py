@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from ._base.cca import BaseCCA, check_width, warn_if_degenerate
-from ._base.estimator import Model, StreamingEstimator, fitted, warn_unconverged
+from ._base.estimator import Model, StreamingEstimator, warn_unconverged
+from ._base.reads import fitted
 from ._core.warn import warn
 from ._inputs.pairs import PairedData
 from ._inputs.parameters import (
@@ -170,8 +171,8 @@ class StochasticRiemannianCCA(
         self.random_state = random_state
         self.verbose = verbose
 
-    objective_history_ = fitted(lambda self: np.array(self._fitted_model.state.history))
-    n_iter_ = fitted(lambda self: max(len(self._fitted_model.state.history), 1))
+    objective_history_ = fitted(lambda self: np.array(self._full_model.state.history))
+    n_iter_ = fitted(lambda self: max(len(self._full_model.state.history), 1))
     n_outliers_ = fitted(lambda self: self._solution.n_outliers)
 
     def _check_parameters(self) -> None:

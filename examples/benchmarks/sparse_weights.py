@@ -36,10 +36,10 @@ MODELS = {
     "PMDCCA": peer(zoo.PMDCCA, "l1_bound", [0.04, 0.06, 0.1, 0.15, 0.25, 0.5]),
     "ParkhomenkoCCA": peer(zoo.ParkhomenkoCCA, "alpha", [0.01, 0.03, 0.06, 0.1, 0.2, 0.4]),
     "SpanCCA": peer(zoo.SpanCCA, "span", [3, 6, 10, 25, 60]),
-    "ADMMCCA": peer(zoo.ADMMCCA, "alpha", [0.01, 0.03, 0.1, 0.3]),
 }
-#: These take minutes a fit.
+#: These can take minutes a fit.
 SLOW = {
+    "ADMMCCA": peer(zoo.ADMMCCA, "alpha", [0.03, 0.1, 0.3]),
     "OrthogonalMatchingPursuitCCA": peer(zoo.OrthogonalMatchingPursuitCCA, "n_nonzero_coefs", [10]),
     "ElasticNetCCA": peer(zoo.ElasticNetCCA, "alpha", [0.1, 0.3]),
     "SAR, which tunes itself": (lambda _: zoo.SAR(), [None]),

@@ -6,18 +6,22 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._core.centered import project
 from .._core.linalg import Array, Matrix, reciprocal
 from .._core.memory import memory_limit
+from .._core.projection import Projection, mixed
 from .._core.warn import warn
 from .._inputs.pairs import PairedData
 from .._inputs.parameters import check_number
 from .._inputs.reading import Schema
+from .._solvers.compact import CompactPair, Earlier
 from .._solvers.correlation import paired_correlations
-from .._solvers.solution import Solution, ViewSolution
-from .estimator import SolutionT, StateT, TwoViewEstimator, fitted
+from .._solvers.solution import Solution
+from .compaction import CompactMixin
+from .estimator import SolutionT, StateT, TwoViewEstimator
+from .reads import as_output, fitted, one_state
 
 LinearT = TypeVar("LinearT", bound=Solution)
+Served = Solution | CompactPair
 
 
 class PairedScoresMixin(TwoViewEstimator[StateT, SolutionT]):
@@ -31,6 +35,11 @@ class PairedScoresMixin(TwoViewEstimator[StateT, SolutionT]):
         """Return the map from a block of X to what its confounds add to y's scores, if any."""
         return None
 
+    def _correlation(self, X: Any, y: Any, sample_weight: Any) -> float:
+        scorers = [self._scorer(0), self._scorer(1)]
+        return summed_correlation(scorers, self._read_scored(X, y, sample_weight))
+
+    @one_state
     def transform(self, X: Any, y: Any = None) -> Any:
         """Return the scores of the first view, or of both.
 
@@ -50,11 +59,13 @@ class PairedScoresMixin(TwoViewEstimator[StateT, SolutionT]):
             return self._read_x(X).map(self._scorer(0))
         x_view, y_view = self._read_pair(X, y).views
         if (confounds := self._confound_scorer()) is None:
-            return x_view.map(self._scorer(0)), y_view.map(self._scorer(1))
-        y_scores = y_view.map(self._scorer(1), np.float64) + x_view.map(confounds, np.float64)
-        return x_view.map(self._scorer(0)), y_scores.astype(y_view.dtype)
+            y_scores = y_view.map(self._scorer(1))
+        else:
+            y_scores = y_view.map_plus(self._scorer(1), x_view.addend(confounds))
+        return x_view.map(self._scorer(0)), as_output(self, y_scores, y)
 
-    def transform_y(self, y: Any) -> Array:
+    @one_state
+    def transform_y(self, y: Any) -> Any:
         """Return the scores of the second view alone.
 
         Parameters
@@ -76,8 +87,9 @@ class PairedScoresMixin(TwoViewEstimator[StateT, SolutionT]):
             raise ValueError(
                 "The scores of y need the confounds, which are columns of X. Use transform(X, y)."
             )
-        return self._read_y(y).map(self._scorer(1))
+        return as_output(self, self._read_y(y).map(self._scorer(1)), y)
 
+    @one_state
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the sum, over components, of the correlation of the paired scores.
 
@@ -96,56 +108,66 @@ class PairedScoresMixin(TwoViewEstimator[StateT, SolutionT]):
         score : float
             At most ``n_components_``. Higher is better.
         """
-        scorers, confounds = [self._scorer(0), self._scorer(1)], self._confound_scorer()
-        return summed_correlation(scorers, self._read_scored(X, y, sample_weight), confounds)
+        return self._correlation(X, y, sample_weight)
 
 
-class BaseCCA(PairedScoresMixin[StateT, LinearT]):
+class BaseCCA(PairedScoresMixin[StateT, LinearT], CompactMixin[StateT, LinearT]):
     """Base of the linear CCA estimators."""
 
+    _aligns_to = "linear model of two views, such as CanonicalRidge"
     correlation_power: float
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_number("correlation_power", self.correlation_power)
 
-    def _score_factors(self, solution: Solution) -> Array:
+    def _score_factors(self, served: Served) -> Array:
         """Return the factors that take unit-variance scores to the reported ones."""
         check_number("correlation_power", self.correlation_power)
-        return abs(solution.correlations) ** self.correlation_power
+        return abs(served.correlations) ** self.correlation_power
 
-    def _scaled_view(self, side: int) -> ViewSolution:
-        solution = self._solution
-        view, factors = solution.views[side], self._score_factors(solution)
-        return view if (factors == 1).all() else view.times(factors)
-
-    def _weights(self, side: int) -> Array:
-        view = self._scaled_view(side)
-        return view.widen(view.weights)
+    def _mixing(self, served: Served) -> Array | None:
+        """Return those factors, followed by any turn into an earlier model's axes."""
+        factors = self._score_factors(served)
+        if served.alignment:
+            return factors[:, None] * served.alignment.turn
+        return factors if self.correlation_power else None
 
     def _loadings(self, side: int) -> Array:
         view = self._solution.views[side]
         return view.widen(view.loadings)
 
-    def _scorer(self, side: int) -> Callable[[Matrix], Array]:
-        return self._scaled_view(side).project
+    def _scorer(self, side: int) -> Projection:
+        served: Served = self._served
+        return served.reported[side].then(self._mixing(served))
 
-    def _confound_scorer(self) -> Callable[[Matrix], Array] | None:
-        solution = self._solution
-        if solution.confounds is None:
-            return None
-        columns, weights = solution.confounds.columns, self._y_confound_weights(solution)
-        mean = solution.means[0][columns]
-        return lambda rows: project(rows[:, columns], mean, weights)
+    def _confound_scorer(self) -> Projection | None:
+        served: Served = self._served
+        own = _confounds_map(served, served.means[0])
+        return own and own.then(self._mixing(served))
 
-    def _y_confound_weights(self, solution: Solution) -> Array:
-        if solution.confounds is None:
-            return np.zeros((0, solution.width))
-        return solution.confounds.y_weights * self._score_factors(solution)
+    def _y_confound_weights(self) -> Array:
+        if (own := self._confound_scorer()) is None:
+            return np.zeros((0, self._served.width))
+        return mixed(own.weights, own.mixing)
 
-    def _predictor(self, solution: Solution) -> Callable[[Matrix], Array]:
-        x, y = solution.views
-        return lambda rows: y.widen(solution.regressions[1] @ x.project(rows).T).T + y.mean
+    @property
+    def _scored(self) -> Served:
+        """What ``score`` judges."""
+        served: Served = self._served
+        return served
+
+    def _correlation(self, X: Any, y: Any, sample_weight: Any) -> float:
+        served = self._scored
+        confounds = _confounds_map(served, served.projections[0].mean)
+        data = self._read_scored(X, y, sample_weight)
+        return summed_correlation(served.projections, data, confounds)
+
+    def _predictor(self) -> Callable[[Matrix], Array]:
+        served: Served = self._served
+        (x, y), slopes = served.projections, served.y_slopes
+        assert slopes is not None
+        return lambda rows: y.widen(slopes @ x(rows).T).T + y.mean
 
     @property
     def _canonical(self) -> Solution:
@@ -153,40 +175,52 @@ class BaseCCA(PairedScoresMixin[StateT, LinearT]):
         return self._solution
 
     def _decider(self) -> Callable[[Matrix], Array]:
-        solution = self._canonical
-        return lambda rows: solution.discriminant(solution.views[0].project(rows))
+        served: Served = self._served
+        x, discriminant = served.projections[0], served.discriminant
+        assert discriminant is not None
+        return lambda rows: discriminant(x(rows))
 
     def _reconstruct(self, solution: Solution, scores: Array) -> Array:
         x, factors = solution.views[0], reciprocal(self._score_factors(solution))
         return x.widen(solution.regressions[0] * factors @ scores.T).T + x.mean
 
-    x_weights_ = fitted(lambda self: self._weights(0))
-    y_weights_ = fitted(lambda self: self._weights(1))
+    def _compact_pair(self, dtype: Any) -> CompactPair:
+        return CompactPair.of(self._solution, bool(self._reads_labels()), dtype)
+
+    def _compact_state(self, dtype: Any, earlier: Earlier | None) -> CompactPair:
+        pair, solution = self._compact_pair(dtype), self._solution
+        return pair.aligned(solution, self._score_factors(solution), earlier) if earlier else pair
+
+    def _linear_scores(self, rows: Sequence[Matrix]) -> list[Array]:
+        (x, y), confounds = rows, self._confound_scorer()
+        return [self._scorer(0)(x), self._scorer(1)(y) + (confounds(x) if confounds else 0)]
+
+    x_weights_ = fitted(lambda self: self._scorer(0).wide_weights())
+    y_weights_ = fitted(lambda self: self._scorer(1).wide_weights())
     x_loadings_ = fitted(lambda self: self._loadings(0))
     y_loadings_ = fitted(lambda self: self._loadings(1))
-    canonical_correlations_ = fitted(lambda self: self._solution.correlations)
+    canonical_correlations_ = fitted(lambda self: self._served.correlations)
     feature_importances_ = fitted(lambda self: self._canonical.importances())
 
     @fitted
     def coef_(self) -> Array:
         """See the class docstring."""
-        x, y = self._solution.views
+        x, y = (served := self._served).projections
         shape = len(y.mean), len(x.mean)
-        if 8.0 * shape[0] * shape[1] > memory_limit():  # dir() and reprs pass over this error
+        if 8.0 * shape[0] * shape[1] > memory_limit():
             raise AttributeError(
                 f"coef_ would be {shape[0]:,} by {shape[1]:,}, which is too large. Use predict, or "
                 "x_weights_."
             )
         if self._reads_labels():
-            x = self._canonical.views[0]
-            return x.widen(x.weights @ self._canonical.discriminant.slopes).T
-        coef = y.widen(self._solution.regressions[1]) @ x.widen(x.weights).T
+            return x.widen(x.weights @ served.discriminant.slopes).T
+        coef = y.widen(served.y_slopes) @ x.widen(x.weights).T
         return coef[0] if self._predicts_vector else coef
 
     @fitted
     def intercept_(self) -> Array:
         """See the class docstring."""
-        predict = self._decider() if self._reads_labels() else self._predictor(self._solution)
+        predict = self._decider() if self._reads_labels() else self._predictor()
         intercept = predict(np.zeros((1, self.n_features_in_)))[0]
         return intercept[0] if self._predicts_vector else intercept
 
@@ -194,6 +228,11 @@ class BaseCCA(PairedScoresMixin[StateT, LinearT]):
     def _predicts_vector(self) -> bool:
         target = self._fitted_model.schema.y
         return target.is_vector and target.classes is None
+
+
+def _confounds_map(served: Served, x_mean: Array) -> Projection | None:
+    found = served.confounds
+    return Projection(x_mean, found.y_weights, found.columns) if found else None
 
 
 def summed_correlation(

@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
-import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
@@ -21,9 +20,11 @@ from .._inputs.parameters import check_choice, check_count, check_flag
 from .._inputs.reading import Schema, read_known, read_known_x, read_new, read_scored
 from .._inputs.targets import TARGET_TYPES, read_known_target
 from .._inputs.views import NumericView
+from .._solvers.compact import Compact
 from .._solvers.solution import NotEnoughData
 from .classifier import LabelsMixin
 from .persistence import VersionedPickle
+from .reads import LazyAttributes, fitted, one_state, twin
 
 
 class Solved(Protocol):
@@ -48,7 +49,8 @@ class Model(Generic[StateT]):
     """All that an estimator has learned. One assignment replaces it.
 
     ``fixed`` holds the parameters that the state cannot follow, as name-value pairs.
-    ``cache`` keeps the last solution, and is not stored.
+    ``cache`` keeps the last solution, and ``trails`` what a solver may start from after more
+    rows. Neither is stored.
     """
 
     schema: Schema
@@ -56,23 +58,16 @@ class Model(Generic[StateT]):
     fixed: tuple[tuple[str, Any], ...]
     state: StateT
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    trails: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
 
-def fitted(read: Callable[[Any], Any]) -> Any:
-    """Declare a read-only fitted attribute, which the class docstring describes.
-
-    Arrays are copied, so that editing one cannot corrupt the state behind it.
-    """
-
-    def get(self: Any) -> Any:
-        value = read(self)
-        return value.copy() if isinstance(value, np.ndarray) else value
-
-    return property(get, doc="")
+class NotKept(ValueError, AttributeError):
+    """A compact copy lacks what was asked for."""
 
 
 class TwoViewEstimator(
     VersionedPickle,
+    LazyAttributes,
     LabelsMixin,
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
@@ -96,7 +91,7 @@ class TwoViewEstimator(
         """Return the solution that the state and the current parameters give."""
 
     @abstractmethod
-    def _predictor(self, solution: SolutionT) -> Callable[[Matrix], Array]:
+    def _predictor(self) -> Callable[[Matrix], Array]:
         """Return the map from a block of X to the expected coded second view."""
 
     @abstractmethod
@@ -112,6 +107,7 @@ class TwoViewEstimator(
         check_flag("scale", self.scale)
         check_choice("target_type", self.target_type, TARGET_TYPES)
 
+    @one_state
     def predict(self, X: Any) -> Array:
         """Return the expected second view, or for labels the likeliest class.
 
@@ -126,11 +122,12 @@ class TwoViewEstimator(
             In the units and shape of the y that was fitted. Classes are always 1-D.
         """
         target = self._fitted_model.schema.y
-        predict = self._predictor(self._solution) if target.classes is None else self._decider()
+        predict = self._predictor() if target.classes is None else self._decider()
         view = self._read_x(X)
         dtype = view.dtype if target.classes is None else target.classes.dtype
         return view.map(lambda rows: target.decode(predict(rows)), dtype)
 
+    @one_state
     def inverse_transform(self, Z: Any) -> Array:
         """Map scores back to the first view's space.
 
@@ -180,11 +177,42 @@ class TwoViewEstimator(
         return self._model
 
     @property
+    def _is_compact(self) -> bool:
+        return "_model" in vars(self) and isinstance(self._model.state, Compact)
+
+    @property
+    def _full_model(self) -> Model[StateT]:
+        if self._is_compact:
+            raise NotKept(
+                f"This {type(self).__name__} is a compact copy, which keeps only what transform, "
+                "predict and score need. It has no statistics of the training rows, so it cannot "
+                "learn more or describe them. Use the model that it was made from."
+            )
+        return self._fitted_model
+
+    @property
     def _solution(self) -> SolutionT:
         try:
-            return self._solution_of(self._fitted_model)
+            return self._solution_of(self._full_model)
         except NotEnoughData as error:
             raise NotFittedError(str(error)) from None
+
+    @property
+    def _served(self) -> Any:
+        """The solution, or the record that a compact copy keeps in its place."""
+        return self._model.state if self._is_compact else self._solution
+
+    def _pinned(self) -> Self:
+        return twin(self)
+
+    def _is_solved(self) -> bool:
+        model = vars(self).get("_model")
+        return model is not None and (self._is_compact or self._solve_key() in model.cache)
+
+    def _require_same_columns(self, own: Schema, other: Schema, whose: str) -> None:
+        """Refuse another model that reads other columns or classes."""
+        own.x.require_same(other.x, "X", type(self).__name__)
+        own.y.require_same(other.y, whose, type(self).__name__)
 
     def _read_first(
         self, X: Any, y: Any, sample_weight: Any, classes: Any = None
@@ -210,10 +238,10 @@ class TwoViewEstimator(
 
     n_features_in_ = fitted(lambda self: self._fitted_model.schema.x.width)
     n_samples_seen_ = fitted(lambda self: self._fitted_model.n_rows)
-    n_components_ = fitted(lambda self: self._solution.width)
-    _n_features_out = fitted(lambda self: self._solution.width)
-    x_mean_ = fitted(lambda self: self._solution.means[0])
-    y_mean_ = fitted(lambda self: self._solution.means[1])
+    n_components_ = fitted(lambda self: self._served.width)
+    _n_features_out = fitted(lambda self: self._served.width)
+    x_mean_ = fitted(lambda self: self._served.means[0])
+    y_mean_ = fitted(lambda self: self._served.means[1])
     feature_names_in_ = fitted(
         lambda self: _present(self._fitted_model.schema.x.names, "X had no column names")
     )
@@ -291,15 +319,17 @@ class StreamingEstimator(TwoViewEstimator[StateT, SolutionT]):
             The updated estimator.
         """
         self._check_parameters()
-        old = vars(self).get("_model")
+        old = self._full_model if self.__sklearn_is_fitted__() else None
         if old is None:
             schema, data = self._read_first(X, y, sample_weight, classes)
         else:
             self._require_unchanged(old)
             old.schema.y.require_same_reading(self.target_type, classes)
             schema, data = old.schema, self._read_later(X, y, sample_weight)
-        state = self._update_state(old and old.state, schema, data)
-        self._model = Model(schema, (old.n_rows if old else 0) + data.n_given, self._fixed(), state)
+        state = self._update_state(old.state if old else None, schema, data)
+        model = Model(schema, (old.n_rows if old else 0) + data.n_given, self._fixed(), state)
+        model.trails.update(old.trails if old else {})
+        self._model = model
         return self
 
     def _read_later(self, X: Any, y: Any, sample_weight: Any) -> PairedData:

@@ -22,7 +22,8 @@ from .._inputs.reading import Schema
 from .._solvers.exact.choice import SOLVER_NAMES, SolverOptions, dense_bytes, require_dense_room
 from .._solvers.exact.solver import RidgeSolution
 from .cca import BaseCCA, check_width, warn_if_degenerate
-from .estimator import StateT, fitted
+from .estimator import StateT
+from .reads import fitted
 from .summarised import SummarisedEstimator
 
 RidgeT = TypeVar("RidgeT", bound=RidgeSolution)
@@ -93,12 +94,12 @@ class ConfoundsMixin(BaseCCA[StateT, RidgeSolution]):
 
     confounds: Any
 
-    y_confound_weights_ = fitted(lambda self: self._y_confound_weights(self._solution))
+    y_confound_weights_ = fitted(lambda self: self._y_confound_weights())
 
     @fitted
     def confounds_(self) -> Array:
         """See the class docstring."""
-        confounds = self._solution.confounds
+        confounds = self._served.confounds
         return confounds.columns if confounds else np.zeros(0, int)
 
     def _read_first(
@@ -126,8 +127,7 @@ class ExactStreamingCCA(BaseCCA[Summary, RidgeT], SummarisedEstimator[RidgeT]):
         check_width(self.n_components, schema)
 
     def _solve_key(self) -> Any:
-        self._check_parameters()
-        return tuple(repr(getattr(self, name, None)) for name in _SOLVE_PARAMETERS)
+        return repr([getattr(self, name, None) for name in _SOLVE_PARAMETERS])
 
 
 class StreamingRidge(ConfoundsMixin[Summary], ExactStreamingCCA[RidgeSolution]):
@@ -152,7 +152,9 @@ class StreamingRidge(ConfoundsMixin[Summary], ExactStreamingCCA[RidgeSolution]):
 
     def _solve_key(self) -> Any:
         """An array's own repr leaves out its middle."""
-        return super()._solve_key(), repr(np.asarray(self.confounds, dtype=object).tolist())
+        given = self.confounds
+        listed = None if given is None else repr(np.asarray(given, dtype=object).tolist())
+        return super()._solve_key(), listed
 
 
 _SOLVE_PARAMETERS = (

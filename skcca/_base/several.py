@@ -1,6 +1,6 @@
 """The interface of an estimator whose X holds several views, and whose y may be left out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from .._core.linalg import Array, Matrix
+from .._core.summary import Summary
 from .._inputs.pairs import PairedData
 from .._inputs.reading import Schema, read_known
 from .._inputs.several import (
@@ -22,8 +23,11 @@ from .._inputs.several import (
     without_unused_text,
 )
 from .._inputs.views import NumericView
+from .._solvers.compact import Earlier
+from .._solvers.joint.consensus import JointMaps
 from .._solvers.joint.solution import JointSolution
-from .estimator import fitted
+from .compaction import CompactMixin
+from .reads import as_output, fitted, one_state
 from .summarised import SummarisedEstimator
 
 
@@ -33,10 +37,12 @@ def _may_have_y(estimator: "SeveralViewsEstimator") -> bool:
     return True
 
 
-class SeveralViewsEstimator(SummarisedEstimator[JointSolution]):
+class SeveralViewsEstimator(
+    CompactMixin[Summary, JointSolution], SummarisedEstimator[JointSolution]
+):
     """Reads the views, and maps rows that may lack some of them."""
 
-    _merges = "MultiviewCCA"
+    _merges = _aligns_to = "MultiviewCCA"
     views: Any
     confounds: Any
 
@@ -82,6 +88,7 @@ class SeveralViewsEstimator(SummarisedEstimator[JointSolution]):
         """
         return super().partial_fit(X, y, classes, sample_weight)
 
+    @one_state
     def transform(self, X: Any) -> Array:
         """Return the consensus of X's views. y has no part in it.
 
@@ -96,8 +103,13 @@ class SeveralViewsEstimator(SummarisedEstimator[JointSolution]):
             The sum of the views' scores, each weighted by its part in the eigenvector. It has unit
             variance on the training rows, whichever views are left out.
         """
-        return self._read_x(X).map(self._solution.consensus)
+        view, maps = self._read_x(X), self._maps
+        if view.is_clean_query():
+            turn = maps.alignment.turn if maps.alignment else None
+            return view.map(maps.reported.whole.then(turn))
+        return view.map(lambda rows: maps.turned(maps.reported.consensus(rows)))
 
+    @one_state
     def transform_views(self, X: Any, y: Any = None) -> dict[str, Array]:
         """Return each view's own scores.
 
@@ -113,13 +125,20 @@ class SeveralViewsEstimator(SummarisedEstimator[JointSolution]):
         scores : dict of ndarray of shape (n_samples, n_components)
             By the views' names. They are NaN for a row that lacks the view.
         """
-        solution, names = self._solution, partition_of(self._fitted_model.schema).names
+        maps, names = self._maps, partition_of(self._fitted_model.schema).names
         x_view, *rest = [self._read_x(X)] if y is None else self._read(read_known, X, y).views
-        scores = {name: x_view.map(partial(solution.scores, a)) for a, name in enumerate(names)}
+
+        def turned(function: Callable[[Matrix], Array]) -> Callable[[Matrix], Array]:
+            return lambda rows: maps.turned(function(rows))
+
+        scores = {
+            name: as_output(self, x_view.map(turned(partial(maps.reported.scores, a))), X)
+            for a, name in enumerate(names)
+        }
         for y_view in rest:
-            own = y_view.map(solution.views[-1].project, np.float64)
-            own = own + x_view.map(partial(solution.confounds_part, -1), np.float64)
-            scores["y"] = own.astype(y_view.dtype)
+            added = x_view.addend(turned(partial(maps.reported.confounds_part, -1)))
+            own = y_view.map_plus(turned(maps.reported.projections[-1]), added)
+            scores["y"] = as_output(self, own, y)
         return scores
 
     @available_if(_may_have_y)
@@ -138,11 +157,22 @@ class SeveralViewsEstimator(SummarisedEstimator[JointSolution]):
         """
         return super().predict(X)
 
-    def _predictor(self, solution: JointSolution) -> Callable[[Matrix], Array]:
-        return solution.expected_y
+    @property
+    def _maps(self) -> JointMaps:
+        maps: JointMaps = self._served if self._is_compact else self._solution.maps
+        return maps
+
+    def _predictor(self) -> Callable[[Matrix], Array]:
+        return self._maps.expected_y
 
     def _decider(self) -> Callable[[Matrix], Array]:
-        return self._solution.decisions
+        return self._maps.decisions
+
+    def _compact_state(self, dtype: Any, earlier: Earlier | None) -> JointMaps:
+        return self._solution.compact(dtype, earlier)
+
+    def _linear_scores(self, rows: Sequence[Matrix]) -> list[Array]:
+        return list(map(self._maps.turned, self._maps.reported.all_scores(rows)))
 
     def _reconstruct(self, solution: JointSolution, scores: Array) -> Array:
         return solution.reconstructed(scores)
@@ -177,34 +207,33 @@ class SeveralViewsEstimator(SummarisedEstimator[JointSolution]):
         schema = self._fitted_model.schema
         return screened(super()._read_x(without_unused_text(X, schema)), schema, allows_gaps=True)
 
-    def _require_mergeable(self, own: Schema, other: Schema) -> None:
-        if own.y.width and other.y.width:
-            super()._require_mergeable(own, other)
-        elif own.y.width != other.y.width:
+    def _require_same_columns(self, own: Schema, other: Schema, whose: str) -> None:
+        if bool(own.y.width) != bool(other.y.width):
             raise ValueError(
                 "Only one of the two models was fitted with y. Give both y, or neither."
             )
-        own.x.require_same(other.x, "X", type(self).__name__)
-        require_same_views(own, other, "in other")
+        super()._require_same_columns(own, other, whose)
+        require_same_views(own, other, f"in {whose}")
         if not any(map(callable, [self.confounds, *(self.views or {}).values()])):
-            require_same_views(
-                as_selected(own, self.views, self.confounds, None), other, "in other"
-            )
+            selected = as_selected(own, self.views, self.confounds, None)
+            require_same_views(selected, other, f"in {whose}")
 
     def _by_name(self, values: Any) -> dict[str, Any]:
         return dict(zip(view_names(self._fitted_model.schema), values, strict=True))
 
-    def _by_column(self, attribute: str) -> dict[str, Array]:
+    def _by_column(self, matrices: Iterable[Array]) -> dict[str, Array]:
         """Return a matrix of each view, with a row for each of its columns in the user's order."""
         orders: list[Any] = [*partition_of(self._fitted_model.schema).columns, slice(None)]
-        pairs = zip(self._solution.views, orders, strict=False)
-        return self._by_name(view.widen(getattr(view, attribute))[own] for view, own in pairs)
+        parts = zip(self._maps.projections, matrices, orders, strict=False)
+        return self._by_name(view.widen(matrix)[own].copy() for view, matrix, own in parts)
 
-    weights_ = fitted(lambda self: self._by_column("weights"))
-    loadings_ = fitted(lambda self: self._by_column("loadings"))
-    confounds_ = fitted(lambda self: self._solution.confounds)
+    weights_ = fitted(
+        lambda self: self._by_column(self._maps.turned(p.weights) for p in self._maps.projections)
+    )
+    loadings_ = fitted(lambda self: self._by_column(v.loadings for v in self._solution.views))
+    confounds_ = fitted(lambda self: self._maps.confounds)
     confound_weights_ = fitted(
-        lambda self: self._by_name(map(np.copy, self._solution.confound_weights))
+        lambda self: self._by_name(self._maps.turned(w.copy()) for w in self._maps.confound_weights)
     )
 
     @fitted
@@ -217,7 +246,7 @@ class SeveralViewsEstimator(SummarisedEstimator[JointSolution]):
     def y_mean_(self) -> Array:
         """See the class docstring."""
         _may_have_y(self)
-        return self._solution.means[1]
+        return self._maps.means[1]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -2,13 +2,12 @@
 
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from .._core.summary import Summary
 from .._inputs.pairs import PairedData
 from .._inputs.parameters import check_number
 from .._inputs.reading import Schema
 from .estimator import Model, SolutionT, StreamingEstimator
+from .reads import fitted
 
 
 class SummarisedEstimator(StreamingEstimator[Summary, SolutionT]):
@@ -56,24 +55,23 @@ class SummarisedEstimator(StreamingEstimator[Summary, SolutionT]):
         if getattr(other, "_merges", None) != self._merges:
             raise TypeError(f"other must be a fitted {self._merges}; got {type(other).__name__}.")
         self._check_parameters()
-        new = other._fitted_model
+        new = other._full_model
         empty = Summary(new.schema.widths, new.state.half_life)
-        old = vars(self).get("_model") or Model(new.schema, 0, self._fixed(), empty)
+        is_fitted = self.__sklearn_is_fitted__()
+        old = self._full_model if is_fitted else Model(new.schema, 0, self._fixed(), empty)
         self._require_unchanged(old)
         if new.fixed != old.fixed:
             raise ValueError("other has another half_life. Only models that forget alike merge.")
-        self._require_mergeable(old.schema, new.schema)
+        self._require_same_columns(old.schema, new.schema, "other")
         self._check_schema(old.schema)
         state = old.state.merged(new.state)
         self._model = Model(old.schema, old.n_rows + new.n_rows, old.fixed, state)
         return self
 
-    def _require_mergeable(self, own: Schema, other: Schema) -> None:
-        own.x.require_same(other.x, "X", type(self).__name__)
-        own.y.layout.require_same(other.y.layout, "y", type(self).__name__)
-        a, b = own.y.classes, other.y.classes
-        if (a is None) != (b is None) or not (a is None or b is None or np.array_equal(a, b)):
-            raise ValueError(
-                f"other has classes {b}, and this model {a}. Give every part the same classes= in "
-                "partial_fit, or the same target_type."
-            )
+    @fitted
+    def _n_features_out(self) -> int:
+        """Naming the scores, as a notebook does, needs no solve."""
+        if self._is_solved() or self.n_components is None:
+            return int(self._served.width)
+        self._check_parameters()
+        return self.n_components

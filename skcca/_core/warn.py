@@ -1,12 +1,50 @@
-"""Warnings that point at the user's own line."""
+"""Warnings that point at the user's own line, and silence that holds for one thread alone."""
 
+import re
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
+
+#: How the messages begin that this thread ignores, or None if it ignores none.
+_IGNORED: ContextVar[str | None] = ContextVar("ignored", default=None)
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the first caller outside this package and scikit-learn."""
+    if _IGNORED.get() == "":
+        return
     level, frame = 2, sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("skcca.", "sklearn.")):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
+
+
+class _InSilentThreads(type):
+    def __subclasscheck__(cls, category: type) -> bool:
+        return _IGNORED.get() is not None
+
+
+class _Silenced(Warning, metaclass=_InSilentThreads):
+    """To a filter, every warning is of this category in a silent thread, and none elsewhere."""
+
+
+@contextmanager
+def silence(beginning: str = "") -> Iterator[None]:
+    """Ignore this thread's warnings, or those whose messages have some beginning.
+
+    ``catch_warnings`` swaps the filters of the whole process. Threads that overlap in it silence
+    each other, and can leave the process deaf for good.
+    """
+    filters: Any = warnings.filters
+    entry = "ignore", re.compile(re.escape(beginning)), _Silenced, None, 0
+    token = _IGNORED.set("" if _IGNORED.get() == "" else beginning)
+    filters.insert(0, entry)
+    try:
+        yield
+    finally:
+        _IGNORED.reset(token)
+        with suppress(ValueError):  # someone has reset the filters
+            filters.remove(entry)

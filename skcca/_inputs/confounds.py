@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .containers import read_view
+from .containers import in_one_order, read_view
 from .frames import column_labels, many_valued_categories, warn_if_indexes_differ
 from .pairs import PairedData
 from .reading import Schema, read_new
@@ -20,6 +20,7 @@ def read_confounded(
     """Read the data of a first call, and note in the schema which columns are confounds."""
     if selector is None:
         return read_new(X, y, sample_weight, target_type, classes)
+    X, y, sample_weight = in_one_order(X, y, sample_weight)
     view, positions = read_with_confounds(selector, X)
     schema, data = read_new(view, y, sample_weight, target_type, classes)
     warn_if_indexes_differ(X, y)

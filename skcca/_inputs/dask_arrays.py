@@ -61,13 +61,7 @@ class DaskView(NumericView):
 
     def local(self, block: Any) -> NumericView:
         """Return a computed block as an ordinary view."""
-        return _local_view(self.detached(), block)
-
-    def detached(self) -> NumericView:
-        """Return an ordinary view with no data, to describe blocks on the workers."""
-        return NumericView(
-            self.name, None, self.layout, self.keeps_sparse, self.keeps_single, self.screen
-        )
+        return _local_view(self.holding(None), block)
 
     def take(self, index: slice | Array, heaviest: float = 1.0) -> Matrix:
         """Compute some rows."""
@@ -83,7 +77,7 @@ class DaskView(NumericView):
         dtype = self.dtype if dtype is None else dtype
         shape = function(np.zeros((1, self.layout.width))).shape[1:]
         return da.map_blocks(
-            partial(_map_block, self.detached(), function, dtype),
+            partial(_map_block, self.holding(None), function, dtype),
             self.data,
             chunks=(self.data.chunks[0], *((width,) for width in shape)),
             drop_axis=[] if shape else [1],
@@ -158,7 +152,7 @@ def _view_parts(
     view: NumericView, heights: tuple[int, ...], edges: list[tuple[int, int]]
 ) -> list[Any]:
     if isinstance(view, DaskView):
-        read = delayed(partial(_local_view, view.detached()))
+        read = delayed(partial(_local_view, view.holding(None)))
         return [read(chunk) for chunk in view.data.rechunk((heights, -1)).to_delayed().ravel()]
     return [delayed(replace(view, data=view.data[a:b]), traverse=False) for a, b in edges]
 

@@ -75,7 +75,14 @@ def with_text_zeroed(data: Any, names: Sequence[str]) -> Any:
 
 def indexes_differ(first: Any, second: Any) -> bool:
     """Tell whether both have a row index, and these are not the same."""
-    return _has_index(first) and _has_index(second) and not first.index.equals(second.index)
+    if not (_has_index(first) and _has_index(second)):
+        return False
+    if _is_lazy(first) or _is_lazy(second):
+        from .dask_order import local_indexes
+
+        own, other = local_indexes(first, second)
+        return not own.equals(other)
+    return not first.index.equals(second.index)
 
 
 def warn_if_indexes_differ(X: Any, y: Any) -> None:
@@ -89,5 +96,12 @@ def warn_if_indexes_differ(X: Any, y: Any) -> None:
 
 def _has_index(data: Any) -> bool:
     return not isinstance(data, _ARRAYS) and (
-        libraries.is_pandas_like_dataframe(data) or libraries.is_pandas_like_series(data)
+        libraries.is_pandas_like_dataframe(data)
+        or libraries.is_pandas_like_series(data)
+        or _is_lazy(data)
     )
+
+
+def _is_lazy(data: Any) -> bool:
+    frames = libraries.get_dask_dataframe()
+    return frames is not None and isinstance(data, frames.DataFrame | frames.Series)

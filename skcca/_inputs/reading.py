@@ -7,7 +7,8 @@ import numpy as np
 
 from .._core.linalg import Array
 from .._core.records import stored_as
-from .containers import is_dask, read_view
+from .containers import in_one_order, is_dask, read_view
+from .devices import DevicePairs, DeviceView, on_host
 from .frames import warn_if_indexes_differ
 from .pairs import PairedData
 from .partition import Partition
@@ -39,6 +40,7 @@ def read_new(
     X: Any, y: Any, sample_weight: Any, target_type: str, classes: Any = None
 ) -> tuple[Schema, PairedData]:
     """Read the data of a first call."""
+    X, y, sample_weight = in_one_order(X, y, sample_weight)
     x_view = read_view(X, "X")
     target, y_view = read_new_target(y, target_type, classes)
     data = _pair(X, y, x_view, y_view, sample_weight)
@@ -49,12 +51,14 @@ def read_new(
 
 def read_known(X: Any, y: Any, sample_weight: Any, schema: Schema, owner: str) -> PairedData:
     """Read data that must have the columns of the first call."""
+    X, y, sample_weight = in_one_order(X, y, sample_weight)
     x_view = read_known_x(X, schema, owner)
     return _pair(X, y, x_view, read_known_target(y, schema.y, owner), sample_weight)
 
 
 def read_scored(X: Any, y: Any, sample_weight: Any, schema: Schema, owner: str) -> PairedData:
     """Read data to score, leaving out the rows of classes that training lacked."""
+    X, y, sample_weight = in_one_order(X, y, sample_weight)
     x_view = read_known_x(X, schema, owner)
     y_view, known = read_scored_target(y, schema.y, owner)
     if known is not None:
@@ -76,7 +80,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
     if sample_weight is None:
         return None
     try:
-        weights = np.asarray(sample_weight)
+        weights = np.asarray(on_host(sample_weight))
         if weights.dtype.kind == "c":
             raise TypeError("complex values")
         weights = weights.astype(np.float64, copy=False)
@@ -112,6 +116,8 @@ def weighted(views: tuple[NumericView, ...], sample_weight: Any) -> PairedData:
         from .dask_arrays import DaskPairs
 
         kind = DaskPairs
+    elif any(isinstance(view, DeviceView) for view in views):
+        kind = PairedData if any(view.is_sparse for view in views) else DevicePairs
     weights = read_weights(sample_weight, len(views[0]))
     if weights is None or weights.all():
         return kind(views, weights)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from .confounds import read_with_confounds
-from .containers import read_view
+from .containers import in_one_order, read_view
 from .frames import column_labels, warn_if_indexes_differ, with_text_zeroed
 from .pairs import PairedData
 from .partition import Partition, Screen
@@ -19,6 +19,7 @@ def read_several(
     views: Any, confounds: Any, X: Any, y: Any, sample_weight: Any, target_type: str, classes: Any
 ) -> tuple[Schema, PairedData]:
     """Read the data of a first call. A single view needs y."""
+    X, y, sample_weight = in_one_order(X, y, sample_weight)
     confounds, numeric = confounds(X) if callable(confounds) else confounds, X
     if labels := column_labels(X):
         bare = Schema(Layout(len(labels), labels), NO_TARGET)
@@ -44,6 +45,7 @@ def read_known_several(
     allows_gaps: bool,
 ) -> PairedData:
     """Read later data, with ``read`` if the model has a y."""
+    X, y, sample_weight = in_one_order(X, y, sample_weight)
     x_view = screened(read_view(without_unused_text(X, schema), "X"), schema, allows_gaps)
     if schema.y.width:
         data = read(x_view, y, sample_weight, schema, owner)
@@ -56,8 +58,10 @@ def read_known_several(
 
 def without_unused_text(X: Any, schema: Schema) -> Any:
     """Return a table in which ignored columns, such as the samples' names, are numbers too."""
+    if schema.x.labels is None or column_labels(X) != schema.x.labels:
+        return X
     unused = partition_of(schema).unused(schema.x.width, schema.confounds or ())
-    if not unused.any() or (names := schema.x.names) is None or column_labels(X) != schema.x.labels:
+    if not unused.any() or (names := schema.x.names) is None:
         return X
     return with_text_zeroed(X, names[unused].tolist()) if len(set(names)) == len(names) else X
 

@@ -11,6 +11,7 @@ from .._core.linalg import Array
 from .._core.records import stored_as
 from .._core.warn import warn
 from .containers import read_view
+from .devices import on_host
 from .frames import column_labels, is_categorical
 from .views import Layout, NumericView
 
@@ -38,6 +39,16 @@ class Target:
         if self.classes is not None:
             return self.classes[expected.argmax(axis=1)]
         return expected[:, 0] if self.is_vector else expected
+
+    def require_same(self, other: "Target", whose: str, owner: str) -> None:
+        """Refuse another model's target, if it has other columns or classes."""
+        self.layout.require_same(other.layout, "y", owner)
+        a, b = self.classes, other.classes
+        if (a is None) != (b is None) or not (a is None or b is None or np.array_equal(a, b)):
+            raise ValueError(
+                f"{whose} has classes {b}, and this model {a}. Give both the same classes= in "
+                "partial_fit, or the same target_type."
+            )
 
     def require_same_reading(self, target_type: str, classes: Any) -> None:
         """Refuse arguments that contradict the first call of a stream."""
@@ -167,7 +178,7 @@ def _single_column(y: Any) -> tuple[Array | None, bool, bool]:
     if shape is not None and len(shape) == 2 and shape[1] != 1:
         return None, False, False
     try:
-        values = y.toarray() if sparse.issparse(y) else np.asarray(y)
+        values = y.toarray() if sparse.issparse(y) else np.asarray(on_host(y))
     except ValueError as error:
         raise ValueError(f"y is not a rectangular array. {error}") from error
     if values.ndim not in (1, 2) or values.shape[1:] not in ((), (1,)):
@@ -220,7 +231,7 @@ _INFINITE = frozenset((np.inf, -np.inf))
 
 def read_labels(labels: Any, name: str) -> Array:
     """Return one column of labels as a 1-D array, refusing missing ones."""
-    values = np.asarray(labels)
+    values = np.asarray(on_host(labels))
     if values.ndim == 0 or values.shape[1:] not in ((), (1,)) or len(values) == 0:
         raise ValueError(
             f"{name} must be one non-empty column of labels; got shape {values.shape}."

@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 
 from .._core.centered import to_dense
 from .._core.linalg import EPS, Array, Matrix
+from .._core.projection import Projection
 from .._core.records import stored_as
 from .._core.warn import warn
 from .frames import column_labels
@@ -18,6 +19,7 @@ from .frames import column_labels
 LARGEST_SQUARES = 1e295
 #: About how much of a dense input is converted to float64 at a time.
 BLOCK_BYTES = 2**23
+_PLAIN_TYPES = (np.ndarray, sparse.csr_array, sparse.csr_matrix)
 
 
 @stored_as("layout")
@@ -71,6 +73,13 @@ def _label_mismatch(old: tuple[Any, ...], new: tuple[Any, ...], view: str) -> st
     return "\n".join([*lines, f"Give {view} the fitted columns, in the fitted order."])
 
 
+def is_plain(data: Any) -> bool:
+    """Tell an array or a CSR matrix that is ready as it is."""
+    if type(data) not in _PLAIN_TYPES:
+        return False
+    return len(shape := data.shape) == 2 and 0 not in shape and data.dtype.kind in "fiub"
+
+
 @dataclass(frozen=True)
 class NumericView:
     """A 2-D array or CSR matrix that has not been copied, converted or scanned yet.
@@ -88,7 +97,7 @@ class NumericView:
     @classmethod
     def read(cls, data: Any, name: str) -> "NumericView":
         """Check the container and the shape."""
-        if type(data) is np.ndarray and data.ndim == 2 and data.size and data.dtype.kind in "fiub":
+        if is_plain(data):
             return cls(name, data, Layout(data.shape[1]))
         labels = column_labels(data)
         if np.ma.is_masked(data):
@@ -111,9 +120,14 @@ class NumericView:
         return self.keeps_sparse and sparse.issparse(self.data)
 
     @property
+    def value_type(self) -> Any:
+        """The NumPy type in which the values came."""
+        return self.data.dtype
+
+    @property
     def dtype(self) -> type:
         """The type of results computed from this view."""
-        return np.float32 if self.data.dtype == np.float32 else np.float64
+        return np.float32 if self.value_type == np.float32 else np.float64
 
     @property
     def row_bytes(self) -> float:
@@ -123,9 +137,8 @@ class NumericView:
     @property
     def eps(self) -> float:
         """The relative precision in which the values came."""
-        return (
-            max(float(np.finfo(self.data.dtype).eps), EPS) if self.data.dtype.kind == "f" else EPS
-        )
+        kind = self.value_type
+        return max(float(np.finfo(kind).eps), EPS) if kind.kind == "f" else EPS
 
     def stored_sparse(self) -> bool:
         """Tell whether rows come as CSR, even if that takes reading some."""
@@ -147,15 +160,23 @@ class NumericView:
         """Return the same view, read in dense blocks."""
         return replace(self, keeps_sparse=False)
 
+    def holding(self, data: Matrix) -> "NumericView":
+        """Return an ordinary view of other rows, which is read as this one is."""
+        return NumericView(
+            self.name, data, self.layout, self.keeps_sparse, self.keeps_single, self.screen
+        )
+
     def take(self, index: slice | Array, heaviest: float = 1.0) -> Matrix:
         """Return some rows as finite float64, given the largest weight that they carry."""
-        rows = self.data[index]
+        whole = isinstance(index, slice) and index.indices(len(self)) == (0, len(self), 1)
+        rows = self.data if whole else self.data[index]
         if self.keeps_single and rows.dtype == np.float32 and not sparse.issparse(rows):
             with np.errstate(all="ignore"):  # finite float32 is small enough for any weight
                 if np.isfinite(rows @ np.ones(rows.shape[1], rows.dtype)).all():
                     return np.asarray(rows)
         if self.is_sparse:
-            rows = rows.astype(np.float64)
+            parts = rows.data.astype(np.float64), rows.indices.copy(), rows.indptr.copy()
+            rows = sparse.csr_array(parts, shape=rows.shape)
             rows.sum_duplicates()
             squares = np.einsum("i,i->", rows.data, rows.data)
         else:
@@ -180,6 +201,8 @@ class NumericView:
 
     def map(self, function: Callable[[Matrix], Array], dtype: Any = None) -> Array:
         """Apply a row-wise function block by block, and join the results."""
+        if isinstance(function, Projection) and self.is_clean_query():
+            return function(self.data).astype(self.dtype if dtype is None else dtype, copy=False)
         result, start = np.empty(0), 0
         for block in self.blocks():
             part = function(block)
@@ -190,6 +213,21 @@ class NumericView:
             result[start : start + len(part)] = part
             start += len(part)
         return result
+
+    def addend(self, function: Callable[[Matrix], Array]) -> Any:
+        """Return results in double precision, in a form that any view's ``map_plus`` takes."""
+        return self.map(function, np.float64)
+
+    def map_plus(self, function: Callable[[Matrix], Array], addend: Any) -> Any:
+        """Add another view's results to this one's."""
+        return (self.map(function, np.float64) + addend).astype(self.dtype)
+
+    def is_clean_query(self) -> bool:
+        """Tell a few finite sparse rows, which would cost more to copy than to multiply."""
+        if not self.is_sparse or 8 * len(self.data.data) > BLOCK_BYTES:
+            return False
+        values = self.data.data.astype(np.float64, copy=False)
+        return bool(np.vdot(values, values) < LARGEST_SQUARES)
 
     def _bad_value(self, rows: Matrix) -> str:
         values = rows.data if self.is_sparse else rows.ravel()

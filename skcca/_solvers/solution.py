@@ -7,9 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from .._core.centered import project
 from .._core.columns import Tally
-from .._core.linalg import Array, Matrix, inverse_root, pad_columns, reciprocal, whitener
+from .._core.linalg import Array, inverse_root, pad_columns, reciprocal, whitener
+from .._core.projection import Projection, widened
 from .._core.records import stored_as
 from .discriminant import Discriminant
 
@@ -39,17 +39,12 @@ class ViewSolution:
 
     def widen(self, matrix: Array) -> Array:
         """Give a matrix with a row for each of ``columns`` a row for every column."""
-        if self.columns is None:
-            return matrix
-        wide = np.zeros((len(self.mean), *matrix.shape[1:]))
-        wide[self.columns] = matrix
-        return wide
+        return widened(matrix, self.columns, len(self.mean))
 
-    def project(self, rows: Matrix) -> Array:
-        """Return the scores of a block of rows."""
-        if self.columns is None:
-            return project(rows, self.mean, self.weights)
-        return project(rows[:, self.columns], self.mean[self.columns], self.weights)
+    @cached_property
+    def project(self) -> Projection:
+        """The map from rows to scores."""
+        return Projection(self.mean, self.weights, self.columns)
 
     @property
     def loadings(self) -> Array:
@@ -94,6 +89,8 @@ class Solution:
     rank: int
     tally: Tally
     confounds: Confounds | None = field(default=None, kw_only=True)
+    #: Only a compact copy has one.
+    alignment = None
 
     @property
     def means(self) -> tuple[Array, ...]:
@@ -104,6 +101,18 @@ class Solution:
     def width(self) -> int:
         """The number of components reported."""
         return len(self.correlations)
+
+    @property
+    def projections(self) -> tuple[Projection, ...]:
+        """Each view's map to its scores."""
+        return tuple(view.project for view in self.views)
+
+    reported = projections
+
+    @property
+    def y_slopes(self) -> Array:
+        """The regression of y on X's scores."""
+        return self.regressions[1]
 
     @cached_property
     def discriminant(self) -> Discriminant:

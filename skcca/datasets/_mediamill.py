@@ -19,7 +19,8 @@ def fetch_mediamill(*, data_id: int | None = None, data_home: Any = None) -> tup
     Parameters
     ----------
     data_id : int, default=None
-        The OpenML data set to use. None looks up the name ``"mediamill"``.
+        The OpenML data set to use. None looks up the name ``"mediamill"``, which is a guess that
+        has not been verified against OpenML. If that fails, give the id from its site.
     data_home : str or path, default=None
         scikit-learn's download cache.
 

@@ -25,7 +25,7 @@ def download(stem: str, data_home: Any, /, **query: Any) -> tuple[Array, Array]:
     """Return a data set's features and targets through scikit-learn's cache."""
     try:
         bunch = fetch_openml(**query, data_home=data_home, as_frame=False, parser="liac-arff")
-    except OSError as error:
+    except (OSError, ValueError) as error:  # OpenMLError is a ValueError, and is not public
         raise OSError(
             f"Could not fetch {stem} from OpenML ({error}). To work offline, put {stem}.npz in a "
             "folder and set the environment variable SKCCA_DATA to it."

@@ -8,7 +8,8 @@ from scipy import linalg
 from .._core.centered import to_dense
 from .._core.linalg import Array, inverse_root
 from .._core.warn import warn
-from .._inputs.containers import read_view
+from .._inputs.containers import in_one_order, read_view
+from .._inputs.devices import on_host
 from .._inputs.fitted import confounds_of, final_step, paired_scores, read_as_fitted
 from .._inputs.loadings import partial_loadings
 from .._inputs.pairs import PairedData
@@ -40,6 +41,7 @@ def canonical_correlations(A: Any, B: Any, *, sample_weight: Any = None) -> Arra
     >>> canonical_correlations([1.0, 2.0, 3.0, 4.0], [1.0, 3.0, 2.0, 4.0]).round(2)
     array([0.8])
     """
+    A, B, sample_weight = in_one_order(A, B, sample_weight)
     data = read_new(_as_columns(A), B, sample_weight, "continuous")[1]
     return _exact_correlations(data)
 
@@ -168,7 +170,8 @@ def _exact_correlations(data: PairedData, confounds: tuple[int, ...] = ()) -> Ar
 
 
 def _as_columns(matrix: Any) -> Any:
-    return np.asarray(matrix)[:, None] if np.ndim(matrix) == 1 else matrix
+    is_vector = (matrix.ndim if hasattr(matrix, "ndim") else np.ndim(matrix)) == 1
+    return np.asarray(on_host(matrix))[:, None] if is_vector else matrix
 
 
 def _explained(data: PairedData, side: int, scores: Array, confounds: tuple[int, ...]) -> Array:

@@ -1,15 +1,17 @@
 """DeepCCA: two neural encoders trained to make their outputs correlate."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 
 from .._base.cca import PairedScoresMixin, warn_if_degenerate
-from .._base.estimator import Model, StreamingEstimator, fitted, warn_of_fences, warn_unconverged
+from .._base.estimator import Model, StreamingEstimator, warn_of_fences, warn_unconverged
+from .._base.reads import fitted
 from .._core.linalg import Array, Matrix
 from .._core.rows import joined
 from .._inputs.pairs import PairedData
@@ -36,7 +38,8 @@ class DeepCCA(PairedScoresMixin[DeepStream, DeepModel], StreamingEstimator[DeepS
         Maps from a batch of rows to features. They are copied, with their current weights,
         and see the rows as given unless ``scale`` is set. None gives a multilayer
         perceptron, whose results do not depend on a column's units. For it, and with ``scale``,
-        wild cells are clipped, with a warning.
+        wild cells are clipped, with a warning. Weights that the two share stay shared, so one
+        module for both gives a Siamese network.
     layer_sizes : tuple of int, default=(512, 512, 64)
         The perceptrons' layers, with ReLU between them. The last is the features' width.
     learning_rate : float, default=1e-3
@@ -136,13 +139,20 @@ class DeepCCA(PairedScoresMixin[DeepStream, DeepModel], StreamingEstimator[DeepS
     x_encoder_ = fitted(lambda self: self._solution.networks.encoders[0])
     y_encoder_ = fitted(lambda self: self._solution.networks.encoders[1])
     canonical_correlations_ = fitted(lambda self: self._solution.cca.correlations)
-    objective_history_ = fitted(lambda self: np.array(self._fitted_model.state.history))
-    n_iter_ = fitted(lambda self: max(len(self._fitted_model.state.history), 1))
+    objective_history_ = fitted(lambda self: np.array(self._full_model.state.history))
+    n_iter_ = fitted(lambda self: max(len(self._full_model.state.history), 1))
+
+    def __sklearn_clone__(self) -> Self:
+        """Copy both encoders at once, which keeps any weights that they share."""
+        copy: Self = super().__sklearn_clone__()
+        copy.x_encoder, copy.y_encoder = deepcopy((self.x_encoder, self.y_encoder))
+        return copy
 
     def _scorer(self, side: int) -> Callable[[Matrix], Array]:
         return partial(self._solution.scores, side)
 
-    def _predictor(self, solution: DeepModel) -> Callable[[Matrix], Array]:
+    def _predictor(self) -> Callable[[Matrix], Array]:
+        solution = self._solution
         return lambda rows: solution.expected(1, solution.scores(0, rows))
 
     def _decider(self) -> Callable[[Matrix], Array]:
@@ -198,6 +208,7 @@ class DeepCCA(PairedScoresMixin[DeepStream, DeepModel], StreamingEstimator[DeepS
             batch_size=int(self.batch_size),
             seed=old.seed if old else draw_seed(self.random_state),
             is_gauged=old.is_gauged if old else is_gauged,
+            follow_version_1=old is not None and old.follow_version_1,
         )
 
     def _update_state(

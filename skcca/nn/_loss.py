@@ -1,13 +1,43 @@
 """StreamingCCALoss: a differentiable CCA objective whose cost is linear in the width."""
 
+from collections import deque
+from copy import deepcopy
+from typing import Any, NamedTuple
+
 import torch
 from torch import Tensor, nn
+from torch.utils.module_tracker import ModuleTracker
 
 from .._inputs.parameters import check_count, check_number
 from ._tracker import Tracker
 
 #: Added to the variances of scores, which are near 1, and to their correlation matrix.
 _EPSILON, _SHRINKAGE = 1e-6, 1e-4
+#: Under checkpointing, so many calls can wait for their backward pass.
+_REMEMBERED_CALLS = 32
+
+
+class _Directions(NamedTuple):
+    """Copies of what a call uses, which no update or broadcast can change before its backward."""
+
+    means: list[Tensor]
+    weights: list[Tensor]
+    rank: Tensor
+
+    @classmethod
+    def of(cls, tracker: Tracker) -> "_Directions | None":
+        if not tracker.n_updates:
+            return None
+        sides = tracker.first, tracker.second
+        return cls(
+            [side.mean.clone() for side in sides],
+            [side.weights[:, : tracker.n_components].clone() for side in sides],
+            torch.minimum(sides[0].rank, sides[1].rank),
+        )
+
+    def project(self, features: tuple[Tensor, ...]) -> list[Tensor]:
+        parts = zip(features, self.means, self.weights, strict=True)
+        return [(h - mean.to(h)) @ weights.to(h) for h, mean, weights in parts]
 
 
 class StreamingCCALoss(nn.Module):
@@ -20,7 +50,10 @@ class StreamingCCALoss(nn.Module):
 
     The buffers take their shape, device and precision (at least float32) from the inputs.
     They change only in training mode, after the batch has been scored. A batch that has
-    one row, is constant or is not finite leaves them alone.
+    one row, is constant or is not finite leaves them alone. Before any training, a batch is
+    scored on directions from itself. The module can be checkpointed, averaged by
+    ``AveragedModel``, and wrapped in ``DistributedDataParallel``, which hands every process the
+    first one's directions.
 
     Parameters
     ----------
@@ -55,6 +88,10 @@ class StreamingCCALoss(nn.Module):
         self.n_components = n_components
         self.tracker = Tracker(n_components, momentum, step_size)
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {name: value for name, value in state.items() if name != "_calls"}
+
     def forward(self, h1: Tensor, h2: Tensor, sample_weight: Tensor | None = None) -> Tensor:
         """Return minus the sum of :meth:`correlations`, a scalar."""
         return -self.correlations(h1, h2, sample_weight).sum()
@@ -81,36 +118,46 @@ class StreamingCCALoss(nn.Module):
             raise ValueError("sample_weight must be one non-negative value a row, not all zero.")
         w = w.to(features[0]) / w.sum().to(features[0])
         with torch.autocast(h1.device.type, enabled=False):
-            fresh = self.training and not self.tracker.n_updates
-            if fresh:
-                self.tracker.update(features, w)
-            if not self.tracker.n_updates and self.training:
-                return (0 * (h1.sum() + h2.sum())).expand(self.n_components)
-            a, b = (_orthonormal(scores, w) for scores in self._project(features))
-            values = (a * b).sum(dim=1)
-            rank = torch.minimum(self.tracker.first.rank, self.tracker.second.rank)
-            values = values * (torch.arange(self.n_components, device=rank.device) < rank)
-            if self.training and not fresh:
-                self.tracker.update(features, w)
+            if (directions := self._directions(features, w)) is None:
+                return (0 * h1.sum() + 0 * h2.sum()).expand(self.n_components)
+            a, b = (_orthonormal(scores, w) for scores in directions.project(features))
+            within_rank = torch.arange(self.n_components, device=h1.device) < directions.rank
+            values = (a * b).sum(dim=1) * within_rank
         return values.to(torch.promote_types(h1.dtype, h2.dtype))
 
     def project(self, h1: Tensor, h2: Tensor) -> tuple[Tensor, Tensor]:
         """Return both inputs' scores, of shape (batch, n_components). Nothing is updated."""
         with torch.autocast(h1.device.type, enabled=False):
-            a, b = self._project(self._prepare(h1, h2))
+            features = self._prepare(h1, h2)
+            if (directions := _Directions.of(self.tracker)) is None:
+                raise ValueError("The loss has no directions yet. Call it in training mode first.")
+            a, b = directions.project(features)
         return a.to(h1.dtype), b.to(h2.dtype)
 
     def extra_repr(self) -> str:
         """Describe the module in its ``repr``."""
         return f"n_components={self.n_components}"
 
-    def _project(self, features: tuple[Tensor, ...]) -> list[Tensor]:
-        if not self.tracker.n_updates:
-            raise ValueError("The loss has no directions yet. Call it in training mode first.")
-        pairs = zip(features, (self.tracker.first, self.tracker.second), strict=True)
-        return [
-            (h - side.mean.to(h)) @ side.weights[:, : self.n_components].to(h) for h, side in pairs
-        ]
+    @torch.no_grad()
+    def _directions(self, features: tuple[Tensor, ...], w: Tensor) -> _Directions | None:
+        """Return the directions on which to score a batch, and in training learn from it."""
+        if not self.training:
+            tracker = self.tracker
+            if not tracker.n_updates:
+                tracker = deepcopy(tracker).to(features[0].dtype)
+                tracker.update(features, w)
+            return _Directions.of(tracker)
+        calls = vars(self).setdefault("_calls", deque(maxlen=_REMEMBERED_CALLS))
+        mark = torch.stack([h.abs().mean() for h in features])
+        if calls and ModuleTracker().is_bw:  # a checkpoint repeats a call, on the same features
+            gaps = torch.stack([(own.to(mark) - mark).abs().sum() for own, _ in calls])
+            repeated: _Directions | None = calls[int(gaps.nan_to_num(torch.inf).argmin())][1]
+            return repeated
+        directions = _Directions.of(self.tracker)
+        self.tracker.update(features, w)
+        directions = directions or _Directions.of(self.tracker)
+        calls.appendleft((mark, directions))
+        return directions
 
     def _prepare(self, h1: Tensor, h2: Tensor) -> tuple[Tensor, ...]:
         """Check the inputs, and bring them and the buffers to one device and precision."""

@@ -27,7 +27,8 @@ class NetworkSettings:
     """What shapes the networks and their training, apart from the user's own modules.
 
     ``is_gauged`` tells for each view whether it is freed of its units and wild cells. In models
-    of format version 1, neither is.
+    of format version 1, neither is. Those that ``follow_version_1`` also copy each encoder
+    alone, and let the signs of their directions flip.
     """
 
     n_components: int
@@ -38,6 +39,7 @@ class NetworkSettings:
     batch_size: int
     seed: int
     is_gauged: tuple[bool, ...] = (False, False)
+    follow_version_1: bool = True
 
 
 @stored_as("network snapshot")
@@ -63,14 +65,15 @@ class Networks(nn.Module):
         super().__init__()
         self.settings, self.device, self.n_steps = settings, device, saved.n_steps if saved else 0
         self.is_default = [template is None for template in templates]
+        copies = map(deepcopy, templates) if settings.follow_version_1 else deepcopy(templates)
         with self._seeded():
             self.encoders = nn.ModuleList(
-                _perceptron((width, *settings.layer_sizes))
-                if template is None
-                else deepcopy(template)
-                for width, template in zip(settings.widths, templates, strict=True)
+                _perceptron((width, *settings.layer_sizes)) if copy is None else copy
+                for width, copy in zip(settings.widths, copies, strict=True)
             )
+        self._doubled: dict[int, nn.Module] = {}
         self.loss = StreamingCCALoss(settings.n_components)
+        self.loss.tracker.keeps_signs = not settings.follow_version_1
         if saved:
             self.load_state_dict({name: torch.tensor(a) for name, a in saved.tensors.items()})
         self.to(device)
@@ -101,6 +104,7 @@ class Networks(nn.Module):
     def step(self, rows: Rows, inputs: InputStatistics) -> float:
         """Train on one batch, and return its summed correlation before the step."""
         self.train()
+        self._doubled.clear()
         self.n_steps += 1
         with self._seeded(), torch.enable_grad():
             features = [self._encode(side, view, inputs) for side, view in enumerate(rows.views)]
@@ -128,7 +132,9 @@ class Networks(nn.Module):
             values = inputs.standardised(side, values, by_column=self.settings.scale)
         if self.is_default[side] and not self.training and self.device.type == "cpu":
             # In float32, a row's last digits would depend on the rows that come with it.
-            encoder = deepcopy(encoder).double()
+            if side not in self._doubled:
+                self._doubled[side] = deepcopy(encoder).double()
+            encoder = self._doubled[side]
         dtype = next((p.dtype for p in encoder.parameters()), torch.float32)
         features = encoder(torch.tensor(values, dtype=dtype, device=self.device))
         return features.reshape(len(values), -1)

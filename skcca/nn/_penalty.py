@@ -1,27 +1,29 @@
 """CorrelationPenalty: keeping a layer from encoding a protected attribute."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from .._inputs.parameters import check_count
 from ._loss import StreamingCCALoss
-from ._tracker import LazyBuffers
+
+_HASHES = "buckets", "signs"
 
 
-class _Sketch(LazyBuffers):
+class _Sketch(nn.Module):
     """Flattens its input, and projects a wide one at random.
 
     Each feature is added, with a random sign, to one output. This count sketch keeps inner
     products in expectation like a dense Gaussian matrix, in time and memory linear in the
-    width.
+    width. The outputs and signs are in the state dict, but are no buffers, which averaging
+    would round.
     """
 
-    buckets: Tensor
-    signs: Tensor
-
     def __init__(self, max_width: int, seed: int) -> None:
-        super().__init__("buckets", "signs")
+        super().__init__()
         self.max_width, self.seed = max_width, seed
+        self.buckets = self.signs = torch.zeros(0)
 
     def forward(self, h: Tensor) -> Tensor:
         h = h.reshape(len(h), -1)
@@ -30,12 +32,20 @@ class _Sketch(LazyBuffers):
             raise ValueError(f"An input has {width} features, but had {len(self.signs)} before.")
         if width <= self.max_width:
             return h
-        if not len(self.signs):
-            generator = torch.Generator().manual_seed(self.seed)
-            self.buckets = torch.randperm(width, generator=generator) % self.max_width
-            self.signs = 2 * torch.randint(2, (width,), generator=generator) - 1
-        self.to(h.device)
+        with torch.inference_mode(False):
+            if not len(self.signs):
+                generator = torch.Generator().manual_seed(self.seed)
+                self.buckets = torch.randperm(width, generator=generator) % self.max_width
+                self.signs = 2 * torch.randint(2, (width,), generator=generator) - 1
+            self.buckets, self.signs = self.buckets.to(h.device), self.signs.to(h.device)
         return h.new_zeros(len(h), self.max_width).index_add(1, self.buckets, h * self.signs)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        destination.update({prefix + name: getattr(self, name) for name in _HASHES})
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        for name in _HASHES:
+            setattr(self, name, state_dict.get(prefix + name, getattr(self, name)).clone())
 
 
 class CorrelationPenalty(nn.Module):
@@ -121,13 +131,18 @@ class CorrelationPenalty(nn.Module):
             )
         if not protected.is_floating_point() and protected[0].numel() == 1:
             protected = self._indicators(protected.long().ravel())
-        inputs = []
-        for sketch, h in zip(
-            self.sketches, (activations, protected.detach().to(activations)), strict=True
-        ):
+        # A year or an identifier has more digits than the activations' type may hold.
+        protected = protected.detach() if protected.is_floating_point() else protected.double()
+        dtype = torch.promote_types(activations.dtype, torch.float32)
+        if torch.finfo(protected.dtype).bits > torch.finfo(dtype).bits:
+            protected = protected - protected[0]
+        inputs, protected = [], protected.to(activations.device, dtype)
+        for sketch, h in zip(self.sketches, (activations, protected), strict=True):
             h = sketch(h)
             inputs.append(nn.functional.pad(h, (0, max(self.cca.n_components - h.shape[1], 0))))
-        return self.cca.correlations(inputs[0], inputs[1], sample_weight).abs().sum()
+        return (
+            self.cca.correlations(inputs[0], inputs[1], sample_weight).abs().sum().to(activations)
+        )
 
     def _indicators(self, groups: Tensor) -> Tensor:
         if groups.min() < 0 or groups.max() >= self.max_groups:
@@ -135,4 +150,4 @@ class CorrelationPenalty(nn.Module):
                 f"protected must hold group numbers from 0 to {self.max_groups - 1}. Raise "
                 "max_groups, or pass floats if it is a quantity."
             )
-        return nn.functional.one_hot(groups, self.max_groups)[:, 1:]
+        return nn.functional.one_hot(groups, self.max_groups)[:, 1:].float()

@@ -4,10 +4,13 @@ Each batch whitens and pairs the weights, and moves them along the gradient in t
 an online PCA. The rates are constant, so that it never stops forgetting.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+
+from ._buffers import LazyBuffers
 
 #: There are as many spare columns as components, and at least this many.
 _FEWEST_SPARE_COLUMNS = 4
@@ -23,25 +26,6 @@ _RIDGE = 1e-3
 _WHITENING_RATE = 0.2
 #: The first steps are long; they have halved after this many.
 _WARM_UP = 30
-
-
-class LazyBuffers(nn.Module):
-    """A module whose buffers take their shape from the first batch, or from a state dict."""
-
-    def __init__(self, *names: str) -> None:
-        super().__init__()
-        for name in names:
-            self.register_buffer(name, torch.zeros(0))
-
-    def _load_from_state_dict(
-        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
-    ) -> None:
-        for name, buffer in list(self.named_buffers(recurse=False)):
-            if prefix + name in state_dict:
-                setattr(
-                    self, name, torch.empty_like(state_dict[prefix + name], device=buffer.device)
-                )
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
 class Side(LazyBuffers):
@@ -67,6 +51,8 @@ class Tracker(LazyBuffers):
 
     gram: Tensor
     n_updates: Tensor
+    #: Whether each pair keeps its sign from step to step, so that weights can be averaged.
+    keeps_signs = True
 
     def __init__(self, n_components: int, momentum: float, step_size: float) -> None:
         super().__init__("gram")
@@ -77,18 +63,32 @@ class Tracker(LazyBuffers):
     @torch.no_grad()
     def update(self, features: tuple[Tensor, ...], row_weights: Tensor) -> None:
         """Take one step. Nothing changes unless the whole new state is finite."""
-        if not all(torch.isfinite(h.square().sum()) and (h != h[0]).any() for h in features):
-            return
-        count, w = int(self.n_updates), row_weights[:, None]
+        if not len(self.gram):
+            self._allocate(features)
+        if all(torch.isfinite(h.square().sum()) and (h != h[0]).any() for h in features):
+            with suppress(torch.linalg.LinAlgError):
+                self._step(features, row_weights)
+
+    def _allocate(self, features: tuple[Tensor, ...]) -> None:
+        """Shape the buffers even for a batch that is skipped, since processes exchange them."""
         m = self.n_components + max(self.n_components, _FEWEST_SPARE_COLUMNS)
         m = min(m, *(h.shape[1] for h in features))
+        self.gram = features[0].new_zeros(2 * m, 2 * m)
+        for side, h in zip((self.first, self.second), features, strict=True):
+            width, rank = h.shape[1], min(h.shape[1], max(2 * m, 32))
+            side.mean, side.variance = h.new_zeros(width), h.new_zeros(width)
+            side.basis, side.spectrum = h.new_zeros(width, rank), h.new_zeros(rank)
+            side.weights = h.new_zeros(width, m)
+
+    def _step(self, features: tuple[Tensor, ...], row_weights: Tensor) -> None:
+        count, w, m = int(self.n_updates), row_weights[:, None], len(self.gram) // 2
         # Small batches say less, so they get smaller rates.
         size = min(len(w) / (4 * m), 1.0)
         rate = max(self.momentum * size, 1 / (count + 1))
         step = size * max(self.step_size, 0.5 / (1 + count / _WARM_UP))
         pairs = zip((self.first, self.second), features, strict=True)
         states, rows, scales = zip(
-            *(_observe(side, h, w, rate, m) for side, h in pairs), strict=True
+            *(_observe(side, h, w, rate, count > 0) for side, h in pairs), strict=True
         )
 
         scores = torch.hstack([r @ state["weights"] for r, state in zip(rows, states, strict=True)])
@@ -102,6 +102,9 @@ class Tracker(LazyBuffers):
         if not torch.isfinite(gram).all():
             return
         turns, criterion = _whiten_and_pair(gram)
+        if self.keeps_signs:
+            signs = torch.where(turns[0].diagonal() < 0, -1, 1)
+            turns = turns[0] * signs, turns[1] * signs
         parts = [part @ turn for part, turn in zip(scores.split(m, dim=1), turns, strict=True)]
 
         for side, (state, centred, scale) in enumerate(zip(states, rows, scales, strict=True)):
@@ -128,10 +131,9 @@ class Tracker(LazyBuffers):
 
 
 def _observe(
-    side: Side, h: Tensor, w: Tensor, rate: float, m: int
+    side: Side, h: Tensor, w: Tensor, rate: float, started: bool
 ) -> tuple[dict[str, Any], Tensor, Tensor]:
     """Return a side's new moments and PCA with its weights, the centred batch, and its scale."""
-    started = len(side.mean) > 0
     shifted = h - h[0]  # constant features then centre to exactly 0
     shift = (w * shifted).sum(0)
     mean, rows = h[0] + shift, shifted - shift
@@ -149,15 +151,12 @@ def _observe(
 
     basis, spectrum, weights = side.basis, side.spectrum, side.weights
     if not started:
-        rank = min(h.shape[1], max(2 * m, 32))
-        noise = torch.randn(h.shape[1], rank, generator=torch.Generator().manual_seed(0)).to(h)
-        basis, spectrum = noise, torch.zeros(rank).to(h)
+        basis = noise = torch.randn(basis.shape, generator=torch.Generator().manual_seed(0)).to(h)
     for _ in range(1 if started else 3):
         image = scale[:, None] * (rows.T @ (w * (rows @ (scale[:, None] * basis))))
-        basis, spectrum, _ = torch.linalg.svd(
-            torch.lerp(basis * spectrum, image, rate), full_matrices=False
-        )
+        basis, spectrum, _ = _svd(torch.lerp(basis * spectrum, image, rate))
     if not started:
+        m = weights.shape[1]
         weights = scale[:, None] * (basis[:, :m] + 0.1 * noise[:, :m] / len(noise) ** 0.5)
     state = {
         "mean": mean,
@@ -175,8 +174,16 @@ def _whiten_and_pair(gram: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor]:
     values, vectors = torch.linalg.eigh(torch.stack([gram[:m, :m], gram[m:, m:]]))
     floor = torch.finfo(gram.dtype).eps ** _EIGENVALUE_FLOOR_POWER * values[:, -1:] + 1e-30
     x_white, y_white = vectors / torch.maximum(values, floor).sqrt()[:, None, :]
-    left, criterion, right = torch.linalg.svd(x_white.T @ gram[:m, m:] @ y_white)
+    left, criterion, right = _svd(x_white.T @ gram[:m, m:] @ y_white)
     return (x_white @ left, y_white @ right.T), criterion
+
+
+def _svd(matrix: Tensor) -> tuple[Tensor, ...]:
+    """Decompose in double precision what does not converge in single."""
+    try:
+        return tuple(torch.linalg.svd(matrix, full_matrices=False))
+    except torch.linalg.LinAlgError:
+        return tuple(part.to(matrix) for part in torch.linalg.svd(matrix.double(), False))
 
 
 def _direction(state: dict[str, Any], gradient: Tensor, scale: Tensor, extra: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Taking a model's output back to a view's own units, where that gives a right answer."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from sklearn.preprocessing import (
     OrdinalEncoder,
 )
 
+from .._core.warn import silence
 from ._steps import is_imputer, leaves, tags_of
 
 
@@ -81,9 +81,8 @@ def _undo(step: Any, values: Any, argument: str) -> Any:
             "fractions. Use OneHotEncoder with drop=None, or for one column of y set "
             "target_type='labels'."
         )
-    with warnings.catch_warnings():
-        # The model's output has no names, and its columns are in the fitted order.
-        warnings.filterwarnings("ignore", "X does not have valid feature names")
+    # The model's output has no names, and its columns are in the fitted order.
+    with silence("X does not have valid feature names"):
         return step.inverse_transform(values)
 
 

@@ -1,9 +1,7 @@
-"""What the pipelines ask of a step: its parts, whether it streams, and how to undo a batch."""
+"""What the pipelines ask of a step: its parts, and whether it streams."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from copy import deepcopy
+from collections.abc import Callable
 from typing import Any
 
 from sklearn.feature_extraction import FeatureHasher
@@ -11,9 +9,6 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, TargetTags, get_tags
-
-from .._base.estimator import TwoViewEstimator
-from .._inputs.fitted import prepares_views
 
 
 def is_absent(step: Any) -> bool:
@@ -63,33 +58,3 @@ def accepted(method: Callable[..., Any], arguments: dict[str, Any]) -> dict[str,
     """Return the arguments that a method names."""
     names = inspect.signature(method).parameters
     return {name: value for name, value in arguments.items() if name in names}
-
-
-def _snapshots(step: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """Yield each estimator that a batch may change, with a copy of its attributes."""
-    if isinstance(step, FrozenEstimator):
-        return
-    if isinstance(step, Pipeline):
-        yield step, dict(vars(step))
-        for _, part in step.steps:
-            yield from _snapshots(part)
-    elif prepares_views(step):
-        yield step, dict(vars(step))
-        for name in ("x_transformer_", "y_transformer_", "estimator_"):
-            yield from _snapshots(vars(step).get(name))
-    elif isinstance(step, TwoViewEstimator):  # replaces its state, and never changes it
-        yield step, dict(vars(step))
-    elif hasattr(step, "partial_fit"):
-        yield step, deepcopy(vars(step))
-
-
-@contextmanager
-def restored_on_error(pipeline: Any) -> Iterator[None]:
-    """Put a pipeline and its steps back as they were if the block does not finish."""
-    saved = list(_snapshots(pipeline))
-    try:
-        yield
-    except BaseException:
-        for step, attributes in saved:
-            step.__dict__ = attributes
-        raise

@@ -1,12 +1,17 @@
 """A scikit-learn Pipeline that also learns batch by batch."""
 
 from collections.abc import Iterator
+from functools import wraps
 from typing import Any, Self
 
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.utils.metaestimators import available_if
 
-from ._steps import accepted, is_absent, is_fixed, restored_on_error
+from . import _views as views
+from ._compact import compacted
+from ._drafts import all_or_nothing, snapshot
+from ._steps import accepted, is_absent, is_fixed
 
 
 class StreamingPipeline(Pipeline):
@@ -71,25 +76,51 @@ class StreamingPipeline(Pipeline):
         self : StreamingPipeline
             The updated pipeline.
         """
+        with all_or_nothing(self) as draft:
+            draft._partial_fit(X, y, classes, sample_weight, params)
+        return self
+
+    def compact(self, *, align_to: Any = None, dtype: Any = None) -> Self:
+        """Return a copy in which each step that has ``compact`` is its compact copy.
+
+        Parameters
+        ----------
+        align_to : StreamingPipeline, default=None
+            An earlier pipeline, or its compact copy, into whose axes the scores are turned. No step
+            that learns may follow the model. Those before it must be the same, or invertible.
+        dtype : {np.float32, np.float64}, default=None
+            The type of the stored weights.
+
+        Returns
+        -------
+        compact : StreamingPipeline
+            It serves, and cannot learn more. This pipeline is not changed.
+        """
+        copy: Self = compacted(snapshot(self), align_to, dtype)
+        return copy
+
+    def _partial_fit(
+        self, X: Any, y: Any, classes: Any, sample_weight: Any, params: dict[str, Any]
+    ) -> None:
         classes = vars(self).get("_waiting_classes") if classes is None else classes
+        X, y, sample_weight = views.paired(X, y, sample_weight)
         shared = {"classes": classes, "sample_weight": sample_weight}
         arguments = self._route({k: v for k, v in shared.items() if v is not None}, params)
-        steps, waiting = list(self._active_steps()), None
-        with restored_on_error(self):
-            for position, (name, step) in enumerate(steps):
-                if name in arguments:
-                    step.partial_fit(X, y, **arguments[name])
-                if position == len(steps) - 1:
-                    break
-                try:
-                    X = step.transform(X)
-                except NotFittedError:
-                    if name not in arguments:
-                        raise
-                    waiting = classes
-                    break
-            self._waiting_classes = waiting
-        return self
+        steps, self._waiting_classes = list(self._active_steps()), None
+        for position, (name, step) in enumerate(steps):
+            if name in arguments:
+                step.partial_fit(X, y, **arguments[name])
+            elif not hasattr(step, "n_features_in_"):  # its feature names need its columns
+                step.fit(X, y)
+            if position == len(steps) - 1:
+                break
+            try:
+                X = step.transform(X)
+            except NotFittedError:
+                if name not in arguments:
+                    raise
+                self._waiting_classes = classes
+                break
 
     def _active_steps(self) -> Iterator[tuple[str, Any]]:
         return ((name, step) for name, step in self.steps if not is_absent(step))
@@ -116,6 +147,30 @@ class StreamingPipeline(Pipeline):
                 raise ValueError(f"{key} must be stepname__argument, for one of {list(arguments)}.")
             arguments[name][argument] = value
         return arguments
+
+
+def _isolated(name: str) -> Any:
+    """Return one of ``Pipeline``'s methods, run on steps that no other thread is changing."""
+
+    def inherited(pipeline: StreamingPipeline) -> Any:
+        return getattr(super(StreamingPipeline, pipeline), name)
+
+    @wraps(getattr(Pipeline, name))
+    def method(self: StreamingPipeline, *args: Any, **kwargs: Any) -> Any:
+        if not name.startswith("fit"):
+            return inherited(snapshot(self))(*args, **kwargs)
+        with all_or_nothing(self) as draft:
+            result = inherited(draft)(*args, **kwargs)
+        return self if result is draft else result
+
+    return available_if(lambda pipeline: bool(inherited(pipeline)))(method)
+
+
+for _name in (
+    *("fit", "fit_transform", "fit_predict", "transform", "inverse_transform", "score"),
+    *("predict", "predict_proba", "predict_log_proba", "decision_function", "score_samples"),
+):
+    setattr(StreamingPipeline, _name, _isolated(_name))
 
 
 def make_streaming_pipeline(

@@ -11,12 +11,15 @@ from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.estimator import TwoViewEstimator, fitted
+from .._base.estimator import TwoViewEstimator
+from .._base.reads import LazyAttributes, as_output, fitted, one_state
 from .._core.linalg import Array
 from . import _views as views
 from ._changes import follow_parameters, warn_if_rows_go_stale
+from ._compact import compacted
+from ._drafts import all_or_nothing, snapshot
 from ._inverse import gives_one_hot, invert, require_inverse
-from ._steps import can_stream, is_absent, leaves, restored_on_error
+from ._steps import can_stream, is_absent, leaves
 from ._tags import tags_behind
 
 _PARTS = ("x_transformer", "y_transformer", "estimator")
@@ -50,7 +53,7 @@ def _streams(pipeline: Any) -> bool:
     return _has("partial_fit")(pipeline)
 
 
-class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
+class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, BaseEstimator):
     """A two-view estimator whose views each pass through their own transformer.
 
     A stock ``Pipeline`` transforms X alone. Here y has a transformer too, and in a search
@@ -139,7 +142,8 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
         self : TwoViewPipeline
             The fitted pipeline. After an error it is as it was before the call.
         """
-        self._fit(X, y, sample_weight, params)
+        with all_or_nothing(self, learns_on=False) as draft:
+            draft._fit(X, y, sample_weight, params)
         return self
 
     def fit_transform(
@@ -157,7 +161,8 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
         x_scores : ndarray of shape (n_samples, n_components)
             One column a component.
         """
-        return self._scores(self._fit(X, y, sample_weight, params))
+        with all_or_nothing(self, learns_on=False) as draft:
+            return draft._scores(draft._fit(X, y, sample_weight, params))
 
     @available_if(_streams)
     def partial_fit(
@@ -185,22 +190,11 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
         self : TwoViewPipeline
             The updated pipeline.
         """
-        X, y = views.listed(X), views.listed(y)
-        weights = views.weight_argument(sample_weight, X)
-        with restored_on_error(self):
-            if self.__sklearn_is_fitted__():
-                action, parameters = views.update, self.get_params()
-                follow_parameters(self.estimator_, self._parameters, parameters)
-                self._parameters = parameters
-                warn_if_rows_go_stale(self.estimator_, self._transformers)
-            else:
-                action = views.begin
-                self._start(y)
-            self._require_y(y)
-            X, y = views.through(action, self._transformers, X, y, (weights, weights))
-            self.estimator_.partial_fit(X, y, **self._class_argument(classes), **weights)
+        with all_or_nothing(self) as draft:
+            draft._partial_fit(X, y, classes, sample_weight)
         return self
 
+    @one_state
     def prepare(self, X: Any = None, y: Any = None) -> tuple[Any, Any]:
         """Return the views as ``estimator_`` takes them.
 
@@ -217,6 +211,7 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self)
         return views.through(views.apply, self._transformers, X, y)
 
+    @one_state
     def transform(self, X: Any, y: Any = None) -> Any:
         """Return the scores of the first view, or of both.
 
@@ -232,10 +227,12 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
         x_scores or (x_scores, y_scores) : ndarray of shape (n_samples, n_components)
             A pair if ``y`` is given.
         """
-        return self._scores(*self._given(X, y))
+        scores = self._scores(*self._given(X, y))
+        return scores if y is None else (scores[0], as_output(self, scores[1], y))
 
     @available_if(_has("transform_y"))
-    def transform_y(self, y: Any) -> Array:
+    @one_state
+    def transform_y(self, y: Any) -> Any:
         """Return the scores of the second view alone.
 
         Parameters
@@ -248,9 +245,13 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
         y_scores : ndarray of shape (n_samples, n_components)
             One column a component.
         """
-        return self._fitted_estimator.transform_y(self.prepare(y=y)[1])
+        prepared = self.prepare(y=y)[1]
+        with config_context(transform_output="default"):
+            scores = self.estimator_.transform_y(prepared)
+        return as_output(self, scores, y)
 
     @available_if(_has("score"))
+    @one_state
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> float:
         """Return the estimator's score on the transformed views.
 
@@ -278,6 +279,7 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
         return self._fitted_estimator.score(*self.prepare(X, y), **params)
 
     @available_if(_has("predict", inverting=("y_transformer",)))
+    @one_state
     def predict(self, X: Any) -> Array:
         """Return the estimator's prediction, taken back to y's own units.
 
@@ -303,6 +305,7 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
         return self._invert_y(self.predict_transformed(X))
 
     @available_if(_has("predict"))
+    @one_state
     def predict_transformed(self, X: Any) -> Array:
         """Return the estimator's prediction of ``y_transformer``'s output.
 
@@ -319,6 +322,7 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
         return self._fitted_estimator.predict(*self._given(X))
 
     @available_if(_has("predict_proba"))
+    @one_state
     def predict_proba(self, X: Any) -> Array:
         """Return the estimator's probability of each class.
 
@@ -335,6 +339,7 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
         return self._fitted_estimator.predict_proba(*self._given(X))
 
     @available_if(_has("decision_function"))
+    @one_state
     def decision_function(self, X: Any) -> Array:
         """Return the estimator's confidence in each class.
 
@@ -351,6 +356,7 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
         return self._fitted_estimator.decision_function(*self._given(X))
 
     @available_if(_has("inverse_transform", inverting=("x_transformer",)))
+    @one_state
     def inverse_transform(self, Z: Any) -> Array:
         """Map scores back to X's own units, where ``x_transformer`` can be inverted.
 
@@ -368,6 +374,7 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
         return invert(self.x_transformer_, X, "x_transformer")
 
     @available_if(_has("score_samples"))
+    @one_state
     def score_samples(self, X: Any, y: Any = None) -> Array:
         """Return the log-likelihood of each transformed row.
 
@@ -386,6 +393,7 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
         return self._fitted_estimator.score_samples(*self._given(X, y))
 
     @available_if(_has("posterior"))
+    @one_state
     def posterior(self, X: Any = None, y: Any = None) -> tuple[Array, Array]:
         """Return the posterior of the latent variable given either view or both.
 
@@ -404,6 +412,7 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
         return self._fitted_estimator.posterior(*self.prepare(X, y))
 
     @available_if(_has("sample", inverting=("x_transformer", "y_transformer")))
+    @one_state
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
         """Draw paired rows in the views' own units, where both transformers can be inverted.
 
@@ -423,6 +432,7 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
         return invert(self.x_transformer_, X, "x_transformer"), self._invert_y(y)
 
     @available_if(_has("encode_pairs"))
+    @one_state
     def encode_pairs(self, X: Any, y: Any) -> Array:
         """Return the codes that both views give together.
 
@@ -439,6 +449,7 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
         return self._fitted_estimator.encode_pairs(*self.prepare(X, y))
 
     @available_if(_has("get_feature_names_out"))
+    @one_state
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the scores.
 
@@ -456,6 +467,28 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
         if input_features is not None and hasattr(reader, "get_feature_names_out"):
             reader.get_feature_names_out(input_features)
         return self.estimator_.get_feature_names_out()
+
+    @available_if(_has("compact"))
+    @one_state
+    def compact(self, *, align_to: Any = None, dtype: Any = None) -> Self:
+        """Return a copy with the transformers and the estimator's compact copy.
+
+        Parameters
+        ----------
+        align_to : TwoViewPipeline, default=None
+            An earlier pipeline, or its compact copy, into whose axes the scores are turned. Its
+            transformers must be the same, or invertible, or vectorisers or encoders.
+        dtype : {np.float32, np.float64}, default=None
+            The type of the estimator's stored weights.
+
+        Returns
+        -------
+        compact : TwoViewPipeline
+            It serves, and cannot learn more. This pipeline is not changed.
+        """
+        check_is_fitted(self)
+        copy: Self = compacted(self, align_to, dtype)
+        return copy
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Return the routes from ``fit`` and ``score`` to the parts.
@@ -497,14 +530,31 @@ class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, params: dict[str, Any]) -> Any:
         """Fit every part, and return the transformed X."""
-        X, y = views.listed(X), views.listed(y)
-        with restored_on_error(self):
-            self._start(y)
-            self._require_y(y)
-            for_x, for_y, rest = self._route(views.weight_argument(sample_weight, X), params)
-            X, y = views.through(views.learn, self._transformers, X, y, (for_x, for_y))
-            self.estimator_.fit(X, y, **rest)
+        X, y, sample_weight = views.paired(X, y, sample_weight)
+        self._start(y)
+        self._require_y(y)
+        for_x, for_y, rest = self._route(views.weight_argument(sample_weight, X), params)
+        X, y = views.through(views.learn, self._transformers, X, y, (for_x, for_y))
+        self.estimator_.fit(X, y, **rest)
         return X
+
+    def _partial_fit(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> None:
+        X, y, sample_weight = views.paired(X, y, sample_weight)
+        weights = views.weight_argument(sample_weight, X)
+        if self.__sklearn_is_fitted__():
+            action, parameters = views.update, self.get_params()
+            follow_parameters(self.estimator_, self._parameters, parameters)
+            self._parameters = parameters
+            warn_if_rows_go_stale(self.estimator_, self._transformers)
+        else:
+            action = views.begin
+            self._start(y)
+        self._require_y(y)
+        X, y = views.through(action, self._transformers, X, y, (weights, weights))
+        self.estimator_.partial_fit(X, y, **self._class_argument(classes), **weights)
+
+    def _pinned(self) -> Self:
+        return snapshot(self)
 
     def _start(self, y: Any) -> None:
         """Replace the parts with unfitted clones."""

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from .._inputs.containers import is_dask
+from .._inputs.containers import in_one_order, is_dask
 from .._inputs.frames import indexes_differ, warn_if_indexes_differ
 from .._inputs.reading import read_weights, require_same_rows
 from ._steps import accepted, is_absent, is_fixed, leaves, tags_of
@@ -71,9 +71,10 @@ def fit_arguments(transformer: Any, arguments: dict[str, Any]) -> dict[str, Any]
     return {} if is_absent(transformer) else accepted(transformer.fit, arguments)
 
 
-def listed(view: Any) -> Any:
-    """Return a view that can be counted and read again."""
-    return list(view) if isinstance(view, Iterator) else view
+def paired(*inputs: Any) -> tuple[Any, ...]:
+    """Return views and weights that can be counted, and read again in the same order."""
+    inputs = tuple(list(data) if isinstance(data, Iterator) else data for data in inputs)
+    return in_one_order(*inputs) if any(map(is_dask, inputs)) else inputs
 
 
 def weight_argument(sample_weight: Any, X: Any) -> dict[str, Any]:
@@ -92,7 +93,7 @@ def through(
     arguments: tuple[dict[str, Any], dict[str, Any]] = ({}, {}),
 ) -> tuple[Any, Any]:
     """Return both views transformed. y goes first, since it is the target of X's transformer."""
-    X, y = listed(X), listed(y)
+    X, y = paired(X, y)
     n_x, n_y = _count_rows(X), _count_rows(y)
     if n_x is not None and n_y is not None:
         require_same_rows(n_x, n_y)

@@ -1,13 +1,13 @@
 """Running many fits or seeded draws, on workers and with progress."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from joblib import effective_n_jobs
-from sklearn.utils.parallel import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs
+from sklearn import config_context, get_config
 
+from .._core.warn import silence
 from .._inputs.parameters import check_jobs, check_verbose
 
 _T = TypeVar("_T")
@@ -29,7 +29,7 @@ class Runner:
         shares = np.array_split(np.arange(count), min(n_shares, count))
         results: list[_T] = []
         for part in Parallel(n_jobs=self._n_jobs, return_as="generator")(
-            delayed(_run_all)(job, share.tolist()) for share in shares
+            delayed(_run_all)(job, share.tolist(), get_config()) for share in shares
         ):
             results += part
             if self._verbose:
@@ -41,12 +41,13 @@ class Runner:
         return self.map(lambda number: quietly(draw, np.random.default_rng([seed, number])), count)
 
 
-def _run_all(job: Callable[[int], _T], numbers: Sequence[int]) -> list[_T]:
-    return list(map(job, numbers))
+def _run_all(job: Callable[[int], _T], numbers: Sequence[int], config: dict[str, Any]) -> list[_T]:
+    """scikit-learn's own ``Parallel`` would also swap the warning filters, which threads share."""
+    with config_context(**config):
+        return list(map(job, numbers))
 
 
 def quietly(function: Callable[..., _T], *arguments: Any) -> _T:
     """Call a function without its warnings. The fit to all the rows gave those that matter."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with silence():
         return function(*arguments)

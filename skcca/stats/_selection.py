@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, StratifiedShuffleSplit
 
 from .._core.linalg import Array
@@ -121,12 +122,13 @@ def selection_frequency(
             f"one; got {type(model).__name__}."
         )
     views = {name: view for name, view in fitted_views(study.fitted).items() if not view.is_labels}
-    labels = read_labels(y, "y") if hasattr(model, "classes_") else None
+    labels = read_labels(study.y, "y") if hasattr(model, "classes_") else None
     kind = ShuffleSplit if labels is None else StratifiedShuffleSplit
     splitter = (kind if groups is None else GroupShuffleSplit)(
         n_resamples, train_size=float(train_size), random_state=seed
     )
-    parts = [train for train, _ in splitter.split(np.zeros(model.n_samples_seen_), labels, groups)]
+    rows = np.zeros(study.X.shape[0] if sparse.issparse(study.X) else len(study.X))
+    parts = [train for train, _ in splitter.split(rows, labels, study.groups)]
     study = study.reading_y_as(labelled=labels is not None)
 
     def chosen(number: int) -> list[Array]:

@@ -1,6 +1,5 @@
 """An estimator with its data: fitting it again, and finding out what that needs."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -8,14 +7,18 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn import get_config
 from sklearn.base import clone, is_classifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, indexable
 
 from .._core.linalg import Array, Matrix
-from .._inputs.containers import is_dask
-from .._inputs.fitted import confounds_of, prepares_views, read_as_fitted, unwrap
+from .._core.warn import silence
+from .._inputs.containers import in_one_order, is_dask
+from .._inputs.devices import on_host
+from .._inputs.fitted import confounds_of, is_sampler, prepares_views, read_as_fitted, unwrap
 from .._inputs.fitted_views import has_several_views
 from .._inputs.folds import splits
 from .._inputs.frames import column_labels
@@ -41,13 +44,14 @@ class Study:
     @classmethod
     def of(cls, estimator: Any, X: Any, y: Any, groups: Any, seed: int) -> "Study":
         """Copy the estimator, and seed any of its steps that is left to chance."""
-        copy = clone(estimator)
+        copy = _thawed(clone(estimator))
         unseeded = (
             name
             for name, value in copy.get_params().items()
             if name.rpartition("__")[2] == "random_state" and value is None
         )
         copy.set_params(**dict.fromkeys(unseeded, seed))
+        X, y, groups = map(on_host, in_one_order(X, y, groups))
         X, y = (view if is_dask(view) else indexable(view)[0] for view in (X, y))
         return cls(copy, X, y, groups)
 
@@ -57,7 +61,9 @@ class Study:
     def fit(self, **arguments: Any) -> Any:
         """Return a fitted clone."""
         if self.groups is not None:
-            arguments |= _group_arguments(self.estimator, self.groups)
+            needed = _group_arguments(self.estimator, self.groups)
+            routed = get_config()["enable_metadata_routing"]
+            arguments |= {"groups": self.groups} if needed and routed else needed
         return clone(self.estimator).fit(self.X, self.y, **arguments)
 
     @cached_property
@@ -69,6 +75,11 @@ class Study:
     def is_bare(self) -> bool:
         """Whether the estimator is the model itself, with nothing around it."""
         return self.model is self.fitted
+
+    @property
+    def resamples_rows(self) -> bool:
+        """Whether a sampler stands before the model, which then sees other rows than these."""
+        return any(map(is_sampler, self.estimator.get_params().values()))
 
     @cached_property
     def model(self) -> Any:
@@ -155,6 +166,8 @@ class Study:
         """
         if any(_has_a_choice(search) for search in searches(self.estimator).values()):
             return True
+        if self.resamples_rows:
+            return True
         X = self.X
         for stage in unwrap(self.fitted)[1]:
             step = stage.x_transformer_ if prepares_views(stage) else stage
@@ -203,6 +216,18 @@ def searches(estimator: Any) -> dict[str, Any]:
     }
 
 
+def _thawed(copy: Any) -> Any:
+    """Let the final model of a clone be fitted again. Frozen steps before it stay as they are."""
+    if isinstance(copy, FrozenEstimator):
+        return _thawed(clone(copy.estimator))
+    if isinstance(copy, Pipeline):
+        name, step = copy.steps[-1]
+        copy.steps = [*copy.steps[:-1], (name, _thawed(step))]
+    elif hasattr(copy, "estimator"):
+        copy.estimator = _thawed(copy.estimator)
+    return copy
+
+
 def _without_y(step: Any, X: Any) -> Any:
     return clone(step).fit(X, None).transform(X)
 
@@ -238,8 +263,7 @@ def _as_array(view: Any) -> Any:
 def _gives(compute: Callable[[], Any], expected: Any, tolerance: float | None = None) -> bool:
     """Tell whether a trial works, and has the expected result."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with silence():
             a, b = (v if sparse.issparse(v) else np.asarray(v) for v in (compute(), expected))
             if sparse.issparse(b):
                 return bool(abs(a - b).max() <= _SAME * abs(b).max())

@@ -47,7 +47,8 @@ def test_dask_frames():
     frame = dd.from_pandas(pd.DataFrame({"b": pd.Categorical([1, 2]), "a": [1.0, 2.0]}), 1)
     assert column_labels(frame) == ("b", "a")
     assert is_categorical(frame) and is_categorical(frame["b"]) and not is_categorical(frame["a"])
-    assert not indexes_differ(frame, pd.Series([1, 2], index=[5, 6]))
+    assert indexes_differ(frame, pd.Series([1, 2], index=[5, 6]))
+    assert not indexes_differ(frame, pd.Series([1, 2]))
 
 
 @pytest.mark.parametrize(

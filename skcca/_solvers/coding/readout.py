@@ -9,13 +9,15 @@ import numpy as np
 from ..._core.centered import Centered, project
 from ..._core.columns import Columns
 from ..._core.fences import Fences
-from ..._core.linalg import Array, Matrix, column_dot, reciprocal
+from ..._core.linalg import Array, Matrix, reciprocal
+from ..._core.projection import Projection
 from ..._core.rows import Rows
 from ..discriminant import Discriminant, log_priors
 from ..solution import NotEnoughData, importances, require_variation
 from .linear import ClassMoments
 from .model import CodeMoments, Dictionary, plus_diagonal
 from .rehearsal import ClassSample, labels_of
+from .serving import CodeClassifier, CodeRegression, Encoder
 from .state import CodingSettings, CodingState
 from .trials import Trials
 
@@ -57,7 +59,7 @@ def with_readout(
 class CodingSolution:
     """A trained model. ``readout`` has the moments with y of codes from X alone.
 
-    Those codes are for atoms of length 1 in X, so they are ``lengths`` times the reported ones.
+    Those codes are for atoms of length 1 in X, which the ``encoder`` calls unit codes.
     ``trials`` finds out how they compare with the ``linear`` classifier.
     """
 
@@ -70,6 +72,8 @@ class CodingSolution:
     linear: ClassMoments | None
     linear_units: Array
     trials: Callable[[], Trials | None]
+    #: Only a compact copy has one.
+    alignment = None
 
     @classmethod
     def of(
@@ -106,19 +110,27 @@ class CodingSolution:
         return self.dictionary.atoms[0].shape[1]
 
     @cached_property
-    def lengths(self) -> Array:
-        """The length of each atom's X part."""
-        squares = column_dot(self.dictionary.atoms[0], self.dictionary.filters[0])
-        return np.sqrt(np.maximum(squares, 0))
+    def encoder(self) -> Encoder:
+        """What codes X."""
+        atoms, filters = self.dictionary.atoms[0], self.dictionary.filters[0]
+        return Encoder(
+            self.fences[0],
+            Projection(self.columns[0].mean, filters),
+            atoms.T @ filters,
+            self.settings.positive,
+            self.settings.transform_alpha,
+        )
 
     def targets(self, side: int, rows: Matrix) -> Array:
         """Return the inner products of one view's rows with its part of the atoms."""
         clipped = self.fences[side].clip(rows)
         return project(clipped, self.columns[side].mean, self.dictionary.filters[side])
 
-    def expected(self, codes: Array) -> Array:
-        """Return the least-squares estimate of y from codes of X alone."""
-        return (codes * self.lengths - self.readout.mean) @ self._slopes + self._y_mean
+    @cached_property
+    def regression(self) -> CodeRegression:
+        """The least-squares estimate of y from codes of X alone."""
+        slopes = np.linalg.solve(self._covariance, self.readout.cross(0).T)
+        return CodeRegression(self.readout.mean, slopes, self._y_mean, self.columns[1].variance)
 
     @cached_property
     def class_weights(self) -> tuple[float, float]:
@@ -128,15 +140,23 @@ class CodingSolution:
         trials = self.trials()
         return trials.best_weights(self._log_priors) if trials else (1.0, 0.0)
 
-    def decisions(self, rows: Matrix, encode: Callable[[Matrix], Array]) -> Array:
-        """Return each class's log probability, up to a constant, if y is one-hot."""
-        linear, coded = self.class_weights
-        decisions = np.tile(self._log_priors, (rows.shape[0], 1))
-        if linear:
-            decisions += linear * self._linear_evidence(rows)
-        if coded:
-            decisions += coded * self._coded_evidence(encode(rows) * self.lengths)
-        return decisions
+    @cached_property
+    def classifier(self) -> CodeClassifier:
+        """Both kinds of evidence, weighted, if y is one-hot."""
+        (by_x, by_codes), intercept, linear, coded = (
+            self.class_weights,
+            self._log_priors,
+            None,
+            None,
+        )
+        if by_x and self.linear:
+            found, (centre, priors) = self._linear_discriminant, self.linear.means
+            linear = Projection(centre, by_x * found.slopes)
+            intercept = intercept + by_x * (found.intercept - log_priors(priors))
+        if by_codes:
+            at_zero = self._coded_evidence(np.zeros(self.width))
+            coded = Discriminant(by_codes * self._discriminant.slopes, by_codes * at_zero)
+        return CodeClassifier(linear, coded, intercept)
 
     def tried_on(self, rows: Rows, labels: Array) -> Trials:
         """Return what both classifiers say of rows that the model has not seen."""
@@ -179,10 +199,6 @@ class CodingSolution:
         covariance = self.readout.covariance
         ridge = (_READOUT_RIDGE / self.n_rows + 1e-8) * np.diag(covariance).mean() + 1e-100
         return plus_diagonal(covariance, np.full(len(covariance), ridge))
-
-    @cached_property
-    def _slopes(self) -> Array:
-        return np.linalg.solve(self._covariance, self.readout.cross(0).T)
 
     @cached_property
     def _discriminant(self) -> Discriminant:

@@ -28,6 +28,8 @@ _ENTRY_COST, _MIXING_COST = 400.0, 12.0
 _TYPICAL_STEPS, _CLEARLY = 50, 3.0
 #: ``"auto"`` never trades a closed form that costs less than this for a tolerance.
 _CHEAP = 1e11
+#: The same for a solve that only ``score`` sees, and the tolerance that then stands in for it.
+_CHEAP_AGAIN, _NEARLY_DENSE = 5e9, 1e-3
 #: ``"auto"`` falls back on a dense solve that costs up to this many times ``max_iter`` steps.
 _FALLBACK_RUNS = 10
 #: Without ``n_components`` it iterates only if a view, such as labels, allows this many at most.
@@ -101,10 +103,7 @@ def choose(
     """Return the solver for ``n_candidates`` pairs of ridges, refusing one that cannot fit."""
     widths, count = scatter.marginals.widths, n_components or most_components(scatter.marginals)
     n_rows = scatter.marginals.tally.n_rows if scatter.few_rows() else sum(widths)
-    columns = carried_columns(count)
-    step_cost = columns * (
-        scatter.product_cost + sum(widths) * (_ENTRY_COST + _MIXING_COST * columns)
-    )
+    columns, step_cost = carried_columns(count), _step_cost(scatter, count)
     core_sizes = _core_sizes(scatter, step_cost)
 
     # The dense solve, and the core's, in steps a candidate.
@@ -134,6 +133,21 @@ def choose(
     return solver
 
 
+def restarter(
+    scatter: Scatter, n_components: int, options: SolverOptions
+) -> IterativeSolver | None:
+    """Return the solver to run from an earlier solution, unless the dense one is as good."""
+    solver = choose(scatter, n_components, options)
+    if isinstance(solver, IterativeSolver):
+        return solver
+    widths, step_cost = scatter.marginals.widths, _step_cost(scatter, n_components)
+    cost = _dense_cost([min(width, scatter.marginals.tally.n_rows) for width in widths], 1)
+    if options.dense_only or cost < max(_CHEAP_AGAIN, _TYPICAL_STEPS * step_cost):
+        return None
+    tol, steps = min(options.tol, _NEARLY_DENSE), min(options.max_iter, int(cost / step_cost))
+    return IterativeSolver(tol, steps, _core_sizes(scatter, step_cost), options.report)
+
+
 def dense_bytes(widths: Sequence[int], n_rows: int, n_components: int) -> float:
     """Return the memory that a dense solve takes."""
     squares = _SQUARE_COPIES * min(n_rows, sum(widths)) ** 2
@@ -148,6 +162,11 @@ def require_dense_room(widths: Sequence[int], n_rows: int, n_components: int) ->
         'Use CanonicalRidge with a small n_components and solver="auto", or '
         "StochasticRiemannianCCA. Their memory is linear in the number of columns.",
     )
+
+
+def _step_cost(scatter: Scatter, n_components: int) -> float:
+    columns, width = carried_columns(n_components), sum(scatter.marginals.widths)
+    return columns * (scatter.product_cost + width * (_ENTRY_COST + _MIXING_COST * columns))
 
 
 def _core_sizes(scatter: Scatter, step_cost: float) -> tuple[int, ...]:

@@ -7,12 +7,17 @@ applied through its spectrum, so nothing here needs a features-by-features matri
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from ..._core.centered import Centered, to_dense
 from ..._core.linalg import Array, Matrix, column_dot, inverse_root, reciprocal
+from ..._core.memory import require_memory
+from ..._core.records import stored_as
 from ..._core.scatter import Scatter
+from ..compact import CompactPair
+from ..discriminant import Discriminant
 from . import dense
 from .regulariser import RidgeChoice
 from .solver import RidgeSolution
@@ -22,6 +27,7 @@ from .spectra import Spectrum
 _LARGEST_CORRELATION = 1 - 1e-12
 
 
+@stored_as("marginal")
 @dataclass(frozen=True)
 class Marginal:
     """One view's covariance ``T``, with its directions ``U`` and their image ``T U``.
@@ -49,6 +55,19 @@ class Marginal:
         covariance[np.diag_indices_from(covariance)] += self.ridge * self.size**2
         covariance /= self.total
         return covariance
+
+    def without_rows(self) -> "Marginal":
+        """Write out the axes of a spectrum that holds them as mixtures of the rows."""
+        spectrum, rank = self.spectrum, len(self.spectrum.values)
+        if spectrum.rows is None:
+            return self
+        require_memory(
+            16.0 * len(self.mean) * rank,
+            f"A compact copy's likelihood, of {rank:,} axes of {len(self.mean):,} columns,",
+            "Merge this model into a CanonicalRidge, and compact that.",
+        )
+        basis = spectrum.expand(np.eye(rank))
+        return replace(self, spectrum=replace(spectrum, basis=basis, rows=None))
 
     def draw(self, n_rows: int, rng: np.random.Generator) -> Array:
         """Draw centred rows with covariance ``T``."""
@@ -81,6 +100,15 @@ class Marginal:
         return -0.5 * (self.total * squares + constant)
 
 
+@stored_as("compact gaussian")
+@dataclass(frozen=True)
+class CompactGaussian(CompactPair):
+    """A compact pair with what its likelihood needs, which is every axis of both views."""
+
+    marginals: tuple[Marginal, ...]
+    rho: Array
+
+
 @dataclass(frozen=True)
 class GaussianSolution(RidgeSolution):
     """A ridge solution whose weights give ``E[z | view]``, with both marginals.
@@ -96,6 +124,13 @@ class GaussianSolution(RidgeSolution):
         """The canonical correlations of ``T``."""
         return np.minimum(self.singular_values, _LARGEST_CORRELATION)
 
+    @cached_property
+    def discriminant(self) -> Discriminant:
+        """The canonical scores' classifier, for these multiples of them."""
+        found, x = self.canonical.discriminant, self.views[0]
+        factors = reciprocal(column_dot(x.weights, x.covariance))
+        return replace(found, slopes=factors[:, None] * found.slopes)
+
     def components(self, side: int) -> Array:
         """Return ``W``, of shape (features, components)."""
         return self.marginals[side].image * np.sqrt(self.rho)
@@ -106,15 +141,6 @@ class GaussianSolution(RidgeSolution):
         covariance -= components @ components.T
         return covariance
 
-    def log_likelihood(self, x: Matrix, y: Matrix) -> Array:
-        """Return each row's joint log density: the marginals' and the pairs' coupling."""
-        pairs = list(zip(self.marginals, (x, y), strict=True))
-        a, b = (Centered.about([rows], m.mean).dot(m.directions) for m, rows in pairs)
-        rho = self.rho
-        coupling = (a - b) ** 2 @ (rho / (1 - rho)) - (a + b) ** 2 @ (rho / (1 + rho))
-        marginal = sum(m.log_density(rows) for m, rows in pairs)
-        return marginal - coupling / 4 - np.log1p(-(rho**2)).sum() / 2
-
     def sample(self, n_rows: int, rng: np.random.Generator) -> list[Array]:
         """Draw rows of both views."""
         shared = rng.standard_normal((n_rows, self.width)) * np.sqrt(self.rho)
@@ -124,6 +150,15 @@ class GaussianSolution(RidgeSolution):
             change = shared + rows @ marginal.directions * (np.sqrt(1 - self.rho) - 1)
             views.append(marginal.mean + rows + change @ marginal.image.T)
         return views
+
+
+def log_likelihood(model: GaussianSolution | CompactGaussian, x: Matrix, y: Matrix) -> Array:
+    """Return each row's joint log density: the marginals' and the pairs' coupling."""
+    pairs, rho = list(zip(model.marginals, (x, y), strict=True)), model.rho
+    a, b = (Centered.about([rows], m.mean).dot(m.directions) for m, rows in pairs)
+    coupling = (a - b) ** 2 @ (rho / (1 - rho)) - (a + b) ** 2 @ (rho / (1 + rho))
+    marginal = sum(m.log_density(rows) for m, rows in pairs)
+    return marginal - coupling / 4 - np.log1p(-(rho**2)).sum() / 2
 
 
 def solve(

@@ -9,7 +9,7 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.utils.parallel import Parallel, delayed
+from joblib import Parallel, delayed
 
 from ..._core.linalg import Array, inverse_root, pad_columns
 from ..._core.partial_scatter import PartialScatter

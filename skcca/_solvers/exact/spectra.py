@@ -11,6 +11,7 @@ from scipy import sparse
 
 from ..._core.centered import Centered, to_dense
 from ..._core.linalg import EPS, Array, eigenpairs, inverse_root
+from ..._core.records import stored_as
 from ..._core.rounding import rounding_scatter
 from ..._core.scatter import Scatter
 from .regulariser import ridge_unit
@@ -19,6 +20,7 @@ from .regulariser import ridge_unit
 _GRADED = 1e7
 
 
+@stored_as("spectrum")
 @dataclass(frozen=True)
 class Spectrum:
     """The positive eigenvalues of a view's scatter, after its columns are multiplied by ``unit``.

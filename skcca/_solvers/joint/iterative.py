@@ -1,6 +1,5 @@
 """The leading components of views that are too wide to decompose, by LOBPCG."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from scipy.sparse.linalg import lobpcg
 
 from ..._core.linalg import Array, inverse_root
 from ..._core.memory import require_memory
+from ..._core.warn import silence
 from ..solution import FAINT_RIDGE, correlations_are_forced
 from .criterion import Components, Criterion
 from .dense import Axes, spectrum_of
@@ -85,7 +85,7 @@ def solve(criterion: Criterion, n_components: int) -> Components:
     )
     pencil, tolerance = _Pencil(criterion), _TOLERANCE * criterion.links.max()
     start = pencil.a(np.random.default_rng(0).standard_normal((sum(pencil.sizes), carried)))
-    with warnings.catch_warnings(action="ignore"):  # convergence is judged below
+    with silence():  # convergence is judged below
         values, block = lobpcg(pencil.a, start, pencil.b, tol=tolerance, maxiter=_MOST_STEPS)
     kept = np.flatnonzero(values[:n_components] > tolerance**2)
     values, block = values[kept], block[:, kept]

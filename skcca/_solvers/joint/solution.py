@@ -1,143 +1,67 @@
-"""The fitted maps of several views, and the consensus of those that a row has."""
+"""Solving for several views, and what the solution says of the training rows."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from ..._core.centered import filled, project, to_dense
-from ..._core.columns import Tally
-from ..._core.linalg import Array, Matrix, column_dot, inverse_root, pad_columns, whitener
+from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
 from ..._core.scatter import Scatter
-from ..discriminant import Discriminant
+from ..compact import Earlier, Spread, narrowed_map, rotated
 from ..exact.choice import worth_keeping
 from ..exact.confounds import without_confounds
 from ..solution import NotEnoughData, ViewSolution, require_rows, signs
 from .choice import Problem
+from .consensus import JointMaps, slopes_of
 from .criterion import Components
-
-
-class Readout(NamedTuple):
-    """For rows with certain views: the consensus, its covariance, and y's covariance with it.
-
-    ``mixing`` takes the scores of all of X's views, side by side, to the consensus.
-    """
-
-    mixing: Array
-    covariance: Array
-    cross: Array
 
 
 @dataclass(frozen=True)
 class JointSolution:
-    """X's views and then any y, each with unit-variance scores.
+    """X's views and then any y, each with unit-variance scores, and the ``maps`` that serve.
 
-    A view's ``columns`` are positions in its source, X or y. ``mixes`` has each view's part in
-    the eigenvectors, and ``crosses[a]`` the covariance of its columns with all views' scores.
+    A view's ``columns`` are positions in its source, X or y. ``crosses[a]`` is the covariance of
+    its columns with all views' scores.
     """
 
     views: tuple[ViewSolution, ...]
-    means: tuple[Array, ...]
-    first_columns: Array
-    confounds: Array
-    confound_weights: tuple[Array, ...]
-    mixes: Array
+    maps: JointMaps
     crosses: tuple[Array, ...]
     eigenvalues: Array
     ridges: tuple[float, ...]
-    tally: Tally
     found: Components
-    _readouts: dict[bytes, Readout] = field(default_factory=dict)
+
+    @property
+    def means(self) -> tuple[Array, ...]:
+        """The column means of X and of any y."""
+        return self.maps.means
 
     @property
     def width(self) -> int:
         """The number of components reported."""
         return len(self.eigenvalues)
 
-    @property
-    def n_in_x(self) -> int:
-        """The number of views in X."""
-        return len(self.first_columns)
-
-    @property
-    def gram(self) -> Array:
-        """The covariance of all the views' scores, side by side."""
-        pairs = zip(self.views, self.crosses, strict=True)
-        gram = np.vstack([view.weights.T @ cross for view, cross in pairs])
-        return (gram + gram.T) / 2
-
-    def present(self, rows: Matrix) -> Array:
-        """Tell which of X's views each row has."""
-        return ~np.isnan(to_dense(rows[:, self.first_columns]))
-
-    def scores(self, view: int, rows: Matrix) -> Array:
-        """Return one of X's views' scores, which are NaN for a row that lacks it."""
-        scores = self._projected(view, filled(rows))
-        scores[~self.present(rows)[:, view]] = np.nan
-        return scores
-
-    def confounds_part(self, view: int, rows: Matrix) -> Array:
-        """Return what the confounds in some rows of X add to a view's scores."""
-        if not self.confounds.size:
-            return np.zeros((rows.shape[0], self.width))
-        mean = self.means[0][self.confounds]
-        return project(rows[:, self.confounds], mean, self.confound_weights[view])
-
-    def consensus(self, rows: Matrix) -> Array:
-        """Return the consensus of the views that each row has."""
-        return self._by_pattern(rows, lambda readout, consensus: consensus)
-
-    def expected_y(self, rows: Matrix) -> Array:
-        """Return the least squares of y on that consensus."""
-
-        def expected(readout: Readout, consensus: Array) -> Array:
-            slopes = _slopes(readout.cross, readout.covariance)
-            return self.views[-1].widen(slopes @ consensus.T).T + self.means[1]
-
-        return self._by_pattern(rows, expected)
-
-    def decisions(self, rows: Matrix) -> Array:
-        """Return its discriminant analysis, if y is one-hot."""
-        biased = self.tally.dof / self.tally.weight
-
-        def decide(readout: Readout, consensus: Array) -> Array:
-            cross = self.views[-1].widen(biased * readout.cross)
-            return Discriminant.of(biased * readout.covariance, cross, self.means[1])(consensus)
-
-        return self._by_pattern(rows, decide)
-
     def reconstructed(self, consensus: Array) -> Array:
         """Return the least squares of X on the consensus of all its views."""
-        readout = self._readout(np.ones(self.n_in_x, bool))
+        readout = self.maps.readout(np.ones(self.maps.n_in_x, bool))
         rows = np.tile(self.means[0], (len(consensus), 1))
-        for view, cross in zip(self.views[: self.n_in_x], self.crosses, strict=False):
+        for view, cross in zip(self.views[: self.maps.n_in_x], self.crosses, strict=False):
             cross = cross[:, : len(readout.mixing)] @ readout.mixing
-            rows[:, view.columns] += consensus @ _slopes(cross, readout.covariance).T
+            rows[:, view.columns] += consensus @ slopes_of(cross, readout.covariance).T
         return rows
 
-    def _projected(self, view: int, rows: Matrix) -> Array:
-        return self.views[view].project(rows) + self.confounds_part(view, rows)
-
-    def _by_pattern(self, rows: Matrix, finish: Callable[[Readout, Array], Array]) -> Array:
-        patterns, codes = np.unique(self.present(rows), axis=0, return_inverse=True)
-        rows, codes = filled(rows), codes.ravel()
-        scores = np.hstack([self._projected(view, rows) for view in range(self.n_in_x)])
-        parts = [
-            finish(readout, scores[codes == code] @ readout.mixing)
-            for code, readout in enumerate(map(self._readout, patterns))
+    def compact(self, dtype: Any, earlier: Earlier | None) -> JointMaps:
+        """Return the maps in some precision, and in the axes of any earlier model."""
+        views = [
+            Spread(int(a >= self.maps.n_in_x), view.project, view.covariance)
+            for a, view in enumerate(self.views)
         ]
-        return np.concatenate(parts)[np.argsort(np.argsort(codes, kind="stable"))]
-
-    def _readout(self, present: Array) -> Readout:
-        if (key := present.tobytes()) not in self._readouts:
-            size = self.n_in_x * self.width
-            mixes, gram = self.mixes[: self.n_in_x] * present[:, None], self.gram[:size, :size]
-            mixing = np.vstack(list(map(np.diag, mixes)))
-            mixing *= inverse_root(column_dot(mixing, gram @ mixing))
-            cross = self.crosses[-1][:, :size] @ mixing
-            self._readouts[key] = Readout(mixing, mixing.T @ gram @ mixing, cross)
-        return self._readouts[key]
+        return replace(
+            self.maps,
+            projections=tuple(narrowed_map(view.project, view.std, dtype) for view in self.views),
+            alignment=rotated(views, self.means, earlier) if earlier else None,
+        )
 
 
 def solve_several(
@@ -167,9 +91,9 @@ def solve_several(
         for view, own, source in zip(views, kept, sources, strict=True)
     ]
     slopes = regression.slopes if regression else [np.zeros((len(mean), 0)) for mean in means]
-    return JointSolution(
-        tuple(views),
-        means,
+    gram = np.vstack([view.weights.T @ cross for view, cross in zip(views, crosses, strict=True)])
+    maps = JointMaps(
+        tuple(view.project for view in views),
         np.array([own[0] for own in columns]),
         np.array(confounds, dtype=int),
         tuple(
@@ -177,11 +101,13 @@ def solve_several(
             for view, a in zip(views, sources, strict=True)
         ),
         mixes * criterion.says[:, None],
-        crosses,
-        pad_columns(criterion.factor * found.values, width),
-        criterion.ridges,
+        (gram + gram.T) / 2,
+        crosses[-1][:, : n_in_x * width] if sources[-1] else np.zeros((0, n_in_x * width)),
         scatter.marginals.tally,
-        found._replace(weights=[]),
+    )
+    values = pad_columns(criterion.factor * found.values, width)
+    return JointSolution(
+        tuple(views), maps, crosses, values, criterion.ridges, found._replace(weights=[])
     )
 
 
@@ -201,11 +127,6 @@ def _standardised(
     mixes, factors = variances * factors, factors * signs(views, list(factors))
     crosses = tuple(np.hstack(row) * factors.ravel() for row in products)
     return list(map(ViewSolution.times, views, factors)), mixes, crosses
-
-
-def _slopes(cross: Array, covariance: Array) -> Array:
-    white = whitener(covariance)
-    return cross @ white @ white.T
 
 
 def _require_variation(

@@ -1,0 +1,109 @@
+"""Reading a model: one state for a whole call, and no needless work to show it."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import BaseEstimator, TransformerMixin
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+_P = ParamSpec("_P")
+#: Fitted attributes that only say what data was seen.
+_OF_THE_DATA = (
+    "n_features_in_",
+    "n_samples_seen_",
+    "classes_",
+    "feature_names_in_",
+    "y_feature_names_in_",
+)
+#: Those that are small, and cost nothing once the model has been solved.
+_OF_THE_SOLUTION = (
+    "n_components_",
+    "canonical_correlations_",
+    "singular_values_",
+    "eigenvalues_",
+    "k1_",
+    "k2_",
+    "solver_",
+    "n_iter_",
+)
+
+
+def twin(estimator: _T) -> _T:
+    """Return a shallow copy, which ``copy.copy`` would make by way of the pickle format."""
+    copy = object.__new__(type(estimator))
+    copy.__dict__ = estimator.__dict__.copy()
+    return copy
+
+
+def one_state(method: Callable[Concatenate[_T, _P], _R]) -> Callable[Concatenate[_T, _P], _R]:
+    """Let a method see one model and one set of parameters, whatever other threads do meanwhile."""
+
+    @wraps(method)
+    def read(self: _T, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        return method(cast(Any, self)._pinned(), *args, **kwargs)
+
+    return read
+
+
+def fitted(read: Callable[[Any], Any]) -> Any:
+    """Declare a read-only fitted attribute, which the class docstring describes.
+
+    Arrays are copied, so that editing one cannot corrupt the state behind it.
+    """
+
+    def get(self: Any) -> Any:
+        value = read(self._pinned())
+        return value.copy() if isinstance(value, np.ndarray) else value
+
+    return property(get, doc="")
+
+
+class LazyAttributes:
+    """Keeps ``dir`` and notebooks from computing fitted attributes, as scikit-learn's would."""
+
+    def _is_solved(self) -> bool:
+        """Tell whether the solution is at hand."""
+        return False
+
+    def __dir__(self) -> list[str]:
+        names, is_fitted = [], cast(Any, self).__sklearn_is_fitted__()
+        shown = vars(self).get("_shown")
+        for name in object.__dir__(self):
+            is_lazy = isinstance(getattr(type(self), name, None), property)
+            if not is_lazy or name in _OF_THE_DATA or name in (shown or ()):
+                names += [name] * hasattr(self, name)
+            elif is_fitted and shown is None and not name.startswith("_"):
+                names.append(name)
+        return names
+
+    def _get_fitted_attr_html(self, *args: Any, **kwargs: Any) -> Any:
+        """Hide the costly attributes from scikit-learn's table, which reads all that dir lists."""
+        shown = cast(Any, self)._pinned()
+        shown._shown = _OF_THE_SOLUTION if shown._is_solved() else ()
+        return cast(Any, super(LazyAttributes, shown))._get_fitted_attr_html(*args, **kwargs)
+
+
+class _Output(TransformerMixin, BaseEstimator):
+    """Gives scores that exist already the container that an estimator's ``set_output`` asks for."""
+
+    def __init__(self, owner: Any, scores: Any) -> None:
+        self.owner, self.scores = owner, scores
+
+    def transform(self, X: Any) -> Any:
+        return self.scores
+
+    def get_feature_names_out(self) -> Any:
+        return self.owner.get_feature_names_out()
+
+
+def as_output(estimator: Any, scores: Any, source: Any) -> Any:
+    """Wrap scores as scikit-learn wraps X's alone, with the index of their ``source``."""
+    container = vars(estimator).get("_sklearn_output_config", {}).get("transform")
+    if (container or get_config()["transform_output"]) == "default":
+        return scores
+    output = _Output(estimator, scores)
+    return (output.set_output(transform=container) if container else output).transform(source)

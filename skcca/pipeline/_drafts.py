@@ -1,0 +1,89 @@
+"""A pipeline learns on copies of its steps, and takes all their states over at one instant.
+
+So a refused batch changes nothing, and a thread that reads never sees half of an update.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from threading import Lock
+from typing import Any, TypeVar
+
+from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+
+from .._base.estimator import TwoViewEstimator
+from .._base.reads import twin
+from .._inputs.fitted import prepares_views
+
+_T = TypeVar("_T")
+FITTED_PARTS = ("x_transformer_", "y_transformer_", "estimator_")
+#: Held for the microseconds in which states are taken over, or are picked up by a reader.
+_LOCK = Lock()
+
+
+def _is_container(step: Any) -> bool:
+    is_frozen = isinstance(step, FrozenEstimator)
+    return isinstance(step, Pipeline) or (not is_frozen and prepares_views(step))
+
+
+def _replace_parts(step: Any, change: Callable[[Any], Any]) -> None:
+    if isinstance(step, Pipeline):
+        step.steps = [(name, change(part)) for name, part in step.steps]
+    elif _is_container(step):
+        own = vars(step)
+        own.update({name: change(own[name]) for name in FITTED_PARTS if name in own})
+
+
+def _can_change(step: Any) -> bool:
+    return hasattr(type(step), "partial_fit") or _is_container(step)
+
+
+def snapshot(pipeline: _T) -> _T:
+    """Return a pipeline whose steps keep their present states, which are shared and not copied."""
+
+    def copied(step: Any) -> Any:
+        if not _can_change(step):
+            return step
+        copy = twin(step)
+        _replace_parts(copy, copied)
+        return copy
+
+    with _LOCK:
+        copy: _T = copied(pipeline)
+    return copy
+
+
+@contextmanager
+def all_or_nothing(pipeline: _T, learns_on: bool = True) -> Iterator[_T]:
+    """Yield a draft to train, which the pipeline and its steps become if the block finishes.
+
+    Unless it ``learns_on``, the draft must replace its steps, and does not get copies of them.
+    """
+    pairs: dict[int, tuple[Any, Any]] = {}
+
+    def drafted(step: Any) -> Any:
+        is_estimator = isinstance(step, BaseEstimator) and not isinstance(step, FrozenEstimator)
+        if not (is_estimator or _can_change(step)):
+            return step
+        draft = twin(step)
+        pairs[id(draft)] = step, draft
+        if _is_container(step):
+            _replace_parts(draft, drafted if learns_on else lambda part: part)
+        elif _can_change(step) and not isinstance(step, TwoViewEstimator):  # ours edit no array
+            vars(draft).update(deepcopy(_learned(step)))
+        return draft
+
+    yield drafted(pipeline)
+    for _, draft in pairs.values():
+        _replace_parts(draft, lambda part: pairs.get(id(part), (part,))[0])
+    with _LOCK:
+        for step, draft in pairs.values():
+            step.__dict__ = vars(draft)
+
+
+def _learned(step: Any) -> dict[str, Any]:
+    """Return a step's attributes but for its arguments, which must stay the objects they are."""
+    arguments = step.get_params(deep=False) if hasattr(step, "get_params") else ()
+    return {name: value for name, value in vars(step).items() if name not in arguments}
