@@ -31,9 +31,8 @@ def test_a_stored_model_loads_gives_its_outputs_and_resumes(path):
     expected = json.loads(path.with_suffix(".json").read_text())
     X, view, labels = stored.rows()
     X, view = (stored.wide(part) for part in (X, view)) if path.stem == "sparse" else (X, view)
-    found = stored.outputs(
-        pickle.loads(path.read_bytes()), X, labels if expected["labelled"] else view
-    )
+    model, y = pickle.loads(path.read_bytes()), labels if expected["labelled"] else view
+    found = stored.outputs(model, X, y, compact=path.stem.startswith("compact"))
     for key, values in expected["outputs"].items():
         # Version 1 of RSG+ stepped with a wrong whitening and PCA term, so its later path differs.
         corrected = path == FOLDER / "v1" / "rsg.pickle" and key == "resumed"

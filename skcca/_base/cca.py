@@ -139,7 +139,8 @@ class BaseCCA(PairedScoresMixin[StateT, LinearT], CompactMixin[StateT, LinearT])
 
     def _scorer(self, side: int) -> Projection:
         served: Served = self._served
-        return served.reported[side].then(self._mixing(served))
+        key = repr(self.correlation_power)
+        return served.reported[side].then_cached(key, lambda: self._mixing(served))
 
     def _confound_scorer(self) -> Projection | None:
         served: Served = self._served

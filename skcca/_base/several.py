@@ -106,7 +106,7 @@ class SeveralViewsEstimator(
         view, maps = self._read_x(X), self._maps
         if view.is_clean_query():
             turn = maps.alignment.turn if maps.alignment else None
-            return view.map(maps.reported.whole.then(turn))
+            return view.map(maps.reported.whole.then_cached(None, lambda: turn))
         return view.map(lambda rows: maps.turned(maps.reported.consensus(rows)))
 
     @one_state

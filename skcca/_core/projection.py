@@ -1,5 +1,6 @@
 """The map from rows to scores, whose cost for a sparse row does not grow with the width."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -31,8 +32,9 @@ class Projection:
     weights: Array
     columns: Array | None = None
     mixing: Array | None = None
-    #: Copies of the arrays on accelerators.
+    #: Copies of the arrays on accelerators, and this map with the last mixing that was asked for.
     on_devices: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _last: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __call__(self, rows: Matrix) -> Array:
         """Return the scores of dense rows, or of CSR rows in any order and real type."""
@@ -48,12 +50,17 @@ class Projection:
 
     def then(self, mixing: Array | None) -> "Projection":
         """Return this map with a mixing in place of its own, without touching the weights."""
-        if mixing is self.mixing:
-            return self
         copy = object.__new__(Projection)
-        shared = {"_offset": self._offset, "_contiguous": self._contiguous}
-        vars(copy).update(vars(self), mixing=mixing, **shared)
+        vars(copy).update(vars(self), mixing=mixing, _last={})
         return copy
+
+    def then_cached(self, key: Hashable, mixing: Callable[[], Array | None]) -> "Projection":
+        """Do the same, and find the mixing only if its ``key`` is not the last one."""
+        if (found := self._last.get(key)) is None:
+            found = self.then(mixing())
+            self._last.clear()
+            self._last[key] = found
+        return found
 
     def widen(self, matrix: Array) -> Array:
         """Give a matrix with a row for each of ``columns`` a row for every column."""
@@ -77,19 +84,25 @@ class Projection:
     def _contiguous(self) -> Array:
         return np.ascontiguousarray(self.weights)
 
+    @cached_property
+    def _places(self) -> Array:
+        """Each column's row of the weights, or -1."""
+        places = np.full(len(self.mean), -1, np.int32)
+        places[self.columns] = np.arange(len(self.weights))
+        return places
+
     def _sparse_product(self, rows: Matrix) -> Array:
-        stored = slice(rows.indptr[-1])
-        values, places = rows.data[stored].astype(np.float64, copy=False), rows.indices[stored]
-        weights = self._contiguous
+        stored, weights = rows.indptr[-1], self._contiguous
+        values, places = rows.data[:stored].astype(np.float64, copy=False), rows.indices[:stored]
         if self.columns is not None:
-            found = np.minimum(self.columns.searchsorted(places), len(self.columns) - 1)
-            values, places = values * (self.columns[found] == places), found
-        if len(values) < len(weights) or rows.shape[0] == 1:
+            places = self._places.take(places)
+            values = values * (places >= 0)
+        if len(rows.indptr) == 2:
+            return values.dot(weights.take(places, axis=0))[None]
+        if len(values) < len(weights):
             weights, places = weights.take(places, axis=0), np.arange(len(values))
-        if rows.shape[0] == 1:
-            return (values @ weights)[None]
         shape = rows.shape[0], len(weights)
-        return sparse.csr_array((values, places, rows.indptr), shape=shape) @ weights
+        return sparse.csr_array((values, np.maximum(places, 0), rows.indptr), shape=shape) @ weights
 
 
 def mixed(scores: Array, mixing: Array | None) -> Array:

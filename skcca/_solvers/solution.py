@@ -105,7 +105,7 @@ class Solution:
     @property
     def projections(self) -> tuple[Projection, ...]:
         """Each view's map to its scores."""
-        return tuple(view.project for view in self.views)
+        return self.views[0].project, self.views[1].project
 
     reported = projections
 

@@ -120,7 +120,10 @@ class StreamingCCALoss(nn.Module):
         with torch.autocast(h1.device.type, enabled=False):
             if (directions := self._directions(features, w)) is None:
                 return (0 * h1.sum() + 0 * h2.sum()).expand(self.n_components)
-            a, b = (_orthonormal(scores, w) for scores in directions.project(features))
+            scores = directions.project(features)
+            if not all(torch.isfinite(own.detach().square().sum()) for own in scores):
+                scores, w = directions.project(tuple(h.double() for h in features)), w.double()
+            a, b = (_orthonormal(own, w) for own in scores)
             within_rank = torch.arange(self.n_components, device=h1.device) < directions.rank
             values = (a * b).sum(dim=1) * within_rank
         return values.to(torch.promote_types(h1.dtype, h2.dtype))

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core.warn import warn
 from ._buffers import LazyBuffers
 
 #: There are as many spare columns as components, and at least this many.
@@ -26,6 +27,8 @@ _RIDGE = 1e-3
 _WHITENING_RATE = 0.2
 #: The first steps are long; they have halved after this many.
 _WARM_UP = 30
+#: It warns when so many finite batches in a row could not be learned from.
+_MOST_FAILURES = 3
 
 
 class Side(LazyBuffers):
@@ -53,6 +56,7 @@ class Tracker(LazyBuffers):
     n_updates: Tensor
     #: Whether each pair keeps its sign from step to step, so that weights can be averaged.
     keeps_signs = True
+    _n_failures = 0
 
     def __init__(self, n_components: int, momentum: float, step_size: float) -> None:
         super().__init__("gram")
@@ -65,9 +69,18 @@ class Tracker(LazyBuffers):
         """Take one step. Nothing changes unless the whole new state is finite."""
         if not len(self.gram):
             self._allocate(features)
-        if all(torch.isfinite(h.square().sum()) and (h != h[0]).any() for h in features):
+        if not all(torch.isfinite(h).all() and (h != h[0]).any() for h in features):
+            return
+        count = int(self.n_updates)
+        if all(map(_is_in_range, features)):
             with suppress(torch.linalg.LinAlgError):
                 self._step(features, row_weights)
+        self._n_failures = 0 if self.n_updates > count else self._n_failures + 1
+        if self._n_failures == _MOST_FAILURES:
+            warn(
+                f"The features are too large or too small for {features[0].dtype}, so the "
+                "canonical directions have stopped learning. Rescale or normalise them."
+            )
 
     def _allocate(self, features: tuple[Tensor, ...]) -> None:
         """Shape the buffers even for a batch that is skipped, since processes exchange them."""
@@ -128,6 +141,12 @@ class Tracker(LazyBuffers):
             paired = torch.diag(criterion, m)
             self.gram = torch.eye(2 * m).to(gram) + paired + paired.T
             self.n_updates = self.n_updates + 1
+
+
+def _is_in_range(h: Tensor) -> bool:
+    """Tell whether the features' squares, and the reciprocal of their variance, are finite."""
+    spread = (h - h[0]).square().mean()
+    return bool(torch.isfinite(h.square().sum()) and spread > 1e4 * torch.finfo(h.dtype).tiny)
 
 
 def _observe(

@@ -3,7 +3,7 @@
 Choosing columns is itself a look at y, so every shuffle repeats the search.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,6 +28,8 @@ from ._shuffles import Shuffles
 _COPIES = 5
 #: So many fixed shuffles give the mean and spread that put refitted models on one scale.
 _YARDSTICK_SHUFFLES = 8
+#: A narrower view cannot spare a second direction for each component.
+_WIDE_VIEW = 20
 
 
 def sparse_problem(model: Any, data: PairedData) -> Problem | None:
@@ -82,7 +84,7 @@ class Searched:
             rows = [_without(nuisance, view) for view in views]
             value, scores = _search(rows, problem, component)
             found[:, component] = value, scores[:, 0] @ scores[:, 1]
-            nuisance = nuisance.extended(scores)
+            nuisance = nuisance.extended(np.hstack([scores, *_echoes(rows, scores, problem)]))
         return cls(views, tuple(nuisances), problem, shuffles, found)
 
     @property
@@ -102,6 +104,19 @@ class Searched:
         """Return those values under some shuffles, which are always the same."""
         generators = map(np.random.default_rng, range(_YARDSTICK_SHUFFLES))
         return np.array([self.permuted(self.shuffles.order(rng)) for rng in generators])
+
+
+def _echoes(rows: Sequence[Array], scores: Array, problem: Problem) -> Iterator[Array]:
+    """Yield, for each wide view that is selected from, all its columns' estimate of a component.
+
+    A few columns catch only part of a factor that many share. Unless the rest goes too, other
+    columns of the same factor pass for the next component.
+    """
+    assert problem.counts is not None
+    for view, other, count in zip(rows, scores.T[::-1], problem.counts.max(axis=0), strict=True):
+        if view.shape[1] >= max(_WIDE_VIEW, count + 1):
+            weights = other @ view * reciprocal(column_dot(view, view))
+            yield unit_columns(view @ weights[:, None])
 
 
 def _without(nuisance: Nuisance, rows: Array) -> Array:

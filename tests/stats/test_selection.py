@@ -102,3 +102,13 @@ def test_several_views_print_their_signature_with_any_number_of_jobs(two_pairs):
         bootstrap(clone(model), table, two_pairs[1])
     with pytest.raises(TypeError, match="SparseCCA or a MultiviewCCA"):
         selection_frequency(CanonicalRidge(), *two_pairs)
+
+
+def test_more_columns_of_the_same_factor_are_no_second_component():
+    rng, p_values = np.random.default_rng(0), []
+    for factor in rng.standard_normal((4, 400, 1)):
+        X, y = rng.standard_normal((2, 400, 30)) + 0.6 * factor
+        model = SparseCCA(2, n_nonzero_x=2, n_nonzero_y=2, n_init=3)
+        p_values.append(permutation_test(model, X, y, 9, 0).p_value)
+    first, second = np.transpose(p_values)
+    assert (first == 0.1).all() and second.mean() > 0.3

@@ -21,9 +21,11 @@ def wide(view):
     return sparse.hstack([sparse.csr_array(view), sparse.csr_array((len(view), 200))], format="csr")
 
 
-def outputs(model, X, y):
+def outputs(model, X, y, compact=False):
     """Return what a model says now, and after the rest of the stream if it can resume."""
     found = {"transform": model.transform(X[:5]), "score": model.score(X, y)}
-    if hasattr(model, "partial_fit"):
+    if compact:
+        found["predict"] = model.predict_proba(X[:5]) if y.ndim == 1 else model.predict(X[:5])
+    elif hasattr(model, "partial_fit"):
         found["resumed"] = model.partial_fit(X[CUT:], y[CUT:]).transform(X[:5])
     return {key: np.asarray(value).tolist() for key, value in found.items()}

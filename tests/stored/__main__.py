@@ -4,6 +4,8 @@ import json
 import pickle
 from pathlib import Path
 
+from sklearn.base import clone
+
 from skcca._base.persistence import FORMAT_VERSION
 
 from ..estimators import ALL, CODERS, EXACT, STREAMING, make
@@ -12,9 +14,11 @@ from . import CUT, outputs, rows, wide
 
 folder = Path(__file__).parent / f"v{FORMAT_VERSION}"
 folder.mkdir(exist_ok=True)
-for name in [*ALL, "sparse", "confounded"]:
+COMPACT = [f"compact_{name}" for name in ("confounded", "probabilistic", "multiview", *CODERS)]
+for name in [*ALL, "sparse", "confounded", *COMPACT]:
     if (path := folder / f"{name.rstrip('+')}.pickle").exists():
         continue
+    compact, name = name in COMPACT, name.removeprefix("compact_")
     X, view, labels = rows()
     y = labels if name in (CODERS[0], "probabilistic") else view
     if name == "sparse":
@@ -26,6 +30,9 @@ for name in [*ALL, "sparse", "confounded"]:
     if name in STREAMING:
         start = getattr(model, "n_samples_seen_", 0)
         stream(model, X[start:CUT], y[start:CUT], 700)
+    if compact:
+        earlier = clone(model).fit(X[:1000], y[:1000])
+        model = model.compact(align_to=earlier, dtype="float32")
     path.write_bytes(pickle.dumps(model, protocol=4))
-    expected = {"labelled": y is labels, "outputs": outputs(model, X, y)}
+    expected = {"labelled": y is labels, "outputs": outputs(model, X, y, compact)}
     path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
