@@ -9,7 +9,8 @@ positives of one colour than of the other: its DEO is large.
 
 :class:`~skcca.nn.CorrelationPenalty` on the early layers takes the colour out. With so strong a
 tie, correlating with the label is correlating with the colour. So the penalty weights the rows
-to make the two independent. The example needs the extra ``torch``.
+to make the two independent. Those weights alone, on the classifier's loss, are the control: compare
+the penalty with that, and not only with plain training. The example needs the extra ``torch``.
 """
 
 import matplotlib.pyplot as plt
@@ -37,7 +38,7 @@ class Residual(nn.Module):
         return torch.relu(maps + self.branch(maps))
 
 
-def train(images, labels, red, strength):
+def train(images, labels, red, reweighted, strength):
     early = nn.Sequential(nn.Conv2d(2, 8, 3, padding=1), Residual(8))
     network = nn.Sequential(early, Residual(8), nn.Flatten(), nn.Linear(8 * 64, 2))
     cells = 2 * labels + red
@@ -50,7 +51,9 @@ def train(images, labels, red, strength):
         for layer, layer_penalty in zip(early, penalties, strict=True):
             maps = layer(maps)
             penalty += layer_penalty(maps, red[rows], weights[rows]) if strength else 0
-        loss = nn.functional.cross_entropy(network[1:](maps), labels[rows]) + strength * penalty
+        losses = nn.functional.cross_entropy(network[1:](maps), labels[rows], reduction="none")
+        shares = weights[rows] if reweighted else torch.ones(len(rows))
+        loss = losses @ shares / shares.sum() + strength * penalty
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -68,23 +71,27 @@ red = (labels[:1200] == 1) ^ (torch.rand(1200) < 0.05)
 test_red, test_labels = torch.arange(2 * 597) < 597, labels[1200:].repeat(2)
 test_images = paint(images[1200:].repeat(2, 1, 1), test_red)
 
+ways = {"Plain": (False, 0), "Weighted loss": (True, 0), "Penalty": (False, 1), "Both": (True, 1)}
 results = {}
-for name, strength in {"No penalty": 0.0, "Penalty": 1.0}.items():
+for name, way in ways.items():
     runs = []
     for seed in range(3):
         torch.manual_seed(seed)
-        predicted = train(images[:1200], labels[:1200], red, strength)(test_images).argmax(dim=1)
+        predicted = train(images[:1200], labels[:1200], red, *way)(test_images).argmax(dim=1)
         gap = equal_opportunity_difference(test_labels, predicted, test_red)
         runs.append([(predicted == test_labels).float().mean().item(), gap])
     results[name] = np.mean(runs, axis=0)
-    print("{}: accuracy {:.3f}, DEO {:.3f} (mean of three seeds)".format(name, *results[name]))
+    (accuracy, gap), (_, spread) = results[name], np.ptp(runs, axis=0)
+    print(
+        f"{name}: accuracy {accuracy:.3f}, DEO {gap:.3f}, which spans {spread:.3f} over three seeds"
+    )
 
 figure, (samples, bars) = plt.subplots(1, 2, figsize=(8, 3.2), layout="constrained")
 shown = nn.functional.pad(paint(images[:24], red[:24]), (1, 1, 1, 1, 0, 1))
 samples.imshow(shown.reshape(4, 6, 3, 10, 10).permute(0, 3, 1, 4, 2).reshape(40, 60, 3))
 samples.set(xticks=[], yticks=[], title="Training images")
-for offset, (name, values) in zip((-0.2, 0.2), results.items(), strict=True):
-    bars.bar_label(bars.bar(np.arange(2) + offset, values, 0.4, label=name), fmt="%.2f")
+for offset, (name, values) in zip((-0.3, -0.1, 0.1, 0.3), results.items(), strict=True):
+    bars.bar_label(bars.bar(np.arange(2) + offset, values, 0.2, label=name), fmt="%.2f", fontsize=8)
 bars.set(xticks=[0, 1], xticklabels=["Accuracy", "DEO"], ylim=(0, 1.05), title="Test images")
 bars.legend()
 plt.show()

@@ -112,6 +112,14 @@ class MultiviewCCA(SelectionMixin, SeveralViewsEstimator):
     SparseCCA : The same search for two views, with tests of significance.
     skcca.stats.selection_frequency : How often each column is chosen again in resamples.
 
+    References
+    ----------
+    - Kettenring (1971), *Canonical analysis of several sets of variables*.
+    - Chen, Wiesel, Eldar and Hero (2010), *Shrinkage algorithms for MMSE covariance estimation*:
+      the OAS formula, for the part of ``"auto"`` that concerns the whole view.
+    - Singh et al. (2016), *DIABLO: multi omics integration for biomarker discovery*: labels as one
+      more view of a sparse model with a design.
+
     Examples
     --------
     >>> import numpy as np

@@ -54,6 +54,19 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):
         ``E[z | x] == (x - x_mean_) @ x_weights_``, and likewise for y. The other
         attributes are those of :class:`CanonicalRidge`.
 
+    See Also
+    --------
+    CanonicalRidge : The same directions without a likelihood, on views of any width.
+    SparseCovarianceCoder : The same model with a sparse prior on ``z``.
+
+    References
+    ----------
+    - Bach and Jordan (2005), *A probabilistic interpretation of canonical correlation analysis*.
+    - Courville, Erhan, Vincent and Bengio, *Sparse covariance coding*: the prior that gives
+      canonical ridge.
+    - Chen, Wiesel, Eldar and Hero (2010), *Shrinkage algorithms for MMSE covariance estimation*:
+      the OAS formula, for ``"auto"``.
+
     Examples
     --------
     >>> from skcca import ProbabilisticCanonicalRidge

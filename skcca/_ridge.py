@@ -100,6 +100,21 @@ class CanonicalRidge(SolverChoiceMixin, StreamingRidge):
     feature_names_in_, y_feature_names_in_ : ndarray of str
         Column names, for a view that had them.
 
+    See Also
+    --------
+    CanonicalRidgeCV : The same, with both ridges chosen by cross-validation.
+    SparseCCA : The same, on a few columns of each view.
+    StochasticRiemannianCCA : For streams whose rows and scatter are both too large to keep.
+    skcca.stats.summary : Held-out correlations, p-values and variance explained.
+
+    References
+    ----------
+    - Vinod (1976), *Canonical ridge and econometrics of joint production*.
+    - Chen, Wiesel, Eldar and Hero (2010), *Shrinkage algorithms for MMSE covariance estimation*:
+      the OAS formula, for ``"auto"``.
+    - Knyazev (2001), *Toward the optimal preconditioned eigensolver*: LOBPCG, on which the
+      iterative solver is built.
+
     Examples
     --------
     >>> from skcca import CanonicalRidge

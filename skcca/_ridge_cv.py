@@ -82,6 +82,17 @@ class CanonicalRidgeCV(SolverChoiceMixin, ConfoundsMixin[RidgeSearch]):
         With the keys of ``GridSearchCV``. Pooled scores have NaN for each split. Scoring
         is part of a fold's fit, so its time is reported as 0.
 
+    See Also
+    --------
+    CanonicalRidge : The model itself, which also streams.
+    skcca.plot.RidgeGridDisplay : Draws the scores of the grid.
+
+    References
+    ----------
+    - Vinod (1976), *Canonical ridge and econometrics of joint production*.
+    - Knyazev (2001), *Toward the optimal preconditioned eigensolver*: LOBPCG, on which the
+      iterative solver is built.
+
     Examples
     --------
     >>> from skcca import CanonicalRidgeCV

@@ -83,6 +83,12 @@ class SparseCCA(SelectionMixin, StreamingRidge):
     MultiviewCCA : The same search for three or more views.
     skcca.stats.selection_frequency : How often each column is chosen again in resamples.
 
+    References
+    ----------
+    - Vinod (1976), *Canonical ridge and econometrics of joint production*.
+    - Chen, Wiesel, Eldar and Hero (2010), *Shrinkage algorithms for MMSE covariance estimation*:
+      the OAS formula, for the part of ``"auto"`` that concerns the whole view.
+
     Examples
     --------
     >>> import numpy as np

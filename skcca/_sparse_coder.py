@@ -130,6 +130,18 @@ class SparseCovarianceCoder(
     feature_names_in_, y_feature_names_in_ : ndarray of str
         Column names, for a view that had them.
 
+    See Also
+    --------
+    CanonicalRidge : Linear features, at most one fewer than the classes.
+    skcca.plot.AtomsDisplay : Draws the atoms.
+    sklearn.decomposition.DictionaryLearning : Sparse codes that ignore y.
+
+    References
+    ----------
+    - Courville, Erhan, Vincent and Bengio, *Sparse covariance coding*.
+    - Chen, Wiesel, Eldar and Hero (2010), *Shrinkage algorithms for MMSE covariance estimation*:
+      the OAS formula, for the linear classifier in :meth:`predict`.
+
     Examples
     --------
     >>> from sklearn.datasets import load_digits

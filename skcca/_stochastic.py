@@ -121,6 +121,18 @@ class StochasticRiemannianCCA(
     feature_names_in_, y_feature_names_in_ : ndarray of str
         Column names, for a view that had them.
 
+    See Also
+    --------
+    CanonicalRidge : Exact, and also streams, if the rows or their scatter fit in memory.
+    skcca.plot.ConvergenceDisplay : Draws the progress of ``fit``.
+
+    References
+    ----------
+    - Meng, Chakraborty and Singh (2021), *An online Riemannian PCA for stochastic canonical
+      correlation analysis*: ``"rsg+"``.
+    - Knyazev (2001), *Toward the optimal preconditioned eigensolver*: LOBPCG, on which the later
+      passes of :meth:`fit` are built.
+
     Examples
     --------
     >>> from skcca import StochasticRiemannianCCA

@@ -1,11 +1,14 @@
 """The benchmark of Meng, Chakraborty and Singh (2021): one pass in batches of 100.
 
 Prints the final PCC and time, and writes pcc_<data set>.png and run_time.png. Each method's
-step size is the best of its grid for k = 2 on the first 5,000 rows. cca-zoo and
-scikit-learn cannot stream, so each of their points is a new fit on the rows so far.
+step size is the best of its grid for k = 2 on the first 5,000 rows; a star marks one at the edge
+of its grid. cca-zoo and scikit-learn cannot stream, so each of their points is a new fit on the
+rows so far. Two wide tasks follow, on which the methods are judged on held-out rows.
 """
 
 import argparse
+import warnings
+from contextlib import suppress
 from functools import partial
 
 import matplotlib.pyplot as plt
@@ -13,10 +16,13 @@ import numpy as np
 from _baselines import AdaptiveManifoldCCA, MatrixStochasticGradient
 from _common import Reference, report, seconds, stream
 from cca_zoo.stochastic import StochasticCCAEY
+from scipy import sparse
 from sklearn.cross_decomposition import CCA
+from wide import captions
 
 from skcca import CanonicalRidge, StochasticRiemannianCCA
 from skcca.datasets import fetch_mediamill, fetch_split_images, make_paired_views
+from skcca.metrics import canonical_correlations
 
 KS, TUNING_ROWS = (1, 2, 4), 5000
 
@@ -45,15 +51,14 @@ def refitted(fit):
     return run
 
 
-def ours(solver):
-    return streamed(
-        lambda k, step: StochasticRiemannianCCA(k, solver=solver, step_size=step, random_state=0)
-    )
+def ours(solver, **options):
+    model = partial(StochasticRiemannianCCA, solver=solver, random_state=0, **options)
+    return streamed(lambda k, step: model(k, step_size=step))
 
 
 def fit_cca_zoo(k, step, X, y):
     model = StochasticCCAEY(k, learning_rate=step, batch_size=100, max_iter=1, random_state=0)
-    return model.fit([X, y]).weights_
+    return model.fit([v.toarray() if sparse.issparse(v) else v for v in (X, y)]).weights_
 
 
 def fit_scikit_learn(k, _, X, y):
@@ -62,25 +67,35 @@ def fit_scikit_learn(k, _, X, y):
 
 
 METHODS = {
-    "preconditioned": (ours("preconditioned"), (0.3, 1.0, 1.5)),
-    "rsg+": (ours("rsg+"), (0.1, 0.3, 1.0, 3.0)),
+    "preconditioned": (ours("preconditioned"), (0.03, 0.1, 0.3, 1.0, 3.0)),
+    "rsg+": (ours("rsg+"), (0.1, 0.3, 1.0, 3.0, 10.0)),
     "CanonicalRidge": (streamed(lambda k, _: CanonicalRidge(k, k1=0, k2=0)), (None,)),
-    "cca-zoo": (refitted(fit_cca_zoo), (0.05, 0.1, 0.2, 0.5, 1.0)),
+    "cca-zoo": (
+        refitted(fit_cca_zoo),
+        (0.002, 0.005, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 3.0, 10.0, 30.0, 100.0),
+    ),
     "scikit-learn": (refitted(fit_scikit_learn), (None,)),
-    "MSG": (streamed(MatrixStochasticGradient), (0.1, 0.3, 1.0, 3.0, 10.0)),
-    "Yger et al.": (streamed(AdaptiveManifoldCCA), (0.01, 0.03, 0.1, 0.3, 1.0)),
+    "MSG": (streamed(MatrixStochasticGradient), (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)),
+    "Yger et al.": (streamed(AdaptiveManifoldCCA), (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)),
 }
 
 
-def tuned_step(run, steps, X, y, reference):
-    def pcc(step):
-        try:
-            with np.errstate(all="ignore"):
-                return reference.pcc(*next(run(2, step, X, y, [TUNING_ROWS]))[0])
-        except (ValueError, np.linalg.LinAlgError):  # this step diverges
-            return 0.0
+def measured(run, measure, *arguments):
+    """Yield a measure and the seconds at each stop, until the run ends or diverges."""
+    with warnings.catch_warnings(action="ignore"), suppress(ValueError, FloatingPointError):
+        for weights, spent in run(*arguments):  # LinAlgError is a ValueError
+            if not (all(np.isfinite(own).all() for own in weights) and any(map(np.any, weights))):
+                return
+            yield measure(*weights), spent
 
-    return max(steps, key=pcc) if len(steps) > 1 else steps[0]
+
+def tuned_step(run, steps, X, y, measure, k=2):
+    """Return the best step, and its label."""
+    if len(steps) == 1:
+        return steps[0], ""
+    found = [[*measured(run, measure, k, step, X, y, [TUNING_ROWS]), (0,)][0][0] for step in steps]
+    best = int(np.argmax(found))
+    return steps[best], f"{steps[best]:g}" + "*" * (best in (0, len(steps) - 1))
 
 
 def compare(name, max_rows):
@@ -91,21 +106,51 @@ def compare(name, max_rows):
     for method, (run, steps) in METHODS.items():
         last = min(len(X), max_rows if method in ("MSG", "scikit-learn") else len(X))
         stops = [n for n in (1000, 2000, 5000, 10_000, 20_000) if n < last] + [last]
-        step, finals = tuned_step(run, steps, X, y, reference), []
+        (step, shown), finals = tuned_step(run, steps, X, y, reference.pcc), []
         for k, column in zip(KS, axes.T, strict=True):
-            weights, times = zip(*run(k, step, X, y, stops), strict=True)
-            pccs = [reference.pcc(*pair) for pair in weights]
+            points = list(measured(run, reference.pcc, k, step, X, y, stops))
+            pccs, times = np.reshape(points, (-1, 2)).T
             for ax, position, label in zip(
-                column, (stops, times), ("Rows", "Seconds"), strict=True
+                column, (stops[: len(points)], times), ("Rows", "Seconds"), strict=True
             ):
                 ax.semilogx(position, pccs, ".-", label=method)
                 ax.set(xlabel=label, title=f"k = {k}", ylim=(0.5, 1.01))
-            finals += [pccs[-1], times[-1]]
-        report(f"{method}, {last:,} rows", step or "", *finals)
+            finals += points[-1] if len(points) == len(stops) else ("diverged", "")
+        report(f"{method}, {last:,} rows", shown, *finals)
     for ax in axes[:, 0]:
         ax.set_ylabel("PCC")
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=7)
     figure.savefig(f"pcc_{name}.png", dpi=90)
+
+
+def compare_wide(name, train, test, ridge, ridges):
+    """Judge k = 4 by the held-out sum of correlations. The last 1,000 training rows tune."""
+
+    def summed(X, y):
+        return lambda U, V: canonical_correlations(X @ U, y @ V).sum()
+
+    options = {"k1": ridge, "k2": ridge}
+    methods = {
+        "preconditioned": (ours("preconditioned", **options), METHODS["preconditioned"][1]),
+        "rsg+": (ours("rsg+", **options), METHODS["rsg+"][1]),
+        "CanonicalRidge": (streamed(lambda k, own: CanonicalRidge(k, k1=own, k2=own)), ridges),
+        "cca-zoo": METHODS["cca-zoo"],
+    }
+    report(f"\n{name}", "setting", "test sum", "seconds")
+    for method, (run, steps) in methods.items():
+        step, shown = tuned_step(run, steps, *train, summed(*(v[-1000:] for v in train)), 4)
+        points = list(measured(run, summed(*test), 4, step, *train, [train[0].shape[0]]))
+        report(method, shown, *(points[0] if points else ["diverged"]))
+
+
+def sentences():
+    compare_wide("sentence pairs", *captions(), 1.0, (0.1, 1.0, 10.0, 100.0))
+
+
+def wide_stream():
+    X, y = make_paired_views(22_000, 5000, 5000, kind="planted", random_state=0)
+    train, test = (X[:20_000], y[:20_000]), (X[20_000:], y[20_000:])
+    compare_wide("20,000 rows of 5,000 columns a view", train, test, 0.0, (1e5, 1e6, 1e7))
 
 
 def run_time():
@@ -133,10 +178,10 @@ def run_time():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    names = ["mnist", "fashion_mnist", "cifar10", "mediamill"]
-    parser.add_argument("--data", nargs="*", choices=names, default=names[:2])
+    others = {own.__name__: own for own in (sentences, wide_stream, run_time)}
+    names = ["mnist", "fashion_mnist", *others, "cifar10", "mediamill"]
+    parser.add_argument("--data", nargs="*", choices=names, default=names[:-2])
     parser.add_argument("--max-rows", type=int, default=10_000, help="for MSG and scikit-learn")
     arguments = parser.parse_args()
     for name in arguments.data:
-        compare(name, arguments.max_rows)
-    run_time()
+        others.get(name, partial(compare, name, arguments.max_rows))()

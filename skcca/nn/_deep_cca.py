@@ -87,6 +87,17 @@ class DeepCCA(PairedScoresMixin[DeepStream, DeepModel], StreamingEstimator[DeepS
     classes_ : ndarray
         The classes, if y was read as labels.
 
+    See Also
+    --------
+    StreamingCCALoss : The objective, for a training loop of your own.
+    skcca.pipeline.TwoViewPipeline : With ``Nystroem``, kernel CCA that needs no PyTorch.
+
+    References
+    ----------
+    - Andrew, Arora, Bilmes and Livescu (2013), *Deep canonical correlation analysis*.
+    - Meng, Chakraborty and Singh (2021), *An online Riemannian PCA for stochastic canonical
+      correlation analysis*: training it with directions that are tracked over the stream.
+
     Examples
     --------
     >>> import numpy as np

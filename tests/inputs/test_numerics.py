@@ -56,7 +56,8 @@ def test_a_mean_of_1e9_changes_nothing(name, views):
             assert_allclose(
                 shifted.canonical_correlations_, plain.canonical_correlations_, atol=1e-6
             )
-        assert shifted.score(X + 1e9, y + 1e9) == pytest.approx(plain.score(X, y), abs=0.01)
+        tolerance = 0.01 if name == "deep" else 1e-3  # float32 training amplifies the rounding
+        assert shifted.score(X + 1e9, y + 1e9) == pytest.approx(plain.score(X, y), abs=tolerance)
 
 
 @pytest.mark.parametrize("params", [{"k": 0}, {"k": 5.0, "scale": True}], ids=["k=0", "scale"])

@@ -1,5 +1,6 @@
 import pickle
 from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
 
 from skcca import CanonicalRidge, MultiviewCCA
+from skcca._solvers.compact import Alignment
 from skcca.datasets import make_paired_views
 from skcca.pipeline import TwoViewPipeline, make_streaming_pipeline
 
@@ -83,14 +85,12 @@ def test_spare_components_fill_the_earlier_axes(tied):
 @pytest.mark.parametrize("positive", [True, False])
 def test_atoms_take_the_earlier_order_and_codes_stay_sparse(name, positive):
     X, y = blobs(900, 12, 4, noise=0.3)
-    early, late = (
-        make(name, 4 - (not positive), positive_code=positive, random_state=0).fit(X, y, weights)
-        for weights in (1 + y.astype(int) ** 2, 1 + (3 - y.astype(int)) ** 2)
-    )
-    aligned = late.compact(align_to=early.compact())
-    old, new, found = (model.transform(X) for model in (early, late, aligned))
-    assert_allclose(np.sort(abs(found)), np.sort(abs(new)))
-    assert column_correlations(found, old).mean() > max(0.7, column_correlations(new, old).mean())
+    early, late = (make(name, 3, positive_code=positive).fit(X[:n], y[:n]) for n in (600, 900))
+    early, turn = early.compact(), np.eye(3)[[2, 0, 1]] * [1, 1 if positive else -1, 1]
+    reordered = replace(early._model.state, alignment=Alignment(turn, (), 1.0))
+    early._model = replace(early._model, state=reordered)
+    aligned = late.compact(align_to=early)
+    assert_array_equal(aligned.transform(X), late.transform(X) @ turn)
     assert_array_equal(aligned.predict(X), late.predict(X))
 
 
