@@ -67,6 +67,9 @@ def test_matches_equation_2(shape, ridges, container, scale):
         abs(column_correlations(model.transform(X), X / units[0] @ directions[:, :3])), 1
     )
     assert_allclose(np.std(model.transform(X, y), axis=1, ddof=1), 1)
+    correlations = column_correlations(*model.transform(X, y))
+    assert_allclose(model.canonical_correlations_, correlations)
+    assert (correlations >= values[:3] - 1e-8).all()
 
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
