@@ -132,6 +132,7 @@ def test_a_y_that_changes_only_between_blocks_gives_a_model(target_type):
     ],
     ids=["iris", "wine", "cancer", "noisy", "wide"],
 )
+@pytest.mark.slow
 def test_small_tables_settle_soon_and_are_predicted_as_well_as_by_shrinkage_lda(table):
     folds = StratifiedKFold(4, shuffle=True, random_state=0)
     found, peer = (

@@ -71,6 +71,7 @@ def test_transform_and_predict_stay_lazy(name, views, lazy):
 
 
 @each(["ridge", "preconditioned"])
+@pytest.mark.slow
 def test_the_array_is_never_loaded(name):
     X = da.random.default_rng(0).standard_normal((200_000, 100), chunks=(4000, 100))
     with allocating_less_than(X.nbytes / 3e6):
@@ -96,6 +97,7 @@ def client():
 
 
 @each(EXACT)
+@pytest.mark.slow
 def test_two_worker_processes_equal_memory(name, client, views, lazy):
     model, expected = make(name).fit(*lazy), make(name).fit(*views)
     assert_allclose(model.transform(lazy[0]).compute(), expected.transform(views[0]), atol=1e-9)
@@ -115,6 +117,7 @@ def test_the_exact_passes_of_a_stochastic_fit_stay_on_the_workers(client, monkey
     assert_allclose(model.canonical_correlations_, equation_2(X, y)[0][:2], rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_worker_restarted_midway_changes_nothing(client, tmp_path):
     X, y = make_paired_views(4000, 6, 5, random_state=0)
     reached, released = tmp_path / "reached", tmp_path / "released"
@@ -149,6 +152,7 @@ def test_a_worker_restarted_midway_changes_nothing(client, tmp_path):
 @pytest.mark.parametrize(
     "declared", [sparse.csr_matrix((0, 0)), np.empty((0, 0))], ids=["csr", "array"]
 )
+@pytest.mark.slow
 def test_wide_sparse_chunks_are_reduced_on_the_workers(client, declared, monkeypatch):
     X, y = (
         sparse.csr_matrix((v.data, v.indices * 1000, v.indptr), (6000, 2**20))

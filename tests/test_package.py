@@ -43,6 +43,7 @@ def test_the_core_modules_load_no_optional_dependency():
         ("_inputs.dask_arrays", "dask", "dask"),
     ],
 )
+@pytest.mark.slow
 def test_a_missing_extra_gives_its_install_command(module, package, extra):
     result = python(f"import sys, skcca; sys.modules[{package!r}] = None; import skcca.{module}")
     last_line = result.stderr.splitlines()[-1]

@@ -49,9 +49,16 @@ CHECKS = estimator_checks.parametrize_with_checks(
 )
 
 
+def marked(case):
+    """The checks of sparse input fit many times, which takes the coder long."""
+    estimator, check = getattr(case, "values", case)
+    slow = isinstance(estimator, skcca.SparseCovarianceCoder) and "sparse" in check.func.__name__
+    marks = [*getattr(case, "marks", ()), *[pytest.mark.slow] * slow]
+    return pytest.param(estimator, check, marks=marks)
+
+
 @tolerant
-# scikit-learn 1.6 hands pytest a generator, which pytest deprecates.
-@pytest.mark.parametrize(CHECKS.args[0], list(CHECKS.args[1]), **CHECKS.kwargs)
+@pytest.mark.parametrize(CHECKS.args[0], list(map(marked, CHECKS.args[1])), **CHECKS.kwargs)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

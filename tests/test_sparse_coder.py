@@ -162,6 +162,7 @@ def test_fit_warns_and_reports_a_falling_objective(solver, digits, capsys):
     assert capsys.readouterr().out.count("objective") == 8
 
 
+@pytest.mark.slow
 def test_cluttered_digits_reach_the_target(data_file):
     data_file("mnist.npz"), data_file("fashion_mnist.npz")
     X, y = make_cluttered_digits()

@@ -33,6 +33,7 @@ def converged(name, n_components=3, **params):
 
 
 @each(["ridge", "probabilistic", *STOCHASTIC, "online"])
+@pytest.mark.slow
 def test_long_uint8_stream_equals_float64(name):
     rng = np.random.default_rng(0)
     X = rng.integers(256, size=(500_000, 3), dtype=np.uint8)
@@ -191,6 +192,7 @@ def test_order_of_rows_and_columns_does_not_change_the_scores(name, views):
 @each([*LINEAR, "multiview", *CODERS])
 @forced_is_expected
 @unsettled_is_expected
+@pytest.mark.slow
 def test_60_rows_of_20000_columns_need_little_memory(name, widths):
     rng = np.random.default_rng(0)
     X, y = (rng.standard_normal((60, width)) for width in widths)

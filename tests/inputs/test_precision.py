@@ -51,6 +51,7 @@ def test_sparse_columns_that_sum_to_one_lose_one_rank():
 
 
 @each([name for name in LINEAR if name in STREAMING])
+@pytest.mark.slow
 def test_a_column_that_goes_dead_loses_its_weight_until_it_comes_back(name):
     rng, model = np.random.default_rng(0), make(name, k=0, half_life=50)
     for batch in range(60):

@@ -77,6 +77,7 @@ def train_in_parallel(rank, folder):
 
 
 @pytest.mark.skipif(os.name != "posix" or os.uname().sysname != "Linux", reason="names loopback")
+@pytest.mark.slow
 def test_two_processes_train_one_model(tmp_path):
     torch.multiprocessing.spawn(train_in_parallel, (tmp_path,), nprocs=2)
     first, second = (torch.load(tmp_path / name) for name in "01")

@@ -1,3 +1,4 @@
+import re
 import sys
 import threading
 from copy import deepcopy
@@ -13,6 +14,8 @@ from sklearn.preprocessing import StandardScaler
 from skcca import CanonicalRidge
 from skcca._core.projection import Projection
 from skcca._solvers.exact import choice
+from skcca._solvers.exact import warm as warm_module
+from skcca._solvers.exact.preconditioner import Core
 from skcca.datasets import make_paired_views
 from skcca.pipeline import TwoViewPipeline, make_streaming_pipeline
 
@@ -100,11 +103,15 @@ def test_one_sparse_row_costs_nothing_that_grows_with_the_width(name):
 
 
 def steps(capsys):
-    return capsys.readouterr().out.count("iteration")
+    """Return the residual at each step since the last call."""
+    return list(map(float, re.findall(r"residual (.*)", capsys.readouterr().out)))
 
 
 @pytest.mark.parametrize("options", [{}, {"scale": True, "k1": "auto"}, {"confounds": [0]}])
-def test_scoring_after_each_batch_starts_warm_and_changes_nothing(options, capsys):
+@pytest.mark.slow
+def test_scoring_after_each_batch_starts_warm_and_changes_nothing(options, capsys, monkeypatch):
+    cores = []
+    monkeypatch.setattr(warm_module, "Core", lambda *given: cores.append(0) or Core(*given))
     X, y = word_pairs(7000, 1500)
     options = {"k1": 10.0, "k2": 10.0, "tol": 1e-4} | options
     model = CanonicalRidge(4, solver="iterative", verbose=1, **options).fit(X[:6000], y[:6000])
@@ -117,7 +124,8 @@ def test_scoring_after_each_batch_starts_warm_and_changes_nothing(options, capsy
         found, warm = model.score(*test), steps(capsys)
         assert model.score(*test) == found and not steps(capsys)
         assert found == pytest.approx(deepcopy(unread).score(*test), rel=2e-4)
-        assert 0 < warm < steps(capsys)
+        assert warm[0] < steps(capsys)[0]
+    assert len(cores) == 1
     assert_array_equal(model.x_weights_, unread.x_weights_)
     assert state_of(model) == state_of(unread)
 

@@ -252,6 +252,7 @@ def test_auto_ridges_are_the_oas_shrinkage():
         assert k == pytest.approx(shrinkage / (1 - shrinkage) * 300 * view.var(axis=0).mean())
 
 
+@pytest.mark.slow
 def test_sentence_pairs_reach_the_optimum(data_file):
     table = pd.read_csv(data_file("multi30k.csv.gz"), keep_default_na=False)
     train, test = (table[table.part == part] for part in ("train", "test"))

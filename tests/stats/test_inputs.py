@@ -31,6 +31,7 @@ def test_resampling_takes_any_linear_model_in_a_pipeline(name, views):
     assert not hasattr(pipeline[-1], "n_features_in_")
 
 
+@pytest.mark.slow
 def test_jobs_do_not_change_the_results(views):
     one, two = (permutation_test(make("ridge"), *views, 21, 0, n_jobs=n) for n in (1, 2))
     assert_array_equal(one.null_distribution, two.null_distribution)
@@ -53,6 +54,7 @@ def test_bad_arguments_are_refused(function, views):
 
 @pytest.mark.parametrize("labelled", [False, True])
 @pytest.mark.parametrize("kind", ["list", "sparse", "pandas", "polars", "dask.array"])
+@pytest.mark.slow
 def test_containers_do_not_change_the_results(kind, labelled, views):
     X, y = views[0], np.array(["a", "b", "c"])[views[1][:, :3].argmax(1)] if labelled else views[1]
     if kind == "list":

@@ -32,6 +32,7 @@ def test_permutations_find_two_components_in_mmreg(mmreg):
 
 
 @pytest.mark.parametrize(("n_rows", "width", "k"), [(80, 5, 0.0), (40, 60, 300.0)])
+@pytest.mark.slow
 def test_a_null_second_component_is_rarely_rejected(n_rows, width, k):
     rng, p_values = np.random.default_rng(0), []
     for seed in range(60):
@@ -98,6 +99,7 @@ def test_weighted_groups_are_turned_like_any_other_confounds():
     assert_allclose(*(Whitened.of(rows, own, 1).permuted(order) for own in forms))
 
 
+@pytest.mark.slow
 def test_a_null_second_component_of_families_with_confounds_is_rarely_rejected():
     family = np.arange(60) // 3
 
@@ -157,6 +159,7 @@ def test_shuffles_keep_their_structure_and_reach_every_order(permute):
 
 
 @pytest.mark.parametrize(("width", "k"), [(5, 0.0), (80, "auto")])
+@pytest.mark.slow
 def test_a_scale_that_both_views_share_is_no_component(width, k):
     def draw(rng):
         X, y = rng.normal(size=(2, 60, width)) / np.sqrt(rng.chisquare(3, (60, 1)))

@@ -28,6 +28,7 @@ def two_pairs():
     return pd.DataFrame(X).add_prefix("gene$"), pd.DataFrame(y).add_prefix("lipid_")
 
 
+@pytest.mark.slow
 def test_permutations_repeat_the_choice_of_columns():
     p_values = []
     for seed in range(40):
@@ -45,6 +46,7 @@ def test_a_sparse_test_finds_what_a_dense_one_misses():
     assert permutation_test(CanonicalRidge(1, k1="auto", k2="auto"), X, y, 19, 0).p_value[0] > 0.05
 
 
+@pytest.mark.slow
 def test_a_search_over_counts_is_repeated_for_each_permutation(two_pairs):
     search = GridSearchCV(choosing(1), {"n_nonzero_x": [1, 3]}, cv=2)
     assert permutation_test(search, *two_pairs, 9, 0).p_value[0] == 0.1

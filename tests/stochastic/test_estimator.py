@@ -179,6 +179,7 @@ def test_fit_warns_and_reports_progress(capsys):
 @pytest.mark.parametrize(
     ("solver", "k", "target"), [("preconditioned", 4, 0.995), ("rsg+", 4, 0.71)]
 )
+@pytest.mark.slow
 def test_one_pass_over_split_mnist(data_file, solver, k, target):
     data_file("mnist.npz")
     X, y = fetch_split_images("mnist")
