@@ -47,6 +47,8 @@ def test_recovers_a_planted_dictionary(solver, positive):
         linalg.norm(found, axis=1), linalg.norm(atoms, axis=1)
     )
     assert cosines[linear_sum_assignment(-cosines)].mean() >= 0.95
+    # Above its floor, the noise is what the atoms leave, and not the whole variance.
+    assert np.trace(model.y_noise_covariance_) < 0.25 * y.var(axis=0).sum()
 
 
 @pytest.mark.parametrize("noise", ["full", "diagonal"])

@@ -1,7 +1,7 @@
 """The benchmark of Meng, Chakraborty and Singh (2021): one pass in batches of 100.
 
 Prints the final PCC and time, and writes pcc_<data set>.png and run_time.png. Each method's
-step size is the best of its grid for k = 2 on the first 5,000 rows; a star marks one at the edge
+step size is the best of its grid on the first 5,000 rows, over all k; a star marks one at the edge
 of its grid. cca-zoo and scikit-learn cannot stream, so each of their points is a new fit on the
 rows so far. Two wide tasks follow, on which the methods are judged on held-out rows.
 """
@@ -75,7 +75,7 @@ METHODS = {
         (0.002, 0.005, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 3.0, 10.0, 30.0, 100.0),
     ),
     "scikit-learn": (refitted(fit_scikit_learn), (None,)),
-    "MSG": (streamed(MatrixStochasticGradient), (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)),
+    "MSG": (streamed(MatrixStochasticGradient), (0.001, 0.003, 0.01, 0.03, 0.1)),
     "Yger et al.": (streamed(AdaptiveManifoldCCA), (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)),
 }
 
@@ -89,11 +89,14 @@ def measured(run, measure, *arguments):
             yield measure(*weights), spent
 
 
-def tuned_step(run, steps, X, y, measure, k=2):
+def tuned_step(run, steps, X, y, measure, ks=KS):
     """Return the best step, and its label."""
     if len(steps) == 1:
         return steps[0], ""
-    found = [[*measured(run, measure, k, step, X, y, [TUNING_ROWS]), (0,)][0][0] for step in steps]
+    found = [
+        sum(value for k in ks for value, _ in measured(run, measure, k, step, X, y, [TUNING_ROWS]))
+        for step in steps
+    ]
     best = int(np.argmax(found))
     return steps[best], f"{steps[best]:g}" + "*" * (best in (0, len(steps) - 1))
 
@@ -138,7 +141,7 @@ def compare_wide(name, train, test, ridge, ridges):
     }
     report(f"\n{name}", "setting", "test sum", "seconds")
     for method, (run, steps) in methods.items():
-        step, shown = tuned_step(run, steps, *train, summed(*(v[-1000:] for v in train)), 4)
+        step, shown = tuned_step(run, steps, *train, summed(*(v[-1000:] for v in train)), [4])
         points = list(measured(run, summed(*test), 4, step, *train, [train[0].shape[0]]))
         report(method, shown, *(points[0] if points else ["diverged"]))
 

@@ -10,7 +10,7 @@ from sklearn import linear_model
 
 from skcca._core.centered import Centered
 from skcca._core.rows import Rows
-from skcca._solvers.coding import gradient
+from skcca._solvers.coding import gradient, online
 from skcca._solvers.coding.contrast import label_contrast
 from skcca._solvers.coding.lasso import Lasso
 from skcca._solvers.coding.linear import ClassMoments
@@ -169,3 +169,18 @@ def test_conjugate_gradient_codes_agree_with_scikit_learn(positive):
     expected = lasso.fit(atoms, rows.T).coef_
     assert_allclose(codes, expected, atol=1e-6)
     assert ((codes == 0) == (expected == 0)).all()
+
+
+def test_the_contrast_moves_the_atoms_of_x_as_the_manual_says():
+    rng = np.random.default_rng(0)
+    views, codes = rng.standard_normal((2, 50, 4)), rng.laplace(size=(50, 3))
+    rows = [Centered(view, np.zeros(4)) for view in views]
+    moments = CodeMoments.of(codes, rows, np.full((50, 1), 1 / 50))
+    block = CodedBlock(moments, tuple(np.square(views).mean(axis=1)), (np.ones(4),) * 2, 1, 1e12)
+    dictionary = Dictionary.normalised(rng.standard_normal((2, 4, 3)), np.ones((2, 4)))[0]
+    contrast, A = rng.standard_normal((4, 3)), np.cov(codes.T, ddof=0)
+    plain, moved = (online.least_squares(dictionary, None, block, c)[0] for c in (0.0, contrast))
+    assert_allclose(plain[0], linear_model.LinearRegression().fit(codes, views[0]).coef_, 1e-6)
+    expected = 3 * contrast @ linalg.inv(A + np.diag(A).mean() * np.eye(3))
+    assert_allclose(moved[0] - plain[0], expected, 1e-6)
+    assert_allclose(moved[1], plain[1])
