@@ -24,11 +24,12 @@ def settled(inputs: Sequence[Any]) -> tuple[Any, ...]:
     Dask plans each collection alone. Two sets of columns of one joined frame would each get a join
     of their own, and so would every later pass.
     """
-    shuffled = {place: data for place, data in enumerate(inputs) if _shuffles(data)}
+    shuffles = {place: own for place, own in enumerate(map(_shuffles, inputs)) if own}
+    shuffled = {place: inputs[place] for place in shuffles}
     if not shuffled or sum(data is not None for data in inputs) < 2:
         return tuple(inputs)
     is_sorted = all(getattr(data, "known_divisions", False) for data in shuffled.values())
-    if len(set(map(_shuffles, shuffled.values()))) > 1 and not is_sorted:
+    if len(set(shuffles.values())) > 1 and not is_sorted:
         warn(
             "The Dask inputs come from different shuffles, which leave rows in no fixed order, so "
             "their rows may not be paired. Take them all from one frame, and pass them as frames, "
