@@ -42,7 +42,8 @@ def divide(covariance: Array, matrix: Array) -> Array:
     """Return ``inv(covariance) @ matrix``, whatever the columns' units."""
     if covariance.ndim == 1:
         return matrix / covariance[:, None]
-    scale = np.diag(covariance)[:, None] ** -0.5
+    # Not a power: in NumPy 1.26 its last bit depends on where in memory a strided array lies.
+    scale = 1 / np.sqrt(np.diag(covariance))[:, None]
     return scale * solve_definite(covariance * scale * scale.T, scale * matrix)
 
 
@@ -59,7 +60,8 @@ def log_det(covariance: Array) -> float:
     """Return the log determinant."""
     if covariance.ndim == 1:
         return float(np.log(covariance).sum())
-    return 2 * float(np.log(np.diag(np.linalg.cholesky(covariance))).sum())
+    roots = np.diag(np.linalg.cholesky(covariance)).copy()  # contiguous: see divide
+    return 2 * float(np.log(roots).sum())
 
 
 @stored_as("dictionary")
