@@ -71,7 +71,7 @@ class SummarisedEstimator(StreamingEstimator[Summary, SolutionT]):
     @fitted
     def _n_features_out(self) -> int:
         """Naming the scores, as a notebook does, needs no solve."""
-        if self._fitted_model.cache or self._is_compact or self.n_components is None:
+        if not self.__sklearn_is_fitted__() or self._is_solved() or self.n_components is None:
             return int(self._served.width)
         self._check_parameters()
         return self.n_components

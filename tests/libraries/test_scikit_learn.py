@@ -143,6 +143,12 @@ def test_showing_a_model_neither_raises_nor_solves(name, views):
     assert type(model).__name__ in model._repr_html_()
 
 
+def test_naming_the_scores_after_new_parameters_needs_no_solve(views, monkeypatch):
+    model = CanonicalRidge(2).fit(*views).set_params(n_components=3)
+    monkeypatch.delattr("skcca._ridge.solve")
+    assert len(model.get_feature_names_out()) == 3
+
+
 def test_showing_a_wide_model_is_cheap():
     X, y = np.random.default_rng(0).normal(size=(2, 60, 4000))
     model = CanonicalRidge(2, k1=1e4, k2=1e4, solver="iterative", verbose=1).partial_fit(X, y)
