@@ -11,8 +11,8 @@ from .linalg import EPS, SINGLE_EPS, Array
 from .records import stored_as
 from .rows import Block, block_weights, by_view, fading
 
-#: Rows are multiplied out in blocks of about this many float64 values, within these limits.
-_BLOCK_VALUES, _FEWEST_ROWS, _MOST_ROWS = 3 * 2**20, 512, 4096
+#: Rows are multiplied out in blocks of at least so many float64 values, or of so many rows.
+_BLOCK_VALUES, _MOST_ROWS = 3 * 2**20, 4096
 #: Single precision takes this many times the rows, as a block's fixed costs weigh more there.
 _SINGLE_BLOCKS = 2.6
 _TILE_ROWS = 128
@@ -24,9 +24,13 @@ _CENTRE_ROWS, _LARGEST_SHIFT = 64, 10.0
 
 
 def block_rows(width: int, single: bool) -> int:
-    """Return how many rows to multiply out at a time."""
-    rows = min(max(_BLOCK_VALUES // width, _FEWEST_ROWS), _MOST_ROWS)
-    return int(_SINGLE_BLOCKS * rows) if single else rows
+    """Return how many rows to multiply out at a time.
+
+    Merging a block takes several passes over the scatter, so a wide one needs many rows to repay
+    that. Half as many as there are columns take less memory than the first block does.
+    """
+    rows = min(_BLOCK_VALUES // width, _MOST_ROWS)
+    return max(int(_SINGLE_BLOCKS * rows) if single else rows, min(width // 2, _MOST_ROWS))
 
 
 @stored_as("moments")
