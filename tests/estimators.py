@@ -49,6 +49,8 @@ PAIRED = [name for name in ALL if name not in (*CODERS, "multiview")]
 STREAMING = [name for name in ALL if name != "cv"]
 #: These reach the optimum of their objective in fit.
 CONVERGENT = [*EXACT, "preconditioned"]
+#: The papers' own solvers and the network take many times as long as the others.
+SLOW = ["rsg+", "gradient", "deep"]
 
 
 def make(name, n_components=2, *, k=None, **params):
@@ -61,4 +63,5 @@ def make(name, n_components=2, *, k=None, **params):
 
 
 def each(names):
-    return pytest.mark.parametrize("name", names)
+    cases = [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in names]
+    return pytest.mark.parametrize("name", cases)

@@ -180,6 +180,7 @@ def test_the_label_contrast_concerns_only_labels_and_the_online_solver(solver, l
         coder(label_contrast="no").fit(X, y)
 
 
+@pytest.mark.slow
 def test_the_papers_prior_leaves_no_atom_idle():
     X, y = datasets.load_digits(return_X_y=True)
     X = np.tile(X, 3)  # most directions now have no variance

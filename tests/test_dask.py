@@ -103,6 +103,7 @@ def test_two_worker_processes_equal_memory(name, client, views, lazy):
     assert_allclose(model.transform(lazy[0]).compute(), expected.transform(views[0]), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_exact_passes_of_a_stochastic_fit_stay_on_the_workers(client, monkeypatch):
     X, y = make_paired_views(2000, 40, 30, random_state=0)
     fetched, take = [], PairedData.take

@@ -108,6 +108,7 @@ def test_being_offline_points_to_the_folder(folder):
         datasets.fetch_split_images()
 
 
+@pytest.mark.slow
 def test_split_mnist_has_its_known_correlations(data_file):
     data_file("mnist.npz")
     rho = equation_2(*datasets.fetch_split_images(), 1e-9, 1e-9)[0]

@@ -29,6 +29,7 @@ def python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_core_modules_load_no_optional_dependency():
     modules = ", ".join(f"skcca.{name}" for name in ("metrics", "stats", "model_selection"))
     check = "print({'torch', 'dask', 'matplotlib'} & set(sys.modules))"

@@ -14,7 +14,7 @@ from sklearn.utils import estimator_checks
 
 import skcca
 
-from .estimators import ALL, LINEAR, MAKERS, each, make
+from .estimators import ALL, LINEAR, MAKERS, SLOW, each, make
 
 # The checks feed whole-number targets, tiny samples and rank-deficient views.
 tolerant = pytest.mark.filterwarnings(
@@ -53,6 +53,7 @@ def marked(case):
     """The checks of sparse input fit many times, which takes the coder long."""
     estimator, check = getattr(case, "values", case)
     slow = isinstance(estimator, skcca.SparseCovarianceCoder) and "sparse" in check.func.__name__
+    slow |= getattr(estimator, "solver", None) in SLOW
     marks = [*getattr(case, "marks", ()), *[pytest.mark.slow] * slow]
     return pytest.param(estimator, check, marks=marks)
 
@@ -118,6 +119,7 @@ def test_routed_weights_reach_fit_and_score(views):
     assert scores[0] == pytest.approx(model.score(X[:200], y[:200], weights[:200]))
 
 
+@pytest.mark.slow
 def test_search_sweeps_step_size_and_ridges_in_two_processes(views):
     grid = {"step_size": [0.3, 1.0], "k1": [0.0, 1e9], "k2": [0.0, 1e9]}
     search = GridSearchCV(make("preconditioned"), grid, cv=2, n_jobs=2).fit(*views)

@@ -67,6 +67,7 @@ RIDGES = st.sampled_from([0.0, 1.0, 300.0, 1e9, np.inf, "auto"])
 
 @pytest.mark.usefixtures("as_if_wide")
 class TestAsIfWide:
+    @pytest.mark.slow
     @settings(max_examples=100)
     @given(
         seed=st.integers(0, 1000),
@@ -194,6 +195,7 @@ class TestAsIfWide:
         assert_array_equal(model.x_weights_, CanonicalRidge(2, solver="dense").fit(X, y).x_weights_)
 
 
+@pytest.mark.slow
 def test_auto_iterates_only_on_wide_data_and_repeats_its_result(capsys):
     X, y = word_pairs(6000, 5000)
     first, second = (CanonicalRidge(3, verbose=verbose).fit(X, y) for verbose in (0, 1))

@@ -14,6 +14,7 @@ from ..estimators import make
 from ..helpers import column_correlations
 
 
+@pytest.mark.slow
 def test_bootstrap_of_one_pair_of_columns_matches_fishers_interval():
     X, y = make_paired_views(500, 1, 1, correlations=(0.6,), random_state=0)
     estimate, low, high = bootstrap(make("ridge", 1, k=0), X, y, 600, 0).correlations

@@ -114,6 +114,7 @@ def test_a_null_second_component_of_families_with_confounds_is_rarely_rejected()
 
 
 @pytest.mark.parametrize(("width", "k"), [(5, 0.0), (80, "auto")])
+@pytest.mark.slow
 def test_many_confounds_give_no_false_findings_and_hide_no_true_one(width, k):
     def draw(rng):
         confounds, z = rng.normal(size=(60, 15)), rng.normal(size=(60, 1))
@@ -135,6 +136,7 @@ def test_within_groups_is_the_problem_with_their_means_as_confounds(container, n
     assert_array_equal(found.p_value, 0.05)
 
 
+@pytest.mark.slow
 def test_families_are_exchanged_whole():
     family = np.arange(60) // 3
 
@@ -181,6 +183,7 @@ def test_the_p_value_can_be_read_from_the_null_distribution():
 
 
 @pytest.mark.parametrize("shift", [0.0, 1.5])
+@pytest.mark.slow
 def test_a_selector_is_refitted_for_each_permutation(shift):
     def draw(rng):
         X, y = rng.normal(size=(40, 300)), np.arange(40) % 2

@@ -91,6 +91,7 @@ def test_a_pipelines_features_are_matched_by_name():
     assert_array_equal(result.x_selection_frequency[:, 0], result.x_names == "x10")
 
 
+@pytest.mark.slow
 def test_several_views_print_their_signature_with_any_number_of_jobs(two_pairs):
     table = pd.concat(two_pairs, axis=1)
     model = MultiviewCCA(2, views={"genes": slice(0, 12), "lipids": slice(12, 24)}, n_nonzero=1)

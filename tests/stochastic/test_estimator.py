@@ -90,6 +90,7 @@ def test_rows_that_wait_for_a_block_count(long_views):
 
 
 @unsettled_is_expected
+@pytest.mark.slow
 def test_gap_to_the_optimum_falls_about_as_one_over_t():
     X, y, best = make_paired_views(
         128_000, 100, 100, kind="planted", return_correlations=True, random_state=0
@@ -102,6 +103,7 @@ def test_gap_to_the_optimum_falls_about_as_one_over_t():
     assert 0 < gaps[1] < gaps[0] / 12
 
 
+@pytest.mark.slow
 def test_wide_planted_stream_finds_the_signals_in_linear_memory():
     batches = stream_paired_views(None, 3000, 3000, kind="planted", random_state=0)
     model = StochasticRiemannianCCA(4, random_state=0)
