@@ -75,7 +75,7 @@ METHODS = {
         (0.002, 0.005, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 3.0, 10.0, 30.0, 100.0),
     ),
     "scikit-learn": (refitted(fit_scikit_learn), (None,)),
-    "MSG": (streamed(MatrixStochasticGradient), (0.001, 0.003, 0.01, 0.03, 0.1)),
+    "MSG": (streamed(MatrixStochasticGradient), (1e-4, 3e-4, 0.001, 0.003, 0.01, 0.03, 0.1)),
     "Yger et al.": (streamed(AdaptiveManifoldCCA), (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)),
 }
 
@@ -135,9 +135,9 @@ def compare_wide(name, train, test, ridge, ridges):
     options = {"k1": ridge, "k2": ridge}
     methods = {
         "preconditioned": (ours("preconditioned", **options), METHODS["preconditioned"][1]),
-        "rsg+": (ours("rsg+", **options), METHODS["rsg+"][1]),
+        "rsg+": (ours("rsg+", **options), (*METHODS["rsg+"][1], 30.0, 100.0)),
         "CanonicalRidge": (streamed(lambda k, own: CanonicalRidge(k, k1=own, k2=own)), ridges),
-        "cca-zoo": METHODS["cca-zoo"],
+        "cca-zoo": (METHODS["cca-zoo"][0], (2e-5, 1e-4, 5e-4, *METHODS["cca-zoo"][1])),
     }
     report(f"\n{name}", "setting", "test sum", "seconds")
     for method, (run, steps) in methods.items():
@@ -153,7 +153,7 @@ def sentences():
 def wide_stream():
     X, y = make_paired_views(22_000, 5000, 5000, kind="planted", random_state=0)
     train, test = (X[:20_000], y[:20_000]), (X[20_000:], y[20_000:])
-    compare_wide("20,000 rows of 5,000 columns a view", train, test, 0.0, (1e5, 1e6, 1e7))
+    compare_wide("20,000 rows of 5,000 columns a view", train, test, 0.0, (1e4, 1e5, 1e6))
 
 
 def run_time():

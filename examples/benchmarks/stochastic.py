@@ -2,15 +2,17 @@
 
 import time
 import warnings
-from itertools import islice
+from itertools import islice, product
+from unittest import mock
 
 import numpy as np
-from _common import Reference, compare_times, peak_megabytes, report, run_sections, stream
+from _common import Reference, compare_times, peak_megabytes, report, run_sections, seconds, stream
 from scipy import sparse
 from sklearn.decomposition import TruncatedSVD
 from wide import captions
 
-from skcca import StochasticRiemannianCCA
+from skcca import CanonicalRidge, StochasticRiemannianCCA
+from skcca._solvers.stochastic import rsg
 from skcca.datasets import fetch_split_images, stream_paired_views
 from skcca.metrics import retrieval_recall
 
@@ -31,9 +33,26 @@ def accuracy():
     """PCC for three seeds"""
     for name in ("mnist", "fashion_mnist"):
         X, y = fetch_split_images(name)
-        for solver in ("preconditioned", "rsg+"):
-            for k in (1, 2, 4):
-                report(f"{name}, {solver}, k = {k}", *pccs(X, y, k, solver=solver))
+        for k in (1, 2, 4):
+            report(f"{name}, k = {k}", *pccs(X, y, k))
+
+
+def subspaces():
+    """RSG+ by the weight of its PCA gradient, and CCA within PLS's and PCA's subspaces: PCC"""
+    ks = 1, 2, 4
+    for name in ("mnist", "fashion_mnist"):
+        X, y = fetch_split_images(name)
+        reference = Reference(X, y)
+        left, _, right = np.linalg.svd(reference.xy)
+        principal = [np.linalg.eigh(own)[1][:, ::-1] for own in (reference.xx, reference.yy)]
+        report(f"{name}; k", *ks)
+        for label, (U, V) in {"PLS": (left, right.T), "PCA": principal}.items():
+            report(label, *(reference.pcc(U[:, :k], V[:, :k]) for k in ks))
+        for weight in (0.0, 0.1, 1.0):
+            models = (StochasticRiemannianCCA(k, solver="rsg+", random_state=0) for k in ks)
+            with mock.patch.object(rsg, "_PCA_WEIGHT", weight):
+                values = [reference.of_model(stream(model, X, y)) for model in models]
+            report(f"rsg+, PCA weight {weight:g}", *values)
 
 
 def speed():
@@ -131,6 +150,17 @@ def scaling():
         report(f"{n_rows:,} rows, {width:,} columns", spent, peak)
 
 
+def crossover():
+    """planted stream, k = 4: seconds, with the final reading"""
+    report("", "exact", "one pass")
+    for n_rows, width in product((20_000, 100_000), (250, 500, 1000, 2000)):
+        times = []
+        for model in (CanonicalRidge(4), StochasticRiemannianCCA(4, random_state=0)):
+            spent = learn(planted(width), n_rows, model)[1]
+            times.append(spent + seconds(lambda model=model: model.x_weights_))
+        report(f"{n_rows:,} rows, {width:,} columns", *times)
+
+
 def hashed():
     """two sparse views of 2**18 columns with 50 tokens a row, drawn from 8 topics"""
     warnings.filterwarnings("ignore", "The views have too many columns")
@@ -174,5 +204,5 @@ def convergence():
 
 
 if __name__ == "__main__":
-    sections = accuracy, speed, hard_cases, step_sizes, sentences, wide, scaling, hashed
-    run_sections(__doc__, *sections, convergence)
+    sections = accuracy, subspaces, speed, hard_cases, step_sizes, sentences, wide, scaling
+    run_sections(__doc__, *sections, crossover, hashed, convergence)
