@@ -223,6 +223,15 @@ def test_a_rating_that_is_read_as_labels_is_warned_of(name, top, container):
     make(name).partial_fit(X, y, classes=range(top + 1))
 
 
+@pytest.mark.parametrize("target_type", ["auto", "labels"])
+@pytest.mark.parametrize("classes", [None, [-0.0, 1.0]])
+def test_a_class_that_was_rounded_to_zero_has_no_sign(target_type, classes):
+    X, y = blobs(60, 4, 2)
+    y = np.round(y.astype(int) - 0.1)
+    model = CanonicalRidge(target_type=target_type).partial_fit(X, y, classes=classes)
+    assert [str(label) for label in model.classes_] == ["0.0", "1.0"]
+
+
 def test_numbered_classes_with_no_order_are_not_warned_of():
     X, y = load_digits(return_X_y=True)
     assert len(CanonicalRidge().fit(X, y).classes_) == 10

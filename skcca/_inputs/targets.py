@@ -107,7 +107,7 @@ def read_new_target(y: Any, target_type: str, classes: Any = None) -> tuple[Targ
     elif labelled or (target_type == "auto" and (categorical or column.dtype.kind not in "fiuc")):
         found = _distinct(column, "y")
     elif target_type == "auto" and _whole_numbers(column):
-        found = np.unique(column)
+        found = _distinct(column, "y")
         if len(found) > MOST_AUTO_CLASSES:
             warn(
                 f"y holds {len(found)} distinct whole numbers, and is read as continuous. Set "
@@ -223,7 +223,7 @@ def _distinct(labels: Array, name: str) -> Array:
             f"{name} contains missing labels (NaN or None), infinity, or labels of mixed types. "
             "Drop those rows or give them a class."
         )
-    return found
+    return found + 0 if found.dtype.kind == "f" else found  # rounding can leave -0.0
 
 
 _INFINITE = frozenset((np.inf, -np.inf))
@@ -242,7 +242,8 @@ def read_labels(labels: Any, name: str) -> Array:
 
 
 def _read_classes(classes: Any) -> Array:
-    return np.unique(read_labels(list(classes) if isinstance(classes, Set) else classes, "classes"))
+    listed = list(classes) if isinstance(classes, Set) else classes
+    return _distinct(read_labels(listed, "classes"), "classes")
 
 
 def _column_view(column: Array, target: Target) -> NumericView:
