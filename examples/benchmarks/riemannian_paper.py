@@ -89,12 +89,12 @@ def measured(run, measure, *arguments):
             yield measure(*weights), spent
 
 
-def tuned_step(run, steps, X, y, measure, ks=KS):
-    """Return the best step, and its label."""
+def tuned_step(run, steps, X, y, measure, ks=KS, n_rows=TUNING_ROWS):
+    """Return the best step on the first rows, and its label."""
     if len(steps) == 1:
         return steps[0], ""
     found = [
-        sum(value for k in ks for value, _ in measured(run, measure, k, step, X, y, [TUNING_ROWS]))
+        sum(value for k in ks for value, _ in measured(run, measure, k, step, X, y, [n_rows]))
         for step in steps
     ]
     best = int(np.argmax(found))
@@ -127,7 +127,11 @@ def compare(name, max_rows):
 
 
 def compare_wide(name, train, test, ridge, ridges):
-    """Judge k = 4 by the held-out sum of correlations. The last 1,000 training rows tune."""
+    """Judge k = 4 by the held-out sum of correlations.
+
+    Settings are tried on all the training rows but the last 1,000, which judge them. On a short
+    stream a slow method finds only noise, whatever its step.
+    """
 
     def summed(X, y):
         return lambda U, V: canonical_correlations(X @ U, y @ V).sum()
@@ -137,12 +141,13 @@ def compare_wide(name, train, test, ridge, ridges):
         "preconditioned": (ours("preconditioned", **options), METHODS["preconditioned"][1]),
         "rsg+": (ours("rsg+", **options), (*METHODS["rsg+"][1], 30.0, 100.0)),
         "CanonicalRidge": (streamed(lambda k, own: CanonicalRidge(k, k1=own, k2=own)), ridges),
-        "cca-zoo": (METHODS["cca-zoo"][0], (2e-5, 1e-4, 5e-4, *METHODS["cca-zoo"][1])),
+        "cca-zoo": (METHODS["cca-zoo"][0], (0.02, 0.05, 0.1, 0.2, 0.5, 0.7, 1, 1.5, 2, 3, 10)),
     }
+    n_rows, judge = train[0].shape[0], summed(*(view[-1000:] for view in train))
     report(f"\n{name}", "setting", "test sum", "seconds")
     for method, (run, steps) in methods.items():
-        step, shown = tuned_step(run, steps, *train, summed(*(v[-1000:] for v in train)), [4])
-        points = list(measured(run, summed(*test), 4, step, *train, [train[0].shape[0]]))
+        step, shown = tuned_step(run, steps, *train, judge, [4], n_rows - 1000)
+        points = list(measured(run, summed(*test), 4, step, *train, [n_rows]))
         report(method, shown, *(points[0] if points else ["diverged"]))
 
 
