@@ -138,7 +138,7 @@ def compare_wide(name, train, test, ridge, ridges):
 
     options = {"k1": ridge, "k2": ridge}
     methods = {
-        "preconditioned": (ours("preconditioned", **options), METHODS["preconditioned"][1]),
+        "preconditioned": (ours("preconditioned", **options), (0.1, 0.3, 1.0, 3.0, 10.0)),
         "rsg+": (ours("rsg+", **options), (*METHODS["rsg+"][1], 30.0, 100.0)),
         "CanonicalRidge": (streamed(lambda k, own: CanonicalRidge(k, k1=own, k2=own)), ridges),
         "cca-zoo": (METHODS["cca-zoo"][0], (0.02, 0.05, 0.1, 0.2, 0.5, 0.7, 1, 1.5, 2, 3, 10)),
@@ -152,13 +152,13 @@ def compare_wide(name, train, test, ridge, ridges):
 
 
 def sentences():
-    compare_wide("sentence pairs", *captions(), 1.0, (0.1, 1.0, 10.0, 100.0))
+    compare_wide("sentence pairs", *captions(), 1.0, (0.01, 0.1, 1.0, 10.0))
 
 
 def wide_stream():
     X, y = make_paired_views(22_000, 5000, 5000, kind="planted", random_state=0)
     train, test = (X[:20_000], y[:20_000]), (X[20_000:], y[20_000:])
-    compare_wide("20,000 rows of 5,000 columns a view", train, test, 0.0, (1e4, 1e5, 1e6))
+    compare_wide("20,000 rows of 5,000 columns a view", train, test, 0.0, (1e5, 1e6, 1e7))
 
 
 def run_time():

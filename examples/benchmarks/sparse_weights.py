@@ -39,7 +39,7 @@ MODELS = {
 }
 #: These can take minutes a fit.
 SLOW = {
-    "ADMMCCA": peer(zoo.ADMMCCA, "alpha", [0.03, 0.1, 0.3]),
+    "ADMMCCA": peer(zoo.ADMMCCA, "alpha", [0.003, 0.01, 0.03, 0.1, 0.3]),
     "OrthogonalMatchingPursuitCCA": peer(zoo.OrthogonalMatchingPursuitCCA, "n_nonzero_coefs", [10]),
     "ElasticNetCCA": peer(zoo.ElasticNetCCA, "alpha", [0.1, 0.3]),
     "SAR, which tunes itself": (lambda _: zoo.SAR(), [None]),
