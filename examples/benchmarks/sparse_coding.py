@@ -92,6 +92,9 @@ def speed():
         "the same with batch_size=2048": lambda: stream(
             SparseCovarianceCoder(128, batch_size=2048), X, y, 256
         ),
+        "the paper's solver": lambda: stream(
+            SparseCovarianceCoder(128, solver="gradient"), X, y, 256
+        ),
     }, 3)  # fmt: skip
 
 
