@@ -15,19 +15,28 @@ from . import CUT, outputs, rows, wide
 folder = Path(__file__).parent / f"v{FORMAT_VERSION}"
 folder.mkdir(exist_ok=True)
 COMPACT = [f"compact_{name}" for name in ("confounded", "probabilistic", "multiview", *CODERS)]
-for name in [*ALL, "sparse", "confounded", *COMPACT]:
+#: Each of these is another estimator's name, with parameters.
+VARIANTS = {
+    "confounded": ("ridge", {"confounds": [3]}),
+    "low_rank": ("preconditioned", {"metric_rank": 2}),
+}
+FITTED = ["fitted_preconditioned", "fitted_deep"]
+for name in [*ALL, "sparse", *VARIANTS, *FITTED, *COMPACT]:
     if (path := folder / f"{name.rstrip('+')}.pickle").exists():
         continue
     compact, name = name in COMPACT, name.removeprefix("compact_")
+    fitted, name = name in FITTED, name.removeprefix("fitted_")
     X, view, labels = rows()
     y = labels if name in (CODERS[0], "probabilistic") else view
     if name == "sparse":
         name, X, y = "iterative", wide(X), wide(y)
-    name, params = ("ridge", {"confounds": [3]}) if name == "confounded" else (name, {})
+    name, params = VARIANTS.get(name, (name, {}))
     model = make(name, 4 if name in CODERS else 2, **params)
     if name in EXACT:  # a stream this short would otherwise hold no moments yet
         model.fit(X[:2000], y[:2000])
-    if name in STREAMING:
+    if fitted:
+        model.fit(X[:CUT], y[:CUT])
+    elif name in STREAMING:
         start = getattr(model, "n_samples_seen_", 0)
         stream(model, X[start:CUT], y[start:CUT], 700)
     if compact:
