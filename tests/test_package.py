@@ -18,6 +18,7 @@ LAYERS = [
     {"_solvers"},
     {"_inputs"},
     {"metrics", "datasets"},
+    {"_storage"},
     {"_base"},
     {"_ridge", "_ridge_cv", "_probabilistic", "_stochastic", "_sparse_coder"},
     {"_sparse_cca", "_multiview"},

@@ -9,9 +9,12 @@ import inspect
 from typing import Any
 
 from .._core.records import from_plain, to_plain
-from .migrations import MIGRATIONS
+from .._storage import version_1
 
 FORMAT_VERSION = 2
+MIGRATIONS = {
+    1: lambda state: state | {"model": state["model"] and version_1.migrate(state["model"])}
+}
 
 
 class VersionedPickle:

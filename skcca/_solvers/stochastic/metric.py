@@ -210,14 +210,6 @@ def empty_metric(columns: Columns, wanted: int | None) -> Metric:
     return LowRankMetric(np.zeros((0, 0 if wanted is None and mostly_rare else rank)))
 
 
-def metric_from(factor: Array, variance: Array, rank: int) -> Metric:
-    """Return the metric of some rank that is nearest to a factor, strongest column first."""
-    if rank < len(variance):
-        return LowRankMetric(pad_columns(factor, rank))
-    covariance = LowRankMetric(factor).times(np.eye(rank), variance)
-    return FullMetric(covariance, np.zeros_like(covariance), 1.0)
-
-
 def _sample(block: ViewBlock, rng: np.random.Generator) -> tuple[Centered, Array]:
     """Draw rows in proportion to their weight and squared length, and weight them to match.
 

@@ -1,0 +1,1 @@
+"""The pickle format: the codec for today's records, and one migration for each earlier version."""

@@ -1,0 +1,81 @@
+"""``python sweep.py FILE`` pickles a sweep of streams with whichever skcca it imports.
+
+Released commits run this file, so it uses only their public names.
+"""
+
+import pickle
+import sys
+import warnings
+from itertools import product
+
+import numpy as np
+from scipy import sparse
+
+import skcca
+
+#: Rows that follow the pickle, and then rows to score.
+N_LATER, N_TEST = 1000, 1000
+
+
+def cases():
+    """Yield the estimator's name and parameters, the widths, the kind of data and the rows."""
+    shapes, lengths = [(6, 4), (7, 5), (30, 20), (150, 40)], [40, 700, 2500]
+    for shape, k1, n_rows in product(shapes, [0.0, 100.0, 1e4, np.inf], lengths):
+        yield "StochasticRiemannianCCA", {"k1": k1, "random_state": 0}, shape, "dense", n_rows
+        yield "CanonicalRidge", {"k1": k1}, shape, "dense", n_rows
+    variants = [
+        {"solver": "rsg+"},
+        {"solver": "rsg+", "k1": 1e3},
+        {"scale": True, "k1": 50.0, "k2": 50.0},
+        {"half_life": 800.0},
+        {"batch_size": 100},
+    ]
+    for params, kind, n_rows in product(variants, ["dense", "sparse", "labels"], [730, 2500]):
+        yield "StochasticRiemannianCCA", params | {"random_state": 0}, (30, 20), kind, n_rows
+    yield "StochasticRiemannianCCA", {"k1": 1e3, "random_state": 0}, (2100, 8), "dense", 1500
+    for kind, n_rows in product(["dense", "sparse", "labels"], [40, 2300, 3700]):
+        yield "CanonicalRidge", {"half_life": 800.0}, (30, 20), kind, n_rows
+        yield "ProbabilisticCanonicalRidge", {}, (30, 20), kind, n_rows
+        yield "SparseCCA", {"n_nonzero_x": 5}, (30, 20), kind, n_rows
+        yield "MultiviewCCA", {"views": {"a": slice(9), "b": slice(9, 30)}}, (30, 20), kind, n_rows
+        for solver in ("online", "gradient"):
+            params = {"n_components": 8, "solver": solver, "random_state": 0}
+            yield "SparseCovarianceCoder", params, (30, 20), kind, n_rows
+
+
+def views(shape, kind, n_rows):
+    """Return views of three shared factors, with all the rows that a case needs."""
+    rng, n_rows = np.random.default_rng(0), n_rows + N_LATER + N_TEST
+    factors = rng.normal(size=(n_rows, 3))
+    X, y = (factors @ rng.normal(size=(3, d)) + rng.normal(size=(n_rows, d)) for d in shape)
+    if kind == "sparse":
+        return sparse.csr_array(X * (X > 1)), sparse.csr_array(y * (y > 1))
+    return X, np.array(list("abcde"))[y[:, :5].argmax(axis=1)] if kind == "labels" else y
+
+
+def streamed(model, X, y, start, stop):
+    classes = list("abcde") if y.ndim == 1 else None
+    for first in range(start, stop, 250):
+        rows = slice(first, min(first + 250, stop))
+        model.partial_fit(X[rows], y[rows], classes=classes)
+    return model
+
+
+def outputs(model, shape, kind, n_rows):
+    """Return a model's held-out scores and score, and its score after the later rows."""
+    X, y = views(shape, kind, n_rows)
+    test = X[-N_TEST:], y[-N_TEST:]
+    before = model.transform(test[0][:20]), model.score(*test)
+    return *before, streamed(model, X, y, n_rows, n_rows + N_LATER).score(*test)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    results = []
+    for name, params, *data in cases():
+        if hasattr(skcca, name):
+            model = getattr(skcca, name)(**{"n_components": 3} | params)
+            streamed(model, *views(*data)[:2], 0, data[2])
+            results.append((name, params, data, pickle.dumps(model), outputs(model, *data)))
+    with open(sys.argv[1], "wb") as file:
+        pickle.dump((skcca.__file__, results), file)
