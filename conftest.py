@@ -13,7 +13,7 @@ _NEEDS = {
     "distributed": [
         "skcca/_inputs/dask_arrays.py",
         "skcca/_inputs/dask_order.py",
-        "tests/test_dask.py",
+        "tests/libraries/test_dask.py",
     ],
 }
 collect_ignore = [path for name, paths in _NEEDS.items() if not find_spec(name) for path in paths]

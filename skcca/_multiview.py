@@ -8,28 +8,29 @@ from sklearn.exceptions import ConvergenceWarning
 
 from ._base.cca import warn_if_beyond_rank, warn_of_forced
 from ._base.estimator import Model
-from ._base.reads import fitted, one_state
+from ._base.reads import fitted, on_snapshot
 from ._base.selection import SelectionMixin, implied_components, warn_of_search
 from ._base.several import SeveralViewsEstimator
+from ._core.correlation import linked_correlations
 from ._core.linalg import Array
-from ._core.summary import Summary
+from ._core.sufficient_stats import SufficientStatistics
 from ._core.warn import warn
-from ._inputs.parameters import check_choice, check_number
-from ._inputs.partition import check_views
-from ._inputs.per_view import (
+from ._inputs.columns import check_views
+from ._inputs.params import check_choice, check_number
+from ._inputs.reading import Schema, read_scored
+from ._inputs.views import (
     by_view,
     count_table,
     counts_by_view,
     labelled_values,
     listed_components,
+    partition_of,
     read_design,
+    view_names,
+    view_widths,
 )
-from ._inputs.reading import Schema, read_scored
-from ._inputs.several import partition_of, view_names, view_widths
-from ._solvers.correlation import linked_correlations
-from ._solvers.joint.choice import Problem
-from ._solvers.joint.criterion import linked_pairs
-from ._solvers.joint.solution import JointSolution, solve_several
+from ._solvers.multiview.criterion import linked_pairs
+from ._solvers.multiview.dispatch import MultiviewProblem, MultiviewSolution, solve_multiview
 
 
 class MultiviewCCA(SelectionMixin, SeveralViewsEstimator):
@@ -171,7 +172,7 @@ class MultiviewCCA(SelectionMixin, SeveralViewsEstimator):
         gram = self._maps.gram.reshape(self._maps.mixes.shape * 2)
         return np.einsum("ajbj->jab", gram).clip(-1.0, 1.0)
 
-    @one_state
+    @on_snapshot
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the sum, over components, of the mean correlation of the linked pairs of views.
 
@@ -212,7 +213,7 @@ class MultiviewCCA(SelectionMixin, SeveralViewsEstimator):
     def _check_schema(self, schema: Schema) -> None:
         self._problem(schema)
 
-    def _problem(self, schema: Schema) -> Problem:
+    def _problem(self, schema: Schema) -> MultiviewProblem:
         names, widths = view_names(schema), view_widths(schema)
         counts = counts_by_view(self.n_nonzero, names, schema.y.classes is not None)
         selects = any(count is not None for count in counts)
@@ -226,7 +227,7 @@ class MultiviewCCA(SelectionMixin, SeveralViewsEstimator):
                 f"n_components={count} is above the maximum of {most}: the view {narrowest!r} has "
                 f"{most} feature(s). Lower n_components."
             )
-        return Problem(
+        return MultiviewProblem(
             by_view("ridge", self.ridge, names, 1.0),
             self.scale,
             read_design(self.design, names) + np.eye(len(names)) * (self.method == "maxvar"),
@@ -237,11 +238,11 @@ class MultiviewCCA(SelectionMixin, SeveralViewsEstimator):
             _bounding(schema),
         )
 
-    def _solve(self, model: Model[Summary]) -> JointSolution:
+    def _solve(self, model: Model[SufficientStatistics]) -> MultiviewSolution:
         self._check_parameters()
         schema, problem = model.schema, self._problem(model.schema)
         names, columns = view_names(schema), partition_of(schema).columns
-        solution = solve_several(
+        solution = solve_multiview(
             model.state.scatter(), names, columns, schema.confounds or (), problem
         )
         found = solution.found

@@ -7,18 +7,19 @@ import numpy as np
 from ._base.cca import check_width
 from ._base.estimator import Model
 from ._base.exact import ExactStreamingCCA, checked
-from ._base.reads import fitted, one_state
+from ._base.reads import fitted, on_snapshot
 from ._core.linalg import Array
 from ._core.memory import require_memory
-from ._core.summary import Summary
+from ._core.sufficient_stats import SufficientStatistics
 from ._inputs.pairs import PairedData
-from ._inputs.parameters import check_count, check_number, draw_seed
-from ._solvers.exact import gaussian
-from ._solvers.exact.choice import require_dense_room
+from ._inputs.params import check_count, check_number, draw_seed
+from ._models.probabilistic import GaussianModel, log_likelihood
+from ._solvers.ridge.dispatch import require_dense_room
+from ._solvers.ridge.probabilistic import GaussianSolution, solve_gaussian
 from ._solvers.solution import Solution
 
 
-class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):
+class ProbabilisticCanonicalRidge(ExactStreamingCCA[GaussianSolution]):
     """The Gaussian latent model whose posterior means are canonical ridge scores.
 
     Each view is ``W z`` plus Gaussian noise of covariance ``Psi``, with a shared standard
@@ -105,7 +106,7 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):
     x_noise_covariance_ = fitted(lambda self: self._noise_covariance(0))
     y_noise_covariance_ = fitted(lambda self: self._noise_covariance(1))
 
-    @one_state
+    @on_snapshot
     def posterior(self, X: Any = None, y: Any = None) -> tuple[Array, Array]:
         """Return the Gaussian posterior of ``z`` given either view or both.
 
@@ -134,7 +135,7 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):
         mean = (from_x + from_y) / (1 + rho)
         return mean.astype(from_x.dtype), np.diag((1 - rho) / (1 + rho))
 
-    @one_state
+    @on_snapshot
     def score_samples(self, X: Any, y: Any = None) -> Array:
         """Return the log-likelihood of each row.
 
@@ -158,7 +159,7 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):
             return self._read_x(X).densified().map(marginal.log_density, np.float64)
         return self._log_likelihood(self._read_pair(X, y))[0]
 
-    @one_state
+    @on_snapshot
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the mean joint log-likelihood.
 
@@ -179,7 +180,7 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):
         values, weights = self._log_likelihood(self._read_scored(X, y, sample_weight))
         return float(np.average(values, weights=weights))
 
-    @one_state
+    @on_snapshot
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
         """Draw paired rows from the model.
 
@@ -203,19 +204,17 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):
 
     def _log_likelihood(self, data: PairedData) -> tuple[Array, Array]:
         served, chunks = self._served, data.densified().chunks()
-        parts = [(gaussian.log_likelihood(served, *rows.views), rows.weights) for rows in chunks]
+        parts = [(log_likelihood(served, *rows.views), rows.weights) for rows in chunks]
         return np.concatenate([v for v, _ in parts]), np.concatenate([w for _, w in parts])
 
     @property
     def _canonical(self) -> Solution:
         return self._solution.canonical
 
-    def _compact_pair(self, dtype: Any) -> gaussian.CompactGaussian:
+    def _compact_pair(self, dtype: Any) -> GaussianModel:
         solution, has_labels = self._solution, bool(self._reads_labels())
         marginals = tuple(marginal.without_rows() for marginal in solution.marginals)
-        return gaussian.CompactGaussian.of(
-            solution, has_labels, dtype, marginals=marginals, rho=solution.rho
-        )
+        return GaussianModel.of(solution, has_labels, dtype, marginals=marginals, rho=solution.rho)
 
     def _noise_covariance(self, side: int) -> Array:
         width = self._fitted_model.schema.widths[side]
@@ -232,14 +231,14 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[gaussian.GaussianSolution]):
         check_number("k2", self.k2, also=("auto",))
         check_number("prior_weight", self.prior_weight)
 
-    def _before_rows(self, state: Summary, data: PairedData) -> Summary:
+    def _before_rows(self, state: SufficientStatistics, data: PairedData) -> SufficientStatistics:
         require_dense_room(state.widths, state.n_rows + len(data), self.n_components or 0)
         return state
 
-    def _solve(self, model: Model[Summary]) -> gaussian.GaussianSolution:
+    def _solve(self, model: Model[SufficientStatistics]) -> GaussianSolution:
         self._check_parameters()
         check_width(self.n_components, model.schema)
         require_dense_room(model.state.widths, model.state.n_rows, self.n_components or 0)
         scatter, ridges = model.state.scatter(), (self.k1, self.k2)
-        solution = gaussian.solve(scatter, ridges, self.scale, self.prior_weight, self.n_components)
+        solution = solve_gaussian(scatter, ridges, self.scale, self.prior_weight, self.n_components)
         return checked(solution)

@@ -8,11 +8,11 @@ import numpy as np
 from ._base.cca import Served
 from ._base.estimator import Model
 from ._base.exact import SolverChoiceMixin, StreamingRidge, checked
-from ._core.summary import Summary
+from ._core.sufficient_stats import SufficientStatistics
 from ._inputs.pairs import PairedData
-from ._solvers.exact.choice import solve
-from ._solvers.exact.solver import RidgeSolution
-from ._solvers.exact.warm import Trail, solve_again
+from ._solvers.ridge.dispatch import solve_ridge
+from ._solvers.ridge.solution import RidgeSolution
+from ._solvers.ridge.warm import Trail, solve_again
 
 
 class CanonicalRidge(SolverChoiceMixin, StreamingRidge):
@@ -160,15 +160,17 @@ class CanonicalRidge(SolverChoiceMixin, StreamingRidge):
         super()._check_parameters()
         self._check_solver()
 
-    def _before_rows(self, state: Summary, data: PairedData) -> Summary:
+    def _before_rows(self, state: SufficientStatistics, data: PairedData) -> SufficientStatistics:
         self._require_solvable(data)
         return state if state.single == self._single else replace(state, single=self._single)
 
-    def _solve(self, model: Model[Summary]) -> RidgeSolution:
+    def _solve(self, model: Model[SufficientStatistics]) -> RidgeSolution:
         self._check_parameters()
         confounds, options = self._checked_confounds(model.schema), self._options()
         scatter, ridges = model.state.scatter(), (self.k1, self.k2)
-        return checked(solve(scatter, ridges, self.scale, self.n_components, options, confounds))
+        return checked(
+            solve_ridge(scatter, ridges, self.scale, self.n_components, options, confounds)
+        )
 
     @property
     def _scored(self) -> Served:

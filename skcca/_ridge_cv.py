@@ -12,11 +12,10 @@ from ._base.reads import fitted
 from ._core.warn import warn
 from ._inputs.containers import in_one_order
 from ._inputs.folds import Folds, splitter_arguments
-from ._inputs.parameters import check_jobs, check_number
-from ._solvers.exact import search
-from ._solvers.exact.choice import SolverOptions, solve
-from ._solvers.exact.search import RidgeSearch
-from ._solvers.exact.solver import RidgeSolution
+from ._inputs.params import check_jobs, check_number
+from ._solvers.ridge.cv import RidgeSearch, search_ridges
+from ._solvers.ridge.dispatch import SolverOptions, solve_ridge
+from ._solvers.ridge.solution import RidgeSolution
 from ._solvers.solution import require_rows
 
 
@@ -196,7 +195,7 @@ class CanonicalRidgeCV(SolverChoiceMixin, ConfoundsMixin[RidgeSearch]):
             None if grid is None else np.atleast_1d(np.asarray(grid, dtype=float))
             for grid in (self.k1s, self.k2s)
         ]
-        found, n_unconverged = search.search(
+        found, n_unconverged = search_ridges(
             *folds.summaries(self._single),
             grids,
             self.scale,
@@ -231,5 +230,5 @@ class CanonicalRidgeCV(SolverChoiceMixin, ConfoundsMixin[RidgeSearch]):
         options = SolverOptions(found.solver, found.tol, found.max_iter, self._report)
         scatter, ridges = found.summary.scatter(), found.candidates[found.best]
         return checked(
-            solve(scatter, ridges, found.scale, found.n_components, options, found.confounds)
+            solve_ridge(scatter, ridges, found.scale, found.n_components, options, found.confounds)
         )

@@ -8,11 +8,11 @@ from ._base.cca import check_width, warn_if_beyond_rank
 from ._base.estimator import Model
 from ._base.exact import StreamingRidge, checked
 from ._base.selection import SelectionMixin, implied_components, warn_of_search
-from ._core.summary import Summary
-from ._inputs.per_view import count_table, listed_components
+from ._core.sufficient_stats import SufficientStatistics
 from ._inputs.reading import Schema
-from ._solvers.exact.solver import RidgeSolution
-from ._solvers.joint.choice import Problem, solve_pair
+from ._inputs.views import count_table, listed_components
+from ._solvers.multiview.dispatch import MultiviewProblem, solve_pair
+from ._solvers.ridge.solution import RidgeSolution
 
 
 class SparseCCA(SelectionMixin, StreamingRidge):
@@ -144,7 +144,7 @@ class SparseCCA(SelectionMixin, StreamingRidge):
     def _check_schema(self, schema: Schema) -> None:
         self._problem(schema)
 
-    def _problem(self, schema: Schema) -> Problem:
+    def _problem(self, schema: Schema) -> MultiviewProblem:
         n_components, counts = listed_components(self.n_components, self._counts), None
         n_confounds = len(self._checked_confounds(schema))
         check_width(n_components, schema, n_confounds)
@@ -154,9 +154,11 @@ class SparseCCA(SelectionMixin, StreamingRidge):
             )
             counts = count_table(n_components, list(self._counts.values()), schema.widths)
         ridges, design = (self.k1, self.k2), 1 - np.eye(2)
-        return Problem(ridges, self.scale, design, n_components, counts, self.n_init, self._seed())
+        return MultiviewProblem(
+            ridges, self.scale, design, n_components, counts, self.n_init, self._seed()
+        )
 
-    def _solve(self, model: Model[Summary]) -> RidgeSolution:
+    def _solve(self, model: Model[SufficientStatistics]) -> RidgeSolution:
         self._check_parameters()
         confounds = self._checked_confounds(model.schema)
         solution, found = solve_pair(model.state.scatter(), self._problem(model.schema), confounds)

@@ -10,11 +10,11 @@ from joblib import Parallel, delayed, effective_n_jobs
 
 from ._base.compaction import CompactMixin
 from ._base.estimator import Model, StreamingEstimator, warn_of_fences, warn_unconverged
-from ._base.reads import fitted, one_state
+from ._base.reads import fitted, on_snapshot
 from ._core.linalg import Array, Matrix, reciprocal
 from ._core.warn import warn
 from ._inputs.pairs import PairedData
-from ._inputs.parameters import (
+from ._inputs.params import (
     check_choice,
     check_count,
     check_flag,
@@ -24,14 +24,19 @@ from ._inputs.parameters import (
     draw_seed,
 )
 from ._inputs.reading import Schema
-from ._solvers.coding import passes
-from ._solvers.coding.judging import trials_of
-from ._solvers.coding.lasso import Lasso
-from ._solvers.coding.passes import CodingStream
+from ._models.alignment import ReferenceScores
+from ._models.coder import CoderModel, Encoder
+from ._models.lasso import Lasso
 from ._solvers.coding.readout import CodingSolution
-from ._solvers.coding.serving import CompactCoder, Encoder
 from ._solvers.coding.state import CodingSettings, require_room
-from ._solvers.compact import Earlier
+from ._solvers.coding.training import (
+    SOLVER_NAMES,
+    CodingStream,
+    extend,
+    fit_passes,
+    flushed,
+    trials_of,
+)
 
 #: Under ``noise="auto"``, wider views get diagonal noise.
 _WIDEST_FULL_NOISE = 1500
@@ -210,7 +215,7 @@ class SparseCovarianceCoder(
     objective_history_ = fitted(lambda self: np.array(self._full_model.state.history))
     n_iter_ = fitted(lambda self: max(len(self._full_model.state.history), 1))
 
-    @one_state
+    @on_snapshot
     def transform(self, X: Any) -> Array:
         """Return sparse codes from the first view alone.
 
@@ -233,7 +238,7 @@ class SparseCovarianceCoder(
         encode = self._unit_coder(encoder, self.transform_alpha)
         return view.map(lambda rows: self._turned(encode(rows) * encoder.factors))
 
-    @one_state
+    @on_snapshot
     def encode_pairs(self, X: Any, y: Any) -> Array:
         """Return the sparse codes that training uses, from both views and with ``alpha``.
 
@@ -262,7 +267,7 @@ class SparseCovarianceCoder(
             [self._code(problem, part) for part in targets], dtype=data.views[0].dtype
         )
 
-    @one_state
+    @on_snapshot
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of y's variance that codes from X alone predict.
 
@@ -320,10 +325,10 @@ class SparseCovarianceCoder(
         encode = self._unit_coder(encoder, encoder.alpha)
         return lambda rows: classifier(rows, encoder.fences, encode)
 
-    def _compact_state(self, dtype: Any, earlier: Earlier | None) -> CompactCoder:
+    def _compact_state(self, dtype: Any, earlier: ReferenceScores | None) -> CoderModel:
         coder = self._solution
         classifier = coder.classifier if self._reads_labels() else None
-        state = CompactCoder(coder.encoder, coder.regression, classifier, coder.means)
+        state = CoderModel(coder.encoder, coder.regression, classifier, coder.means)
         state = state.aligned(coder.dictionary.atoms[0], earlier) if earlier else state
         return state.narrowed(np.sqrt(coder.columns[0].variance), dtype)
 
@@ -348,7 +353,7 @@ class SparseCovarianceCoder(
         check_flag("positive_code", self.positive_code)
         check_flag("label_contrast", self.label_contrast)
         check_choice("noise", self.noise, ("auto", "full", "diagonal"))
-        check_choice("solver", self.solver, passes.SOLVER_NAMES)
+        check_choice("solver", self.solver, SOLVER_NAMES)
         check_number("step_size", self.step_size, positive=True)
         check_count("batch_size", self.batch_size)
         check_count("max_iter", self.max_iter)
@@ -384,12 +389,12 @@ class SparseCovarianceCoder(
     ) -> CodingStream:
         settings = self._settings(schema, state.settings if state else None)
         stream = replace(state, settings=settings) if state else CodingStream(settings)
-        return passes.extend(stream, data.chunks(), schema.widths)
+        return extend(stream, data.chunks(), schema.widths)
 
     def _fit_state(self, schema: Schema, data: PairedData) -> CodingStream:
         settings = self._settings(schema, None)
         rng = np.random.default_rng(settings.seed)
-        stream, converged = passes.fit(
+        stream, converged = fit_passes(
             settings,
             schema.widths,
             data.tally(),
@@ -408,7 +413,7 @@ class SparseCovarianceCoder(
             print(f"[{type(self).__name__}] pass {n_passes}: objective {objective:.4f}")
 
     def _solve(self, model: Model[CodingStream]) -> CodingSolution:
-        state, settings = passes.flushed(model.state), model.state.settings
+        state, settings = flushed(model.state), model.state.settings
         coder = CodingSolution.of(state, settings, partial(trials_of, state, settings))
         for name, sizes in (("alpha", state.use), ("transform_alpha", coder.readout.square[:-1])):
             if sizes is not None and not sizes.any():

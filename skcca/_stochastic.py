@@ -11,7 +11,7 @@ from ._base.estimator import Model, StreamingEstimator, warn_unconverged
 from ._base.reads import fitted
 from ._core.warn import warn
 from ._inputs.pairs import PairedData
-from ._inputs.parameters import (
+from ._inputs.params import (
     check_choice,
     check_count,
     check_flag,
@@ -21,9 +21,15 @@ from ._inputs.parameters import (
 )
 from ._inputs.reading import Schema
 from ._solvers.solution import Solution, look_forced
-from ._solvers.stochastic import passes
-from ._solvers.stochastic.passes import StochasticStream
-from ._solvers.stochastic.stream import StochasticSettings
+from ._solvers.stochastic.batch import StochasticSettings
+from ._solvers.stochastic.training import (
+    SOLVER_NAMES,
+    StochasticStream,
+    extend,
+    fit_passes,
+    read_stream,
+    solver_named,
+)
 
 #: Leaving out more than one row, and more than this share of them, gets a warning.
 _QUIET_OUTLIERS = 2e-4
@@ -191,7 +197,7 @@ class StochasticRiemannianCCA(
         super()._check_parameters()
         check_number("k1", self.k1, finite=False)
         check_number("k2", self.k2, finite=False)
-        check_choice("solver", self.solver, passes.SOLVER_NAMES)
+        check_choice("solver", self.solver, SOLVER_NAMES)
         check_number("step_size", self.step_size, positive=True)
         check_count("batch_size", self.batch_size, also=("auto",))
         check_count("metric_rank", self.metric_rank, minimum=0, also=("auto",))
@@ -225,7 +231,7 @@ class StochasticRiemannianCCA(
 
     def _automatic_batch_size(self, data: PairedData) -> int:
         dense_width = sum(view.layout.width for view in data.views if not view.is_sparse)
-        solver = passes.solver_named(self.solver)
+        solver = solver_named(self.solver)
         return solver.automatic_batch_size(sum(data.widths), dense_width, self.half_life)
 
     def _update_state(
@@ -236,12 +242,12 @@ class StochasticRiemannianCCA(
             state = StochasticStream(self.solver, settings)
             sizes = [(view.layout.width, view.used_width()) for view in data.views]
             state.stepper.require_room(sizes)
-        return passes.extend(replace(state, settings=settings), data)
+        return extend(replace(state, settings=settings), data)
 
     def _fit_state(self, schema: Schema, data: PairedData) -> StochasticStream:
         settings = self._settings(schema, data, None)
         data, rng = data.faded(settings.half_life), np.random.default_rng(settings.seed)
-        stream, converged = passes.fit(
+        stream, converged = fit_passes(
             self.solver,
             settings,
             data,
@@ -259,7 +265,7 @@ class StochasticRiemannianCCA(
             print(f"[{type(self).__name__}] pass {n_passes}: objective {objective:.6f}")
 
     def _solve(self, model: Model[StochasticStream]) -> StreamSolution:
-        (solution, state, doubt), settings = passes.read(model.state), model.state.settings
+        (solution, state, doubt), settings = read_stream(model.state), model.state.settings
         if dict(model.fixed)["n_components"] is None:
             solution = solution.without_zeros()
         tally, n_outliers = state.statistics.tally, state.n_outliers

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ._core.linalg import Array
-from ._inputs.parameters import check_number
+from ._inputs.params import check_number
 
 __all__ = ["select_fair_model"]
 

@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, LeaveOneOut
 
 from skcca import CanonicalRidge, CanonicalRidgeCV, metrics
-from skcca._core.partial_scatter import PartialScatter
+from skcca._core.scatter.partial import PartialScatter
 from skcca._inputs.reading import read_new
 
 from .estimators import each, make

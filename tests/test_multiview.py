@@ -15,7 +15,8 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV
 
 from skcca import CanonicalRidge, MultiviewCCA, SparseCCA
-from skcca._solvers.joint import choice, dense
+from skcca._solvers.multiview import dense
+from skcca._solvers.multiview import dispatch as choice
 
 from .helpers import blobs, column_correlations, residuals, state_of, three_views
 

@@ -15,8 +15,9 @@ import skcca
 LAYERS = [
     {"_core", "_extras"},
     {"manifolds"},
-    {"_solvers"},
+    {"_models", "_solvers"},
     {"_inputs"},
+    {"_inspection"},
     {"metrics", "datasets"},
     {"_storage"},
     {"_base"},

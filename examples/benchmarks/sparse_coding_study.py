@@ -20,7 +20,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sparse_coding import SEEDS, SIZES, accuracy, load
 
 from skcca import CanonicalRidge, SparseCovarianceCoder
-from skcca._solvers.coding import passes
+from skcca._solvers.coding import training as passes
 from skcca._solvers.coding.gradient import GradientSolver
 from skcca.plot import AtomsDisplay
 

@@ -6,22 +6,23 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .._core.correlation import paired_correlations
 from .._core.linalg import Array, Matrix, reciprocal
 from .._core.memory import memory_limit
 from .._core.projection import Projection, mixed
 from .._core.warn import warn
 from .._inputs.pairs import PairedData
-from .._inputs.parameters import check_number
+from .._inputs.params import check_number
 from .._inputs.reading import Schema
-from .._solvers.compact import CompactPair, Earlier
-from .._solvers.correlation import paired_correlations
+from .._models.alignment import ReferenceScores
+from .._models.linear import LinearModel
 from .._solvers.solution import Solution
 from .compaction import CompactMixin
 from .estimator import SolutionT, StateT, TwoViewEstimator
-from .reads import as_output, fitted, one_state
+from .reads import as_output, fitted, on_snapshot
 
 LinearT = TypeVar("LinearT", bound=Solution)
-Served = Solution | CompactPair
+Served = Solution | LinearModel
 
 
 class PairedScoresMixin(TwoViewEstimator[StateT, SolutionT]):
@@ -39,7 +40,7 @@ class PairedScoresMixin(TwoViewEstimator[StateT, SolutionT]):
         scorers = [self._scorer(0), self._scorer(1)]
         return summed_correlation(scorers, self._read_scored(X, y, sample_weight))
 
-    @one_state
+    @on_snapshot
     def transform(self, X: Any, y: Any = None) -> Any:
         """Return the scores of the first view, or of both.
 
@@ -64,7 +65,7 @@ class PairedScoresMixin(TwoViewEstimator[StateT, SolutionT]):
             y_scores = y_view.map_plus(self._scorer(1), x_view.addend(confounds))
         return x_view.map(self._scorer(0)), as_output(self, y_scores, y)
 
-    @one_state
+    @on_snapshot
     def transform_y(self, y: Any) -> Any:
         """Return the scores of the second view alone.
 
@@ -89,7 +90,7 @@ class PairedScoresMixin(TwoViewEstimator[StateT, SolutionT]):
             )
         return as_output(self, self._read_y(y).map(self._scorer(1)), y)
 
-    @one_state
+    @on_snapshot
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the sum, over components, of the correlation of the paired scores.
 
@@ -185,10 +186,10 @@ class BaseCCA(PairedScoresMixin[StateT, LinearT], CompactMixin[StateT, LinearT])
         x, factors = solution.views[0], reciprocal(self._score_factors(solution))
         return x.widen(solution.regressions[0] * factors @ scores.T).T + x.mean
 
-    def _compact_pair(self, dtype: Any) -> CompactPair:
-        return CompactPair.of(self._solution, bool(self._reads_labels()), dtype)
+    def _compact_pair(self, dtype: Any) -> LinearModel:
+        return LinearModel.of(self._solution, bool(self._reads_labels()), dtype)
 
-    def _compact_state(self, dtype: Any, earlier: Earlier | None) -> CompactPair:
+    def _compact_state(self, dtype: Any, earlier: ReferenceScores | None) -> LinearModel:
         pair, solution = self._compact_pair(dtype), self._solution
         return pair.aligned(solution, self._score_factors(solution), earlier) if earlier else pair
 

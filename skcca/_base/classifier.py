@@ -10,8 +10,8 @@ from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.metaestimators import available_if
 
 from .._core.linalg import Array, Matrix
-from .._inputs.views import NumericView
-from .reads import one_state
+from .._inputs.arrays import NumericView
+from .reads import on_snapshot
 
 
 def _may_have_labels(estimator: "LabelsMixin") -> bool:
@@ -39,7 +39,7 @@ class LabelsMixin:
         """Read a first view that has the fitted columns."""
 
     @available_if(_may_have_labels)
-    @one_state
+    @on_snapshot
     def decision_function(self, X: Any) -> Array:
         """Return the evidence for each class, if y was labels.
 
@@ -58,7 +58,7 @@ class LabelsMixin:
         return self._read_x(X).map(lambda rows: _as_odds(decide(rows)))
 
     @available_if(_may_have_labels)
-    @one_state
+    @on_snapshot
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each class, if y was labels.
 
@@ -80,7 +80,7 @@ class LabelsMixin:
         return self._read_x(X).map(lambda rows: special.softmax(decide(rows), axis=1))
 
     @available_if(_may_have_labels)
-    @one_state
+    @on_snapshot
     def predict_log_proba(self, X: Any) -> Array:
         """Return the logarithm of :meth:`predict_proba`, which stays finite where that is 0.
 
@@ -97,7 +97,7 @@ class LabelsMixin:
         decide = self._decider()
         return self._read_x(X).map(lambda rows: special.log_softmax(decide(rows), axis=1))
 
-    @one_state
+    @on_snapshot
     def _likeliest_one_hot(self, X: Any) -> Array:
         """Predict the classes of a y that came as one-hot rows, in that form."""
         decisions = self._read_x(X).map(self._decider(), np.float64)

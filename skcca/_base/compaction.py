@@ -8,10 +8,10 @@ import numpy as np
 
 from .._core.linalg import Array, Matrix
 from .._core.warn import warn
-from .._inputs.parameters import check_float_type
-from .._solvers.compact import Earlier
+from .._inputs.params import check_float_type
+from .._models.alignment import ReferenceScores
 from .estimator import Model, SolutionT, StateT, TwoViewEstimator
-from .reads import one_state, twin
+from .reads import on_snapshot, shallow_copy
 
 #: Aligned scores are near enough if the earlier ones have a slope on them within these limits.
 _AGREEMENT = 0.5, 2.0
@@ -26,14 +26,14 @@ class CompactMixin(TwoViewEstimator[StateT, SolutionT]):
     _aligns_to: ClassVar[str]
 
     @abstractmethod
-    def _compact_state(self, dtype: Any, earlier: Earlier | None) -> Any:
+    def _compact_state(self, dtype: Any, earlier: ReferenceScores | None) -> Any:
         """Return the record that serves, with an ``alignment`` if there is an earlier model."""
 
     @abstractmethod
     def _linear_scores(self, rows: Sequence[Matrix]) -> list[Array]:
         """Return each view's reported scores of paired rows, or for codes their linear part."""
 
-    @one_state
+    @on_snapshot
     def compact(self, *, align_to: Any = None, dtype: Any = None) -> Self:
         """Return a copy that holds only what ``transform``, ``predict`` and ``score`` need.
 
@@ -93,10 +93,10 @@ class CompactMixin(TwoViewEstimator[StateT, SolutionT]):
         earlier: CompactMixin[Any, Any] = model._pinned()
         return earlier
 
-    def _compacted(self, earlier: Earlier | None, dtype: Any) -> Self:
+    def _compacted(self, earlier: ReferenceScores | None, dtype: Any) -> Self:
         if dtype is not None:
             check_float_type("dtype", dtype)
-        model, copy = self._fitted_model, twin(self)
+        model, copy = self._fitted_model, shallow_copy(self)
         if self._is_compact and earlier is None and dtype is None:
             return copy
         state = self._compact_state(np.dtype(dtype), earlier)

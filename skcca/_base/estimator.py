@@ -10,21 +10,21 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 
-from .._core.fences import Fences
 from .._core.linalg import Array, Matrix
+from .._core.outliers import ClipBounds
 from .._core.records import stored_as
 from .._core.warn import warn
+from .._inputs.arrays import NumericView
 from .._inputs.containers import read_view
 from .._inputs.pairs import PairedData
-from .._inputs.parameters import check_choice, check_count, check_flag
+from .._inputs.params import check_choice, check_count, check_flag
 from .._inputs.reading import Schema, read_known, read_known_x, read_new, read_scored
 from .._inputs.targets import TARGET_TYPES, read_known_target
-from .._inputs.views import NumericView
-from .._solvers.compact import Compact
+from .._models.alignment import Compact
 from .._solvers.solution import NotEnoughData
 from .classifier import LabelsMixin
 from .persistence import VersionedPickle
-from .reads import LazyAttributes, fitted, one_state, twin
+from .reads import LazyAttributes, fitted, on_snapshot, shallow_copy
 
 
 class Solved(Protocol):
@@ -107,7 +107,7 @@ class TwoViewEstimator(
         check_flag("scale", self.scale)
         check_choice("target_type", self.target_type, TARGET_TYPES)
 
-    @one_state
+    @on_snapshot
     def predict(self, X: Any) -> Array:
         """Return the expected second view, or for labels the likeliest class.
 
@@ -127,7 +127,7 @@ class TwoViewEstimator(
         dtype = view.dtype if target.classes is None else target.classes.dtype
         return view.map(lambda rows: target.decode(predict(rows)), dtype)
 
-    @one_state
+    @on_snapshot
     def inverse_transform(self, Z: Any) -> Array:
         """Map scores back to the first view's space.
 
@@ -203,7 +203,7 @@ class TwoViewEstimator(
         return self._model.state if self._is_compact else self._solution
 
     def _pinned(self) -> Self:
-        return twin(self)
+        return shallow_copy(self)
 
     def _is_solved(self) -> bool:
         model = vars(self).get("_model")
@@ -350,7 +350,7 @@ def warn_unconverged(max_iter: int) -> None:
     warn(message, ConvergenceWarning)
 
 
-def warn_of_fences(fences: Sequence[Fences], schema: Schema) -> None:
+def warn_of_fences(fences: Sequence[ClipBounds], schema: Schema) -> None:
     """Name the columns of each view that are clipped, if any are."""
     for name, own, layout in zip("Xy", fences, (schema.x, schema.y.layout), strict=True):
         if len(own.columns):

@@ -7,20 +7,19 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .._core.linalg import Array
 from .._core.memory import memory_limit
-from .._core.summary import Summary
+from .._core.sufficient_stats import SufficientStatistics
 from .._core.warn import warn
-from .._inputs.confounds import confound_positions, read_confounded, require_same_confounds
 from .._inputs.pairs import PairedData
-from .._inputs.parameters import (
+from .._inputs.params import (
     check_choice,
     check_count,
     check_float_type,
     check_number,
     check_verbose,
 )
-from .._inputs.reading import Schema
-from .._solvers.exact.choice import SOLVER_NAMES, SolverOptions, dense_bytes, require_dense_room
-from .._solvers.exact.solver import RidgeSolution
+from .._inputs.reading import Schema, confound_positions, read_confounded, require_same_confounds
+from .._solvers.ridge.dispatch import SOLVER_NAMES, SolverOptions, dense_bytes, require_dense_room
+from .._solvers.ridge.solution import RidgeSolution
 from .cca import BaseCCA, check_width, warn_if_degenerate
 from .estimator import StateT
 from .reads import fitted
@@ -114,7 +113,7 @@ class ConfoundsMixin(BaseCCA[StateT, RidgeSolution]):
         return positions
 
 
-class ExactStreamingCCA(BaseCCA[Summary, RidgeT], SummarisedEstimator[RidgeT]):
+class ExactStreamingCCA(BaseCCA[SufficientStatistics, RidgeT], SummarisedEstimator[RidgeT]):
     """Base of the two-view estimators that solve from a summary."""
 
     _merges = "CanonicalRidge or ProbabilisticCanonicalRidge, or a SparseCCA"
@@ -130,7 +129,7 @@ class ExactStreamingCCA(BaseCCA[Summary, RidgeT], SummarisedEstimator[RidgeT]):
         return repr([getattr(self, name, None) for name in _SOLVE_PARAMETERS])
 
 
-class StreamingRidge(ConfoundsMixin[Summary], ExactStreamingCCA[RidgeSolution]):
+class StreamingRidge(ConfoundsMixin[SufficientStatistics], ExactStreamingCCA[RidgeSolution]):
     """Base of those among them that have a ridge for each view, and confounds."""
 
     k1: float | str
@@ -146,7 +145,9 @@ class StreamingRidge(ConfoundsMixin[Summary], ExactStreamingCCA[RidgeSolution]):
         require_same_confounds(self.confounds, X, self._model.schema)
         return data
 
-    def _update_state(self, state: Summary | None, schema: Schema, data: PairedData) -> Summary:
+    def _update_state(
+        self, state: SufficientStatistics | None, schema: Schema, data: PairedData
+    ) -> SufficientStatistics:
         self._checked_confounds(schema)
         return super()._update_state(state, schema, data)
 

@@ -32,14 +32,14 @@ _OF_THE_SOLUTION = (
 )
 
 
-def twin(estimator: _T) -> _T:
+def shallow_copy(estimator: _T) -> _T:
     """Return a shallow copy, which ``copy.copy`` would make by way of the pickle format."""
     copy = object.__new__(type(estimator))
     copy.__dict__ = estimator.__dict__.copy()
     return copy
 
 
-def one_state(method: Callable[Concatenate[_T, _P], _R]) -> Callable[Concatenate[_T, _P], _R]:
+def on_snapshot(method: Callable[Concatenate[_T, _P], _R]) -> Callable[Concatenate[_T, _P], _R]:
     """Let a method see one model and one set of parameters, whatever other threads do meanwhile."""
 
     @wraps(method)

@@ -6,9 +6,9 @@ from typing import Any
 from sklearn.exceptions import ConvergenceWarning
 
 from .._core.warn import warn
-from .._inputs.parameters import check_count, draw_seed
+from .._inputs.params import check_count, draw_seed
 from .._inputs.reading import Schema
-from .._solvers.joint.criterion import Components
+from .._solvers.multiview.criterion import Components
 
 
 class SelectionMixin:

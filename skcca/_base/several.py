@@ -9,10 +9,11 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from .._core.linalg import Array, Matrix
-from .._core.summary import Summary
+from .._core.sufficient_stats import SufficientStatistics
+from .._inputs.arrays import NumericView
 from .._inputs.pairs import PairedData
 from .._inputs.reading import Schema, read_known
-from .._inputs.several import (
+from .._inputs.views import (
     as_selected,
     partition_of,
     read_known_several,
@@ -22,12 +23,11 @@ from .._inputs.several import (
     view_names,
     without_unused_text,
 )
-from .._inputs.views import NumericView
-from .._solvers.compact import Earlier
-from .._solvers.joint.consensus import JointMaps
-from .._solvers.joint.solution import JointSolution
+from .._models.alignment import ReferenceScores
+from .._models.multiview import MultiviewModel
+from .._solvers.multiview.dispatch import MultiviewSolution
 from .compaction import CompactMixin
-from .reads import as_output, fitted, one_state
+from .reads import as_output, fitted, on_snapshot
 from .summarised import SummarisedEstimator
 
 
@@ -38,7 +38,7 @@ def _may_have_y(estimator: "SeveralViewsEstimator") -> bool:
 
 
 class SeveralViewsEstimator(
-    CompactMixin[Summary, JointSolution], SummarisedEstimator[JointSolution]
+    CompactMixin[SufficientStatistics, MultiviewSolution], SummarisedEstimator[MultiviewSolution]
 ):
     """Reads the views, and maps rows that may lack some of them."""
 
@@ -88,7 +88,7 @@ class SeveralViewsEstimator(
         """
         return super().partial_fit(X, y, classes, sample_weight)
 
-    @one_state
+    @on_snapshot
     def transform(self, X: Any) -> Array:
         """Return the consensus of X's views. y has no part in it.
 
@@ -109,7 +109,7 @@ class SeveralViewsEstimator(
             return view.map(maps.reported.whole.then_cached(None, lambda: turn))
         return view.map(lambda rows: maps.turned(maps.reported.consensus(rows)))
 
-    @one_state
+    @on_snapshot
     def transform_views(self, X: Any, y: Any = None) -> dict[str, Array]:
         """Return each view's own scores.
 
@@ -158,8 +158,8 @@ class SeveralViewsEstimator(
         return super().predict(X)
 
     @property
-    def _maps(self) -> JointMaps:
-        maps: JointMaps = self._served if self._is_compact else self._solution.maps
+    def _maps(self) -> MultiviewModel:
+        maps: MultiviewModel = self._served if self._is_compact else self._solution.maps
         return maps
 
     def _predictor(self) -> Callable[[Matrix], Array]:
@@ -168,13 +168,13 @@ class SeveralViewsEstimator(
     def _decider(self) -> Callable[[Matrix], Array]:
         return self._maps.decisions
 
-    def _compact_state(self, dtype: Any, earlier: Earlier | None) -> JointMaps:
+    def _compact_state(self, dtype: Any, earlier: ReferenceScores | None) -> MultiviewModel:
         return self._solution.compact(dtype, earlier)
 
     def _linear_scores(self, rows: Sequence[Matrix]) -> list[Array]:
         return list(map(self._maps.turned, self._maps.reported.all_scores(rows)))
 
-    def _reconstruct(self, solution: JointSolution, scores: Array) -> Array:
+    def _reconstruct(self, solution: MultiviewSolution, scores: Array) -> Array:
         return solution.reconstructed(scores)
 
     def _read_first(

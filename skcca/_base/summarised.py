@@ -2,15 +2,15 @@
 
 from typing import Any, ClassVar, Self
 
-from .._core.summary import Summary
+from .._core.sufficient_stats import SufficientStatistics
 from .._inputs.pairs import PairedData
-from .._inputs.parameters import check_number
+from .._inputs.params import check_number
 from .._inputs.reading import Schema
 from .estimator import Model, SolutionT, StreamingEstimator
 from .reads import fitted
 
 
-class SummarisedEstimator(StreamingEstimator[Summary, SolutionT]):
+class SummarisedEstimator(StreamingEstimator[SufficientStatistics, SolutionT]):
     """Base of the estimators that only accumulate moments, and solve when they are read."""
 
     _fixed_parameters = ("half_life",)
@@ -25,16 +25,20 @@ class SummarisedEstimator(StreamingEstimator[Summary, SolutionT]):
     def _check_schema(self, schema: Schema) -> None:
         """Refuse columns that do not suit the parameters."""
 
-    def _before_rows(self, state: Summary, data: PairedData) -> Summary:
+    def _before_rows(self, state: SufficientStatistics, data: PairedData) -> SufficientStatistics:
         """Refuse rows that could not be solved, and return the state set up to take them in."""
         return state
 
-    def _fit_state(self, schema: Schema, data: PairedData) -> Summary:
+    def _fit_state(self, schema: Schema, data: PairedData) -> SufficientStatistics:
         return self._update_state(None, schema, data).compacted()
 
-    def _update_state(self, state: Summary | None, schema: Schema, data: PairedData) -> Summary:
+    def _update_state(
+        self, state: SufficientStatistics | None, schema: Schema, data: PairedData
+    ) -> SufficientStatistics:
         self._check_schema(schema)
-        state = state or Summary(schema.widths, self.half_life and float(self.half_life))
+        state = state or SufficientStatistics(
+            schema.widths, self.half_life and float(self.half_life)
+        )
         return data.added_to(self._before_rows(state, data))
 
     def merge(self, other: Any) -> Self:
@@ -56,7 +60,7 @@ class SummarisedEstimator(StreamingEstimator[Summary, SolutionT]):
             raise TypeError(f"other must be a fitted {self._merges}; got {type(other).__name__}.")
         self._check_parameters()
         new = other._full_model
-        empty = Summary(new.schema.widths, new.state.half_life)
+        empty = SufficientStatistics(new.schema.widths, new.state.half_life)
         is_fitted = self.__sklearn_is_fitted__()
         old = self._full_model if is_fitted else Model(new.schema, 0, self._fixed(), empty)
         self._require_unchanged(old)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from . import tall
 from .linalg import Array, Matrix
+from .matrices import stack, take_columns
+from .parallel import row_tiles
 
 #: A thin product is fastest in tiles this small, which BLAS neither repacks nor threads.
 _TILE_HEIGHTS, _TILE_WORK = (256, 128, 64), 10**6
@@ -16,55 +17,9 @@ _CENTERED_VALUES = 50_000
 #: Single precision pays from this many values, and is safe up to squares of this size.
 _ROUNDED_VALUES, _ROUNDED_SQUARES = 2**17, 1e16
 
+
 #: Returns an unset array of a given shape.
 Allocator = Callable[[tuple[int, int]], Array]
-
-
-def to_dense(matrix: Matrix) -> Array:
-    """Return a block of rows as a dense array."""
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
-
-
-def filled(matrix: Matrix) -> Matrix:
-    """Return rows with 0 in place of NaN, and without a copy if there is none."""
-    values = matrix.data if sparse.issparse(matrix) else matrix
-    if not (missing := np.isnan(values)).any():
-        return matrix
-    values = np.where(missing, 0.0, values)
-    if sparse.issparse(matrix):
-        return sparse.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
-    return values
-
-
-def stack(pieces: Sequence[Matrix]) -> Matrix:
-    """Join pieces into a new float64 matrix, which is sparse if any of them is."""
-    if any(sparse.issparse(piece) for piece in pieces):
-        return sparse.vstack(
-            [sparse.csr_array(piece) for piece in pieces], format="csr", dtype=np.float64
-        )
-    return np.concatenate(pieces, dtype=np.float64)
-
-
-def take_columns(matrix: Matrix, columns: Array) -> Matrix:
-    """Return the columns at sorted positions, sharing the values if none is left out."""
-    if len(columns) == matrix.shape[1]:
-        return matrix
-    if sparse.issparse(matrix):
-        places = np.full(matrix.shape[1], -1, matrix.indices.dtype)
-        places[columns] = np.arange(len(columns))
-        if (indices := places[matrix.indices]).min(initial=0) >= 0:
-            shape = matrix.shape[0], len(columns)
-            return sparse.csr_array((matrix.data, indices, matrix.indptr), shape=shape)
-    return matrix[:, columns]
-
-
-def row_at(pieces: Sequence[Matrix], index: int) -> Array:
-    """Return a dense copy of one row of the joined pieces."""
-    for piece in pieces:
-        if index < piece.shape[0]:
-            return to_dense(piece[index : index + 1])[0].astype(np.float64)
-        index -= piece.shape[0]
-    raise IndexError(index)
 
 
 @dataclass(frozen=True)
@@ -140,7 +95,7 @@ class Centered:
         """Return ``self.T @ scores``."""
         if sparse.issparse(self.data) and scores.ndim == 2:
             product, sums = self.data.T @ scores, scores.sum(axis=0)
-            for rows in tall.tiles(product):
+            for rows in row_tiles(product):
                 product[rows] -= np.multiply.outer(self.offset[rows], sums)
             return product
         # BLAS is faster with the thin factor on the left.

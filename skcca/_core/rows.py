@@ -7,10 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from .centered import stack
 from .linalg import Array, Matrix
+from .matrices import n_bytes, stack
 from .records import stored_as
-from .sparse_rows import n_bytes
 
 _State = TypeVar("_State")
 #: This many small pieces are joined, so that a batch costs the same however many came before.

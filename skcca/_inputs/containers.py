@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .devices import DeviceView, on_host, stays_on_device
-from .views import Layout, NumericView, is_plain
+from .array_api import DeviceView, on_host, stays_on_device
+from .arrays import Layout, NumericView, is_plain
 
 
 def is_dask(data: Any) -> bool:

@@ -15,13 +15,13 @@ import numpy as np
 from scipy import sparse
 
 from .._core.linalg import Array, Matrix
-from .._core.reread_scatter import Summand
 from .._core.rows import Rows
-from .._core.summary import Summary
+from .._core.scatter.reread import Summand
+from .._core.sufficient_stats import SufficientStatistics
 from .._extras import require_extra
+from .arrays import Layout, NumericView
 from .frames import column_labels
 from .pairs import PairedData, added_up
-from .views import Layout, NumericView
 
 require_extra("dask.array", "dask", "Dask input")
 
@@ -107,9 +107,10 @@ class DaskPairs(PairedData):
             part = parts[position].compute()
             yield from (part if self.seed is None else part.shuffled(rng)).chunks()
 
-    def _extend(self, summary: Summary) -> Summary:
+    def _extend(self, summary: SufficientStatistics) -> SufficientStatistics:
         summarise = partial(
-            _summarise, Summary(summary.widths, summary.half_life, single=summary.single)
+            _summarise,
+            SufficientStatistics(summary.widths, summary.half_life, single=summary.single),
         )
         return summary.merged(self._reduced(summarise, _merge)) if len(self) else summary
 
@@ -167,9 +168,9 @@ def _map_block(
     return _local_view(template, block).map(function, dtype)
 
 
-def _summarise(empty: Summary, part: PairedData) -> Summary:
+def _summarise(empty: SufficientStatistics, part: PairedData) -> SufficientStatistics:
     return part.added_to(empty).compacted()
 
 
-def _merge(summaries: list[Summary]) -> Summary:
-    return reduce(Summary.merged, summaries).compacted()
+def _merge(summaries: list[SufficientStatistics]) -> SufficientStatistics:
+    return reduce(SufficientStatistics.merged, summaries).compacted()

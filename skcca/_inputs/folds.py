@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.model_selection import StratifiedKFold, check_cv
 
 from .._core.linalg import Array
-from .._core.summary import Summary
+from .._core.sufficient_stats import SufficientStatistics
 from .containers import is_dask
 from .pairs import PairedData
 from .reading import Schema
@@ -74,7 +74,9 @@ class Folds:
             trains.append(None if is_rest else positions[train])
         return cls(data, tuple(tests), tuple(trains), tuple(scored))
 
-    def summaries(self, single: bool) -> tuple[Summary, Iterator[Summary], list[Summary]]:
+    def summaries(
+        self, single: bool
+    ) -> tuple[SufficientStatistics, Iterator[SufficientStatistics], list[SufficientStatistics]]:
         """Summarise all the rows, each training fold in turn, and each fold's scored rows.
 
         If each row is tested once and trains all the other folds, the data is read once.
@@ -86,8 +88,12 @@ class Folds:
             for whole, test, rows in zip(tests, self.tests, self.scored, strict=True)
         ]
         if all(train is None for train in self.trains) and _covers(self.tests, data.n_given):
-            total = reduce(Summary.merged, tests).compacted()
-            return total, _complements(tests, Summary(data.widths, single=single)), scored
+            total = reduce(SufficientStatistics.merged, tests).compacted()
+            return (
+                total,
+                _complements(tests, SufficientStatistics(data.widths, single=single)),
+                scored,
+            )
         trains = (
             np.delete(np.arange(data.n_given), test) if train is None else train
             for train, test in zip(self.trains, self.tests, strict=True)
@@ -99,7 +105,9 @@ def _covers(parts: Sequence[Array], n_rows: int) -> bool:
     return bool((np.bincount(np.concatenate(parts), minlength=n_rows) == 1).all())
 
 
-def _complements(parts: Sequence[Summary], outside: Summary) -> Iterator[Summary]:
+def _complements(
+    parts: Sequence[SufficientStatistics], outside: SufficientStatistics
+) -> Iterator[SufficientStatistics]:
     """Yield, for each part, ``outside`` merged with all the other parts.
 
     Halving takes n log n merges and holds log n summaries. Subtracting a part from the
@@ -110,4 +118,6 @@ def _complements(parts: Sequence[Summary], outside: Summary) -> Iterator[Summary
         return
     halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
     for half, other in (halves, halves[::-1]):
-        yield from _complements(half, reduce(Summary.merged, other, outside).compacted())
+        yield from _complements(
+            half, reduce(SufficientStatistics.merged, other, outside).compacted()
+        )

@@ -6,13 +6,13 @@ from functools import reduce
 
 import numpy as np
 
-from .._core.columns import Tally
+from .._core.column_stats import SampleCount
 from .._core.linalg import Array
 from .._core.memory import memory_limit
-from .._core.reread_scatter import Summand
 from .._core.rows import Rows, fading
-from .._core.summary import Summary, dense_state_bytes, require_room
-from .views import BLOCK_BYTES, NumericView
+from .._core.scatter.reread import Summand
+from .._core.sufficient_stats import SufficientStatistics, dense_state_bytes, require_room
+from .arrays import BLOCK_BYTES, NumericView
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,13 @@ class PairedData:
         """The precision in which each view came."""
         return tuple(view.eps for view in self.views)
 
-    def tally(self) -> Tally:
+    def tally(self) -> SampleCount:
         """Count the rows and their weight."""
         if self.weights is None:
-            return Tally(len(self), float(len(self)))
-        return Tally.of(self.weights[self.positions()])
+            return SampleCount(len(self), float(len(self)))
+        return SampleCount.of(self.weights[self.positions()])
 
-    def added_to(self, summary: Summary) -> Summary:
+    def added_to(self, summary: SufficientStatistics) -> SufficientStatistics:
         """Return ``summary`` followed by these rows.
 
         What dense views will take is known, and is refused at once if it is too much. A summary
@@ -71,11 +71,11 @@ class PairedData:
         data = replace(self, views=views) if views else self
         return data._extend(summary.with_input_eps(self.input_eps))
 
-    def summary(self, single: bool = False) -> Summary:
+    def summary(self, single: bool = False) -> SufficientStatistics:
         """Return the summary of these rows alone. ``single`` multiplies them in float32."""
-        return self.added_to(Summary(self.widths, single=single)).compacted()
+        return self.added_to(SufficientStatistics(self.widths, single=single)).compacted()
 
-    def _extend(self, summary: Summary) -> Summary:
+    def _extend(self, summary: SufficientStatistics) -> SufficientStatistics:
         return summary.extended(self.chunks())
 
     def densified(self) -> "PairedData":

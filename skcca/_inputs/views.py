@@ -1,267 +1,190 @@
-"""Reading one numeric view: its container once, and its values block by block."""
+"""Reading an X that holds several views, and the arguments that have a value for each view."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils import check_array
 
-from .._core.centered import to_dense
-from .._core.linalg import EPS, Array, Matrix
-from .._core.projection import Projection
-from .._core.records import stored_as
-from .._core.warn import warn
-from .frames import column_labels
-
-#: Sums of squares below this leave room to add up any realistic number of blocks.
-LARGEST_SQUARES = 1e295
-#: About how much of a dense input is converted to float64 at a time.
-BLOCK_BYTES = 2**23
-_PLAIN_TYPES = (np.ndarray, sparse.csr_array, sparse.csr_matrix)
+from .._core.linalg import Array
+from .arrays import Layout, NumericView
+from .columns import Partition, Screen, selected_columns
+from .containers import in_one_order, read_view
+from .frames import column_labels, warn_if_indexes_differ, with_text_zeroed
+from .pairs import PairedData
+from .params import check_count
+from .reading import Schema, read_known_x, read_new, read_with_confounds, weighted
+from .targets import NO_TARGET
 
 
-@stored_as("layout")
-@dataclass(frozen=True)
-class Layout:
-    """A view's width, and its column labels if it came as a table."""
+def read_several(
+    views: Any, confounds: Any, X: Any, y: Any, sample_weight: Any, target_type: str, classes: Any
+) -> tuple[Schema, PairedData]:
+    """Read the data of a first call. A single view needs y."""
+    X, y, sample_weight = in_one_order(X, y, sample_weight)
+    confounds, numeric = confounds(X) if callable(confounds) else confounds, X
+    if labels := column_labels(X):
+        bare = Schema(Layout(len(labels), labels), NO_TARGET)
+        numeric = without_unused_text(X, as_selected(bare, views, confounds, X))
+    x_view, positions = read_with_confounds(confounds, numeric)
+    partition = Partition.of(views, x_view.layout, positions, X)
+    schema = Schema(x_view.layout, NO_TARGET, positions, partition)
+    x_view = screened(x_view, schema, allows_gaps=False)
+    if y is None and classes is None and len(partition.names) > 1:
+        return schema, weighted((x_view,), sample_weight)
+    with_y, data = read_new(x_view, y, sample_weight, target_type, classes)
+    warn_if_indexes_differ(X, y)
+    return replace(schema, y=with_y.y), data
 
-    width: int
-    labels: tuple[Any, ...] | None = None
 
-    @property
-    def names(self) -> Array | None:
-        """The labels if all are strings: scikit-learn's meaning of feature names."""
-        if self.labels is None or not all(isinstance(label, str) for label in self.labels):
-            return None
-        return np.array(self.labels, dtype=object)
+def read_known_several(
+    read: Callable[..., PairedData],
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    schema: Schema,
+    owner: str,
+    allows_gaps: bool,
+) -> PairedData:
+    """Read later data, with ``read`` if the model has a y."""
+    X, y, sample_weight = in_one_order(X, y, sample_weight)
+    x_view = screened(read_view(without_unused_text(X, schema), "X"), schema, allows_gaps)
+    if schema.y.width:
+        data = read(x_view, y, sample_weight, schema, owner)
+        warn_if_indexes_differ(X, y)
+        return data
+    if y is not None:
+        raise ValueError(f"This {owner} was fitted without y. Leave y out, or call fit with it.")
+    return weighted((read_known_x(x_view, schema, owner),), sample_weight)
 
-    def require_same(self, new: "Layout", view: str, owner: str) -> None:
-        """Refuse a view whose columns are not the fitted ones."""
-        if new == self:
-            return
-        old_names, new_names = self.names, new.names
-        if self.labels is not None and new.labels is not None and self.labels != new.labels:
-            reordered = set(self.labels) == set(new.labels)
-            if reordered or (old_names is not None and new_names is not None):
-                raise ValueError(_label_mismatch(self.labels, new.labels, view))
-        if new.width != self.width:
+
+def without_unused_text(X: Any, schema: Schema) -> Any:
+    """Return a table in which ignored columns, such as the samples' names, are numbers too."""
+    if schema.x.labels is None or column_labels(X) != schema.x.labels:
+        return X
+    unused = partition_of(schema).unused(schema.x.width, schema.confounds or ())
+    if not unused.any() or (names := schema.x.names) is None:
+        return X
+    return with_text_zeroed(X, names[unused].tolist()) if len(set(names)) == len(names) else X
+
+
+def screened(view: NumericView, schema: Schema, allows_gaps: bool) -> NumericView:
+    """Return X with the check of its values that suits its views."""
+    screen = Screen(partition_of(schema), schema.x, schema.confounds or (), allows_gaps)
+    return replace(view, screen=screen)
+
+
+def partition_of(schema: Schema) -> Partition:
+    """Return the partition of a schema that was read here."""
+    assert schema.partition is not None
+    return schema.partition
+
+
+def view_names(schema: Schema) -> tuple[str, ...]:
+    """Return the names of X's views, and then of any y."""
+    return partition_of(schema).names + ("y",) * bool(schema.y.width)
+
+
+def view_widths(schema: Schema) -> list[int]:
+    """Return their numbers of columns."""
+    return [*map(len, partition_of(schema).columns), *schema.widths[1:]]
+
+
+def require_same_views(own: Schema, other: Schema, whose: str) -> None:
+    """Refuse to join rows that are cut into other views."""
+    if own.confounds != other.confounds or not partition_of(own).is_same(partition_of(other)):
+        raise ValueError(
+            f"views and confounds select other columns {whose} than they did when the model was "
+            "first fitted, and it cannot follow. Set them back, or call fit to start afresh."
+        )
+
+
+def as_selected(schema: Schema, views: Any, confounds: Any, X: Any) -> Schema:
+    """Return a schema with the columns that ``views`` and ``confounds`` now select in X."""
+    given = confounds(X) if callable(confounds) else confounds
+    positions = selected_columns(given, schema.x, "confounds")
+    return replace(
+        schema, confounds=positions, partition=Partition.of(views, schema.x, positions, X)
+    )
+
+
+def by_view(argument: str, value: Any, names: Sequence[str], default: Any) -> list[Any]:
+    """Return a value for each view. A dict may leave views out."""
+    if not isinstance(value, Mapping):
+        return [value] * len(names)
+    if unknown := [name for name in value if name not in names]:
+        raise ValueError(f"{argument} names {unknown}, but the views are {list(names)}.")
+    return [value.get(name, default) for name in names]
+
+
+def counts_by_view(n_nonzero: Any, names: Sequence[str], has_labels: bool) -> list[Any]:
+    """Return each view's count. Labels, which come last, get one only by name."""
+    counts = by_view("n_nonzero", n_nonzero, names, None)
+    return [*counts[:-1], None] if has_labels and not isinstance(n_nonzero, Mapping) else counts
+
+
+def labelled_values(argument: str, value: Any) -> dict[str, Any]:
+    """Return one value, or those of a dict, under labels for messages."""
+    if isinstance(value, Mapping):
+        return {f"{argument}[{name!r}]": own for name, own in value.items()}
+    return {argument: value}
+
+
+def listed_components(n_components: int | None, counts: Mapping[str, Any]) -> int | None:
+    """Check counts of columns, and return the number of components if anything gives it."""
+    source = "n_components"
+    for label, given in counts.items():
+        is_list = _is_list(given)
+        for count in given if is_list else [given]:
+            check_count(label, count, also=(None,))
+        if is_list and n_components is None:
+            source, n_components = label, len(given)
+        if is_list and len(given) != n_components:
             raise ValueError(
-                f"{view} has {new.width} features, but {owner} is expecting {self.width} "
-                "features as input. Pass the columns that it was fitted on."
+                f"{label} has {len(given)} count(s), but {source} asks for {n_components} "
+                "component(s). Give one count, or one a component."
             )
-        if view == "X" and old_names is None and new_names is not None:
-            warn(f"X has feature names, but {owner} was fitted without feature names")
-        elif view == "X" and old_names is not None and new_names is None:
-            warn(f"X does not have valid feature names, but {owner} was fitted with feature names")
+    return n_components
 
 
-def _label_mismatch(old: tuple[Any, ...], new: tuple[Any, ...], view: str) -> str:
-    """Describe changed labels, in the phrases that scikit-learn's checks look for."""
-    lines = ["The feature names should match those that were passed during fit."]
-    unseen, missing = set(new) - set(old), set(old) - set(new)
-    for title, labels in (
-        ("Feature names unseen at fit time:", unseen),
-        ("Feature names seen at fit time, yet now missing:", missing),
-    ):
-        if labels:
-            lines += [title, *(f"- {label}" for label in sorted(labels)[:5])]
-            lines += ["- ..."] * (len(labels) > 5)
-    if not (unseen or missing):
-        lines.append("Feature names must be in the same order as they were in fit.")
-    return "\n".join([*lines, f"Give {view} the fitted columns, in the fitted order."])
+def count_table(n_components: int, counts: Sequence[Any], widths: Sequence[int]) -> Array:
+    """Return how many columns each component (a row) may use of each view."""
+    lists = (given if _is_list(given) else [given] * n_components for given in counts)
+    pairs = zip(lists, widths, strict=True)
+    return np.array([[min(count or width, width) for count in own] for own, width in pairs]).T
 
 
-def is_plain(data: Any) -> bool:
-    """Tell an array or a CSR matrix that is ready as it is."""
-    if type(data) not in _PLAIN_TYPES:
-        return False
-    return len(shape := data.shape) == 2 and 0 not in shape and data.dtype.kind in "fiub"
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Sequence | np.ndarray) and np.ndim(value) == 1 and len(value) > 0
 
 
-@dataclass(frozen=True)
-class NumericView:
-    """A 2-D array or CSR matrix that has not been copied, converted or scanned yet.
-
-    A ``screen`` takes over the check of each block's values, given the largest weight.
-    """
-
-    name: str
-    data: Matrix
-    layout: Layout
-    keeps_sparse: bool = True
-    keeps_single: bool = False
-    screen: Callable[[Matrix, float], Matrix] | None = None
-
-    @classmethod
-    def read(cls, data: Any, name: str) -> "NumericView":
-        """Check the container and the shape."""
-        if is_plain(data):
-            return cls(name, data, Layout(data.shape[1]))
-        labels = column_labels(data)
-        if np.ma.is_masked(data):
-            raise ValueError(f"{name} has masked values. Drop or impute them first.")
-        try:
-            matrix = check_array(data, accept_sparse="csr", ensure_all_finite=False)
-            if matrix.dtype.kind not in "fiub":
-                matrix = _as_floats(matrix)
-        except (TypeError, ValueError) as error:
-            raise type(error)(_diagnose(data, name, labels, error)) from error
-        matrix = sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix
-        return cls(name, matrix, Layout(matrix.shape[1], labels))
-
-    def __len__(self) -> int:
-        return int(self.data.shape[0])
-
-    @property
-    def is_sparse(self) -> bool:
-        """Whether rows come as CSR."""
-        return self.keeps_sparse and sparse.issparse(self.data)
-
-    @property
-    def value_type(self) -> Any:
-        """The NumPy type in which the values came."""
-        return self.data.dtype
-
-    @property
-    def dtype(self) -> type:
-        """The type of results computed from this view."""
-        return np.float32 if self.value_type == np.float32 else np.float64
-
-    @property
-    def row_bytes(self) -> float:
-        """The mean size of a row once read."""
-        return 12 * self.data.nnz / len(self) + 8 if self.is_sparse else 8 * self.layout.width
-
-    @property
-    def eps(self) -> float:
-        """The relative precision in which the values came."""
-        kind = self.value_type
-        return max(float(np.finfo(kind).eps), EPS) if kind.kind == "f" else EPS
-
-    def stored_sparse(self) -> bool:
-        """Tell whether rows come as CSR, even if that takes reading some."""
-        return self.is_sparse
-
-    def used_width(self) -> int:
-        """Return the number of columns that hold a stored value."""
-        if not self.is_sparse:
-            return self.layout.width
-        used = np.zeros(self.layout.width, bool)
-        used[self.data.indices] = True
-        return int(used.sum())
-
-    def unwidened(self) -> "NumericView":
-        """Return the same view, with dense float32 rows read as they are."""
-        return replace(self, keeps_single=True)
-
-    def densified(self) -> "NumericView":
-        """Return the same view, read in dense blocks."""
-        return replace(self, keeps_sparse=False)
-
-    def holding(self, data: Matrix) -> "NumericView":
-        """Return an ordinary view of other rows, which is read as this one is."""
-        return NumericView(
-            self.name, data, self.layout, self.keeps_sparse, self.keeps_single, self.screen
-        )
-
-    def take(self, index: slice | Array, heaviest: float = 1.0) -> Matrix:
-        """Return some rows as finite float64, given the largest weight that they carry."""
-        whole = isinstance(index, slice) and index.indices(len(self)) == (0, len(self), 1)
-        rows = self.data if whole else self.data[index]
-        if self.keeps_single and rows.dtype == np.float32 and not sparse.issparse(rows):
-            with np.errstate(all="ignore"):  # finite float32 is small enough for any weight
-                if np.isfinite(rows @ np.ones(rows.shape[1], rows.dtype)).all():
-                    return np.asarray(rows)
-        if self.is_sparse:
-            parts = rows.data.astype(np.float64), rows.indices.copy(), rows.indptr.copy()
-            rows = sparse.csr_array(parts, shape=rows.shape)
-            rows.sum_duplicates()
-            squares = np.einsum("i,i->", rows.data, rows.data)
-        else:
-            if sparse.issparse(rows) or rows.dtype != np.float64 or rows.strides[1] != 8:
-                rows = np.ascontiguousarray(to_dense(rows), dtype=np.float64)
-            if rows.flags.c_contiguous:
-                squares = np.vdot(rows, rows)
-            else:
-                with np.errstate(all="ignore"):
-                    squares = (rows[:, None, :] @ rows[:, :, None]).sum()
-        if self.screen:
-            return self.screen(rows, heaviest)
-        # The sum of squares finds NaN, infinity and overflow in one pass.
-        if not float(squares) * max(heaviest, 1.0) < LARGEST_SQUARES:
-            raise ValueError(self._bad_value(rows))
-        return rows
-
-    def blocks(self) -> Iterator[Matrix]:
-        """Yield all the rows, a few megabytes at a time."""
-        size = max(int(BLOCK_BYTES / self.row_bytes), 1)
-        return (self.take(slice(start, start + size)) for start in range(0, len(self), size))
-
-    def map(self, function: Callable[[Matrix], Array], dtype: Any = None) -> Array:
-        """Apply a row-wise function block by block, and join the results."""
-        if isinstance(function, Projection) and self.is_clean_query():
-            return function(self.data).astype(self.dtype if dtype is None else dtype, copy=False)
-        result, start = np.empty(0), 0
-        for block in self.blocks():
-            part = function(block)
-            if start == 0:
-                result = np.empty(
-                    (len(self), *part.shape[1:]), self.dtype if dtype is None else dtype
-                )
-            result[start : start + len(part)] = part
-            start += len(part)
-        return result
-
-    def addend(self, function: Callable[[Matrix], Array]) -> Any:
-        """Return results in double precision, in a form that any view's ``map_plus`` takes."""
-        return self.map(function, np.float64)
-
-    def map_plus(self, function: Callable[[Matrix], Array], addend: Any) -> Any:
-        """Add another view's results to this one's."""
-        return (self.map(function, np.float64) + addend).astype(self.dtype)
-
-    def is_clean_query(self) -> bool:
-        """Tell a few finite sparse rows, which would cost more to copy than to multiply."""
-        if not self.is_sparse or 8 * len(self.data.data) > BLOCK_BYTES:
-            return False
-        values = self.data.data.astype(np.float64, copy=False)
-        return bool(np.vdot(values, values) < LARGEST_SQUARES)
-
-    def _bad_value(self, rows: Matrix) -> str:
-        values = rows.data if self.is_sparse else rows.ravel()
-        worst = int(np.argmax(abs(values)))
-        column = int(rows.indices[worst]) if self.is_sparse else worst % rows.shape[1]
-        where = f"column {self.layout.labels[column] if self.layout.labels else column!r}"
-        if np.isnan(values[worst]):
-            return f"{self.name} contains NaN in {where}. Drop or impute missing values first."
-        if np.isinf(values[worst]):
-            return f"{self.name} contains infinity in {where}. Drop or replace such values first."
-        return (
-            f"{self.name} has values too large in {where} ({values[worst]:.3g}): their weighted "
-            "sums of squares would overflow. Rescale that column, or sample_weight."
-        )
-
-
-def _as_floats(matrix: Array) -> Array:
-    if matrix.dtype.kind in "mM":
-        raise ValueError("dates and durations are not numbers")
-    return matrix.astype(np.float64)
-
-
-def _diagnose(data: Any, name: str, labels: tuple[Any, ...] | None, error: Exception) -> str:
-    """Put the view's name, and a column that is not numeric, before a conversion error."""
+def read_design(design: Any, names: Sequence[str]) -> Array:
+    """Return how much each pair of views counts, with zeros on the diagonal."""
+    size = len(names)
+    if design is None:
+        return 1 - np.eye(size)
     try:
-        table = np.asarray(data, dtype=object)
+        matrix = np.asarray(design).astype(np.float64, casting="same_kind")
     except (TypeError, ValueError):
-        table = np.empty(0)
-    for index, column in enumerate(table.T if table.ndim == 2 else ()):
-        try:
-            column.astype(np.float64)
-        except (TypeError, ValueError) as cause:
-            return (
-                f"{name} is not real and numeric in column {labels[index] if labels else index!r} "
-                f"({cause}). Encode, impute or drop it. {str(error).splitlines()[0]}"
-            )
-    return f"{name} is not a usable view. {error}"
+        matrix = np.zeros(0)
+    if matrix.shape != (size, size):
+        raise ValueError(
+            f"design must be a {size} by {size} matrix of numbers, with a row and a column for "
+            f"each of {list(names)}; got {design!r:.80}."
+        )
+    labels = column_labels(design)
+    if labels and all(isinstance(label, str) for label in labels):
+        index = list(getattr(design, "index", range(size)))
+        rows = index if any(isinstance(label, str) for label in index) else list(labels)
+        if not set(labels) == set(rows) == set(names):
+            raise ValueError(f"design must be labelled by the views {list(names)}; got {labels}.")
+        matrix = matrix[np.ix_(list(map(rows.index, names)), list(map(labels.index, names)))]
+    np.fill_diagonal(matrix, 0.0)
+    if not ((matrix >= 0) & (matrix < np.inf)).all() or not np.allclose(matrix, matrix.T, atol=0):
+        raise ValueError("design must be symmetric, with finite entries of at least 0.")
+    if alone := [name for name, links in zip(names, matrix, strict=True) if not links.any()]:
+        raise ValueError(
+            f"design links {alone} to no other view. Give each view a positive entry off the "
+            "diagonal, or leave the view out."
+        )
+    return (matrix + matrix.T) / 2

@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from .._core.columns import Tally
+from .._core.column_stats import SampleCount
 from .._core.linalg import Array, inverse_root, pad_columns, reciprocal, whitener
 from .._core.projection import Projection, widened
 from .._core.records import stored_as
-from .discriminant import Discriminant
+from .._models.lda import Discriminant
 
 #: A ridge below this share of an eigenvalue is too small to matter in that direction.
 FAINT_RIDGE = 0.1
@@ -87,7 +87,7 @@ class Solution:
     singular_values: Array
     regressions: tuple[Array, ...]
     rank: int
-    tally: Tally
+    tally: SampleCount
     confounds: Confounds | None = field(default=None, kw_only=True)
     #: Only a compact copy has one.
     alignment = None
@@ -190,7 +190,9 @@ def correlations_are_forced(free: Sequence[int], n_rows: int) -> bool:
     return bool(sum(max(count, 1) for count in free) >= n_rows)
 
 
-def look_forced(solution: Solution, ridges: Sequence[float], scale: bool, tally: Tally) -> bool:
+def look_forced(
+    solution: Solution, ridges: Sequence[float], scale: bool, tally: SampleCount
+) -> bool:
     """Judge :func:`correlations_are_forced` from the columns, where no spectrum is known."""
     near_one, free = solution.correlations.max(initial=0.0) > _NEAR_ONE, []
     for view, k in zip(solution.views, ridges, strict=True):
@@ -208,7 +210,7 @@ def finish(
     gram: Array,
     singular_values: Array,
     width: int,
-    tally: Tally,
+    tally: SampleCount,
 ) -> Solution:
     """Scale, orient and pad raw canonical pairs.
 

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from .._core.linalg import Array
-from .._inputs.parameters import check_choice, check_count, check_number
+from .._inputs.params import check_choice, check_count, check_number
 from ._sources import download, read_local
 
 #: Each set's name on OpenML, and its colour channels. Test images are the last 10,000.

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core.centered import to_dense
 from .._core.linalg import Array
+from .._core.matrices import to_dense
 from ._sources import download, read_local
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._core.linalg import Array
-from .._inputs.parameters import check_count, check_number, draw_seed
+from .._inputs.params import check_count, check_number, draw_seed
 
 
 def make_sparse_views(

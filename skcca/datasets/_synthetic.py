@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._core.linalg import Array
-from .._inputs.parameters import check_choice, check_count, check_number, draw_seed
+from .._inputs.params import check_choice, check_count, check_number, draw_seed
 
 # The planted stream: number of private factors, and the spread of each kind of loading.
 _N_PRIVATE, _SHARED_SPREAD, _PRIVATE_SPREAD = 20, 0.1, 0.5

@@ -5,19 +5,19 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from .._core.centered import to_dense
 from .._core.linalg import Array, inverse_root
+from .._core.matrices import to_dense
 from .._core.warn import warn
+from .._inputs.array_api import on_host
 from .._inputs.containers import in_one_order, read_view
-from .._inputs.devices import on_host
-from .._inputs.fitted import confounds_of, final_step, paired_scores, read_as_fitted
-from .._inputs.loadings import partial_loadings
 from .._inputs.pairs import PairedData
 from .._inputs.reading import read_new
-from .._solvers.exact.choice import on_columns, require_dense_room, used_columns
-from .._solvers.exact.confounds import without_confounds
-from .._solvers.exact.dense import plain_correlations
+from .._inspection import confounds_of, final_step, paired_scores, read_as_fitted
+from .._solvers.ridge.dense import plain_correlations
+from .._solvers.ridge.dispatch import on_columns, require_dense_room, used_columns
+from .._solvers.ridge.solution import without_confounds
 from .._solvers.solution import correlations_are_forced
+from ._loadings import partial_loadings
 
 
 def canonical_correlations(A: Any, B: Any, *, sample_weight: Any = None) -> Array:

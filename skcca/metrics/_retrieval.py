@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils import gen_batches
 
-from .._core.centered import to_dense
 from .._core.linalg import inverse_root
+from .._core.matrices import to_dense
 from .._inputs.containers import read_view
-from .._inputs.parameters import check_choice, check_count
+from .._inputs.params import check_choice, check_count
 
 #: Similarities are computed about this many at a time.
 _BLOCK_VALUES = 2**22

@@ -6,13 +6,13 @@ import numpy as np
 
 from .._core.linalg import Array
 from .._core.memory import require_memory
-from .._core.scatter import Scatter
+from .._core.scatter.protocol import Scatter
+from .._core.scatter.spectrum import Spectrum, reduced, view_spectrum
 from .._core.warn import warn
 from .._inputs.containers import in_one_order, read_view
-from .._inputs.parameters import check_number
+from .._inputs.params import check_number
 from .._inputs.reading import weighted
-from .._solvers.exact.choice import dense_bytes, on_columns, used_columns
-from .._solvers.exact.spectra import Spectrum, reduced, view_spectrum
+from .._solvers.ridge.dispatch import dense_bytes, on_columns, used_columns
 from ._correlation import _as_columns
 
 #: With fewer rows a direction, unrelated layers have a mean canonical correlation near 0.4 or more.

@@ -15,12 +15,13 @@ from .._base.reads import fitted
 from .._core.linalg import Array, Matrix
 from .._core.rows import joined
 from .._inputs.pairs import PairedData
-from .._inputs.parameters import check_count, check_flag, check_number, check_verbose, draw_seed
+from .._inputs.params import check_count, check_flag, check_number, check_verbose, draw_seed
 from .._inputs.reading import Schema
+from .._solvers.deep import DeepStream, NetworkSettings, NetworkSnapshot
 from .._solvers.solution import require_rows
-from ._networks import Networks, NetworkSettings, NetworkSnapshot
+from ._networks import Networks
 from ._readout import DeepModel, measure
-from ._training import DeepStream, extend, fit
+from ._training import extend, fit
 
 
 class DeepCCA(PairedScoresMixin[DeepStream, DeepModel], StreamingEstimator[DeepStream, DeepModel]):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.module_tracker import ModuleTracker
 
-from .._inputs.parameters import check_count, check_number
+from .._inputs.params import check_count, check_number
 from ._tracker import Tracker
 
 #: Added to the variances of scores, which are near 1, and to their correlation matrix.

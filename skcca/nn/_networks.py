@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -11,45 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._core.centered import to_dense
 from .._core.linalg import Array, Matrix
-from .._core.records import stored_as
+from .._core.matrices import to_dense
 from .._core.rows import Rows
+from .._solvers.deep import InputStatistics, NetworkSettings, NetworkSnapshot
 from ._loss import StreamingCCALoss
-from ._statistics import InputStatistics
 
 _ADAM_FIELDS = ("step", "exp_avg", "exp_avg_sq")
-
-
-@stored_as("network settings")
-@dataclass(frozen=True)
-class NetworkSettings:
-    """What shapes the networks and their training, apart from the user's own modules.
-
-    ``is_gauged`` tells for each view whether it is freed of its units and wild cells. In models
-    of format version 1, neither is. Those that ``follow_version_1`` also copy each encoder
-    alone, and let the signs of their directions flip.
-    """
-
-    n_components: int
-    widths: tuple[int, int]
-    layer_sizes: tuple[int, ...]
-    scale: bool
-    learning_rate: float
-    batch_size: int
-    seed: int
-    is_gauged: tuple[bool, ...] = (False, False)
-    follow_version_1: bool = True
-
-
-@stored_as("network snapshot")
-@dataclass(frozen=True)
-class NetworkSnapshot:
-    """A state dict and Adam's state, by parameter name, after ``n_steps`` steps."""
-
-    tensors: dict[str, Array]
-    adam: dict[str, Array]
-    n_steps: int
 
 
 class Networks(nn.Module):

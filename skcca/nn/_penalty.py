@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._inputs.parameters import check_count
+from .._inputs.params import check_count
 from ._loss import StreamingCCALoss
 
 _HASHES = "buckets", "signs"

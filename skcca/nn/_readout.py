@@ -8,26 +8,14 @@ import numpy as np
 
 from .._core.centered import Centered, project
 from .._core.linalg import Array, Matrix
-from .._core.moments import Moments
-from .._core.records import stored_as
 from .._core.rows import Block, Rows, joined
-from .._core.scatter import DenseScatter
-from .._core.summary import Summary
-from .._solvers.discriminant import Discriminant
-from .._solvers.exact.dense import DenseSolver
+from .._core.scatter.storages import DenseScatter
+from .._core.sufficient_stats import SufficientStatistics
+from .._models.lda import Discriminant
+from .._solvers.deep import DeepReadout, InputStatistics
+from .._solvers.ridge.dense import DenseSolver
 from .._solvers.solution import NotEnoughData, Solution, require_variation
 from ._networks import Networks
-from ._statistics import InputStatistics
-
-
-@stored_as("deep readout")
-@dataclass(frozen=True)
-class DeepReadout:
-    """The moments of the projected features, and their products with the centred views."""
-
-    moments: Moments
-    products: tuple[Array, ...]
-    view_means: tuple[Array, ...]
 
 
 def measure(networks: Networks, inputs: InputStatistics, chunks: Iterable[Rows]) -> DeepReadout:
@@ -42,7 +30,7 @@ def measure(networks: Networks, inputs: InputStatistics, chunks: Iterable[Rows])
         a, b = (networks.project(side, views[side], inputs) for side in (0, 1))
         if not (np.isfinite(a).all() and np.isfinite(b).all()):
             raise ValueError("The encoders' features are not finite. Lower learning_rate.")
-        summary = (summary or Summary((a.shape[1], b.shape[1]))).extended(
+        summary = (summary or SufficientStatistics((a.shape[1], b.shape[1]))).extended(
             [Rows((a, b), rows.weights)]
         )
         weighted = rows.weights[:, None] * np.column_stack([a, np.ones(len(a))])

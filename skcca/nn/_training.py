@@ -1,40 +1,32 @@
 """Training the networks on a stream, or in epochs over rows that can be read again."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from .._base.cca import summed_correlation
-from .._core.records import stored_as
 from .._core.rows import Block, Rows, feed, joined
 from .._inputs.pairs import PairedData
+from .._solvers.deep import (
+    DeepStream,
+    InputStatistics,
+    NetworkSettings,
+    NetworkSnapshot,
+)
 from .._solvers.solution import require_variation
-from ._networks import Networks, NetworkSettings, NetworkSnapshot
-from ._readout import DeepModel, DeepReadout, measure
-from ._statistics import InputStatistics
+from ._networks import Networks
+from ._readout import DeepModel, measure
 
-#: Makes live networks from a snapshot, or new ones from None.
-NetworkBuilder = Callable[[NetworkSettings, NetworkSnapshot | None], Networks]
 #: Early stopping holds rows out only if that leaves this many for each component.
 _VALIDATION_ROWS = 10
 #: A stream keeps about this many of its latest rows, on which to read out its model.
 _RECENT_ROWS = 2000
 
 
-@stored_as("deep stream")
-@dataclass(frozen=True)
-class DeepStream:
-    """All that DeepCCA has learned. ``readout`` is set while ``fit``'s is still current."""
-
-    settings: NetworkSettings
-    inputs: InputStatistics | None = None
-    snapshot: NetworkSnapshot | None = None
-    pending: Block = ()
-    recent: Block = ()
-    readout: DeepReadout | None = None
-    history: tuple[float, ...] = ()
+#: Makes live networks from a snapshot, or new ones from None.
+NetworkBuilder = Callable[[NetworkSettings, NetworkSnapshot | None], Networks]
 
 
 def extend(

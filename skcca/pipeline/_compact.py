@@ -17,11 +17,11 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.compaction import CompactMixin
-from .._base.reads import twin
-from .._core.centered import to_dense
+from .._base.reads import shallow_copy
 from .._core.linalg import Array, Matrix
+from .._core.matrices import to_dense
 from .._core.warn import silence
-from .._inputs.fitted import prepares_views
+from .._inspection import prepares_views
 from ._drafts import snapshot
 from ._steps import is_fixed, is_imputer, leaves
 
@@ -57,7 +57,7 @@ def _compacted(step: Any, old: Any, dtype: Any, before: Before, old_before: Befo
         return _aligned(step, step._earlier(old), dtype, before, old_before)
     if old is not None and not _are_alike(step, old):
         raise TypeError(f"align_to must be a pipeline with the same steps; got {old!r:.200}.")
-    copy = twin(step)
+    copy = shallow_copy(step)
     if prepares_views(step):
         for own in (step, old or step):
             check_is_fitted(own)

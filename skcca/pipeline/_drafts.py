@@ -14,8 +14,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from .._base.estimator import TwoViewEstimator
-from .._base.reads import twin
-from .._inputs.fitted import prepares_views
+from .._base.reads import shallow_copy
+from .._inspection import prepares_views
 
 _T = TypeVar("_T")
 FITTED_PARTS = ("x_transformer_", "y_transformer_", "estimator_")
@@ -46,7 +46,7 @@ def snapshot(pipeline: _T) -> _T:
     def copied(step: Any) -> Any:
         if not _can_change(step):
             return step
-        copy = twin(step)
+        copy = shallow_copy(step)
         _replace_parts(copy, copied)
         return copy
 
@@ -67,7 +67,7 @@ def all_or_nothing(pipeline: _T, learns_on: bool = True) -> Iterator[_T]:
         is_estimator = isinstance(step, BaseEstimator) and not isinstance(step, FrozenEstimator)
         if not (is_estimator or _can_change(step)):
             return step
-        draft = twin(step)
+        draft = shallow_copy(step)
         pairs[id(draft)] = step, draft
         if _is_container(step):
             _replace_parts(draft, drafted if learns_on else lambda part: part)

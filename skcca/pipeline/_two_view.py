@@ -12,7 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.estimator import TwoViewEstimator
-from .._base.reads import LazyAttributes, as_output, fitted, one_state
+from .._base.reads import LazyAttributes, as_output, fitted, on_snapshot
 from .._core.linalg import Array
 from . import _views as views
 from ._changes import follow_parameters, warn_if_rows_go_stale
@@ -194,7 +194,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
             draft._partial_fit(X, y, classes, sample_weight)
         return self
 
-    @one_state
+    @on_snapshot
     def prepare(self, X: Any = None, y: Any = None) -> tuple[Any, Any]:
         """Return the views as ``estimator_`` takes them.
 
@@ -211,7 +211,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         check_is_fitted(self)
         return views.through(views.apply, self._transformers, X, y)
 
-    @one_state
+    @on_snapshot
     def transform(self, X: Any, y: Any = None) -> Any:
         """Return the scores of the first view, or of both.
 
@@ -231,7 +231,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         return scores if y is None else (scores[0], as_output(self, scores[1], y))
 
     @available_if(_has("transform_y"))
-    @one_state
+    @on_snapshot
     def transform_y(self, y: Any) -> Any:
         """Return the scores of the second view alone.
 
@@ -251,7 +251,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         return as_output(self, scores, y)
 
     @available_if(_has("score"))
-    @one_state
+    @on_snapshot
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> float:
         """Return the estimator's score on the transformed views.
 
@@ -279,7 +279,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         return self._fitted_estimator.score(*self.prepare(X, y), **params)
 
     @available_if(_has("predict", inverting=("y_transformer",)))
-    @one_state
+    @on_snapshot
     def predict(self, X: Any) -> Array:
         """Return the estimator's prediction, taken back to y's own units.
 
@@ -305,7 +305,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         return self._invert_y(self.predict_transformed(X))
 
     @available_if(_has("predict"))
-    @one_state
+    @on_snapshot
     def predict_transformed(self, X: Any) -> Array:
         """Return the estimator's prediction of ``y_transformer``'s output.
 
@@ -322,7 +322,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         return self._fitted_estimator.predict(*self._given(X))
 
     @available_if(_has("predict_proba"))
-    @one_state
+    @on_snapshot
     def predict_proba(self, X: Any) -> Array:
         """Return the estimator's probability of each class.
 
@@ -339,7 +339,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         return self._fitted_estimator.predict_proba(*self._given(X))
 
     @available_if(_has("decision_function"))
-    @one_state
+    @on_snapshot
     def decision_function(self, X: Any) -> Array:
         """Return the estimator's confidence in each class.
 
@@ -356,7 +356,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         return self._fitted_estimator.decision_function(*self._given(X))
 
     @available_if(_has("inverse_transform", inverting=("x_transformer",)))
-    @one_state
+    @on_snapshot
     def inverse_transform(self, Z: Any) -> Array:
         """Map scores back to X's own units, where ``x_transformer`` can be inverted.
 
@@ -374,7 +374,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         return invert(self.x_transformer_, X, "x_transformer")
 
     @available_if(_has("score_samples"))
-    @one_state
+    @on_snapshot
     def score_samples(self, X: Any, y: Any = None) -> Array:
         """Return the log-likelihood of each transformed row.
 
@@ -393,7 +393,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         return self._fitted_estimator.score_samples(*self._given(X, y))
 
     @available_if(_has("posterior"))
-    @one_state
+    @on_snapshot
     def posterior(self, X: Any = None, y: Any = None) -> tuple[Array, Array]:
         """Return the posterior of the latent variable given either view or both.
 
@@ -412,7 +412,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         return self._fitted_estimator.posterior(*self.prepare(X, y))
 
     @available_if(_has("sample", inverting=("x_transformer", "y_transformer")))
-    @one_state
+    @on_snapshot
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
         """Draw paired rows in the views' own units, where both transformers can be inverted.
 
@@ -432,7 +432,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         return invert(self.x_transformer_, X, "x_transformer"), self._invert_y(y)
 
     @available_if(_has("encode_pairs"))
-    @one_state
+    @on_snapshot
     def encode_pairs(self, X: Any, y: Any) -> Array:
         """Return the codes that both views give together.
 
@@ -449,7 +449,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         return self._fitted_estimator.encode_pairs(*self.prepare(X, y))
 
     @available_if(_has("get_feature_names_out"))
-    @one_state
+    @on_snapshot
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the scores.
 
@@ -469,7 +469,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         return self.estimator_.get_feature_names_out()
 
     @available_if(_has("compact"))
-    @one_state
+    @on_snapshot
     def compact(self, *, align_to: Any = None, dtype: Any = None) -> Self:
         """Return a copy with the transformers and the estimator's compact copy.
 

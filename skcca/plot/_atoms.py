@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from .._core.linalg import Array, reciprocal
-from .._inputs.fitted import final_step
-from .._inputs.parameters import check_choice, check_count
+from .._inputs.params import check_choice, check_count
+from .._inspection import final_step
 from ._display import Display, attribute, view_name
 
 

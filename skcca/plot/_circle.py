@@ -11,9 +11,8 @@ from matplotlib.patches import Circle
 from matplotlib.transforms import Bbox
 
 from .._core.linalg import Array
-from .._inputs.fitted import unwrap
-from .._inputs.fitted_views import fitted_views, selects_columns
-from .._inputs.parameters import check_count, check_number
+from .._inputs.params import check_count, check_number
+from .._inspection import fitted_views, selects_columns, unwrap
 from ._display import AS_WRITTEN, Display, check_pair, counted, legend, view_styles
 
 #: The automatic threshold leaves at least so many features, and all those beyond this radius.

@@ -8,8 +8,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .._inputs.fitted import final_step
-from .._inputs.parameters import check_count
+from .._inputs.params import check_count
+from .._inspection import final_step
 
 #: Text properties for names, in which ``$``, ``_`` and ``%`` are not markup.
 AS_WRITTEN = {"parse_math": False, "usetex": False}

@@ -10,13 +10,12 @@ from matplotlib.collections import LineCollection
 from matplotlib.patches import Patch
 from scipy.cluster.hierarchy import dendrogram, linkage
 
-from .._core.centered import to_dense
+from .._core.correlation import partial_correlations
 from .._core.linalg import Array
-from .._inputs.fitted import confounds_of, final_step
-from .._inputs.fitted_views import FittedView, fitted_views
-from .._inputs.parameters import check_choice, check_count
-from .._inputs.views import NumericView
-from .._solvers.correlation import partial_correlations
+from .._core.matrices import to_dense
+from .._inputs.arrays import NumericView
+from .._inputs.params import check_choice, check_count
+from .._inspection import FittedView, confounds_of, final_step, fitted_views
 from ._display import AS_WRITTEN, Display, check_component, counted, legend, view_styles
 
 #: The depths of a strip of the views' colours and of a tree, as shares of the map's side.

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from .._core.linalg import Array
-from .._inputs.fitted_views import fitted_views
-from .._inputs.parameters import check_choice, check_count
+from .._inputs.params import check_choice, check_count
+from .._inspection import fitted_views
 from ._display import (
     AS_WRITTEN,
     Display,

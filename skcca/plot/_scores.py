@@ -7,12 +7,11 @@ import numpy as np
 from matplotlib.patches import Ellipse
 from matplotlib.ticker import MaxNLocator
 
+from .._core.correlation import paired_correlations
 from .._core.linalg import Array
-from .._inputs.fitted import final_step, paired_scores, unwrap
-from .._inputs.fitted_views import has_several_views
-from .._inputs.parameters import check_choice, check_number
+from .._inputs.params import check_choice, check_number
 from .._inputs.targets import read_labels
-from .._solvers.correlation import paired_correlations
+from .._inspection import final_step, has_several_views, paired_scores, unwrap
 from ._display import (
     AS_WRITTEN,
     Display,

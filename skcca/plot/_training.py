@@ -10,9 +10,15 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.linalg import Array
-from .._inputs.fitted import final_step, prepares_views
-from .._inputs.fitted_views import FittedView, fitted_views, given_counts, selects_columns
-from .._inputs.parameters import check_choice
+from .._inputs.params import check_choice
+from .._inspection import (
+    FittedView,
+    final_step,
+    fitted_views,
+    given_counts,
+    prepares_views,
+    selects_columns,
+)
 from ._display import AS_WRITTEN, Display, attribute
 
 

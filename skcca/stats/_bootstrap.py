@@ -8,8 +8,8 @@ import numpy as np
 
 from .._core.linalg import Array, reciprocal
 from .._core.warn import warn
-from .._inputs.names import feature_names
-from .._inputs.parameters import check_count, check_number, draw_seed
+from .._inputs.params import check_count, check_number, draw_seed
+from .._inspection import feature_names
 from ._correlations import fisher
 from ._resamples import Resampler
 from ._resampling import Runner

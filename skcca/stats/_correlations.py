@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from .._core.correlation import paired_correlations
 from .._core.linalg import Array, column_dot, inverse_root, pad_columns
-from .._solvers.correlation import paired_correlations
 
 #: Fewer rows have a correlation of 1 or -1, if any.
 FEWEST_ROWS = 3

@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.model_selection import GroupKFold
 
 from .._core.linalg import Array
-from .._inputs.fitted import paired_scores
 from .._inputs.folds import scorable
-from .._inputs.parameters import draw_seed
+from .._inputs.params import draw_seed
+from .._inspection import paired_scores
 from ._correlations import FEWEST_ROWS, correlations
 from ._resampling import Runner, quietly
 from ._study import Study, split

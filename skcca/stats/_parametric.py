@@ -8,12 +8,12 @@ from scipy import stats
 
 from .._core.linalg import Array
 from .._core.warn import warn
-from .._inputs.confounds import read_confounded
 from .._inputs.pairs import PairedData
-from .._inputs.parameters import check_choice
+from .._inputs.params import check_choice
+from .._inputs.reading import read_confounded
 from .._inputs.targets import TARGET_TYPES
-from .._solvers.exact.confounds import without_confounds
-from .._solvers.exact.dense import plain_correlations
+from .._solvers.ridge.dense import plain_correlations
+from .._solvers.ridge.solution import without_confounds
 from ._residuals import Residuals
 from ._table import by_component, frame, table
 from ._whitened import go_together

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core.linalg import Array, reciprocal
 from .._core.warn import warn
-from .._inputs.parameters import check_choice, check_count, draw_seed
+from .._inputs.params import check_choice, check_count, draw_seed
 from .._solvers.solution import NotEnoughData
 from ._null import TIED, Forms
 from ._resampling import Runner

@@ -9,12 +9,18 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.base import clone
 
 from .._core.linalg import Array, pad_columns
-from .._inputs.fitted import confounds_of, paired_scores, read_as_fitted, unwrap
-from .._inputs.fitted_views import selects_columns
 from .._inputs.folds import scorable
-from .._inputs.loadings import partial_loadings
-from .._inputs.names import feature_names, same_features
 from .._inputs.pairs import PairedData
+from .._inspection import (
+    confounds_of,
+    feature_names,
+    paired_scores,
+    read_as_fitted,
+    same_features,
+    selects_columns,
+    unwrap,
+)
+from ..metrics._loadings import partial_loadings
 from ._correlations import FEWEST_ROWS, correlations, unit_columns
 from ._resampling import quietly
 from ._study import Study, take

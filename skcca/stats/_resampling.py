@@ -8,7 +8,7 @@ from joblib import Parallel, delayed, effective_n_jobs
 from sklearn import config_context, get_config
 
 from .._core.warn import silence
-from .._inputs.parameters import check_jobs, check_verbose
+from .._inputs.params import check_jobs, check_verbose
 
 _T = TypeVar("_T")
 #: Progress is printed this many times.

@@ -13,14 +13,14 @@ from scipy import sparse
 from .._core.centered import Centered
 from .._core.linalg import Array, Matrix, eigenpairs, pad_columns, reciprocal
 from .._core.rows import joined
-from .._inputs.fitted import confounds_of
-from .._inputs.loadings import confound_basis
 from .._inputs.pairs import PairedData
 from .._inputs.reading import read_new
-from .._solvers.exact import dense
-from .._solvers.exact.choice import on_columns, require_dense_room, used_columns
-from .._solvers.exact.confounds import without_confounds
-from .._solvers.exact.regulariser import RidgeChoice
+from .._inspection import confounds_of
+from .._solvers.ridge import dense
+from .._solvers.ridge.dispatch import on_columns, require_dense_room, used_columns
+from .._solvers.ridge.regulariser import RidgeChoice
+from .._solvers.ridge.solution import without_confounds
+from ..metrics._loadings import confound_basis
 from ._correlations import correlations
 from ._nuisance import NOTHING, Nuisance
 from ._whitened import Whitened

@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from .._core.centered import Centered, take_columns, to_dense
-from .._core.columns import Tally
-from .._core.implicit_scatter import RowScatter
+from .._core.centered import Centered
+from .._core.column_stats import SampleCount
 from .._core.linalg import EPS, Array, column_dot, reciprocal
+from .._core.matrices import take_columns, to_dense
 from .._core.memory import require_memory
 from .._core.rows import joined
-from .._core.scatter import DenseScatter, Marginals, Scatter
-from .._inputs.fitted import confounds_of
+from .._core.scatter.protocol import Marginals, Scatter
+from .._core.scatter.storages import DenseScatter, RowScatter
 from .._inputs.pairs import PairedData
-from .._inputs.per_view import count_table
-from .._solvers.joint.choice import Problem
+from .._inputs.views import count_table
+from .._inspection import confounds_of
+from .._solvers.multiview.dispatch import MultiviewProblem
 from ._correlations import unit_columns
 from ._nuisance import NOTHING, Nuisance
 from ._shuffles import Shuffles
@@ -32,14 +33,16 @@ _YARDSTICK_SHUFFLES = 8
 _WIDE_VIEW = 20
 
 
-def sparse_problem(model: Any, data: PairedData) -> Problem | None:
+def sparse_problem(model: Any, data: PairedData) -> MultiviewProblem | None:
     """Return what a model asks of the search, or None if it keeps every column."""
     counts = [getattr(model, name, None) for name in ("n_nonzero_x", "n_nonzero_y")]
     widths = data.widths[0] - len(confounds_of(model)), data.widths[1]
     table = count_table(model.n_components_, counts, widths)
     if (table == widths).all():
         return None
-    return Problem((model.k1_, model.k2_), model.scale, 1 - np.eye(2), 1, table, model.n_init, 0)
+    return MultiviewProblem(
+        (model.k1_, model.k2_), model.scale, 1 - np.eye(2), 1, table, model.n_init, 0
+    )
 
 
 def dense_residuals(data: PairedData, nuisance: Nuisance) -> list[Array]:
@@ -64,7 +67,7 @@ class Searched:
 
     views: Sequence[Array]
     nuisances: tuple[Nuisance, ...]
-    problem: Problem
+    problem: MultiviewProblem
     shuffles: Shuffles
     found: Array
 
@@ -73,7 +76,7 @@ class Searched:
         cls,
         views: Sequence[Array],
         nuisance: Nuisance,
-        problem: Problem,
+        problem: MultiviewProblem,
         shuffles: Shuffles,
         count: int,
     ) -> "Searched":
@@ -106,7 +109,7 @@ class Searched:
         return np.array([self.permuted(self.shuffles.order(rng)) for rng in generators])
 
 
-def _echoes(rows: Sequence[Array], scores: Array, problem: Problem) -> Iterator[Array]:
+def _echoes(rows: Sequence[Array], scores: Array, problem: MultiviewProblem) -> Iterator[Array]:
     """Yield, for each wide view that is selected from, all its columns' estimate of a component.
 
     A few columns catch only part of a factor that many share. Unless the rest goes too, other
@@ -125,7 +128,9 @@ def _without(nuisance: Nuisance, rows: Array) -> Array:
     return left * (column_dot(left, left) > NOTHING * column_dot(rows, rows))
 
 
-def _search(rows: Sequence[Array], problem: Problem, component: int) -> tuple[float, Array]:
+def _search(
+    rows: Sequence[Array], problem: MultiviewProblem, component: int
+) -> tuple[float, Array]:
     """Return the best value, as a share of what any pairing could give, and both unit scores."""
     if not all(map(np.any, rows)):
         return 0.0, np.zeros((len(rows[0]), 2))
@@ -147,7 +152,7 @@ def _scatter(rows: Sequence[Array]) -> Scatter:
     """Return the scatter of residuals, which must not be centred again."""
     n_rows, means = len(rows[0]), tuple(np.zeros(view.shape[1]) for view in rows)
     diagonals = tuple(column_dot(view, view) for view in rows)
-    marginals = Marginals(Tally(n_rows, float(n_rows)), means, diagonals, (EPS, EPS))
+    marginals = Marginals(SampleCount(n_rows, float(n_rows)), means, diagonals, (EPS, EPS))
     if n_rows < sum(marginals.widths):
         return RowScatter(marginals, tuple(map(Centered, rows, means)), np.ones(n_rows))
     both = np.hstack(rows)

@@ -8,11 +8,9 @@ from scipy import sparse
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, StratifiedShuffleSplit
 
 from .._core.linalg import Array
-from .._inputs.fitted import unwrap
-from .._inputs.fitted_views import fitted_views, selects_columns
-from .._inputs.names import same_features
-from .._inputs.parameters import check_count, check_number, draw_seed
+from .._inputs.params import check_count, check_number, draw_seed
 from .._inputs.targets import read_labels
+from .._inspection import fitted_views, same_features, selects_columns, unwrap
 from ._resampling import Runner, quietly
 from ._study import Study
 from ._table import frame, table

@@ -16,14 +16,20 @@ from sklearn.utils import _safe_indexing, indexable
 
 from .._core.linalg import Array, Matrix
 from .._core.warn import silence
+from .._inputs.array_api import on_host
 from .._inputs.containers import in_one_order, is_dask
-from .._inputs.devices import on_host
-from .._inputs.fitted import confounds_of, is_sampler, prepares_views, read_as_fitted, unwrap
-from .._inputs.fitted_views import has_several_views
 from .._inputs.folds import splits
 from .._inputs.frames import column_labels
 from .._inputs.pairs import PairedData
 from .._inputs.targets import read_labels
+from .._inspection import (
+    confounds_of,
+    has_several_views,
+    is_sampler,
+    prepares_views,
+    read_as_fitted,
+    unwrap,
+)
 from .._ridge_cv import CanonicalRidgeCV
 
 #: Two ways to compute the same values agree within this share of the largest.

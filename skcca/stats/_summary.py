@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from .._core.linalg import Array
-from .._inputs.parameters import check_verbose, draw_seed
+from .._inputs.params import check_verbose, draw_seed
 from ..metrics import redundancy, variance_explained
 from ._held_out import cross_validate
 from ._permutation import permute_study

@@ -12,12 +12,11 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from skcca import CanonicalRidge
-from skcca._core import summary as summary_module
-from skcca._core.centered import to_dense
-from skcca._core.moments import Moments
+from skcca._core import sufficient_stats as summary_module
+from skcca._core.matrices import to_dense
+from skcca._core.moments import Moments, SparseMoments, estimated_growth
 from skcca._core.rows import Rows
-from skcca._core.sparse_moments import SparseMoments, estimated_growth
-from skcca._core.summary import Summary
+from skcca._core.sufficient_stats import SufficientStatistics
 
 from ..helpers import forced_is_expected, stream, word_pairs
 
@@ -26,10 +25,12 @@ def summary_in(form, rows, half_life):
     widths = tuple(view.shape[1] for view in rows.views)
     if form == "dense":
         block = (Rows(tuple(map(to_dense, rows.views)), rows.weights),)
-        return Summary(widths, half_life, Moments.of(block, half_life))
+        return SufficientStatistics(widths, half_life, Moments.of(block, half_life))
     cut = {"rows": 0, "sparse": len(rows), "both": (len(rows) + 1) // 2}[form]
     moments = SparseMoments.of(rows[:cut], half_life) if cut else None
-    return Summary(widths, half_life, moments, (rows[cut:],) if cut < len(rows) else (), 2**20)
+    return SufficientStatistics(
+        widths, half_life, moments, (rows[cut:],) if cut < len(rows) else (), 2**20
+    )
 
 
 @given(
@@ -48,7 +49,7 @@ def test_any_forms_merge_into_the_weighted_scatter(seed, forms, half_life, n_vie
     parts = [
         summary_in(form, rows[20 * i : 20 * i + 20], half_life) for i, form in enumerate(forms)
     ]
-    scatter = reduce(Summary.merged, parts).scatter()
+    scatter = reduce(SufficientStatistics.merged, parts).scatter()
 
     weights = weights * 0.5 ** (np.arange(n)[::-1] / (half_life or np.inf))
     centred = [v - v[-1] - np.average(v - v[-1], axis=0, weights=weights) for v in views]

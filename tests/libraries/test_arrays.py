@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from skcca import CanonicalRidge
-from skcca._inputs import devices
+from skcca._inputs import array_api as devices
 
 from ..estimators import ALL, each, make
 from ..helpers import blobs, state_of

@@ -17,8 +17,8 @@ import numpy as np
 
 from ..._core.linalg import Array, inverse_root
 from ..._core.records import stored_as
-from .lasso import Lasso
-from .model import (
+from ..._models.lasso import Lasso
+from .dictionary import (
     CodedBlock,
     CodedRows,
     Dictionary,
@@ -29,8 +29,7 @@ from .model import (
     plus_diagonal,
     times,
 )
-from .solver import CodingSolver
-from .state import CodingSettings, CodingState
+from .state import CodingSettings, CodingSolver, CodingState
 
 #: nu / n. The paper's choice, b = n - p - 1, makes it 1.
 PRIOR_WEIGHT = 1.0

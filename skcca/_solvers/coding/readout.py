@@ -7,19 +7,18 @@ from functools import cached_property
 import numpy as np
 
 from ..._core.centered import Centered, project
-from ..._core.columns import Columns
-from ..._core.fences import Fences
+from ..._core.column_stats import ColumnStats
 from ..._core.linalg import Array, Matrix, reciprocal
+from ..._core.outliers import ClipBounds
 from ..._core.projection import Projection
 from ..._core.rows import Rows
-from ..discriminant import Discriminant, log_priors
+from ..._models.coder import CodeClassifier, CodeRegression, Encoder
+from ..._models.lda import Discriminant, log_priors
 from ..solution import NotEnoughData, importances, require_variation
-from .linear import ClassMoments
-from .model import CodeMoments, Dictionary, plus_diagonal
-from .rehearsal import ClassSample, labels_of
-from .serving import CodeClassifier, CodeRegression, Encoder
+from .classifier import ClassMoments, HeldOutScores
+from .dictionary import CodeMoments, Dictionary, plus_diagonal
+from .replay import ReplayBuffer, labels_of
 from .state import CodingSettings, CodingState
-from .trials import Trials
 
 #: The readout's ridge, in rows.
 _READOUT_RIDGE = 1.0
@@ -51,7 +50,7 @@ def with_readout(
         readout = new if readout is None else CodeMoments.toward(readout, new, weight / seen)
         if state.labelled and (labels := labels_of(rows.views[1])) is not None:
             rng = np.random.default_rng([settings.seed, number, 3])
-            state = replace(state, sample=ClassSample.after(state.sample, rows, labels, rng))
+            state = replace(state, sample=ReplayBuffer.after(state.sample, rows, labels, rng))
     return replace(state, readout=readout)
 
 
@@ -63,15 +62,15 @@ class CodingSolution:
     ``trials`` finds out how they compare with the ``linear`` classifier.
     """
 
-    columns: tuple[Columns, ...]
-    fences: tuple[Fences, ...]
+    columns: tuple[ColumnStats, ...]
+    fences: tuple[ClipBounds, ...]
     dictionary: Dictionary
     settings: CodingSettings
     readout: CodeMoments
     n_rows: float
     linear: ClassMoments | None
     linear_units: Array
-    trials: Callable[[], Trials | None]
+    trials: Callable[[], HeldOutScores | None]
     #: Only a compact copy has one.
     alignment = None
 
@@ -80,13 +79,13 @@ class CodingSolution:
         cls,
         state: CodingState[object],
         settings: CodingSettings,
-        trials: Callable[[], Trials | None] = lambda: None,
+        trials: Callable[[], HeldOutScores | None] = lambda: None,
     ) -> "CodingSolution":
         """Return the model that a state holds."""
         require_variation(state.tally.n_rows, *(view.variance for view in state.columns))
         if state.dictionary is None or state.readout is None:
             raise NotEnoughData("No block has yet had both X and y vary. Give it more rows.")
-        fences = tuple(gauge.fences for gauge in state.gauges) or (Fences(), Fences())
+        fences = tuple(gauge.fences for gauge in state.gauges) or (ClipBounds(), ClipBounds())
         return cls(
             state.columns,
             fences,
@@ -158,11 +157,13 @@ class CodingSolution:
             coded = Discriminant(by_codes * self._discriminant.slopes, by_codes * at_zero)
         return CodeClassifier(linear, coded, intercept)
 
-    def tried_on(self, rows: Rows, labels: Array) -> Trials:
+    def tried_on(self, rows: Rows, labels: Array) -> HeldOutScores:
         """Return what both classifiers say of rows that the model has not seen."""
         x = rows.views[0]
         codes = _x_codes(self.dictionary, self.targets(0, x), self.settings)
-        return Trials(self._linear_evidence(x), self._coded_evidence(codes), labels, rows.weights)
+        return HeldOutScores(
+            self._linear_evidence(x), self._coded_evidence(codes), labels, rows.weights
+        )
 
     def importances(self) -> Array:
         """Return the variable importance in projection (VIP) of each column of X."""

@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
 from ..._core.centered import Centered
-from ..._core.columns import Columns, Tally
-from ..._core.gauge import Gauge
+from ..._core.column_stats import ColumnStats, SampleCount
 from ..._core.linalg import Array, Matrix
 from ..._core.memory import require_memory
 from ..._core.records import stored_as
 from ..._core.rows import Rows
-from . import floor
-from .linear import ClassMoments
-from .model import CodeMoments, Dictionary
-from .rehearsal import ClassSample
-from .trials import Trials
+from ..._core.running_stats import RobustScale
+from ..._models.lasso import Lasso
+from .classifier import ClassMoments, HeldOutScores
+from .dictionary import CodedBlock, CodedRows, CodeMoments, Dictionary
+from .noise_floor import floor_units, view_floor
+from .replay import ReplayBuffer
 
 #: What one solver alone keeps between steps.
 SolverStateT = TypeVar("SolverStateT")
@@ -73,8 +73,8 @@ class CodingState(Generic[_SolverStateT_co]):
     each, and ``linear`` and ``trials`` join the readout.
     """
 
-    tally: Tally
-    columns: tuple[Columns, ...]
+    tally: SampleCount
+    columns: tuple[ColumnStats, ...]
     n_steps: int = 0
     dictionary: Dictionary | None = None
     solver_state: _SolverStateT_co | None = None
@@ -82,11 +82,11 @@ class CodingState(Generic[_SolverStateT_co]):
     readout: CodeMoments | None = None
     auto_shares: tuple[float, ...] = ()
     labelled: bool = False
-    gauges: tuple[Gauge, ...] = ()
+    gauges: tuple[RobustScale, ...] = ()
     served: Array | None = None
-    sample: ClassSample | None = None
+    sample: ReplayBuffer | None = None
     linear: ClassMoments | None = None
-    trials: Trials | None = None
+    trials: HeldOutScores | None = None
 
     @property
     def centres_codes(self) -> bool:
@@ -108,7 +108,7 @@ class CodingState(Generic[_SolverStateT_co]):
     def floor_units(self, scale: bool) -> list[Array]:
         """Return each view's diagonal of which ``"auto"`` takes a share."""
         pairs = zip(self.columns, self.gauges or (None, None), strict=True)
-        return [floor.squared_units(columns, gauge, scale) for columns, gauge in pairs]
+        return [floor_units(columns, gauge, scale) for columns, gauge in pairs]
 
     def centre(self, views: Sequence[Matrix]) -> list[Centered]:
         """Centre rows of both views."""
@@ -121,7 +121,7 @@ def priors_of(
     """Return the diagonal of ``Phi / n`` for each view."""
     automatic = map(np.multiply, state.auto_shares, state.floor_units(settings.scale))
     parts = zip(state.columns, settings.ridges, automatic, strict=True)
-    return tuple(floor.view_floor(*part, weight, settings.scale) for part in parts)
+    return tuple(view_floor(*part, weight, settings.scale) for part in parts)
 
 
 def require_room(widths: Sequence[int], full_noise: Sequence[bool], n_atoms: int) -> None:
@@ -132,3 +132,51 @@ def require_room(widths: Sequence[int], full_noise: Sequence[bool], n_atoms: int
         f"A model of {n_atoms:,} atoms for X and y with {sum(widths):,} columns",
         'Use noise="diagonal", or lower n_components.',
     )
+
+
+class CodingSolver(Protocol[SolverStateT]):
+    """A rule for coding a block, and for moving the atoms and noises to fit those codes.
+
+    A solver holds no data. What it alone needs between steps is the state's ``solver_state``.
+    ``squares`` and ``priors`` are as in :class:`CodedBlock`.
+    """
+
+    def start(
+        self, squares: tuple[Array, ...], priors: tuple[Array, ...]
+    ) -> tuple[list[Array], SolverStateT | None]:
+        """Return the first noises, and the first solver state if it needs one."""
+
+    def code(self, problem: Lasso, targets: Array) -> Array:
+        """Return training codes, which need little precision."""
+
+    def update(
+        self,
+        state: CodingState[SolverStateT],
+        rows: CodedRows,
+        block: CodedBlock,
+        settings: CodingSettings,
+    ) -> tuple[list[Array], list[Array], SolverStateT]:
+        """Return new atoms, of any length, with the new noises and solver state."""
+
+    def rescale(self, solver_state: SolverStateT, factors: Array) -> SolverStateT:
+        """Follow a change in the codes' units. A factor of 0 forgets an atom."""
+
+    def extra_cost(self, dictionary: Dictionary, priors: tuple[Array, ...]) -> float:
+        """Return the prior's cost beyond ``0.5 tr(inv(Psi) Phi / n)``."""
+
+
+@dataclass(frozen=True)
+class CodingBatch:
+    """A block's rows, also centred, with each view's mean square.
+
+    ``weights`` is a column that sums to 1, and ``tally`` counts the stream's own rows. If it is
+    ``rehearsed``, earlier rows have joined those. ``labels`` are set if y is one-hot.
+    """
+
+    rows: Rows
+    views: tuple[Centered, ...]
+    weights: Array
+    squares: tuple[Array, ...]
+    tally: SampleCount
+    labels: Array | None
+    rehearsed: bool = False

@@ -1,178 +1,220 @@
-"""One training step of sparse covariance coding, which both solvers share."""
+"""Running sparse covariance coding over a stream, or over rows that can be read again."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
+from typing import cast
 
 import numpy as np
 
-from ..._core.linalg import Array
-from ..._core.rows import Block
-from . import floor, seeding
-from .intake import CodingBatch, observe
-from .lasso import Lasso
-from .model import CodedBlock, CodedRows, Dictionary
-from .readout import CodingSolution, x_code_moments
-from .renewal import replace_spent_atoms, serve_late_classes
-from .solver import CodingSolver
-from .state import CodingSettings, CodingState, SolverStateT, Visit, priors_of, require_room
-from .trials import Trials
+from ..._core.column_stats import SampleCount
+from ..._core.linalg import Array, column_dot
+from ..._core.records import stored_as
+from ..._core.rows import Block, Rows, feed, joined
+from ..._models.lasso import Lasso
+from ..solution import NotEnoughData, require_variation
+from .classifier import HeldOutScores
+from .dictionary import CodeMoments, Dictionary, divide, log_det, mean_square, plus_diagonal
+from .gradient import GradientFactors, GradientSolver
+from .online import OnlineAverages, OnlineSolver
+from .readout import CodingSolution, with_readout
+from .state import CodingSettings, CodingSolver, CodingState, Visit, priors_of
+from .step import step
 
-#: At ``step_size=1``, row t counts in the averages as t to the power of this, less 1.
-_FORGETTING = 3.0
-#: For this many steps or passes, whichever end first, ``fit`` averages over at most one pass.
-#: Then it slows down to settle.
-_EAGER_STEPS, _EAGER_PASSES = 108, 12
-#: The readouts are tried on one block in this many.
-_TRIAL_PERIOD = 4
-#: A rehearsed block is at least this share of the readout: earlier ones had other atoms.
-_REHEARSED_SHARE = 0.5
+#: The first block seeds the atoms. It has this many rows, within this many values.
+_FIRST_ROWS, _FIRST_VALUES = 2048, 2**22
+#: The objective is followed on a fixed sample of at most this many rows and dense values.
+_SAMPLE_ROWS, _SAMPLE_VALUES = 2048, 2**21
+#: Convergence is judged by how far the atoms turn in this many steps, or passes if those are less.
+_TURN_STEPS, _TURN_PASSES = 36, 6
+#: The classes' sample is cross-validated in this many folds, by fits of up to this many steps.
+_FOLDS, _FOLD_STEPS = 4, 8
+#: A linear classifier of this many times its rows is far better than a fold's, and is tried itself.
+_FAR_MORE = 3
 
 
-def step(
-    solver: CodingSolver[SolverStateT],
-    state: CodingState[SolverStateT] | None,
-    block: Block,
-    settings: CodingSettings,
-    visit: Visit,
-) -> CodingState[SolverStateT]:
-    """Code a block from both views, and update the model.
+_SOLVERS: dict[str, CodingSolver[OnlineAverages] | CodingSolver[GradientFactors]] = {
+    "online": OnlineSolver(),
+    "gradient": GradientSolver(),
+}
+SOLVER_NAMES = tuple(_SOLVERS)
+_VERSION_1_SOLVERS = _SOLVERS | {"gradient": GradientSolver(floor=0.5, noise_step=0.25)}
+_STREAM = Visit()
 
-    The readout follows rows as they first come. ``fit`` measures it afresh when it is done.
+
+def solver_of(settings: CodingSettings) -> CodingSolver[object]:
+    """Return a solver whose own state is opaque to the caller.
+
+    A stream stores the name beside the state, so a solver only meets a state of its own.
     """
-    earlier = state
-    state, batch = observe(state, block, settings, visit)
-    if earlier and visit.is_first:
-        state = replace(state, trials=_trials(earlier, batch, settings))
-    prior_weight = visit.total_weight or state.tally.weight
-    if state.dictionary is None:
-        state = _start(solver, state, batch, settings, prior_weight)
-    elif batch.rehearsed and state.n_steps.bit_count() == 1:  # the first block lacked classes
-        state = _with_floors(state, batch, settings)
-    if state.dictionary is None:
-        return state
+    solvers = _VERSION_1_SOLVERS if settings.from_version_1 else _SOLVERS
+    return cast(CodingSolver[object], solvers[settings.solver])
 
-    forgotten = _forgotten_share(state, batch, visit.total_weight)
-    rate = 1 - (1 - forgotten) ** settings.step_size
-    rows = _code(solver, state.dictionary, batch, settings, state.centres_codes)
-    coded = _summarise(rows, batch, priors_of(state, settings, prior_weight), rate)
-    atoms, noises, solver_state = solver.update(state, rows, coded, settings)
-    use, kept = replace_spent_atoms(atoms, state, rows, rate)
-    served = serve_late_classes(atoms, use, kept, state, batch, settings)
-    dictionary, lengths = _normalised(atoms, noises, state, settings)
 
-    readout = None
-    if visit.is_stream or (visit.is_first and state.linear):
-        readout = x_code_moments(dictionary, batch.views, batch.weights, settings)
-        if earlier and state.readout:
-            shift = state.columns[1].mean - earlier.columns[1].mean
-            old = state.readout.scaled(kept).recentred([shift])
-            readout = old.toward(readout, max(forgotten, _REHEARSED_SHARE * batch.rehearsed))
-    return replace(
-        state,
-        n_steps=state.n_steps + 1,
-        dictionary=dictionary,
-        solver_state=solver.rescale(solver_state, lengths * kept),
-        use=use,
-        readout=readout,
-        served=served,
+@stored_as("coding stream")
+@dataclass(frozen=True)
+class CodingStream:
+    """The state, the rows waiting for a full block, and ``fit``'s history."""
+
+    settings: CodingSettings
+    state: CodingState[object] | None = None
+    pending: Block = ()
+    history: tuple[float, ...] = ()
+
+
+def extend(
+    stream: CodingStream,
+    chunks: Iterable[Rows],
+    widths: Sequence[int],
+    visit: Visit = _STREAM,
+) -> CodingStream:
+    """Step on every full block of the rows."""
+    settings, size = stream.settings, stream.settings.batch_size
+    first = max(min(_FIRST_ROWS, _FIRST_VALUES // sum(widths)), size)
+    state, pending = feed(
+        stream.state,
+        stream.pending,
+        chunks,
+        lambda state: size if state and state.dictionary else first,
+        partial(step, solver_of(settings), settings=settings, visit=visit),
     )
+    return replace(stream, state=state, pending=pending)
 
 
-def _start(
-    solver: CodingSolver[SolverStateT],
-    state: CodingState[SolverStateT],
-    batch: CodingBatch,
+def flushed(stream: CodingStream, visit: Visit = _STREAM) -> CodingState[object]:
+    """Return the state with the waiting rows counted."""
+    if stream.pending:
+        solver = solver_of(stream.settings)
+        return step(solver, stream.state, stream.pending, stream.settings, visit)
+    assert stream.state is not None
+    return stream.state
+
+
+def fit_passes(
     settings: CodingSettings,
-    prior_weight: float,
-) -> CodingState[SolverStateT]:
-    """Set the floors, atoms and noises from the first block by which both views have varied."""
-    if not all(columns.variance.any() for columns in state.columns):
-        return state
-    labels, widths = batch.labels, [len(view.mean) for view in state.columns]
-    n_atoms = settings.n_atoms or seeding.default_count(widths, labels is not None)
-    require_room(widths, settings.full_noise, n_atoms)
-    state = replace(_with_floors(state, batch, settings), labelled=labels is not None)
-    if labels is None:
-        state = replace(state, sample=None, linear=None)
-    elif not settings.from_version_1:
-        served = np.isin(np.arange(widths[1]), labels)
-        state = replace(state, served=served, trials=Trials.none(widths[1]))
-    priors, rng = priors_of(state, settings, prior_weight), np.random.default_rng(settings.seed)
-    problem_of = partial(Lasso, alpha=settings.alpha, positive=settings.positive)
-    atoms = seeding.first_atoms(labels, batch.rows, batch.views, batch.weights, n_atoms, rng)
-    atoms = seeding.thinned(
-        atoms, n_atoms, problem_of, batch.views, batch.weights, batch.squares, priors
-    )
-    noises, solver_state = solver.start(batch.squares, priors)
-    dictionary = Dictionary.normalised(atoms, noises)[0]
-    return replace(state, dictionary=dictionary, solver_state=solver_state)
+    widths: Sequence[int],
+    total: SampleCount,
+    *,
+    read: Callable[[], Iterable[Rows]],
+    read_shuffled: Callable[[], Iterable[Rows]],
+    max_iter: int,
+    tol: float,
+    report: Callable[[int, float], None],
+) -> tuple[CodingStream, bool]:
+    """Make passes until the atoms settle; return the stream, and whether they did settle.
+
+    Each call of a reader gives all the rows that ``total`` counts. ``report`` is given each
+    pass's number and objective.
+    """
+    history, converged = [], False
+    run = _passes(settings, widths, total, read_shuffled)
+    for state, value, turn in islice(run, max_iter):  # noqa: B007
+        history.append(value)
+        report(len(history), value)
+        if converged := turn <= tol:
+            break
+    state = with_readout(state, read(), settings)
+    return CodingStream(settings, state, (), tuple(history)), converged
 
 
-def _trials(
-    earlier: CodingState[object], batch: CodingBatch, settings: CodingSettings
-) -> Trials | None:
-    """Now and then, add to the trials what the model says of a block before learning from it."""
-    is_due = earlier.n_steps % _TRIAL_PERIOD == 1 and not batch.rehearsed
-    if not (is_due and earlier.trials and earlier.readout) or batch.labels is None:
-        return earlier.trials
-    return earlier.trials + CodingSolution.of(earlier, settings).tried_on(batch.rows, batch.labels)
+def _passes(
+    settings: CodingSettings,
+    widths: Sequence[int],
+    total: SampleCount,
+    read: Callable[[], Iterable[Rows]],
+) -> Iterator[tuple[CodingState[object], float, float]]:
+    """Yield the state, the objective and how fast the atoms are turning, after each pass."""
+    size = max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // sum(widths)), 64)
+    sample, anchor, window = _head(read(), size), None, 0
+    for state in states(settings, widths, total, read):
+        assert state.dictionary is not None
+        # A pass over few rows is a few steps, and moves little however far there is to go.
+        # So the turn is measured over several passes, and extrapolated until they are done.
+        window = window or min(_TURN_STEPS, _TURN_PASSES * state.n_steps)
+        n_steps, turn = window, np.inf
+        if anchor is not None:
+            n_steps = state.n_steps - anchor[0]
+            turn = _turn(anchor[1], state.dictionary) * max(window / n_steps, 1) ** 2
+        if n_steps >= window:
+            anchor = state.n_steps, state.dictionary.atoms
+        yield state, objective(state, sample, settings, total.weight), turn
 
 
-def _with_floors(
-    state: CodingState[SolverStateT], batch: CodingBatch, settings: CodingSettings
-) -> CodingState[SolverStateT]:
-    shares = floor.HIGHEST_SHARES  # diagonal noise cancels no clutter, so no floor can hinder that
-    if settings.full_noise[0] or settings.from_version_1:
-        shares = floor.automatic_shares(batch.rows, state.floor_units(settings.scale))
-    return replace(state, auto_shares=shares)
+def states(
+    settings: CodingSettings,
+    widths: Sequence[int],
+    total: SampleCount,
+    read: Callable[[], Iterable[Rows]],
+) -> Iterator[CodingState[object]]:
+    """Yield the state after each pass over the rows that ``total`` counts."""
+    state = None
+    while True:
+        visit = Visit(total.weight, is_first=state is None)
+        state = flushed(extend(CodingStream(settings, state), read(), widths, visit), visit)
+        require_variation(total.n_rows, *(columns.variance for columns in state.columns))
+        yield replace(state, tally=total)
 
 
-def _forgotten_share(
-    state: CodingState[object], batch: CodingBatch, total_weight: float | None
+def _turn(atoms: Sequence[Array], new: Dictionary) -> float:
+    """Return the mean of 1 minus each old atom's cosine with its successor."""
+    old = Dictionary.normalised(atoms, new.noises)[0]
+    cosines = column_dot(old.atoms[0], new.filters[0]) + column_dot(old.atoms[1], new.filters[1])
+    return float(np.mean(1 - cosines))
+
+
+def objective(
+    state: CodingState[object], rows: Rows, settings: CodingSettings, total_weight: float
 ) -> float:
-    """Return the share of the running averages that the block replaces at ``step_size=1``."""
-    share = batch.tally.weight / state.tally.weight if state.n_steps else 1.0
-    forgotten = 1 - (1 - share) ** _FORGETTING
-    if total_weight is None or state.n_steps >= _EAGER_STEPS:
-        return forgotten
-    if state.tally.weight > (_EAGER_PASSES + 1e-6) * total_weight:
-        return forgotten
-    return min(max(forgotten, batch.tally.weight / total_weight), 1.0)
+    """Return the negative log posterior of the atoms and noise given the codes, per row.
 
-
-def _code(
-    solver: CodingSolver[SolverStateT],
-    dictionary: Dictionary,
-    batch: CodingBatch,
-    settings: CodingSettings,
-    centred: bool,
-) -> CodedRows:
-    """Code the block from both views."""
+    The penalty on the codes is left out: its unit, the noise, changes from step to step.
+    """
+    dictionary, solver = state.dictionary, solver_of(settings)
+    assert dictionary is not None
+    views, weights = state.centre(state.clip(rows).views), rows.weights / rows.weights.sum()
     problem = Lasso(dictionary.gram(), settings.alpha, settings.positive)
-    x_targets, y_targets = dictionary.targets_by_view(batch.views)
-    codes = solver.code(problem, x_targets + y_targets)
-    return CodedRows(batch.views, batch.weights, dictionary, problem, x_targets, codes, centred)
+    codes = problem.split(dictionary.targets(views), 1e-3, 10)[0]
+    moments = CodeMoments.of(codes, views, weights[:, None], state.centres_codes)
+    priors = priors_of(state, settings, total_weight)
+    value = solver.extra_cost(dictionary, priors)
+    for side, (atoms, noise) in enumerate(zip(dictionary.atoms, dictionary.noises, strict=True)):
+        square = mean_square(views[side], weights, full=noise.ndim == 2)
+        load = plus_diagonal(moments.residual(side, atoms, square), priors[side])
+        misfit = (load / noise).sum() if noise.ndim == 1 else np.trace(divide(noise, load))
+        value += (misfit + log_det(noise)) / 2
+    return float(value)
 
 
-def _summarise(
-    rows: CodedRows, batch: CodingBatch, priors: tuple[Array, ...], rate: float
-) -> CodedBlock:
-    """Return the moments that a solver's update needs."""
-    window = batch.tally.effective_rows / max(rate, 1e-12)
-    return CodedBlock(rows.moments(rows.codes), batch.squares, priors, rate, window)
+def _head(chunks: Iterable[Rows], size: int) -> Rows:
+    """Return the first ``size`` rows, or all of them."""
+    pieces: list[Rows] = []
+    for chunk in chunks:
+        pieces.append(chunk[: size - sum(map(len, pieces))])
+        if sum(map(len, pieces)) == size:
+            break
+    return joined(pieces)
 
 
-def _normalised(
-    atoms: Sequence[Array],
-    noises: Sequence[Array],
-    state: CodingState[object],
-    settings: CodingSettings,
-) -> tuple[Dictionary, Array]:
-    """Zero the atoms on constant columns, in place; return their dictionary and their lengths."""
-    for part, columns in zip(atoms, state.columns, strict=True):
-        part[columns.variance == 0] = 0.0
-    dictionary, lengths = Dictionary.normalised(atoms, noises)
-    if not np.isfinite(lengths).all():
-        raise ValueError(f"The solver diverged with step_size={settings.step_size}. Lower it.")
-    return dictionary, lengths
+def trials_of(state: CodingState[object], settings: CodingSettings) -> HeldOutScores | None:
+    """Return the state's trials if those are enough, and else cross-validate on its sample.
+
+    That takes several short fits, so it waits until a class is asked for.
+    """
+    if state.sample is None or (state.trials and state.trials.are_enough):
+        return state.trials
+    widths = [len(columns.mean) for columns in state.columns]
+    rows = state.sample.standing_for(state.tally.weight * state.columns[1].mean)
+    labels, trials = state.sample.labels, HeldOutScores.none(widths[1])
+    folds = np.argsort(np.lexsort((state.sample.keys, labels))) % _FOLDS
+    for fold in range(min(_FOLDS, len(rows))):
+        train, test = rows[np.flatnonzero(folds != fold)], np.flatnonzero(folds == fold)
+        run = states(settings, widths, SampleCount.of(train.weights), partial(iter, [train]))
+        with suppress(NotEnoughData):
+            short = next(own for own in run if own.n_steps >= min(state.n_steps, _FOLD_STEPS))
+            if state.tally.n_rows > _FAR_MORE * len(rows):
+                short = replace(short, linear=state.linear)
+            model = CodingSolution.of(with_readout(short, [train], settings), settings)
+            trials += model.tried_on(rows[test], labels[test])
+    return trials

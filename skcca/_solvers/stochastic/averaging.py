@@ -11,8 +11,8 @@ import numpy as np
 from ..._core.linalg import Array, canonical_pairs, column_dot, eigenpairs, inverse_root, whitener
 from ..._core.records import stored_as
 from ...manifolds import Stiefel
-from .pairs import PairedView, Pairs, side_by_side
-from .stream import Statistics, StochasticBatch, StochasticSettings, StreamRidge
+from .batch import Statistics, StochasticBatch, StochasticSettings, StreamRidge
+from .protocol import PairedView, Pairs, side_by_side
 
 #: Iterate t enters the average with a weight that grows as t to this power.
 _AVERAGING_POWER = 1.5

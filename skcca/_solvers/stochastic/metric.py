@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._core.centered import Centered
-from ..._core.columns import Columns
+from ..._core.column_stats import ColumnStats
 from ..._core.linalg import (
     Array,
     column_dot,
@@ -23,8 +23,8 @@ from ..._core.linalg import (
     reciprocal,
     whitener,
 )
+from ..._core.matrices import dense_cross
 from ..._core.records import stored_as
-from ..._core.sparse_rows import dense_cross
 
 #: The automatic metric is full up to this many columns, and has the second rank above.
 _MOST_FULL_COLUMNS, _WIDE_RANK = 2048, 32
@@ -197,7 +197,7 @@ def rank_for(width: int, wanted: int | None) -> int:
     return min(wanted, width)
 
 
-def empty_metric(columns: Columns, wanted: int | None) -> Metric:
+def empty_metric(columns: ColumnStats, wanted: int | None) -> Metric:
     """Return the metric of no rows. A low-rank one covers no columns yet.
 
     If most columns are rare, as words are, they barely correlate, and its diagonal is enough.

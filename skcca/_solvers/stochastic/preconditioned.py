@@ -5,16 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..._core.columns import Columns
+from ..._core.column_stats import ColumnStats
 from ..._core.linalg import Array, inverse_root, pad_columns, reciprocal
 from ..._core.records import stored_as
-from . import sketch
+from .batch import Statistics, StochasticBatch, StochasticSettings
 from .metric import FullMetric, LowRankMetric, Metric, ViewBlock, empty_metric, rank_for
-from .pairs import PairedView, Pairs, side_by_side
+from .protocol import LaterPasses, PairedView, Pairs, Refined, side_by_side
 from .refining import exact_solution
-from .sketch import SketchView
-from .solver import LaterPasses, Refined
-from .stream import Statistics, StochasticBatch, StochasticSettings
+from .step import SketchView, implicit_step
 
 #: There are this many spare columns, or this share of the components if that is more.
 _FEWEST_SPARE_COLUMNS, _SPARE_SHARE = 12, 0.5
@@ -123,7 +121,7 @@ class PreconditionedSolver:
         metrics = [v.metric.started(block, rng) for v, block in zip(views, blocks, strict=True)]
         for _ in range(_START_STEPS):
             before = values[:k].sum()
-            views, values = sketch.step(views, values, metrics, blocks, (), 1.0, rng)
+            views, values = implicit_step(views, values, metrics, blocks, (), 1.0, rng)
             metrics = [view.metric for view in views]
             if values[:k].sum() <= (1 + _START_TOL) * before:
                 break
@@ -144,7 +142,7 @@ class PreconditionedSolver:
         past = [own.variance[view.columns] for view, own in zip(views, seen.columns, strict=True)]
         gain = settings.step_size * _gain(old.values, blocks, batch, drift, settings.n_components)
         rate = min(batch.rate(gain), max(batch.share, _MOST_RATE))
-        moved, values = sketch.step(views, old.values, metrics, blocks, past, rate, rng)
+        moved, values = implicit_step(views, old.values, metrics, blocks, past, rate, rng)
         return Sketch(moved, values, (1 - rate) ** 2 * old.noise + rate**2 / batch.effective_rows)
 
     def pairs(self, old: Sketch, seen: Statistics, settings: StochasticSettings) -> Pairs:
@@ -215,7 +213,7 @@ def _carried_columns(n_components: int, widths: Sequence[int]) -> int:
     return min(n_components + max(int(_SPARE_SHARE * n_components), _FEWEST_SPARE_COLUMNS), *widths)
 
 
-def _empty_view(columns: Columns, m: int, settings: StochasticSettings) -> SketchView:
+def _empty_view(columns: ColumnStats, m: int, settings: StochasticSettings) -> SketchView:
     """Return the sketch of no rows."""
     metric = empty_metric(columns, settings.metric_rank)
     size = len(columns.mean) if isinstance(metric, FullMetric) else 0

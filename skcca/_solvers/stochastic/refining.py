@@ -6,24 +6,20 @@ from functools import partial
 
 import numpy as np
 
-from ..._core.implicit_scatter import RowScatter
 from ..._core.linalg import EPS, Array, column_dot, reciprocal, some_columns
-from ..._core.reread_scatter import RereadScatter, RowSource
-from ..._core.scatter import Marginals, ScatterOperator
-from ..exact.dense import DenseSolver
-from ..exact.iterative import carried_columns, solution_of, warm_start
-from ..exact.lobpcg import Lobpcg
-from ..exact.pencil import Pencil
-from ..exact.preconditioner import (
-    Residuals,
-    is_underdetermined,
-    within_the_rows,
-)
-from ..exact.regulariser import Regulariser
+from ..._core.scatter.protocol import Marginals, ScatterOperator
+from ..._core.scatter.reread import RereadScatter, RowSource
+from ..._core.scatter.storages import RowScatter
+from ..ridge.dense import DenseSolver
+from ..ridge.eigenproblem import Pencil
+from ..ridge.iterative import carried_columns, solution_of, warm_start
+from ..ridge.lobpcg import Lobpcg
+from ..ridge.preconditioner import Residuals, is_underdetermined, within_the_rows
+from ..ridge.regulariser import Regulariser
 from ..solution import Solution
-from .sketch import SketchView
-from .solver import LaterPasses
-from .stream import LEAST_RIDGE_GAIN, Statistics, StochasticSettings
+from .batch import LEAST_RIDGE_GAIN, Statistics, StochasticSettings
+from .protocol import LaterPasses
+from .step import SketchView
 
 #: Rows of up to this size are centred once and kept, which spares reading them in every pass.
 _KEPT_BYTES = 2**26

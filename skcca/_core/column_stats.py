@@ -1,0 +1,129 @@
+"""Running weights, means and variances, in memory linear in the number of columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .centered import Allocator, Centered, center_and_sum
+from .linalg import EPS, Array, Matrix
+from .matrices import row_at
+from .records import stored_as
+
+#: Under forgetting, the spread of a column that has gone dead falls without end. Below this it
+#: counts as 0: the solvers divide by its square, which would soon overflow.
+_LEAST_STD = 1e-140
+_DEAD_SHARE = 1e-10
+#: A column is rare if its largest square is this many variances.
+_RARE_PEAK = 50.0
+
+
+@stored_as("tally")
+@dataclass(frozen=True)
+class SampleCount:
+    """How many rows were seen, their total weight and their weighted mean weight."""
+
+    n_rows: int = 0
+    weight: float = 0.0
+    typical_weight: float = 1.0
+
+    @classmethod
+    def of(cls, weights: Array) -> "SampleCount":
+        """Count rows with these weights."""
+        total = float(weights.sum())
+        return cls(len(weights), total, float((weights / total) @ weights))
+
+    def faded(self, factor: float) -> "SampleCount":
+        """Multiply every weight by ``factor``."""
+        return SampleCount(self.n_rows, self.weight * factor, self.typical_weight * factor)
+
+    def __add__(self, other: "SampleCount") -> "SampleCount":
+        total = self.weight + other.weight
+        # Starting from the heavier part keeps equal weights equal, and tiny ones from cancelling.
+        base, rest = (self, other) if self.weight > other.weight else (other, self)
+        change = (rest.typical_weight - base.typical_weight) * (rest.weight / total)
+        return SampleCount(self.n_rows + other.n_rows, total, base.typical_weight + change)
+
+    @property
+    def effective_rows(self) -> float:
+        """Kish's effective sample size."""
+        return self.weight / self.typical_weight
+
+    @property
+    def counted_rows(self) -> float:
+        """The number of rows, with repeats if the weights can be counts."""
+        return self.weight / min(self.typical_weight, 1.0)
+
+    @property
+    def dof(self) -> float:
+        """The divisor of an unbiased variance.
+
+        It is ``n - 1`` for weights that count repeats. Weights below 1 cannot be counts,
+        and get the correction for reliability weights.
+        """
+        return max(self.weight - min(self.typical_weight, 1.0), EPS * self.weight)
+
+
+def without_rounding_noise(scatter: Array, mean: Array, weight: float) -> Array:
+    """Zero the sums of squares of columns that differ only in their last bits, or have faded."""
+    varies = np.sqrt(np.maximum(scatter, 0) / weight) > np.maximum(4 * EPS * abs(mean), _LEAST_STD)
+    return np.where(varies & (scatter > _LEAST_STD**2), scatter, 0.0)
+
+
+@stored_as("columns")
+@dataclass(frozen=True)
+class ColumnStats:
+    """Each column's mean, variance (over the total weight) and largest squared deviation."""
+
+    mean: Array
+    variance: Array
+    peak: Array
+
+    @property
+    def are_rare(self) -> Array:
+        """Which columns have their variance from a few large values."""
+        return self.peak > _RARE_PEAK * self.variance
+
+    def without_dead(self, mean_square: Array, row: Array) -> "ColumnStats":
+        """Count as constant the columns that forgetting has emptied, at their value in ``row``.
+
+        ``mean_square`` is the latest block's. For a rare column that the block lacks, it is
+        about the frequency times the variance. Only tens of half-lives make it far less.
+        """
+        alive = mean_square >= _DEAD_SHARE * self.variance
+        return ColumnStats(
+            np.where(alive, self.mean, row), self.variance * alive, self.peak * alive
+        )
+
+    def faded(self, factor: float) -> "ColumnStats":
+        """Let old extremes fade with their rows."""
+        return ColumnStats(self.mean, self.variance, self.peak * factor)
+
+
+def update_columns(
+    columns: ColumnStats | None,
+    pieces: Sequence[Matrix],
+    weights: Array,
+    share: float,
+    single: Allocator | None = None,
+) -> tuple[ColumnStats, Centered, Array]:
+    """Take in a block whose ``weights`` sum to 1 and which holds ``share`` of all weight.
+
+    Returns the new statistics, the block centred on the new mean, and the block's mean
+    square about it. The first origin is a row of the data, which keeps the
+    variance of a constant column at exactly 0. ``single`` goes to :func:`center_and_sum`.
+    """
+    if columns is None:
+        origin = row_at(pieces, int(weights.argmax()))
+        columns = ColumnStats(origin, np.zeros_like(origin), np.zeros_like(origin))
+    rows, sums, squares, peak = center_and_sum(pieces, columns.mean, weights, single)
+    shift = share * sums
+    mean = columns.mean + shift
+    variance = (1 - share) * columns.variance + share * squares - shift**2
+    variance = without_rounding_noise(variance, mean, 1.0)
+    peak = np.maximum(columns.peak, peak)
+    return (
+        ColumnStats(mean, variance, peak),
+        rows.moved(shift),
+        np.maximum(squares - shift * (2 * sums - shift), 0),
+    )

@@ -1,0 +1,130 @@
+"""Each view's principal axes, from its dense block or from fewer rows than columns.
+
+Every ridge is diagonal in these axes, so one decomposition serves a whole grid.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from ..centered import Centered
+from ..linalg import EPS, Array, eigenpairs, inverse_root
+from ..matrices import to_dense
+from ..records import stored_as
+from .protocol import Scatter, ridge_unit, rounding_scatter
+
+#: Squaring loses the small columns once the regularised scatter spans this ratio.
+_GRADED = 1e7
+
+
+@stored_as("spectrum")
+@dataclass(frozen=True)
+class Spectrum:
+    """The positive eigenvalues of a view's scatter, after its columns are multiplied by ``unit``.
+
+    The axes, as weights in the input's units, are ``basis``. For a wide sparse view they
+    would be too large, and are ``unit**2 * rows.T @ basis``.
+    """
+
+    values: Array
+    unit: Array
+    basis: Array
+    rows: Centered | None = None
+
+    def expand(self, coordinates: Array) -> Array:
+        """Turn coordinates on the axes into weights."""
+        combined = self.basis @ coordinates
+        return combined if self.rows is None else self.unit[:, None] ** 2 * self.rows.tdot(combined)
+
+    def reduce(self, rows: Centered) -> Array:
+        """Return the coordinates of centred rows."""
+        if self.rows is None:
+            return rows.dot(self.basis)
+        return _kernel(rows, self.rows, self.unit) @ self.basis
+
+    def coordinates(self, vectors: Array) -> Array:
+        """Return the coordinates of columns that are in the units of rows, such as ``S @ w``."""
+        if self.rows is None:
+            return self.basis.T @ vectors
+        return self.basis.T @ self.rows.dot(self.unit[:, None] ** 2 * vectors)
+
+
+def view_spectrum(
+    scatter: Scatter, view: int, smallest_ridge: float | None, scale: bool
+) -> Spectrum:
+    """Decompose a view for positive ridges from ``smallest_ridge`` up, or for none.
+
+    Without a ridge the units are free, and standardising keeps small columns in the rank.
+    """
+    marginals, ridge = scatter.marginals, smallest_ridge or 0.0
+    unit = ridge_unit(marginals, view, scale or smallest_ridge is None)
+    diagonal, few = marginals.diagonals[view], scatter.few_rows()
+    if few is None or len(unit) <= len(few[1]):
+        values, basis = _from_block(scatter.block(view, view), diagonal, unit, ridge)
+    else:
+        rows, root = few[0][view], np.sqrt(few[1])[:, None]
+        if sparse.issparse(rows.data):
+            values, vectors = eigenpairs(root * _kernel(rows, rows, unit) * root.T)
+            return Spectrum(values, unit, root * vectors / np.sqrt(values), rows)
+        values, basis = _from_rows(rows.data * root, diagonal, unit, ridge)
+    noise = rounding_scatter(marginals, view)
+    if values[-1] > (noise * unit**2).max():
+        return Spectrum(values, unit, basis)
+    real = values > noise @ np.square(basis)
+    return Spectrum(values[real], unit, basis[:, real])
+
+
+def reduced(scatter: Scatter, spectra: Sequence[Spectrum], a: int, b: int) -> Array:
+    """Return the scatter of view ``a``'s coordinates with view ``b``'s."""
+    if (few := scatter.few_rows()) is None:
+        return spectra[b].coordinates(spectra[a].coordinates(scatter.block(a, b)).T).T
+    rows, weights = few
+    left = spectra[a].reduce(rows[a])
+    return left.T @ (weights[:, None] * (left if a == b else spectra[b].reduce(rows[b])))
+
+
+def _from_block(block: Array, diagonal: Array, unit: Array, ridge: float) -> tuple[Array, Array]:
+    live = np.flatnonzero(diagonal)
+    block, scaled = block[np.ix_(live, live)], diagonal[live] * unit[live] ** 2
+    if _is_graded(scaled, ridge):
+        scale = inverse_root(diagonal[live])
+        values, vectors = eigenpairs(block * scale * scale[:, None])
+        values, axes = _graded_axes(np.sqrt(scaled)[:, None] * vectors * np.sqrt(values))
+    else:
+        values, axes = eigenpairs(block * unit[live] * unit[live, None])
+    basis = np.zeros((len(unit), len(values)))
+    basis[live] = unit[live, None] * axes
+    return values, basis
+
+
+def _from_rows(data: Array, diagonal: Array, unit: Array, ridge: float) -> tuple[Array, Array]:
+    data *= unit
+    if _is_graded(diagonal * unit**2, ridge):
+        values, axes = _graded_axes(data.T)
+    else:
+        values, vectors = eigenpairs(data @ data.T)
+        axes = data.T @ (vectors / np.sqrt(values))
+    axes *= unit[:, None]
+    return values, axes
+
+
+def _is_graded(diagonal: Array, ridge: float) -> bool:
+    return bool(diagonal.max() / _GRADED > diagonal[diagonal > 0].min() + ridge)
+
+
+def _graded_axes(factor: Array) -> tuple[Array, Array]:
+    """Return the eigenpairs of ``factor @ factor.T`` without squaring, largest rows first."""
+    order = np.argsort(-abs(factor).max(axis=1))
+    left, singular, _ = np.linalg.svd(factor[order], full_matrices=False)
+    keep = singular > 100 * EPS * singular[0]
+    return singular[keep] ** 2, left[np.argsort(order)][:, keep]
+
+
+def _kernel(a: Centered, b: Centered, unit: Array) -> Array:
+    """Return the inner products of two sets of centred rows, in the given units."""
+    scaled = sparse.csr_array(b.data) @ sparse.diags_array(unit**2)
+    (a_left, a_right), (b_left, b_right) = a.subtracted(), b.subtracted()
+    kernel = to_dense(a.data @ scaled.T) - a_left @ (scaled @ a_right).T
+    return kernel - a.dot(unit[:, None] ** 2 * b_right) @ b_left.T

@@ -1,0 +1,331 @@
+"""The three ways to hold a scatter: a dense matrix, the rows themselves, or sparse sums."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise, product
+
+import numpy as np
+from scipy import sparse
+
+from ..centered import Centered
+from ..column_stats import SampleCount, update_columns, without_rounding_noise
+from ..linalg import EPS, Array, Matrix
+from ..matrices import (
+    column_sums,
+    dense_cross,
+    gram_strips,
+    in_single_precision,
+    safe_origin,
+    scaled,
+    shifted,
+    stack,
+    sum_of_squares,
+    take_columns,
+    to_dense,
+)
+from ..moments import Moments, SparseMoments, view_pairs
+from ..parallel import in_threads
+from ..rows import Block, block_weights, by_view, fading
+from .protocol import (
+    DENSE_COST,
+    Marginals,
+    Products,
+    Sources,
+    of_sources,
+    pick,
+)
+
+#: A multiplication in a sparse product costs this many of dense BLAS.
+_SPARSE_COST = 15.0
+
+
+@dataclass(frozen=True)
+class DenseScatter:
+    """A scatter held as one square matrix."""
+
+    marginals: Marginals
+    matrix: Array
+
+    @classmethod
+    def of(
+        cls, moments: Moments, widths: Sequence[int], input_eps: tuple[float, ...] | None = None
+    ) -> "DenseScatter":
+        """Cut the moments of joined views into blocks."""
+        tally, edges = moments.tally, np.cumsum(widths)[:-1]
+        diagonal = without_rounding_noise(np.diag(moments.scatter), moments.mean, tally.weight)
+        means, diagonals = (tuple(np.split(vector, edges)) for vector in (moments.mean, diagonal))
+        eps = input_eps or (EPS,) * len(widths)
+        return cls(Marginals(tally, means, diagonals, eps, moments.product_eps), moments.scatter)
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        edges = np.cumsum([0, *self.marginals.widths])
+        return [slice(*ends) for ends in pairwise(edges)]
+
+    @cached_property
+    def _single(self) -> Array:
+        return self.matrix.astype(np.float32)
+
+    @property
+    def product_cost(self) -> float:
+        """See :class:`Scatter`."""
+        return DENSE_COST * self.matrix.size
+
+    def products(self, weights: Sequence[Array]) -> Products:
+        """See :class:`Scatter`."""
+        matrix = self._single if weights[0].dtype == np.float32 else self.matrix
+        parts = [matrix[:, span] @ w for span, w in zip(self._spans, weights, strict=True)]
+        return [[part[span] for part in parts] for span in self._spans]
+
+    def block(self, a: int, b: int) -> Array:
+        """See :class:`Scatter`."""
+        return self.matrix[self._spans[a], self._spans[b]]
+
+    def sum_of_squares(self, view: int, unit: Array) -> float:
+        """See :class:`Scatter`."""
+        scaled = self.block(view, view) * unit
+        scaled *= unit[:, None]
+        return float(np.vdot(scaled, scaled))
+
+    def is_dense(self, view: int) -> bool:
+        """See :class:`Scatter`."""
+        return True
+
+    def restricted(self, columns: Sequence[Array], sources: Sources = None) -> "DenseScatter":
+        """See :class:`Scatter`."""
+        pairs = zip(columns, of_sources(self._spans, sources), strict=True)
+        kept = np.concatenate([own + span.start for own, span in pairs])
+        marginals = self.marginals.restricted(columns, sources)
+        return DenseScatter(marginals, self.matrix[np.ix_(kept, kept)])
+
+    def few_rows(self) -> None:
+        """See :class:`Scatter`."""
+
+
+@dataclass(frozen=True)
+class RowScatter:
+    """A scatter known by its centred rows and their weights."""
+
+    marginals: Marginals
+    rows: tuple[Centered, ...]
+    weights: Array
+
+    @classmethod
+    def of(
+        cls, block: Block, half_life: float | None, input_eps: tuple[float, ...]
+    ) -> "RowScatter":
+        """Centre a block, sharing its sparse values where that is safe."""
+        weights = block_weights(block, half_life)
+        tally = SampleCount.of(weights)
+        views = (_centred(pieces, weights / tally.weight) for pieces in by_view(block))
+        rows, means, variances = zip(*views, strict=True)
+        diagonals = tuple(variance * tally.weight for variance in variances)
+        eps = _summed_eps(tally) if any(sparse.issparse(view.data) for view in rows) else EPS
+        return cls(Marginals(tally, means, diagonals, input_eps, eps), rows, weights)
+
+    @cached_property
+    def _single(self) -> list[Matrix]:
+        return [in_single_precision(view.data) for view in self.rows]
+
+    @property
+    def product_cost(self) -> float:
+        """See :class:`Scatter`."""
+        return (1 + len(self.rows)) * sum(_cost(view.data) for view in self.rows)
+
+    def products(self, weights: Sequence[Array]) -> Products:
+        """See :class:`Scatter`. Centred scores sum to 0, so only they need the offsets."""
+        dtype = weights[0].dtype
+        views = self._single if dtype == np.float32 else [view.data for view in self.rows]
+        scores = _multiply(list(zip(views, weights, strict=True)))
+        for part, view, own in zip(scores, self.rows, weights, strict=True):
+            part -= view.offset.astype(dtype) @ own
+            if (self.weights != 1).any():
+                part *= self.weights.astype(dtype)[:, None]
+        flat = iter(_multiply([(view.T, part) for view in views for part in scores]))
+        return [[next(flat) for _ in scores] for _ in views]
+
+    def block(self, a: int, b: int) -> Array:
+        """See :class:`Scatter`."""
+        left, right = self.rows[a], self.rows[b]
+        block = dense_cross(left.data, right.data, self.weights)
+        block -= np.multiply.outer(self.marginals.tally.weight * left.offset, right.offset)
+        return block
+
+    def sum_of_squares(self, view: int, unit: Array) -> float:
+        """See :class:`Scatter`."""
+        rows, root = self.rows[view], np.sqrt(self.weights)
+        factor = scaled(rows.data, root, unit)
+        if not sparse.issparse(factor) and len(root) < len(unit):
+            factor = factor.T  # the smaller Gram matrix has the same norm
+        offset = self.marginals.tally.weight**0.5 * unit * rows.offset
+        along = root * (rows.data @ (unit * offset))
+        total = sum_of_squares(strip for _, strip in gram_strips(factor))
+        return float(total - 2 * along @ along + (offset @ offset) ** 2)
+
+    def is_dense(self, view: int) -> bool:
+        """See :class:`Scatter`."""
+        return _is_full(self.rows[view].data)
+
+    def restricted(self, columns: Sequence[Array], sources: Sources = None) -> "RowScatter":
+        """See :class:`Scatter`."""
+        pairs = zip(of_sources(self.rows, sources), columns, strict=True)
+        rows = tuple(view.restricted(own) for view, own in pairs)
+        return RowScatter(self.marginals.restricted(columns, sources), rows, self.weights)
+
+    def few_rows(self) -> tuple[tuple[Centered, ...], Array] | None:
+        """See :class:`Scatter`."""
+        few = len(self.weights) < sum(len(view.offset) for view in self.rows)
+        return (self.rows, self.weights) if few else None
+
+
+@dataclass(frozen=True)
+class SparseScatter:
+    """Sparse sums of products, plus those of the rows that wait, less the offsets' part.
+
+    ``sums`` and ``waiting`` are about the same origin, and ``offsets`` lead on to the mean.
+    """
+
+    marginals: Marginals
+    sums: dict[tuple[int, int], Matrix]
+    waiting: tuple[Matrix, ...]
+    weights: Array
+    offsets: tuple[Array, ...]
+
+    @classmethod
+    def of(
+        cls,
+        moments: SparseMoments,
+        block: Block,
+        half_life: float | None,
+        input_eps: tuple[float, ...],
+    ) -> "SparseScatter":
+        """Join moments with the later rows of a block, which may be empty."""
+        views = [sparse.csr_array((0, len(origin))) for origin in moments.origins]
+        tally, weights = moments.tally, np.zeros(0)
+        if block:
+            views, weights = list(map(stack, by_view(block))), block_weights(block, half_life)
+            moments = moments.faded(float(fading(len(weights), half_life)))
+            tally = moments.tally + SampleCount.of(weights)
+        moments = moments.about([
+            safe_origin(*np.add(moments.raw_sums(a), column_sums(view, weights)) / tally.weight)
+            for a, view in enumerate(views)
+        ])  # fmt: skip
+        waiting = tuple(map(shifted, views, moments.origins))
+        offsets, means, diagonals = [], [], []
+        for a, view in enumerate(waiting):
+            sums, squares = column_sums(view, weights)
+            offsets.append((moments.tally.weight * moments.offsets[a] + sums) / tally.weight)
+            means.append(moments.origins[a] + offsets[a])
+            squares += moments.block(a, a).diagonal() - tally.weight * offsets[a] ** 2
+            diagonals.append(without_rounding_noise(squares, means[a], tally.weight))
+        blocks = {pair: moments.block(*pair) for pair in view_pairs(len(views))}
+        marginals = Marginals(tally, tuple(means), tuple(diagonals), input_eps, _summed_eps(tally))
+        return cls(marginals, blocks, waiting, weights, tuple(offsets))
+
+    @cached_property
+    def _single(self) -> tuple[dict[tuple[int, int], Matrix], tuple[Matrix, ...]]:
+        sums = {pair: in_single_precision(block) for pair, block in self.sums.items()}
+        return sums, tuple(map(in_single_precision, self.waiting))
+
+    @property
+    def product_cost(self) -> float:
+        """See :class:`Scatter`."""
+        sums = sum(_cost(block) * (1 + (a != b)) for (a, b), block in self.sums.items())
+        return sums + (1 + len(self.waiting)) * sum(map(_cost, self.waiting))
+
+    def products(self, weights: Sequence[Array]) -> Products:
+        """See :class:`Scatter`."""
+        dtype, views = weights[0].dtype, range(len(weights))
+        sums, waiting = self._single if dtype == np.float32 else (self.sums, self.waiting)
+        pairs = list(product(views, views))
+        flat = _multiply([(_oriented(sums, a, b), weights[b]) for a, b in pairs])
+        if len(self.weights):
+            scores = _multiply(list(zip(waiting, weights, strict=True)))
+            scores = [self.weights.astype(dtype)[:, None] * part for part in scores]
+            later = _multiply([(waiting[a].T, scores[b]) for a, b in pairs])
+            flat = [np.add(old, new, out=old) for old, new in zip(flat, later, strict=True)]
+        offsets = [(self.marginals.tally.weight**0.5 * part).astype(dtype) for part in self.offsets]
+        for (a, b), part in zip(pairs, flat, strict=True):
+            part -= np.multiply.outer(offsets[a], offsets[b] @ weights[b])
+        return [flat[a * len(views) : (a + 1) * len(views)] for a in views]
+
+    def block(self, a: int, b: int) -> Array:
+        """See :class:`Scatter`."""
+        block = dense_cross(self.waiting[a], self.waiting[b], self.weights)
+        block += to_dense(_oriented(self.sums, a, b))
+        block -= np.multiply.outer(self.marginals.tally.weight * self.offsets[a], self.offsets[b])
+        return block
+
+    def sum_of_squares(self, view: int, unit: Array) -> float:
+        """See :class:`Scatter`."""
+        sums = scaled(self.sums[view, view], unit, unit)
+        factor = scaled(self.waiting[view], np.sqrt(self.weights), unit)
+        offset = self.marginals.tally.weight**0.5 * unit * self.offsets[view]
+        total = sum_of_squares(sums[rows] + strip for rows, strip in gram_strips(factor))
+        along = offset @ (sums @ offset) + np.sum((factor @ offset) ** 2)
+        return float(total - 2 * along + (offset @ offset) ** 2)
+
+    def is_dense(self, view: int) -> bool:
+        """See :class:`Scatter`."""
+        return _is_full(self.sums[view, view])
+
+    def restricted(self, columns: Sequence[Array], sources: Sources = None) -> "SparseScatter":
+        """See :class:`Scatter`."""
+        old, sums = of_sources(range(len(self.waiting)), sources), {}
+        for a, b in view_pairs(len(columns)):
+            rows = sparse.csr_array(_oriented(self.sums, old[a], old[b])[columns[a]])
+            sums[a, b] = take_columns(rows, columns[b])
+        waiting = tuple(map(take_columns, of_sources(self.waiting, sources), columns))
+        marginals = self.marginals.restricted(columns, sources)
+        offsets = pick(self.offsets, columns, sources)
+        return SparseScatter(marginals, sums, waiting, self.weights, offsets)
+
+    def few_rows(self) -> None:
+        """See :class:`Scatter`."""
+
+
+def _centred(pieces: Sequence[Matrix], shares: Array) -> tuple[Centered, Array, Array]:
+    """Return one view's centred rows, means and variances, for weights that sum to 1."""
+    if not any(map(sparse.issparse, pieces)):
+        columns, rows, _ = update_columns(None, pieces, shares, 1.0)
+        np.subtract(rows.data, rows.offset, out=rows.data)
+        return Centered(rows.data, np.zeros_like(rows.offset)), columns.mean, columns.variance
+    data = stack(pieces) if len(pieces) > 1 else pieces[0]
+    offset, squares = column_sums(data, shares)
+    if (origin := safe_origin(offset, squares)).any():
+        data = shifted(data, origin)
+        offset, squares = column_sums(data, shares)
+    mean = origin + offset
+    return Centered(data, offset), mean, without_rounding_noise(squares - offset**2, mean, 1.0)
+
+
+def _summed_eps(tally: SampleCount) -> float:
+    """Return the precision of sparse products, which add up term by term and centre last."""
+    return EPS * (1 + tally.n_rows**0.5 / 4)
+
+
+def _oriented(sums: dict[tuple[int, int], Matrix], a: int, b: int) -> Matrix:
+    return sums[a, b] if a <= b else sums[b, a].T
+
+
+def _is_full(matrix: Matrix) -> bool:
+    return bool(2 * matrix.size > matrix.shape[0] * matrix.shape[1])
+
+
+def _cost(matrix: Matrix) -> float:
+    return (_SPARSE_COST if sparse.issparse(matrix) else DENSE_COST) * matrix.size
+
+
+def _multiply(pairs: Sequence[tuple[Matrix, Array]]) -> list[Array]:
+    """Multiply each matrix by its weights. BLAS threads the dense products by itself."""
+    work = sum(
+        matrix.size * weights.shape[1] for matrix, weights in pairs if sparse.issparse(matrix)
+    )
+    return in_threads(_times, pairs, work)
+
+
+def _times(matrix: Matrix, thin: Array) -> Array:
+    if isinstance(matrix, np.ndarray) and matrix.flags.f_contiguous:
+        return np.ascontiguousarray((thin.T @ matrix.T).T)  # BLAS is faster this way round
+    return matrix @ thin

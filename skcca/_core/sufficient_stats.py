@@ -1,0 +1,216 @@
+"""All that an exact model keeps of its rows, in whichever form is smallest.
+
+``partial_fit``, ``merge``, cross-validation and a distributed reduction are all
+:meth:`SufficientStatistics.merged`.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+from scipy import sparse
+
+from .linalg import EPS
+from .matrices import lean
+from .memory import require_memory
+from .moments import Moments, SparseMoments, block_rows, estimated_growth, view_pairs
+from .records import stored_as
+from .rows import Block, Rows, appended, block_weights, fading, feed, joined
+from .scatter.protocol import Scatter
+from .scatter.storages import DenseScatter, RowScatter, SparseScatter
+
+#: Sparse rows are first weighed against the other forms at this size.
+_FIRST_REVIEW_BYTES = 2**20
+#: Copies of the kept rows, or of a dense scatter, that are alive at once in an update.
+_WORKING_COPIES = 3
+#: Kept rows go once they are this many half-lives old, and weigh as little as that suggests.
+_FORGOTTEN_HALF_LIVES = 128
+
+
+def dense_state_bytes(widths: Sequence[int], n_rows: int) -> float:
+    """Return the memory that summarising dense rows takes."""
+    return _WORKING_COPIES * 8.0 * sum(widths) * min(n_rows, sum(widths))
+
+
+def require_room(size: float, widths: Sequence[int], n_rows: int) -> None:
+    """Refuse a state of ``size`` bytes that cannot fit in memory."""
+    require_memory(
+        size,
+        f"An exact model of {n_rows:,} rows of X and y with {sum(widths):,} columns",
+        "Use StochasticRiemannianCCA, whose memory is linear in the number of columns.",
+    )
+
+
+@stored_as("summary")
+@dataclass(frozen=True)
+class SufficientStatistics:
+    """Paired rows as their moments, then the latest rows, which wait to join those.
+
+    Dense rows wait for a full block, and at first until they outnumber the columns. Sparse
+    rows wait until moments would be smaller, which is reviewed once they take up
+    ``review_bytes``; that is 0 for dense rows. ``input_eps`` is the coarsest
+    precision in which each view has come, and ``single`` multiplies dense blocks in float32.
+    """
+
+    widths: tuple[int, ...]
+    half_life: float | None = None
+    moments: Moments | SparseMoments | None = None
+    pending: Block = ()
+    review_bytes: int = 0
+    input_eps: tuple[float, ...] = ()
+    single: bool = False
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows with positive weight."""
+        return (self.moments.tally.n_rows if self.moments else 0) + sum(map(len, self.pending))
+
+    def with_input_eps(self, eps: Sequence[float]) -> "SufficientStatistics":
+        """Note that the views have come in these precisions."""
+        coarsest = tuple(map(max, self.input_eps or eps, eps or self.input_eps))
+        return self if coarsest == self.input_eps else replace(self, input_eps=coarsest)
+
+    def extended(self, chunks: Iterable[Rows]) -> "SufficientStatistics":
+        """Take in later rows."""
+        summary, rest = self, iter(chunks)
+        for chunk in rest:
+            if not (summary.review_bytes or any(map(sparse.issparse, chunk.views))):
+                return summary._fed(chain([chunk], rest))
+            summary = summary._keeping(Rows(tuple(map(lean, chunk.views)), chunk.weights.copy()))
+        return summary
+
+    def merged(self, later: "SufficientStatistics") -> "SufficientStatistics":
+        """Take in the summary of later rows."""
+        summary = self.with_input_eps(later.input_eps)
+        if later.moments is None:
+            if not (self.review_bytes or later.review_bytes):
+                n_rows = self.n_rows + later.n_rows
+                require_room(dense_state_bytes(self.widths, n_rows), self.widths, n_rows)
+            return summary.extended(later.pending)
+        if isinstance(self.moments, Moments) or isinstance(later.moments, Moments):
+            moments = replace(later, pending=()).dense_moments()
+            if self.n_rows:
+                moments = self.dense_moments().followed_by(moments, self.half_life)
+            return summary._with_dense(moments).extended(later.pending)
+        if self.pending and self.half_life:  # their age must count the later moments' rows
+            rows = joined(self.pending)
+            self._require_room(estimated_growth(self.moments, rows))
+            summary = summary._with_sparse(SparseMoments.of(rows, self.half_life), ())
+        return summary._with_sparse(later.moments, summary.pending).extended(later.pending)
+
+    def compacted(self) -> "SufficientStatistics":
+        """Return the smallest form, with any rows that stay in one piece."""
+        summary = self._reviewed() if self.review_bytes and self.pending else self
+        if summary.pending and not summary._reads_rows:
+            return summary._with_dense(summary.dense_moments())
+        if len(summary.pending) <= 1:
+            return summary
+        return replace(summary, pending=(joined(summary.pending),))
+
+    def scatter(self) -> Scatter:
+        """Return the scatter of all the rows."""
+        if isinstance(self.moments, SparseMoments):
+            return SparseScatter.of(self.moments, self.pending, self.half_life, self._eps)
+        if self._reads_rows:
+            return RowScatter.of(self.pending, self.half_life, self._eps)
+        return DenseScatter.of(self.dense_moments(), self.widths, self._eps)
+
+    def dense_moments(self) -> Moments:
+        """Return dense moments with the waiting rows counted, however few the rows are."""
+        if isinstance(self.moments, SparseMoments):
+            return _formed(self.scatter())
+        moments = self._absorb(self.moments, self.pending) if self.pending else self.moments
+        assert moments is not None
+        return moments
+
+    @property
+    def _eps(self) -> tuple[float, ...]:
+        return self.input_eps or (EPS,) * len(self.widths)
+
+    @property
+    def _reads_rows(self) -> bool:
+        """Whether the waiting rows are used as they are."""
+        if isinstance(self.moments, Moments):
+            return False
+        return bool(self.review_bytes) or self.n_rows < sum(self.widths)
+
+    def _block_rows(self, moments: Moments | None) -> int:
+        size = block_rows(sum(self.widths), self.single)
+        return size if moments else max(size, sum(self.widths))
+
+    def _absorb(self, moments: Moments | None, block: Block) -> Moments:
+        if any(sparse.issparse(view) for rows in block for view in rows.views):
+            later = _formed(RowScatter.of(block, self.half_life, self._eps))
+        else:
+            later = Moments.of(block, self.half_life, self.single)
+        return moments.followed_by(later, self.half_life) if moments else later
+
+    def _fed(self, chunks: Iterable[Rows]) -> "SufficientStatistics":
+        """Take dense rows into the moments, a block at a time."""
+        assert not isinstance(self.moments, SparseMoments)
+        moments, pending = feed(self.moments, self.pending, chunks, self._block_rows, self._absorb)
+        return replace(self, moments=moments, pending=pending)
+
+    def _keeping(self, rows: Rows) -> "SufficientStatistics":
+        """Let sparse rows wait."""
+        limit = self.review_bytes or _FIRST_REVIEW_BYTES
+        summary = replace(self, pending=appended(self.pending, rows), review_bytes=limit)
+        return summary._reviewed() if _bytes_of(summary.pending) >= limit else summary
+
+    def _reviewed(self) -> "SufficientStatistics":
+        """Put the waiting sparse rows in the smallest of the three forms."""
+        if isinstance(self.moments, Moments):
+            return self._with_dense(self.dense_moments())
+        self._require_room(_bytes_of(self.pending))
+        rows = joined(self.pending) if len(self.pending) > 1 else self.pending[0]
+        moments, rows = _without_forgotten(self.moments, rows, self.half_life)
+        summary = replace(self, moments=moments, pending=(rows,))
+        as_rows, as_sparse = _bytes_of([rows]), estimated_growth(moments, rows)
+        held = moments.n_bytes if moments else 0
+        if 8 * sum(self.widths) ** 2 <= held + min(as_rows, as_sparse):
+            return summary._with_dense(summary.dense_moments())
+        if as_sparse < as_rows:
+            return summary._with_sparse(SparseMoments.of(rows, self.half_life), ())
+        return replace(summary, review_bytes=max(2 * as_rows, _FIRST_REVIEW_BYTES))
+
+    def _with_dense(self, moments: Moments) -> "SufficientStatistics":
+        """Hold dense moments alone. Sparse rows then wait until they pay for an update."""
+        limit = self.review_bytes and max(moments.scatter.size, _FIRST_REVIEW_BYTES)
+        return replace(self, moments=moments, pending=(), review_bytes=limit)
+
+    def _with_sparse(self, later: SparseMoments, pending: Block) -> "SufficientStatistics":
+        """Add later moments to the sparse ones."""
+        assert not isinstance(self.moments, Moments)
+        moments = self.moments.followed_by(later, self.half_life) if self.moments else later
+        limit = max(moments.n_bytes // 2, 2 * _bytes_of(pending), _FIRST_REVIEW_BYTES)
+        return replace(self, moments=moments, pending=pending, review_bytes=limit)
+
+    def _require_room(self, n_more: float) -> None:
+        held = self.moments.n_bytes if isinstance(self.moments, SparseMoments) else 0
+        require_room(_WORKING_COPIES * (held + n_more), self.widths, self.n_rows)
+
+
+def _formed(scatter: Scatter) -> Moments:
+    """Return an implicit scatter as dense moments."""
+    marginals = scatter.marginals
+    views = range(len(marginals.means))
+    upper = {pair: scatter.block(*pair) for pair in view_pairs(len(views))}
+    matrix = np.block([[upper[a, b] if a <= b else upper[b, a].T for b in views] for a in views])
+    return Moments(marginals.tally, np.concatenate(marginals.means), matrix, marginals.product_eps)
+
+
+def _bytes_of(block: Sequence[Rows]) -> int:
+    return sum(rows.n_bytes for rows in block)
+
+
+def _without_forgotten(
+    moments: SparseMoments | None, rows: Rows, half_life: float | None
+) -> tuple[SparseMoments | None, Rows]:
+    """Drop what has faded far below rounding, so that a stream that forgets stops growing."""
+    if half_life is None or (n_old := len(rows) - int(_FORGOTTEN_HALF_LIVES * half_life) - 2) <= 0:
+        return moments, rows
+    weights = block_weights([rows], half_life)
+    old = weights[:n_old].sum()
+    old += moments.tally.weight * fading(len(rows), half_life) if moments else 0.0
+    return (None, rows[n_old:]) if old < EPS**2 * weights.sum() else (moments, rows)

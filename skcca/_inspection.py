@@ -1,0 +1,194 @@
+"""Reading a fitted model through pipelines and searches, by its public attributes."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from ._core.linalg import Array
+from ._inputs.array_api import on_host
+from ._inputs.containers import in_one_order
+from ._inputs.pairs import PairedData
+from ._inputs.reading import read_new
+from ._inputs.views import counts_by_view
+
+
+def prepares_views(estimator: Any) -> bool:
+    """Tell a ``TwoViewPipeline``, fitted or not, by its public attributes."""
+    return hasattr(estimator, "y_transformer") and hasattr(estimator, "prepare")
+
+
+def is_sampler(step: Any) -> bool:
+    """Tell one of imbalanced-learn's steps, which add or drop training rows."""
+    return hasattr(step, "fit_resample")
+
+
+def unwrap(estimator: Any) -> tuple[Any, list[Any]]:
+    """Return the model at the end of searches and pipelines, and the stages before it.
+
+    A stage is the head of a ``Pipeline``, which transforms X, or a ``TwoViewPipeline``, which
+    prepares both views. Samplers are left out, since they act in ``fit`` alone. The stages are in
+    the order in which data passes them.
+    """
+    if isinstance(estimator, FrozenEstimator):
+        return unwrap(estimator.estimator)
+    if hasattr(estimator, "best_estimator_"):
+        return unwrap(estimator.best_estimator_)
+    if prepares_views(estimator):
+        check_is_fitted(estimator)
+        stages, inner = [estimator], estimator.estimator_
+    elif isinstance(estimator, Pipeline):
+        head = [(name, step) for name, step in estimator.steps[:-1] if not is_sampler(step)]
+        stages, inner = [Pipeline(head)] if head else [], estimator[-1]
+    else:
+        return estimator, []
+    model, later = unwrap(inner)
+    return model, stages + later
+
+
+def final_step(estimator: Any, X: Any = None, y: Any = None) -> tuple[Any, Any, Any]:
+    """Return the model at the end of searches and pipelines, and X and y as they reach it."""
+    (model, stages), (X, y) = unwrap(estimator), in_one_order(X, y)
+    for stage in stages:
+        if prepares_views(stage):
+            X, y = stage.prepare(X, y)
+        elif X is not None:
+            X = stage.transform(X)
+    return model, X, y
+
+
+def paired_scores(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
+    """Return both views' scores as float64 arrays."""
+    model, X, y = final_step(estimator, X, y)
+    method = getattr(model, "transform", None)
+    if method is None or len(inspect.signature(method).parameters) < 2 or y is None:
+        raise TypeError(
+            "This needs y, and an estimator whose transform(X, y) returns both views' scores, "
+            f"such as CanonicalRidge; got {type(model).__name__}."
+        )
+    x_scores, y_scores = (np.asarray(on_host(own), dtype=np.float64) for own in method(X, y))
+    return x_scores, y_scores
+
+
+def confounds_of(estimator: Any) -> tuple[int, ...]:
+    """Return the positions of the final model's confounds, among the columns that reach it."""
+    return tuple(map(int, getattr(unwrap(estimator)[0], "confounds_", ())))
+
+
+def read_as_fitted(estimator: Any, X: Any, y: Any) -> PairedData:
+    """Return the views that the final model sees, with y coded as it codes it."""
+    model, X, y = final_step(estimator, X, y)
+    classes = getattr(model, "classes_", None)
+    return read_new(X, y, None, "continuous" if classes is None else "labels", classes)[1]
+
+
+def feature_names(estimator: Any, view: str, count: int, given: Any = None) -> Array:
+    """Return the ``given`` names of ``count`` features, or the fitted ones, or numbered ones."""
+    names = _fitted_names(estimator, view) if given is None else given
+    if names is None:
+        names = [f"{view.lower()}{column}" for column in range(count)]
+    if len(names) != count:
+        raise ValueError(f"{view} has {count} features, but {len(names)} names were given.")
+    return np.array([str(name) for name in names])
+
+
+def same_features(names: Array, other_names: Array, marks: Array) -> Array:
+    """Carry marks, which have a row for each of some other features, over to these."""
+    if np.array_equal(names, other_names):
+        return marks
+    places = {name: place for place, name in enumerate(other_names)}
+    padded = np.concatenate([marks, np.zeros_like(marks[:1])])
+    return padded[[places.get(name, -1) for name in names]]
+
+
+def _fitted_names(estimator: Any, view: str) -> Any:
+    """Return the names of the final model's features in ``view``, or None if it has none."""
+    model, stages = unwrap(estimator)
+    if view == "y" and hasattr(model, "classes_"):
+        return getattr(estimator, "classes_", model.classes_)
+    names = getattr(model, "feature_names_in_" if view == "X" else "y_feature_names_in_", None)
+    if names is not None:
+        return names
+    for stage in stages:
+        if prepares_views(stage):
+            transformer = stage.x_transformer_ if view == "X" else stage.y_transformer_
+        else:
+            transformer = stage if view == "X" else None
+        if transformer is not None:
+            names = _names_out(transformer, names, view)
+    return names
+
+
+def _names_out(transformer: Any, names: Any, view: str) -> Any:
+    if hasattr(transformer, "feature_names_in_"):
+        names = None
+    elif names is None and hasattr(transformer, "n_features_in_"):
+        names = [f"{view.lower()}{column}" for column in range(transformer.n_features_in_)]
+    try:
+        return transformer.get_feature_names_out(names)
+    except AttributeError:  # a Pipeline has the method even if one of its steps lacks it
+        return None
+
+
+@dataclass(frozen=True)
+class FittedView:
+    """A view's ``columns`` in X (side 0) or y (side 1), with a row of each matrix for each."""
+
+    side: int
+    columns: Array
+    names: Array
+    weights: Array
+    loadings: Array
+    is_labels: bool
+
+    def selected(self, components: Any = slice(None)) -> Array:
+        """Mark the columns that any of some components uses."""
+        return np.count_nonzero(self.weights[:, components], axis=1) > 0
+
+
+def has_several_views(model: Any) -> bool:
+    """Tell a ``MultiviewCCA``."""
+    return hasattr(model, "transform_views")
+
+
+def fitted_views(estimator: Any, x_names: Any = None, y_names: Any = None) -> dict[str, FittedView]:
+    """Return the views of the model at the end of searches and pipelines, without confounds.
+
+    Names that are given, for all the columns of X or of y, replace the fitted ones.
+    """
+    model = unwrap(estimator)[0]
+    check_is_fitted(model)
+    if has_several_views(model):
+        weights, loadings, columns = model.weights_, model.loadings_, model.columns_
+    elif hasattr(model, "x_loadings_"):
+        own = np.setdiff1d(np.arange(model.n_features_in_), confounds_of(model))
+        weights, columns = {"X": model.x_weights_[own], "y": model.y_weights_}, {"X": own}
+        loadings = {"X": model.x_loadings_[own], "y": model.y_loadings_}
+    else:
+        raise TypeError(f"This needs x_loadings_ or loadings_, which {type(model).__name__} lacks.")
+    views, x_names = {}, feature_names(estimator, "X", model.n_features_in_, x_names)
+    for name, matrix in weights.items():
+        side = int(name not in columns)
+        own = np.arange(len(matrix)) if side else columns[name]
+        names = feature_names(estimator, "y", len(own), y_names) if side else x_names[own]
+        is_labels = bool(side) and hasattr(model, "classes_")
+        views[name] = FittedView(side, own, names, matrix, loadings[name], is_labels)
+    return views
+
+
+def given_counts(parameters: Mapping[str, Any], views: Mapping[str, FittedView]) -> list[Any]:
+    """Return what a model's parameters say of each view's count of columns."""
+    if "n_nonzero" in parameters:
+        has_labels = any(view.is_labels for view in views.values())
+        return counts_by_view(parameters["n_nonzero"], list(views), has_labels)
+    return [parameters.get("n_nonzero_x"), parameters.get("n_nonzero_y")]
+
+
+def selects_columns(model: Any) -> bool:
+    """Tell whether a model is of a kind that can leave columns out."""
+    return hasattr(model, "n_nonzero") or hasattr(model, "n_nonzero_x")

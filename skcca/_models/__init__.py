@@ -1,0 +1,1 @@
+"""What serves: for each family of estimators, the maps from new rows to outputs."""

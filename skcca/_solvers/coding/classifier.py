@@ -1,0 +1,144 @@
+"""The coder's classifier: shrinkage LDA of X, and its weight against the LDA of the codes."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy import special
+
+from ..._core.centered import Centered
+from ..._core.column_stats import SampleCount
+from ..._core.linalg import EPS, Array, column_dot, inverse_root, reciprocal
+from ..._core.records import stored_as
+from ..._models.lda import Discriminant, class_means
+from ..ridge.regulariser import shrinkage_ridge
+from .dictionary import blend, diagonal, divide, outer, plus_diagonal
+
+#: A column's variance within classes is at least this share of its squared unit.
+_LEAST_SHARE = 1e-8
+#: OAS is best for the covariance. Its inverse needs more shrinkage on a wide table, so the ridge
+#: grows by this share for each column a row, up to the second number of times.
+_WIDTH_FACTOR, _MOST_FACTOR = 2.0, 5.0
+#: The latest rows are kept: between these many, and if possible within this many values.
+_FEWEST_ROWS, _MOST_ROWS, _VALUES = 256, 2048, 2**17
+#: The weights to try. Small ones also temper a classifier that is too sure of itself.
+_WEIGHTS = np.append(0.0, 2 ** np.arange(-10, 1.1, 0.5))
+#: In units of log-likelihood, the price of using the codes, and of halving the total weight.
+_CODES_PRICE, _HALVING_PRICE = 2.0, 0.2
+#: This share of the labels counts as drawn at random, so that no one row decides.
+_STRAY_SHARE = 0.002
+
+
+@stored_as("class moments")
+@dataclass(frozen=True)
+class ClassMoments:
+    """X's covariance, full or diagonal, and its covariance with one-hot y. They never forget."""
+
+    tally: SampleCount
+    means: tuple[Array, ...]
+    covariance: Array
+    cross: Array
+
+    @classmethod
+    def of(
+        cls, views: tuple[Centered, ...], centres: list[Array], weights: Array, square: Array
+    ) -> "ClassMoments":
+        """Summarise a block, given X's mean ``square`` about the first of the ``centres``."""
+        shares = (weights / weights.sum())[:, None]
+        x_gap, y_gap = (view.tdot(shares) for view in views)
+        y = views[1].dot(np.eye(len(y_gap))) - y_gap.T
+        means = centres[0] + x_gap[:, 0], centres[1] + y_gap[:, 0]
+        covariance = square - outer(x_gap, x_gap, square)
+        return cls(SampleCount.of(weights), means, covariance, views[0].tdot(shares * y))
+
+    def __add__(self, new: "ClassMoments") -> "ClassMoments":
+        tally = self.tally + new.tally
+        rate = new.tally.weight / tally.weight
+        pairs = list(zip(self.means, new.means, strict=True))
+        x_gap, y_gap = ((now - before)[:, None] for before, now in pairs)
+        spread = rate * (1 - rate) * x_gap
+        return ClassMoments(
+            tally,
+            tuple(before + rate * (now - before) for before, now in pairs),
+            blend(self.covariance, new.covariance, rate) + outer(spread, x_gap, self.covariance),
+            blend(self.cross, new.cross, rate) + spread @ y_gap.T,
+        )
+
+    def discriminant(self, squared_units: Array) -> Discriminant:
+        """Return the classifier of X less its mean.
+
+        Correlations within classes shrink by the OAS formula. A column's variance within them
+        gets a row's worth of its unit, as a rare column's own says little.
+        """
+        priors = self.means[1]
+        means = class_means(self.cross.T, priors).T
+        within = self.covariance - outer(self.cross, means, self.covariance)
+        variance = np.maximum(diagonal(within), 0.0)
+        left = variance * reciprocal(diagonal(self.covariance))
+        added = squared_units * (left / self.tally.effective_rows + _LEAST_SHARE)
+        if within.ndim == 1:
+            within = variance + added
+        else:
+            scale = inverse_root(variance + added)
+            correlations = within * scale * scale[:, None]
+            trace, width = max(np.trace(correlations), EPS), int(np.count_nonzero(variance)) or 1
+            ridge = shrinkage_ridge(self.tally, width, trace, np.sum(correlations**2) / trace**2)
+            ridge *= min(1 + _WIDTH_FACTOR * width / self.tally.effective_rows, _MOST_FACTOR)
+            kept = 1 / (1 + ridge * width / trace)
+            within = plus_diagonal(kept * within, (1 - kept) * variance + added)
+        slopes = divide(within, means)
+        return Discriminant.from_slopes(slopes, column_dot(slopes, means), priors)
+
+
+@stored_as("trials")
+@dataclass(frozen=True)
+class HeldOutScores:
+    """Each classifier's log-likelihoods, a row and class, with the rows' labels and weights.
+
+    The number of rows is fixed. Those not yet filled come first, and have weight 0.
+    """
+
+    linear: Array
+    coded: Array
+    labels: Array
+    weights: Array
+
+    @classmethod
+    def none(cls, n_classes: int) -> "HeldOutScores":
+        """Make room for trials."""
+        size = min(_MOST_ROWS, max(_VALUES // n_classes, _FEWEST_ROWS))
+        linear, coded = np.zeros((2, size, n_classes))
+        return cls(linear, coded, np.zeros(size, int), np.zeros(size))
+
+    def __add__(self, new: "HeldOutScores") -> "HeldOutScores":
+        pairs = zip(vars(self).values(), vars(new).values(), strict=True)
+        return HeldOutScores(*(np.concatenate(pair)[-len(self.weights) :] for pair in pairs))
+
+    @property
+    def are_enough(self) -> bool:
+        """Whether half the room is filled."""
+        return bool(2 * np.count_nonzero(self.weights) >= len(self.weights))
+
+    def best_weights(self, log_priors: Array) -> tuple[float, float]:
+        """Return the weights of the linear and the coded log-likelihoods that predict best."""
+        if not (filled := self.weights > 0).any():
+            return 1.0, 0.0
+        evidence, labels = np.array([self.linear[filled], self.coded[filled]]), self.labels[filled]
+        counts = self.weights[filled] / SampleCount.of(self.weights).typical_weight
+        rows, stray = np.arange(len(counts)), _STRAY_SHARE / len(log_priors)
+
+        def cost(weights: tuple[float, float]) -> float:
+            linear, coded = weights
+            chances = special.softmax(np.tensordot(weights, evidence, 1) + log_priors, axis=1)
+            misfit = -counts @ np.log(chances[rows, labels] + stray)
+            halvings = abs(np.log2(max(linear + coded, _WEIGHTS[1] / 2)))
+            return float(misfit + _CODES_PRICE * (coded > 0) + _HALVING_PRICE * halvings)
+
+        coarse = np.append(0.0, _WEIGHTS[1::4])
+        start = min(product(coarse, coarse), key=cost)
+        nearby = (
+            _WEIGHTS[abs(np.arange(len(_WEIGHTS)) - np.searchsorted(_WEIGHTS, w)) <= 3]
+            for w in start
+        )
+        linear, coded = min(product(*nearby), key=cost)
+        return float(linear), float(coded)

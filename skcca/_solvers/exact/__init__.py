@@ -1,1 +1,0 @@
-"""The exact solvers, which see the data only as a scatter."""

@@ -1,0 +1,1 @@
+"""The eigenproblem of any number of views."""

@@ -1,0 +1,238 @@
+"""Solving for two or more views, with all of their columns or a few, by the solver that suits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
+from ..._core.memory import memory_limit
+from ..._core.scatter.protocol import Scatter
+from ..._models.alignment import ReferenceScores, Spread, narrowed_map, rotated
+from ..._models.multiview import MultiviewModel, slopes_of
+from ..ridge.dispatch import (
+    SolverOptions,
+    dense_bytes,
+    on_columns,
+    solve_ridge,
+    used_columns,
+    worth_keeping,
+)
+from ..ridge.regulariser import RidgeChoice
+from ..ridge.solution import RidgeSolution, assemble, with_confounds, without_confounds
+from ..solution import NotEnoughData, ViewSolution, require_rows, signs
+from ..sparse.search import SparseSearch, is_selective
+from . import dense, iterative
+from .criterion import Components, Criterion, is_a_pair
+
+#: Up to this many axes in all, and this many for each component, the closed form is used.
+_DENSE_RANK, _RANK_A_COMPONENT = 4000, 50
+
+
+#: Two whole views are solved as ``CanonicalRidge`` does by default.
+_OPTIONS = SolverOptions("auto", 1e-2, 500)
+
+
+@dataclass(frozen=True)
+class MultiviewProblem:
+    """What users ask for. ``counts`` has a row a component, or is None for every column.
+
+    Without ``n_components``, there are as many as the ranks of the ``bounding`` views allow.
+    """
+
+    ridges: Sequence[RidgeChoice]
+    scale: bool
+    design: Array
+    n_components: int | None
+    counts: Array | None
+    n_init: int | str
+    seed: int
+    bounding: Sequence[int] = (0, 1)
+
+    def selects(self, scatter: Scatter) -> bool:
+        """Tell whether any column that varies must be left out."""
+        return self.counts is not None and is_selective(scatter.marginals, self.counts)
+
+    def criterion(self, scatter: Scatter) -> Criterion:
+        """Return the criterion, with automatic ridges for each view's largest count."""
+        most = None if self.counts is None else self.counts.max(axis=0).tolist()
+        return Criterion.of(scatter, self.ridges, self.scale, self.design, most)
+
+    def solve(self, criterion: Criterion) -> Components:
+        """Return the components, from the solver that suits them."""
+        scatter, count = criterion.scatter, self.n_components
+        if self.counts is not None and self.selects(scatter):
+            return SparseSearch(criterion, self.n_init, self.seed).solve(self.counts)
+        if is_a_pair(self.design):
+            return _whole_pair(criterion, count)
+        widths = scatter.marginals.widths
+        rank = dense.total_rank(scatter, widths)
+        if count and rank > max(_DENSE_RANK, _RANK_A_COMPONENT * count):
+            found = iterative.solve(criterion, count)
+            if found.converged or dense_bytes(widths, rank, count) > memory_limit():
+                return found
+        return dense.solve(criterion, count, self.bounding)
+
+
+def solve_pair(
+    scatter: Scatter, problem: MultiviewProblem, confounds: Sequence[int]
+) -> tuple[RidgeSolution, Components | None]:
+    """Solve for X and y. If columns were left out, also return what the search found."""
+    scatter, regression = without_confounds(scatter, confounds)
+    means, columns = scatter.marginals.means, used_columns(scatter.marginals)
+    if not problem.selects(scatter):
+        whole = solve_ridge(
+            scatter, problem.ridges, problem.scale, problem.n_components, _OPTIONS, ()
+        )
+        return with_confounds(whole, regression), None
+    scatter, width = on_columns(scatter, columns), problem.n_components or 1
+    found = problem.solve(criterion := problem.criterion(scatter))
+    weights = [pad_columns(own, max(len(found.values), 1)) for own in found.weights]
+    values = pad_columns(criterion.factor * found.values, weights[0].shape[1])
+    solution = assemble(scatter.marginals, weights, scatter.products(weights), values, width)
+    solution = RidgeSolution(
+        **vars(replace(solution, rank=len(found.values))),
+        ridges=criterion.ridges,
+        solver="search",
+        residuals=np.zeros(width),
+        n_iter=1,
+        converged=True,
+        forced=found.forced,
+        unresolved=(),
+    )
+    return with_confounds(solution.among(columns, means), regression), found
+
+
+def _whole_pair(criterion: Criterion, n_components: int | None) -> Components:
+    scatter = criterion.scatter
+    found = solve_ridge(scatter, criterion.ridges, criterion.scale, n_components, _OPTIONS, ())
+    weights, dof = [], scatter.marginals.tally.dof
+    for view, own in zip(found.views, criterion.regularisers, strict=True):
+        unit = view.widen(view.weights)[:, : found.rank]
+        lengths = own.gain * dof + own.penalty @ np.square(unit)
+        weights.append(unit * inverse_root(2 * lengths))
+    values = 2 * criterion.links[0, 1] * column_dot(weights[0], scatter.products(weights)[0][1])
+    return Components(weights, values, found.forced, found.converged)
+
+
+@dataclass(frozen=True)
+class MultiviewSolution:
+    """X's views and then any y, each with unit-variance scores, and the ``maps`` that serve.
+
+    A view's ``columns`` are positions in its source, X or y. ``crosses[a]`` is the covariance of
+    its columns with all views' scores.
+    """
+
+    views: tuple[ViewSolution, ...]
+    maps: MultiviewModel
+    crosses: tuple[Array, ...]
+    eigenvalues: Array
+    ridges: tuple[float, ...]
+    found: Components
+
+    @property
+    def means(self) -> tuple[Array, ...]:
+        """The column means of X and of any y."""
+        return self.maps.means
+
+    @property
+    def width(self) -> int:
+        """The number of components reported."""
+        return len(self.eigenvalues)
+
+    def reconstructed(self, consensus: Array) -> Array:
+        """Return the least squares of X on the consensus of all its views."""
+        readout = self.maps.readout(np.ones(self.maps.n_in_x, bool))
+        rows = np.tile(self.means[0], (len(consensus), 1))
+        for view, cross in zip(self.views[: self.maps.n_in_x], self.crosses, strict=False):
+            cross = cross[:, : len(readout.mixing)] @ readout.mixing
+            rows[:, view.columns] += consensus @ slopes_of(cross, readout.covariance).T
+        return rows
+
+    def compact(self, dtype: Any, earlier: ReferenceScores | None) -> MultiviewModel:
+        """Return the maps in some precision, and in the axes of any earlier model."""
+        views = [
+            Spread(int(a >= self.maps.n_in_x), view.project, view.covariance)
+            for a, view in enumerate(self.views)
+        ]
+        return replace(
+            self.maps,
+            projections=tuple(narrowed_map(view.project, view.std, dtype) for view in self.views),
+            alignment=rotated(views, self.means, earlier) if earlier else None,
+        )
+
+
+def solve_multiview(
+    scatter: Scatter,
+    names: Sequence[str],
+    columns: Sequence[Array],
+    confounds: Sequence[int],
+    problem: MultiviewProblem,
+) -> MultiviewSolution:
+    """Solve for the views that have these ``columns`` of X, and for y if the scatter has one."""
+    require_rows(scatter.marginals.tally.n_rows)
+    means, n_in_x = scatter.marginals.means, len(columns)
+    sources = [0] * n_in_x + [1] * (len(means) - 1)
+    given = [*map(np.sort, columns), *(np.arange(len(mean)) for mean in means[1:])]
+    _require_variation(scatter, names, given, sources, "is constant in every column")
+    scatter, regression = without_confounds(scatter, confounds)
+    _require_variation(scatter, names, given, sources, "is wholly explained by the confounds")
+    diagonals = scatter.marginals.diagonals
+    kept = [own[worth_keeping(diagonals[a][own])] for own, a in zip(given, sources, strict=True)]
+
+    criterion = problem.criterion(scatter.restricted(kept, sources))
+    found = problem.solve(criterion)
+    width = problem.n_components or max(len(found.values), 1)
+    views, mixes, crosses = _standardised(criterion.scatter, found.weights, width)
+    views = [
+        replace(view, mean=means[source], columns=own)
+        for view, own, source in zip(views, kept, sources, strict=True)
+    ]
+    slopes = regression.slopes if regression else [np.zeros((len(mean), 0)) for mean in means]
+    gram = np.vstack([view.weights.T @ cross for view, cross in zip(views, crosses, strict=True)])
+    maps = MultiviewModel(
+        tuple(view.project for view in views),
+        np.array([own[0] for own in columns]),
+        np.array(confounds, dtype=int),
+        tuple(
+            -slopes[a][view.columns].T @ view.weights
+            for view, a in zip(views, sources, strict=True)
+        ),
+        mixes * criterion.says[:, None],
+        (gram + gram.T) / 2,
+        crosses[-1][:, : n_in_x * width] if sources[-1] else np.zeros((0, n_in_x * width)),
+        scatter.marginals.tally,
+    )
+    values = pad_columns(criterion.factor * found.values, width)
+    return MultiviewSolution(
+        tuple(views), maps, crosses, values, criterion.ridges, found._replace(weights=[])
+    )
+
+
+def _standardised(
+    scatter: Scatter, weights: Sequence[Array], width: int
+) -> tuple[list[ViewSolution], Array, tuple[Array, ...]]:
+    """Return oriented views with unit-variance scores, the spreads that those had, and crosses."""
+    marginals, weights = scatter.marginals, [pad_columns(own, width) for own in weights]
+    dof = marginals.tally.dof
+    products = [[part / dof for part in row] for row in scatter.products(weights)]
+    views = [
+        ViewSolution(marginals.means[a], np.sqrt(marginals.diagonals[a] / dof), own, products[a][a])
+        for a, own in enumerate(weights)
+    ]
+    variances = np.array([column_dot(view.weights, view.covariance) for view in views])
+    factors = inverse_root(variances)
+    mixes, factors = variances * factors, factors * signs(views, list(factors))
+    crosses = tuple(np.hstack(row) * factors.ravel() for row in products)
+    return list(map(ViewSolution.times, views, factors)), mixes, crosses
+
+
+def _require_variation(
+    scatter: Scatter, names: Sequence[str], columns: Sequence[Array], sources: list[int], fault: str
+) -> None:
+    for name, own, source in zip(names, columns, sources, strict=True):
+        if not scatter.marginals.diagonals[source][own].any():
+            view = name if name in ("X", "y") else f"The view {name!r} of X"
+            hint = " For labels, give more than one class." * source
+            raise NotEnoughData(f"{view} {fault}. Give rows in which it varies.{hint}")

@@ -1,0 +1,178 @@
+"""Cross-validating a grid of ridges from summaries of the folds."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from ..._core.linalg import Array, inverse_root, pad_columns
+from ..._core.records import stored_as
+from ..._core.scatter.partial import PartialScatter
+from ..._core.scatter.protocol import Scatter, ridge_unit
+from ..._core.sufficient_stats import SufficientStatistics
+from ..solution import NotEnoughData, require_rows
+from .dispatch import SolverOptions, choose_solver, on_columns, used_columns
+from .solution import RidgeSolver, without_confounds
+
+#: The default grid, in units of the view's mean positive eigenvalue.
+_DEFAULT_GRID = np.array([1e-3, 1e-2, 0.1, 0.3, 1.0, 3.0, 100.0])
+#: Below that it goes on in steps of at most this ratio, but with no more values than this.
+_LOW_STEP, _MOST_LOW_RIDGES = 100.0, 7
+#: The grid of a view too wide to decompose. Smaller ridges overfit there, and converge slowly.
+_WIDE_GRID = np.array([0.1, 1.0, 10.0, 100.0])
+
+
+@stored_as("ridge search")
+@dataclass(frozen=True)
+class RidgeSearch:
+    """All the rows, how to refit them, and every candidate's scores: by fold, and overall."""
+
+    summary: SufficientStatistics
+    n_components: int | None
+    scale: bool
+    candidates: Array
+    fold_scores: Array
+    scores: Array
+    seconds: Array
+    solver: str
+    tol: float
+    max_iter: int
+    confounds: tuple[int, ...] = ()
+
+    @property
+    def best(self) -> int:
+        """The position of the winning candidate."""
+        return int(np.argmax(self.scores))
+
+
+class FoldResult(NamedTuple):
+    """The scatter of a fold's held-out scores, about their own mean and about the training mean.
+
+    Each has shape (candidates, 3, components), with the middle axis xx, yy and xy. ``seconds``
+    is the time a candidate, and ``converged`` has one entry each.
+    """
+
+    own: Array
+    shifted: Array
+    seconds: float
+    converged: Array
+
+
+def search_ridges(
+    total: SufficientStatistics,
+    trains: Iterable[SufficientStatistics],
+    tests: Sequence[SufficientStatistics],
+    given: Sequence[Array | None],
+    scale: bool,
+    n_components: int | None,
+    options: SolverOptions,
+    confounds: tuple[int, ...],
+    n_jobs: int | None,
+) -> tuple[RidgeSearch, int]:
+    """Score the grids, of which None is the default; also count the unconverged candidates."""
+    scatter = without_confounds(total.scatter(), confounds)[0]
+    scatter = on_columns(scatter, used_columns(scatter.marginals))
+    n_candidates = prod(len(_WIDE_GRID if grid is None else grid) for grid in given)
+    solver = choose_solver(scatter, n_components, options, n_candidates)
+    grids = [
+        default_grid(scatter, view, scale, solver) if grid is None else grid
+        for view, grid in enumerate(given)
+    ]
+    del scatter
+    try:
+        results = Parallel(n_jobs=n_jobs, prefer="threads")(
+            delayed(_score_fold)(solver, train, test, grids, scale, n_components, confounds)
+            for train, test in zip(trains, tests, strict=True)
+            if test.n_rows
+        )
+    except NotEnoughData as error:
+        raise ValueError(f"A training fold of cv cannot be fitted. {error}") from None
+    if not results:
+        raise ValueError(
+            "No test fold of cv has a row to score: one of positive sample_weight, and of a class "
+            "that its training rows have. For labels, use StratifiedKFold."
+        )
+    found = RidgeSearch(
+        total,
+        n_components,
+        scale,
+        np.array(list(product(*grids))),
+        *_scores(results, tests),
+        np.array([result.seconds for result in results]),
+        options.solver,
+        options.tol,
+        options.max_iter,
+        confounds,
+    )
+    return found, int(np.sum(~np.all([result.converged for result in results], axis=0)))
+
+
+def default_grid(scatter: Scatter, view: int, scale: bool, solver: RidgeSolver) -> Array:
+    """Return ridges from nearly CCA, along even the view's faintest axis, to nearly PLS."""
+    marginals = scatter.marginals
+    diagonal = marginals.diagonals[view] * ridge_unit(marginals, view, scale) ** 2
+    diagonal = diagonal[diagonal > 0]
+    typical = diagonal.sum() / min(len(diagonal), marginals.tally.n_rows - 1)
+    if (smallest := solver.smallest_eigenvalue(scatter, view, scale)) is None:
+        return typical * _WIDE_GRID
+    grid = typical * _DEFAULT_GRID
+    lowest = min(grid[0], smallest, diagonal.min()) / _LOW_STEP
+    count = min(int(np.ceil(np.log(grid[0] / lowest) / np.log(_LOW_STEP) - 1e-9)), _MOST_LOW_RIDGES)
+    return np.append(np.geomspace(lowest, grid[0], count, endpoint=False), grid)
+
+
+def _score_fold(
+    solver: RidgeSolver,
+    train: SufficientStatistics,
+    test: SufficientStatistics,
+    grids: Sequence[Array],
+    scale: bool,
+    n_components: int | None,
+    confounds: tuple[int, ...],
+) -> FoldResult:
+    """Fit every pair of ridges on ``train``, and measure its scores on ``test``."""
+    began = time.perf_counter()
+    require_rows(train.n_rows)
+    fitted, regression = without_confounds(train.scatter(), confounds)
+    held_out = PartialScatter.held_out(test.scatter(), regression) if regression else test.scatter()
+    columns = used_columns(fitted.marginals)
+    fitted, held_out = on_columns(fitted, columns), on_columns(held_out, columns)
+    results = solver.held_out(fitted, held_out, grids, scale, n_components)
+    width = max(result.scatters.shape[1] for result in results)
+    dof, own, shifted = fitted.marginals.tally.dof, [], []
+    for scatters, (a, b), _ in results:
+        own.append(pad_columns(dof * scatters, width))
+        gaps = dof * held_out.marginals.tally.weight * np.array([a * a, b * b, a * b])
+        shifted.append(own[-1] + pad_columns(gaps, width))
+    seconds = (time.perf_counter() - began) / len(results)
+    return FoldResult(
+        np.array(own), np.array(shifted), seconds, np.array([r.converged for r in results])
+    )
+
+
+def _scores(
+    results: Sequence[FoldResult], tests: Sequence[SufficientStatistics]
+) -> tuple[Array, Array]:
+    """Return the candidates' scores by fold and overall, pooling folds that have none alone."""
+    if all(map(_can_be_scored, tests)):
+        by_fold = np.array([_total_correlation(result.own) for result in results])
+        return by_fold, by_fold.mean(axis=0)
+    width = max(result.shifted.shape[-1] for result in results)
+    pooled = reduce(np.add, (pad_columns(result.shifted, width) for result in results))
+    return np.full((len(tests), len(pooled)), np.nan), _total_correlation(pooled)
+
+
+def _can_be_scored(test: SufficientStatistics) -> bool:
+    """Tell whether a fold has a meaningful correlation: two rows always give 1 or -1."""
+    return test.n_rows > 2 and all(d.any() for d in test.scatter().marginals.diagonals)
+
+
+def _total_correlation(scatters: Array) -> Array:
+    xx, yy, xy = np.moveaxis(scatters, -2, 0)
+    return (xy * inverse_root(xx) * inverse_root(yy)).sum(axis=-1)

@@ -1,0 +1,188 @@
+"""Choosing an exact solver by its cost, and leaving out the columns that need no work."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..._core.linalg import Array
+from ..._core.memory import memory_limit, require_memory
+from ..._core.scatter.protocol import Marginals, Scatter
+from ..solution import require_variation
+from .dense import DenseSolver
+from .iterative import IterativeSolver, carried_columns, most_components
+from .regulariser import RidgeChoice
+from .solution import RidgeSolution, RidgeSolver, with_confounds, without_confounds
+
+SOLVER_NAMES = ("auto", "dense", "iterative")
+#: Constant columns are cut out of a view once they are this share of it.
+_UNUSED_SHARE = 0.2
+# Costs are in multiplications of dense BLAS, of which two cores do about 5e10 a second.
+#: A symmetric eigendecomposition, over the cube of its size.
+_EIGH_COST = 8.0
+#: A step's work on one weight: this much, and so much more for each column carried.
+_ENTRY_COST, _MIXING_COST = 400.0, 12.0
+#: ``"auto"`` reckons with this many steps, and wants the dense solver this many times dearer.
+_TYPICAL_STEPS, _CLEARLY = 50, 3.0
+#: ``"auto"`` never trades a closed form that costs less than this for a tolerance.
+_CHEAP = 1e11
+#: The same for a solve that only ``score`` sees, and the tolerance that then stands in for it.
+_CHEAP_AGAIN, _NEARLY_DENSE = 5e9, 1e-3
+#: ``"auto"`` falls back on a dense solve that costs up to this many times ``max_iter`` steps.
+_FALLBACK_RUNS = 10
+#: Without ``n_components`` it iterates only if a view, such as labels, allows this many at most.
+_MOST_IMPLIED = 500
+#: The core may cost this many steps, within these limits on its columns.
+_CORE_STEPS, _SMALLEST_CORE, _LARGEST_CORE = 3.0, 600, 2048
+#: Matrices alive at once: square ones in a dense solve, and blocks of weights in either.
+_SQUARE_COPIES, _SOLUTION_COPIES, _ITERATION_COPIES = 4, 6, 9
+
+
+@dataclass(frozen=True)
+class SolverOptions:
+    """What users ask of the solver. ``report`` is given each line of progress."""
+
+    solver: str
+    tol: float
+    max_iter: int
+    report: Callable[[str], None] = lambda line: None
+
+    @property
+    def dense_only(self) -> bool:
+        """Whether the iterative solver is ruled out."""
+        return self.solver == DenseSolver.name
+
+    def require_count(self, n_components: int | None) -> None:
+        """Refuse to iterate for all the components."""
+        if self.solver == IterativeSolver.name and n_components is None:
+            raise ValueError(
+                'solver="iterative" finds the leading components only. Set n_components.'
+            )
+
+
+def solve_ridge(
+    scatter: Scatter,
+    ridges: Sequence[RidgeChoice],
+    scale: bool,
+    n_components: int | None,
+    options: SolverOptions,
+    confounds: Sequence[int],
+) -> RidgeSolution:
+    """Solve canonical ridge on the columns that vary, with the solver that suits them."""
+    scatter, regression = without_confounds(scatter, confounds)
+    means, columns = scatter.marginals.means, used_columns(scatter.marginals)
+    scatter = on_columns(scatter, columns)
+    solver = choose_solver(scatter, n_components, options)
+    solution = solver.solve(scatter, ridges, scale, n_components).among(columns, means)
+    return with_confounds(solution, regression)
+
+
+def used_columns(marginals: Marginals) -> list[Array]:
+    """Return the columns of each view to work on, if both vary."""
+    require_variation(marginals.tally.n_rows, *marginals.diagonals)
+    return list(map(worth_keeping, marginals.diagonals))
+
+
+def worth_keeping(diagonal: Array) -> Array:
+    """Return the positions of all of a view's columns, unless many are constant."""
+    few = np.mean(diagonal == 0) < _UNUSED_SHARE
+    return np.arange(len(diagonal)) if few else np.flatnonzero(diagonal)
+
+
+def on_columns(scatter: Scatter, columns: Sequence[Array]) -> Scatter:
+    """Restrict a scatter, without a copy if nothing is left out."""
+    whole = sum(map(len, columns)) == sum(scatter.marginals.widths)
+    return scatter if whole else scatter.restricted(columns)
+
+
+def choose_solver(
+    scatter: Scatter, n_components: int | None, options: SolverOptions, n_candidates: int = 1
+) -> RidgeSolver:
+    """Return the solver for ``n_candidates`` pairs of ridges, refusing one that cannot fit."""
+    widths, count = scatter.marginals.widths, n_components or most_components(scatter.marginals)
+    n_rows = scatter.marginals.tally.n_rows if scatter.few_rows() else sum(widths)
+    columns, step_cost = carried_columns(count), _step_cost(scatter, count)
+    core_sizes = _core_sizes(scatter, step_cost)
+
+    # The dense solve, and the core's, in steps a candidate.
+    dense_steps, core_steps = (
+        _dense_cost([min(size, n_rows) for size in sizes], n_candidates)
+        / (n_candidates * step_cost)
+        for sizes in (widths, core_sizes)
+    )
+    dense_fits = dense_bytes(widths, n_rows, count) <= memory_limit()
+    cheap = dense_steps * n_candidates * step_cost < _CHEAP
+    dearer = not cheap and dense_steps > _CLEARLY * (core_steps + _TYPICAL_STEPS)
+    suits = (dearer or not dense_fits) and (n_components or count <= _MOST_IMPLIED)
+    if options.dense_only or (options.solver == "auto" and not suits):
+        require_dense_room(widths, n_rows, count)
+        return DenseSolver()
+
+    require_memory(
+        8.0 * _ITERATION_COPIES * columns * sum(widths),
+        f"The iterative solver, for {count:,} components of {sum(widths):,} columns that vary,",
+        "Lower n_components, or use fewer columns.",
+    )
+    solver = IterativeSolver(options.tol, options.max_iter, core_sizes, options.report)
+    if options.solver == "auto" and dense_fits and dense_steps <= _FALLBACK_RUNS * options.max_iter:
+        return replace(
+            solver, max_iter=min(options.max_iter, int(dense_steps)), fallback=DenseSolver()
+        )
+    return solver
+
+
+def restarter(
+    scatter: Scatter, n_components: int, options: SolverOptions
+) -> IterativeSolver | None:
+    """Return the solver to run from an earlier solution, unless the dense one is as good."""
+    solver = choose_solver(scatter, n_components, options)
+    if isinstance(solver, IterativeSolver):
+        return solver
+    widths, step_cost = scatter.marginals.widths, _step_cost(scatter, n_components)
+    cost = _dense_cost([min(width, scatter.marginals.tally.n_rows) for width in widths], 1)
+    if options.dense_only or cost < max(_CHEAP_AGAIN, _TYPICAL_STEPS * step_cost):
+        return None
+    tol, steps = min(options.tol, _NEARLY_DENSE), min(options.max_iter, int(cost / step_cost))
+    return IterativeSolver(tol, steps, _core_sizes(scatter, step_cost), options.report)
+
+
+def dense_bytes(widths: Sequence[int], n_rows: int, n_components: int) -> float:
+    """Return the memory that a dense solve takes."""
+    squares = _SQUARE_COPIES * min(n_rows, sum(widths)) ** 2
+    return 8.0 * (squares + _SOLUTION_COPIES * sum(widths) * n_components)
+
+
+def require_dense_room(widths: Sequence[int], n_rows: int, n_components: int) -> None:
+    """Refuse a dense solve that cannot fit in memory."""
+    require_memory(
+        dense_bytes(widths, n_rows, n_components),
+        f"A dense solve for {n_components:,} components of X and y with {sum(widths):,} columns",
+        'Use CanonicalRidge with a small n_components and solver="auto", or '
+        "StochasticRiemannianCCA. Their memory is linear in the number of columns.",
+    )
+
+
+def _step_cost(scatter: Scatter, n_components: int) -> float:
+    columns, width = carried_columns(n_components), sum(scatter.marginals.widths)
+    return columns * (scatter.product_cost + width * (_ENTRY_COST + _MIXING_COST * columns))
+
+
+def _core_sizes(scatter: Scatter, step_cost: float) -> tuple[int, ...]:
+    """Return how many columns of each view to solve exactly.
+
+    A dense view, such as an embedding, is taken whole if it can be. Its columns are all heavy,
+    and often so correlated that a part of them would be a poor preconditioner.
+    """
+    size = (_CORE_STEPS * step_cost / (3 * _EIGH_COST)) ** (1 / 3)  # three decompositions
+    size = min(max(size, _SMALLEST_CORE), _LARGEST_CORE)
+    return tuple(
+        width if scatter.is_dense(view) and width <= _LARGEST_CORE else min(width, int(size))
+        for view, width in enumerate(scatter.marginals.widths)
+    )
+
+
+def _dense_cost(ranks: Sequence[int], n_candidates: int) -> float:
+    """Return the cost of decomposing views of these ranks, and of each candidate's SVD."""
+    low, high = float(min(ranks)), float(max(ranks))
+    decompositions = _EIGH_COST * (low**3 + high**3) + low * high * (low + high)
+    return decompositions + n_candidates * low**2 * (_EIGH_COST * low + high)

@@ -1,0 +1,224 @@
+"""Canonical ridge from products with the scatter, in time and memory linear in its size."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
+from ..._core.scatter.protocol import Marginals, Products, Scatter
+from ..solution import Solution, look_forced, require_variation
+from .dense import unresolved_views
+from .eigenproblem import NULL_VALUE, Pencil
+from .lobpcg import Lobpcg, Progress, RitzPairs
+from .preconditioner import Core, Preconditioner, Preconditioning
+from .regulariser import RidgeChoice, automatic_ridge
+from .solution import HeldOut, RidgeSolution, RidgeSolver, assemble
+
+#: The length of the random part of a start, cold and warm, beside pairs of length 1. It lets
+#: the iteration find components that have nothing to do with those pairs.
+_COLD_NOISE, _WARM_NOISE = 0.1, 0.01
+
+
+def carried_columns(n_components: int) -> int:
+    """Return how many columns to iterate on: spare ones widen the gap that sets the speed."""
+    return n_components + max(n_components // 4, 6)
+
+
+@dataclass(frozen=True)
+class IterativeSolver:
+    """Runs LOBPCG, with an exact solve on the views' ``core_sizes`` columns as its preconditioner.
+
+    A ``fallback`` takes over any problem on which ``max_iter`` steps are not enough.
+    """
+
+    tol: float
+    max_iter: int
+    core_sizes: tuple[int, ...]
+    report: Callable[[str], None] = lambda line: None
+    fallback: RidgeSolver | None = None
+    name = "iterative"
+
+    def solve(
+        self, scatter: Scatter, ridges: Sequence[RidgeChoice], scale: bool, n_components: int | None
+    ) -> RidgeSolution:
+        """See :class:`RidgeSolver`."""
+        require_variation(scatter.marginals.tally.n_rows, *scatter.marginals.diagonals)
+        pencil = self.pencil(scatter, ridges, scale)
+        count = n_components or most_components(scatter.marginals)
+        core = Core(scatter, self.core_sizes, scale)
+        preconditioner = Preconditioner.of(scatter, core, pencil.regularisers, count)
+        pairs = self._run(pencil, preconditioner, count, None, self.progress(pencil))
+        del core, preconditioner
+        if self.fallback and not pairs.converged:
+            return self.fallback.solve(scatter, ridges, scale, n_components)
+        return self.finished(scatter, pencil, pairs, scale, n_components)
+
+    def pencil(self, scatter: Scatter, ridges: Sequence[RidgeChoice], scale: bool) -> Pencil:
+        """Return the eigenproblem, with any automatic ridges chosen."""
+        numbers = [
+            automatic_ridge(scatter, view, scale) if isinstance(k, str) else float(k)
+            for view, k in enumerate(ridges)
+        ]
+        return Pencil.of(scatter, numbers, scale)
+
+    def progress(self, pencil: Pencil) -> Progress:
+        """Return what reports each step."""
+
+        def progress(step: int, total: float, residual: float) -> None:
+            objective = pencil.factor * total
+            self.report(f"iteration {step}: objective {objective:.6f}, residual {residual:.2g}")
+
+        return progress
+
+    def finished(
+        self,
+        scatter: Scatter,
+        pencil: Pencil,
+        pairs: RitzPairs,
+        scale: bool,
+        n_components: int | None,
+    ) -> RidgeSolution:
+        """Return the solution at which a run ended."""
+        numbers = [own.k for own in pencil.regularisers]
+        count = n_components or most_components(scatter.marginals)
+        solution = solution_of(pencil, pairs, count, n_components)
+        return RidgeSolution(
+            **vars(solution),
+            ridges=tuple(numbers),
+            solver=self.name,
+            residuals=pad_columns(pairs.residuals[: solution.rank], solution.width),
+            n_iter=max(pairs.n_iter, 1),
+            converged=pairs.converged,
+            forced=look_forced(solution, numbers, scale, scatter.marginals.tally),
+            unresolved=unresolved_views(scatter, pencil.regularisers),
+        )
+
+    def smallest_eigenvalue(self, scatter: Scatter, view: int, scale: bool) -> float | None:
+        """See :class:`RidgeSolver`."""
+        if np.count_nonzero(scatter.marginals.diagonals[view]) > self.core_sizes[view]:
+            return None
+        return float(Core(scatter, self.core_sizes, scale).spectrum(view, 1.0).values[-1])
+
+    def held_out(
+        self,
+        train: Scatter,
+        test: Scatter,
+        grids: Sequence[Array],
+        scale: bool,
+        n_components: int | None,
+    ) -> list[HeldOut]:
+        """See :class:`RidgeSolver`. Each candidate starts from its neighbour's weights."""
+        count = n_components or most_components(train.marginals)
+        core, results = Core(train, self.core_sizes, scale), {}
+        neighbours: dict[tuple[bool, ...], tuple[Array, ...]] = {}
+        for place in _snake(grids):
+            ridges = [float(grid[index]) for grid, index in zip(grids, place, strict=True)]
+            pencil = Pencil.of(train, ridges, scale)
+            preconditioner = Preconditioner.of(train, core, pencil.regularisers, count)
+            # Weights found in other units, or outside the rows' span, would carry over for good.
+            cored = (len(part.columns) > 0 for part in preconditioner.parts)
+            kind = *(k > 0 for k in ridges), *cored
+            pairs = self._run(pencil, preconditioner, count, neighbours.get(kind), lambda *_: None)
+            self.report(f"k1={ridges[0]:.3g}, k2={ridges[1]:.3g}: {pairs.n_iter} iterations")
+            if self.fallback and not pairs.converged:
+                return self.fallback.held_out(train, test, grids, scale, n_components)
+            neighbours = {kind: pairs.weights}
+            results[place] = _measured(train, test, _leading(pairs, count), pairs.converged)
+        return [results[place] for place in sorted(results)]
+
+    def _run(
+        self,
+        pencil: Pencil,
+        preconditioner: Preconditioner,
+        count: int,
+        warm: Sequence[Array] | None,
+        progress: Progress,
+    ) -> RitzPairs:
+        start = (
+            warm_start(pencil, preconditioner, count, warm)
+            if warm
+            else _cold_start(pencil, preconditioner, count)
+        )
+        run = Lobpcg(pencil, preconditioner, start, count)
+        del start
+        return run.run(self.tol, self.max_iter, progress)
+
+
+def solution_of(pencil: Pencil, pairs: RitzPairs, count: int, width: int | None) -> Solution:
+    """Return the leading ``count`` pairs, padded to ``width`` if that is given."""
+    scatter, weights = pencil.scatter, _leading(pairs, count)
+    rank = weights[0].shape[1]
+    singular, products = pencil.factor * pairs.values[:rank], scatter.products(weights)
+    return assemble(scatter.marginals, weights, products, singular, width or max(rank, 1))
+
+
+def most_components(marginals: Marginals) -> int:
+    """Return a bound on the number of components."""
+    return min(marginals.tally.n_rows - 1, *(int(np.count_nonzero(d)) for d in marginals.diagonals))
+
+
+def _cold_start(pencil: Pencil, preconditioner: Preconditioner, count: int) -> list[Array]:
+    """Return the core's leading pairs, plus noise."""
+    start, images = _noise(pencil, preconditioner, count, _COLD_NOISE)
+    pairs = preconditioner.leading_weights(images)
+    for weights, part, given in zip(start, preconditioner.parts, pairs, strict=True):
+        weights[part.columns, : given.shape[1]] += given
+    return start
+
+
+def warm_start(
+    pencil: Pencil, preconditioner: Preconditioning, count: int, warm: Sequence[Array]
+) -> list[Array]:
+    """Return weights of length 1 in B, plus noise."""
+    start = _noise(pencil, preconditioner, count, _WARM_NOISE)[0]
+    for weights, given in zip(start, warm, strict=True):
+        weights[:, : given.shape[1]] += given
+    return start
+
+
+def _noise(
+    pencil: Pencil, preconditioner: Preconditioning, count: int, size: float
+) -> tuple[list[Array], list[Array]]:
+    """Return random weights of a given length, and the vectors that they were solved from.
+
+    The noise is the same on every run. It goes through the scatter, so that it holds no
+    weights that the rows cannot see.
+    """
+    rng, diagonals = np.random.default_rng(0), pencil.scatter.marginals.diagonals
+    noise = [rng.uniform(-1, 1, (len(d), carried_columns(count))) for d in diagonals]
+    for columns, diagonal in zip(noise, diagonals, strict=True):
+        columns *= inverse_root(diagonal)[:, None]
+    images = _own(pencil.scatter.products(noise))
+    del noise
+    start = preconditioner.solve(images)
+    for weights, image in zip(start, images, strict=True):
+        weights *= size * inverse_root(column_dot(weights, image))
+    return start, images
+
+
+def _own(products: Products) -> list[Array]:
+    return [row[view] for view, row in enumerate(products)]
+
+
+def _leading(pairs: RitzPairs, count: int) -> list[Array]:
+    """Return the wanted pairs' weights, less those of no value, which lie beyond the rank."""
+    rank = int(np.sum(pairs.values[:count] > NULL_VALUE * pairs.values.max(initial=0.0)))
+    return [np.ascontiguousarray(weights[:, :rank]) for weights in pairs.weights]
+
+
+def _snake(grids: Sequence[Array]) -> Iterator[tuple[int, int]]:
+    """Yield each place of the grid next to the one before, from the largest and easiest ridges."""
+    first, second = (np.argsort(grid)[::-1].tolist() for grid in grids)
+    for turn, row in enumerate(first):
+        yield from ((row, column) for column in second[:: -1 if turn % 2 else 1])
+
+
+def _measured(train: Scatter, test: Scatter, weights: Sequence[Array], converged: bool) -> HeldOut:
+    pairs = zip(weights, _own(train.products(weights)), strict=True)
+    u, v = (columns * inverse_root(column_dot(columns, image)) for columns, image in pairs)
+    (xx, xy), (_, yy) = test.products([u, v])
+    means = zip(test.marginals.means, train.marginals.means, (u, v), strict=True)
+    gaps = [(new - old) @ columns for new, old, columns in means]
+    scatters = [column_dot(u, xx), column_dot(v, yy), column_dot(u, xy)]
+    return HeldOut(np.array(scatters), np.array(gaps), converged)

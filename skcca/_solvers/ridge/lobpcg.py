@@ -1,0 +1,300 @@
+"""The leading canonical pairs from products alone, by a two-sided form of Knyazev's LOBPCG.
+
+Each step solves canonical ridge within the span of each view's weights, their preconditioned
+residuals and their last change. The objective never falls, and there is no step length.
+``doc/methods/iterative.rst`` derives it.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core.linalg import (
+    EPS,
+    SINGLE_EPS,
+    Array,
+    inverse_root,
+    pad_columns,
+    reciprocal,
+    some_columns,
+)
+from ..._core.parallel import for_each_view, inner_products, row_tiles, squared_lengths
+from .eigenproblem import ROUNDING, Pencil, Span, relative_residuals, residual_scales
+from .preconditioner import Preconditioning, Residuals
+
+#: Single precision pays from this cost of a step's products, and suits diagonals in this range.
+_SINGLE_COST, _SINGLE_RANGE = 1e8, (1e-8, 1e12)
+#: A direction counts if its squared length is this many roundings, over the room below a
+#: singular value of 1. That room is taken to be at least this.
+_TRUSTED_ROUNDINGS, _LEAST_ROOM = 10.0, 1e-4
+#: Single precision is given up once a new direction is within this factor of not counting.
+_SINGLE_MARGIN = 30.0
+#: The pairs are in single precision too between these residuals, relative to the largest value.
+_SINGLE_FROM, _SINGLE_UNTIL = 1e-3, 2e-5
+#: Carried products are computed afresh after this many steps, or at a singular value above this.
+_REFRESH_PERIOD, _IMPOSSIBLE = 40, 1 + 1e-6
+#: They have drifted if a value then moves by this share of its residual's scale.
+_DRIFT = 0.01
+#: A pair is locked, and adds no direction, while its residual is below this share of ``tol``.
+_LOCKED = 0.8
+#: A first guess of how much the preconditioner understates a residual, and the tolerance of
+#: the solve that measures it.
+_UNDERSTATEMENT, _PROBE_TOL = 1.3, 1e-4
+
+
+#: Is told the step, the sum of the wanted values and their largest residual.
+Progress = Callable[[int, float, float], None]
+
+
+@dataclass(frozen=True)
+class RitzPairs:
+    """Weights of length 1 in B, spare ones included, and the wanted ones' relative residuals."""
+
+    weights: tuple[Array, ...]
+    values: Array
+    residuals: Array
+    n_iter: int
+    converged: bool
+
+
+class Lobpcg:
+    """One run towards the leading ``count`` pairs, from ``start``, which has spare columns."""
+
+    def __init__(
+        self,
+        pencil: Pencil,
+        preconditioner: Preconditioning,
+        start: Sequence[Array],
+        count: int,
+    ) -> None:
+        self._pencil, self._preconditioner, self._count = pencil, preconditioner, count
+        self._pairs, self._values = paired(pencil, start)
+        self._changes: list[Span] = []
+        self._age = 0  # steps since the pairs' products were exact
+        self._understatement, self._certain = _UNDERSTATEMENT, True
+        self._single = _suits_single(pencil, start[0].shape[1])
+
+    def run(self, tol: float, max_iter: int, progress: Progress) -> RitzPairs:
+        """Step until the wanted pairs' residuals are within ``tol``, as exact products show."""
+        n_iter, wanted, relative = 0, slice(self._count), np.zeros(0)
+        while len(self._values):
+            residuals = self._residuals()
+            norms, is_last = residuals.norms, n_iter == max_iter
+            if is_last or self._relative(norms)[wanted].max() <= tol:
+                if self._age:
+                    del residuals
+                    self._refresh()
+                    continue
+                self._probe(norms)
+            relative = self._relative(norms)
+            progress(n_iter, float(self._values[wanted].sum()), relative[wanted].max())
+            if is_last or relative[wanted].max() <= tol:
+                break
+            coarseness = norms[wanted].max() * reciprocal(self._values[0])
+            if self._single and n_iter == 0 and coarseness > _SINGLE_FROM:
+                self._pairs = [
+                    Span(*(a.astype(np.float32) for a in self._pairs.pop(0))) for _ in "xy"
+                ]
+            self._step(residuals, relative > _LOCKED * tol)
+            del residuals
+            n_iter += 1
+            if self._is_stale(coarseness):
+                self._refresh()
+        weights, relative = tuple(span.weights for span in self._pairs), relative[wanted]
+        converged = self._certain and bool((relative <= tol).all())
+        return RitzPairs(weights, self._values, relative, n_iter, converged)
+
+    def _residuals(self) -> Residuals:
+        """Return ``A w - value * B w``, in the precision of the directions."""
+
+        def residual(view: int) -> Array:
+            own, cross = self._pairs[view].own, self._pairs[1 - view].cross
+            result: Array = np.empty(own.shape, np.float32 if self._single else np.float64)
+            values = self._values.astype(own.dtype)
+            for rows in row_tiles(own):
+                np.subtract(cross[rows], own[rows] * values, out=result[rows])
+            return result
+
+        return self._preconditioner.measure(
+            for_each_view(residual, [span.own for span in self._pairs])
+        )
+
+    def _relative(self, norms: Array) -> Array:
+        relative = relative_residuals(norms, self._values, self._count, self._pencil.factor)
+        return self._understatement * relative
+
+    def _step(self, residuals: Residuals, active: Array) -> None:
+        """Move to the best pairs in the wider span. Only ``active`` pairs add directions."""
+        new = self._pencil.spans(self._preconditioner.directions(residuals, self._values, active))
+        directions = [[span, *self._changes[view : view + 1]] for view, span in enumerate(new)]
+        # An error in a direction's length must stay below the differences between the values.
+        room = max(1 - self._pencil.factor * self._values[: self._count][-1], _LEAST_ROOM)
+        floor = _TRUSTED_ROUNDINGS * (SINGLE_EPS if self._single else EPS) / room
+        self._values, faintest = improve(
+            self._pencil, self._pairs, self._values, residuals.vectors, directions, active, floor
+        )
+        self._changes, self._age = new, self._age + 1
+        if self._single and faintest < _SINGLE_MARGIN * floor:
+            self._changes, self._single = [], False
+
+    def _is_stale(self, coarseness: float) -> bool:
+        """Tell whether rounding in the carried products may be holding the pairs back."""
+        if self._pairs[0].own.dtype == np.float32 and (
+            coarseness < _SINGLE_UNTIL or not self._single
+        ):
+            return True
+        return self._age >= _REFRESH_PERIOD or self._pencil.factor * self._values[0] > _IMPOSSIBLE
+
+    def _refresh(self) -> None:
+        """Replace the carried products, and distrust what made them if they had drifted."""
+        carried, weights = self._values, [span.weights for span in self._pairs]
+        self._pairs, self._age = [], 0
+        self._pairs, self._values = paired(self._pencil, weights)
+        scales = residual_scales(self._values, self._count, self._pencil.factor)
+        drift = abs(self._values - carried[: len(scales)]) - ROUNDING * self._values[0]
+        if (drift > _DRIFT * scales)[: self._count].any():
+            self._changes, self._single = [], False
+
+    def _probe(self, norms: Array) -> None:
+        """Measure how much larger the residuals are in ``inv(B)`` than in the preconditioner.
+
+        A residual along a direction of little variance looks small until B is inverted. One
+        mixture stands for them all, with each counted by how far it is from converging.
+        """
+        relative, self._certain = self._relative(norms)[: self._count], True
+        if not relative.any():
+            return
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], len(relative))
+        mix = (pad_columns(signs * relative, len(norms)) * reciprocal(norms))[:, None]
+        vectors = [
+            other.cross @ mix - span.own @ (self._values[:, None] * mix)
+            for span, other in zip(self._pairs, self._pairs[::-1], strict=True)
+        ]
+        floor = ROUNDING * self._values[0] * float(np.linalg.norm(mix))
+        ratio, self._certain = self._pencil.understatement(
+            self._preconditioner, vectors, _PROBE_TOL, floor
+        )
+        self._understatement = max(ratio, 1.0)
+
+
+def _suits_single(pencil: Pencil, width: int) -> bool:
+    diagonals, (low, high) = pencil.diagonals, _SINGLE_RANGE
+    largest = max(d.max() for d in (*diagonals, *pencil.scatter.marginals.diagonals))
+    in_range = largest < high and min(d[d > 0].min() for d in diagonals) > low
+    return bool(in_range and pencil.scatter.product_cost * width > _SINGLE_COST)
+
+
+#: Combinations of double-precision columns count as dependent below this squared length.
+_DEPENDENT = 1e3 * EPS
+
+
+class _Side(NamedTuple):
+    """One view's directions, seen from its pairs.
+
+    ``overlap`` is their B-product with the pairs, and ``pull`` their product with the residuals.
+    ``whitener`` makes what is left of them orthonormal. ``faintest`` is the least ratio of a new
+    direction's squared length in B to that in B's diagonal.
+    """
+
+    overlap: Array
+    pull: Array
+    whitener: Array
+    faintest: float
+
+
+def paired(pencil: Pencil, weights: Sequence[Array]) -> tuple[list[Span], Array]:
+    """Return the pairs within the span of some weights, and their values."""
+    spans = pencil.spans([part.astype(np.float64, copy=False) for part in weights])
+
+    def whiten(view: int) -> Array:
+        span, diagonal = spans[view], pencil.diagonals[view]
+        gram = inner_products([span.weights], [span.own])
+        return _whitener(gram, squared_lengths(span.weights, diagonal), _DEPENDENT)
+
+    x_white, y_white = for_each_view(whiten, weights)
+    cross = x_white.T @ (spans[0].weights.T @ spans[1].cross) @ y_white
+    left, values, right = np.linalg.svd(cross, full_matrices=False)
+    mixes = x_white @ left, y_white @ right.T
+    return [Span(*(part @ mix for part in spans.pop(0))) for mix in mixes], values
+
+
+def improve(
+    pencil: Pencil,
+    pairs: Sequence[Span],
+    values: Array,
+    residuals: Sequence[Array],
+    directions: Sequence[Sequence[Span]],
+    active: Array,
+    floor: float,
+) -> tuple[Array, float]:
+    """Overwrite ``pairs`` with the best ones in the span of them and each view's ``directions``.
+
+    Each view's first block of directions is overwritten with the change of the ``active`` pairs.
+    Combinations are left out whose squared length in B is below ``floor`` of that in its
+    diagonal, to which rounding is relative. Returns the new values, and the least such ratio
+    within the first blocks.
+
+    The pairs meet the directions only through the residuals, so directions in single precision
+    can correct pairs in double precision to their last digits.
+    """
+    m, shapes = len(values), [span.weights for span in pairs]
+    x, y = for_each_view(
+        lambda a: _side(pairs[a], residuals[a], directions[a], pencil.diagonals[a], floor), shapes
+    )
+    narrow = int(len(shapes[1]) < len(shapes[0]))
+    cross = inner_products(
+        [span.weights for span in directions[narrow]],
+        [span.cross for span in directions[1 - narrow]],
+    )
+    cross = cross.T if narrow else cross
+    cross -= x.overlap.T @ (y.pull + values[:, None] * y.overlap) + x.pull.T @ y.overlap
+    small = np.block([
+        [np.diag(values), y.pull @ y.whitener],
+        [(x.pull @ x.whitener).T, x.whitener.T @ cross @ y.whitener],
+    ])  # fmt: skip
+    left, singular, right = np.linalg.svd(small, full_matrices=False)
+
+    def move(view: int) -> None:
+        side, vectors = (y, right[:m].T) if view else (x, left[:, :m])
+        change = side.whitener @ vectors[m:]
+        _move(pairs[view], vectors[:m] - side.overlap @ change, directions[view], change, active)
+
+    for_each_view(move, shapes)
+    return singular[:m], min(x.faintest, y.faintest)
+
+
+def _side(
+    pairs: Span, residuals: Array, directions: Sequence[Span], diagonal: Array, floor: float
+) -> _Side:
+    weights, m = [span.weights for span in directions], residuals.shape[1]
+    partners = [pairs.own, residuals, *(span.own for span in directions)]
+    overlap, pull, gram = np.split(inner_products(partners, weights), [m, 2 * m])
+    lengths = np.concatenate([squared_lengths(part, diagonal) for part in weights])
+    ratios = np.divide(np.diag(gram), lengths, out=np.ones(len(gram)), where=lengths > 0)
+    whitener = _whitener(gram - overlap.T @ overlap, lengths, floor)
+    return _Side(overlap, pull, whitener, float(ratios[: weights[0].shape[1]].min()))
+
+
+def _move(
+    pairs: Span, kept: Array, directions: Sequence[Span], change: Array, active: Array
+) -> None:
+    """Set ``pairs`` to ``pairs @ kept + directions @ change``, and their products likewise."""
+    kept, first = kept.astype(pairs.own.dtype), directions[0].own
+    newest, older = np.split(change.astype(first.dtype), [first.shape[1]])
+    for moved, block, *others in zip(pairs, *directions, strict=True):
+        for rows in row_tiles(moved):
+            step = block[rows] @ newest
+            for other in others:
+                step += other[rows] @ older
+            np.add(moved[rows] @ kept, step, out=moved[rows])
+            block[rows] = some_columns(step, active)
+
+
+def _whitener(gram: Array, lengths: Array, floor: float) -> Array:
+    """Return the map to orthonormal combinations, less those that rounding could account for."""
+    scale = inverse_root(lengths)
+    values, vectors = np.linalg.eigh((gram + gram.T) / 2 * scale * scale[:, None])
+    kept = values > floor * values.max(initial=1.0)
+    return scale[:, None] * vectors[:, kept] / np.sqrt(values[kept])

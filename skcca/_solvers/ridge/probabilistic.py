@@ -1,0 +1,101 @@
+"""The latent Gaussian model of canonical ridge, at its maximum a posteriori.
+
+With ``T = (S + Phi) / (n + nu)``, its canonical directions ``U`` and correlations ``rho``,
+the model is ``W = T U sqrt(rho)`` and ``Psi = T - W W.T`` in each view. ``T`` is only ever
+applied through its spectrum, so nothing here needs a features-by-features matrix.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..._core.linalg import Array, column_dot, inverse_root, reciprocal
+from ..._core.scatter.protocol import Scatter
+from ..._models.lda import Discriminant
+from ..._models.probabilistic import Marginal
+from . import dense
+from .regulariser import RidgeChoice
+from .solution import RidgeSolution
+
+#: Keeps the likelihood finite when correlations of 1 are forced.
+_LARGEST_CORRELATION = 1 - 1e-12
+
+
+@dataclass(frozen=True)
+class GaussianSolution(RidgeSolution):
+    """A ridge solution whose weights give ``E[z | view]``, with both marginals.
+
+    ``canonical`` is the ridge solution before that scaling.
+    """
+
+    marginals: tuple[Marginal, ...]
+    canonical: RidgeSolution
+
+    @property
+    def rho(self) -> Array:
+        """The canonical correlations of ``T``."""
+        return np.minimum(self.singular_values, _LARGEST_CORRELATION)
+
+    @cached_property
+    def discriminant(self) -> Discriminant:
+        """The canonical scores' classifier, for these multiples of them."""
+        found, x = self.canonical.discriminant, self.views[0]
+        factors = reciprocal(column_dot(x.weights, x.covariance))
+        return replace(found, slopes=factors[:, None] * found.slopes)
+
+    def components(self, side: int) -> Array:
+        """Return ``W``, of shape (features, components)."""
+        return self.marginals[side].image * np.sqrt(self.rho)
+
+    def noise_covariance(self, side: int) -> Array:
+        """Return ``Psi``."""
+        covariance, components = self.marginals[side].covariance(), self.components(side)
+        covariance -= components @ components.T
+        return covariance
+
+    def sample(self, n_rows: int, rng: np.random.Generator) -> list[Array]:
+        """Draw rows of both views."""
+        shared = rng.standard_normal((n_rows, self.width)) * np.sqrt(self.rho)
+        views = []
+        for marginal in self.marginals:
+            rows = marginal.draw(n_rows, rng)
+            change = shared + rows @ marginal.directions * (np.sqrt(1 - self.rho) - 1)
+            views.append(marginal.mean + rows + change @ marginal.image.T)
+        return views
+
+
+def solve_gaussian(
+    scatter: Scatter,
+    ridges: Sequence[RidgeChoice],
+    scale: bool,
+    prior_weight: float,
+    n_components: int | None,
+) -> GaussianSolution:
+    """Return the maximum a posteriori model."""
+    spectra, numbers = dense.decompose(scatter, ridges, scale)
+    for side, spectrum in enumerate(spectra):
+        if isinstance(ridges[side], str):
+            # This model adds the ridge to its variances, so "auto" may at most double them.
+            numbers[side] = min(
+                numbers[side], spectrum.values.sum() / np.count_nonzero(spectrum.unit)
+            )
+    base = dense.solve(scatter, spectra, numbers, n_components)
+    tally = scatter.marginals.tally
+    total, dof = tally.weight * (1 + prior_weight), tally.dof
+    marginals, factors = [], []
+    for side, (view, spectrum, k) in enumerate(zip(base.views, spectra, numbers, strict=True)):
+        size = reciprocal(np.where(spectrum.unit > 0, spectrum.unit, 1.0))
+        image = (dof * view.covariance + k * size[:, None] ** 2 * view.weights) / total
+        factors.append(inverse_root(column_dot(view.weights, image)))
+        directions = view.weights * factors[side]
+        marginals.append(
+            Marginal(view.mean, spectrum, k, size, total, directions, image * factors[side])
+        )
+    model = GaussianSolution(**vars(base), marginals=tuple(marginals), canonical=base)
+    views = tuple(
+        replace(view, weights=marginal.directions * np.sqrt(model.rho))
+        for view, marginal in zip(base.views, marginals, strict=True)
+    )
+    return replace(model, views=views, regressions=(model.components(0), model.components(1)))

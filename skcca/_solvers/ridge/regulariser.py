@@ -1,0 +1,71 @@
+"""A view's ridge: its units, its automatic choice, and a form that is finite at infinity."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._core.column_stats import SampleCount
+from ..._core.linalg import Array
+from ..._core.scatter.protocol import Marginals, Scatter, ridge_unit
+
+#: A ridge as users give it: a number, or "auto".
+RidgeChoice = float | str
+
+
+def shrinkage_ridge(tally: SampleCount, width: int, trace: float, squares: float) -> float:
+    """Return the ridge that matches the OAS shrinkage of Chen et al. (2010).
+
+    ``squares`` is the squared Frobenius norm of the scatter over its ``trace``. Nothing else
+    of the rows is needed, so a stream gets the same value as ``fit``.
+    """
+    if width == 1:
+        return 0.0
+    excess = (tally.counted_rows + 1) * (squares - 1 / width) - squares - 1
+    return float(trace / width * (squares + 1) / excess) if excess > 0 else np.inf
+
+
+def automatic_ridge(scatter: Scatter, view: int, scale: bool) -> float:
+    """Return a view's :func:`shrinkage_ridge`, without decomposing it."""
+    marginals = scatter.marginals
+    unit = ridge_unit(marginals, view, scale)
+    trace = float(marginals.diagonals[view] @ unit**2)
+    squares = scatter.sum_of_squares(view, unit / trace**0.5)
+    return shrinkage_ridge(marginals.tally, int(np.count_nonzero(unit)), trace, squares)
+
+
+@dataclass(frozen=True)
+class Regulariser:
+    """The matrix ``B = gain * S + share * diag(unit)**-2`` of a view.
+
+    It is ``gain`` times ``S + k I`` in the ridge's units, and stays finite as k grows. A
+    value measured against two such matrices, times the root of both gains, is a singular value.
+    """
+
+    k: float
+    unit: Array
+    gain: float
+    share: float
+
+    @classmethod
+    def of(cls, marginals: Marginals, view: int, k: float, scale: bool) -> "Regulariser":
+        """Without a ridge the units are free, and standardising keeps small columns in the rank."""
+        return cls.in_units(
+            marginals.diagonals[view], k, ridge_unit(marginals, view, scale or not k)
+        )
+
+    @classmethod
+    def in_units(cls, diagonal: Array, k: float, unit: Array) -> "Regulariser":
+        """Express the ridge ``k``, for a scatter with this diagonal."""
+        typical = float(diagonal @ unit**2) / int(np.count_nonzero(unit))
+        return cls(k, unit, typical / (typical + k), typical / (1 + typical / k) if k else 0.0)
+
+    @property
+    def penalty(self) -> Array:
+        """The diagonal that is added."""
+        return np.divide(
+            self.share, self.unit**2, out=np.zeros_like(self.unit), where=self.unit > 0
+        )
+
+    def eigenvalues(self, plain: Array) -> Array:
+        """Return B's eigenvalues in the ridge's units, given the scatter's."""
+        return self.gain * plain + self.share

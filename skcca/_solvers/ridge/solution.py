@@ -1,0 +1,167 @@
+"""The solution of canonical ridge, and assembling it from weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ..._core.linalg import Array
+from ..._core.scatter.partial import PartialScatter, Regression
+from ..._core.scatter.protocol import Marginals, Products, Scatter
+from ..solution import Confounds, NotEnoughData, Solution, ViewSolution, finish, require_variation
+from .regulariser import RidgeChoice
+
+#: A column is unrelated to the scores if it correlates with each by less than the first of these,
+#: apart from its own part in them, which is below the second.
+_UNRELATED, _SMALL_PART = 1e-9, 0.01
+
+
+@dataclass(frozen=True)
+class RidgeSolution(Solution):
+    """A solution with the numeric ridges that it used, and how it was reached.
+
+    ``forced`` says that any data of this shape would give a correlation of 1. ``unresolved``
+    lists the views in which the rounding of single-precision products matters.
+    """
+
+    ridges: tuple[float, ...]
+    solver: str
+    residuals: Array
+    n_iter: int
+    converged: bool
+    forced: bool
+    unresolved: tuple[int, ...]
+
+
+class HeldOut(NamedTuple):
+    """One candidate's scores on held-out rows, for weights whose training scatter is 1.
+
+    ``scatters`` has rows xx, yy and xy, and ``gaps`` each view's mean score.
+    """
+
+    scatters: Array
+    gaps: Array
+    converged: bool = True
+
+
+class RidgeSolver(Protocol):
+    """A way to solve canonical ridge, for one pair of ridges or for a grid."""
+
+    @property
+    def name(self) -> str:
+        """What users call it."""
+
+    def solve(
+        self, scatter: Scatter, ridges: Sequence[RidgeChoice], scale: bool, n_components: int | None
+    ) -> RidgeSolution:
+        """Return the leading pairs; all that the ranks allow if ``n_components`` is None."""
+
+    def smallest_eigenvalue(self, scatter: Scatter, view: int, scale: bool) -> float | None:
+        """Return the smallest positive eigenvalue of a view, or None if that is out of reach."""
+
+    def held_out(
+        self,
+        train: Scatter,
+        test: Scatter,
+        grids: Sequence[Array],
+        scale: bool,
+        n_components: int | None,
+    ) -> list[HeldOut]:
+        """Fit every pair of ridges, in the order of ``product(*grids)``, and measure it."""
+
+
+def assemble(
+    marginals: Marginals, weights: Sequence[Array], products: Products, singular: Array, width: int
+) -> Solution:
+    """Return the solution for pairs of weights of any length, given their products. Both change."""
+    dof = marginals.tally.dof
+    for row in products:
+        for part in row:
+            part /= dof
+    gram = np.block(
+        [[own.T @ part for part in row] for own, row in zip(weights, products, strict=True)]
+    )
+    lengths = np.split(np.sqrt(abs(np.diag(gram))), 2)
+    for view in (0, 1):
+        _silence_unrelated(
+            view, weights[view], products[view], marginals.diagonals[view] / dof, lengths
+        )
+    x, y = (
+        ViewSolution(
+            marginals.means[a], np.sqrt(marginals.diagonals[a] / dof), weights[a], products[a][a]
+        )
+        for a in (0, 1)
+    )
+    return finish(x, y, products[1][0], gram, np.minimum(singular, 1.0), width, marginals.tally)
+
+
+def _silence_unrelated(
+    view: int,
+    weights: Array,
+    covariances: Sequence[Array],
+    variance: Array,
+    lengths: Sequence[Array],
+) -> None:
+    """Zero the weights of columns that are unrelated to all else, as one that has faded is.
+
+    Such a weight is the solver's error over the column's spread. It changes no training score,
+    but it can be huge, and would ruin the score of a row in which the column comes back to life.
+    """
+    bound, other = _UNRELATED * np.sqrt(variance), 1 - view
+    rows = np.flatnonzero(
+        (abs(covariances[other][:, :1]) < np.outer(bound, lengths[other][:1])).all(axis=1)
+    )
+    bound, own = bound[rows, None], variance[rows, None] * weights[rows]
+    unrelated = abs(covariances[other][rows]) < bound * lengths[other]
+    unrelated &= abs(covariances[view][rows] - own) < bound * lengths[view]
+    unrelated &= abs(own) < _SMALL_PART / _UNRELATED * bound * lengths[view]
+    weights[rows[unrelated.all(axis=1)]] = 0.0
+
+
+def without_confounds(
+    scatter: Scatter, columns: Sequence[int]
+) -> tuple[Scatter, Regression | None]:
+    """Regress some of X's sorted ``columns`` out of every view, if anything is then left."""
+    if not len(columns):
+        return scatter, None
+    n_rows = scatter.marginals.tally.n_rows
+    require_variation(n_rows, *scatter.marginals.diagonals)
+    partial, regression = PartialScatter.fitted(scatter, np.array(columns))
+    if partial.marginals.tally.n_rows < 2:
+        raise NotEnoughData(
+            f"{len(columns)} confounds leave nothing of {n_rows} rows to correlate. Give more "
+            "rows, or fewer confounds."
+        )
+    for name, diagonal in zip("Xy", partial.marginals.diagonals, strict=False):
+        if not diagonal.any():
+            raise NotEnoughData(
+                f"The confounds explain all of {name}, so nothing is left to correlate. Leave out "
+                "those that determine it."
+            )
+    return partial, regression
+
+
+def with_confounds(solution: RidgeSolution, regression: Regression | None) -> RidgeSolution:
+    """Give the confounds the weights that subtract them from each view's scores."""
+    if regression is None:
+        return solution
+    x, y = solution.views
+    x_part, y_part = (
+        -(slopes if view.columns is None else slopes[view.columns]).T @ view.weights
+        for view, slopes in zip(solution.views, regression.slopes, strict=True)
+    )
+    columns = None if x.columns is None else np.union1d(x.columns, regression.columns)
+    kept = slice(None) if columns is None else columns
+    std, weights, covariance, on_scores = (
+        x.widen(part)[kept]
+        for part in (x.std, x.weights.copy(), x.covariance, solution.regressions[0])
+    )
+    places = regression.columns if columns is None else np.searchsorted(columns, regression.columns)
+    weights[places] = x_part
+    return replace(
+        solution,
+        views=(replace(x, std=std, weights=weights, covariance=covariance, columns=columns), y),
+        regressions=(on_scores, solution.regressions[1]),
+        confounds=Confounds(regression.columns, y_part),
+    )

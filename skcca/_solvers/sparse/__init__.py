@@ -1,0 +1,1 @@
+"""The search for components that use a given number of columns."""

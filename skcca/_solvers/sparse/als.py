@@ -1,0 +1,209 @@
+"""Alternating least squares on a few columns a view, from many starts at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ..._core.linalg import Array, column_dot, inverse_root
+from ..._core.scatter.protocol import Scatter, times
+from ..multiview.criterion import Criterion
+from ..multiview.dense import Axes
+from .deflation import Deflation
+from .starts import Starts
+from .subsets import best_subsets
+
+#: A step weighs up at least this many new columns, and may swap this many at least and at most.
+_FEWEST_CANDIDATES, _FEWEST_SWAPS, _MOST_SWAPS = 20, 2, 32
+#: Gram matrices are cut from blocks of about this many columns, or from a whole view up to this.
+_GROUP_COLUMNS, _WHOLE_COLUMNS = 256, 1500
+#: Supports grow by this factor a round.
+_GROWTH = 1.4
+#: Beyond this size of a support, the starts become fewer as the supports grow, down to so many.
+_CROWDED, _FINALISTS = 16, 3
+#: A start has settled once a round adds less than this share to its value.
+_SETTLED = 1e-4
+#: Starts whose values agree this closely have met.
+_MET = 1e-7
+
+
+class Direction(NamedTuple):
+    """For each start a column of ``weights``, of length 1 in ``B``, and a row of ``support``."""
+
+    weights: Array
+    support: Array
+
+
+class BlockUpdate(Protocol):
+    """A view that can answer a pull: the product of ``A`` with the other views' weights."""
+
+    def respond(self, pull: Array, old: Direction, image: Array, size: int) -> Direction:
+        """Regress on ``size`` columns. ``image`` is the view's scatter times the old weights."""
+
+
+@dataclass(frozen=True)
+class WholeView:
+    """A view that keeps all its columns."""
+
+    axes: Axes
+
+    def respond(self, pull: Array, old: Direction, image: Array, size: int) -> Direction:
+        """See :class:`BlockUpdate`."""
+        coordinates = self.axes.coordinates(pull)
+        lengths = column_dot(coordinates, coordinates)
+        return Direction(self.axes.weights(coordinates * inverse_root(lengths)), old.support)
+
+
+@dataclass(frozen=True)
+class SparseView:
+    """A view that keeps a few columns. ``cost`` is that of :class:`Earlier`."""
+
+    criterion: Criterion
+    view: int
+    cost: Array
+
+    def respond(self, pull: Array, old: Direction, image: Array, size: int) -> Direction:
+        """See :class:`BlockUpdate`. The residuals name candidates, and exact gains choose."""
+        regulariser, unit = self.criterion.regularisers[self.view], self._unit
+        (n_starts, n_held), n_live = old.support.shape, int(np.count_nonzero(unit))
+        each = np.arange(n_starts)[:, None]
+        residual = regulariser.gain * image + self.cost @ (self.cost.T @ old.weights)
+        residual *= column_dot(pull, old.weights)
+        residual -= pull
+        weakness = -abs(np.multiply(residual.T, unit, order="C"))
+        weakness[:, unit == 0] = weakness[each, old.support] = np.inf
+        n_new = min(size - n_held + max(size // 2, _FEWEST_CANDIDATES), n_live - n_held)
+        pools = np.hstack([old.support, np.argpartition(weakness, n_new - 1)[:, :n_new]])
+
+        targets = pull[pools, each] * unit[pools]
+        n_swaps = min(max(size // 4, _FEWEST_SWAPS), _MOST_SWAPS)
+        places, coefficients = best_subsets(self._grams(pools), targets, n_held, size, n_swaps)
+        lengths = (coefficients * targets[each, places]).sum(axis=1, keepdims=True)
+        support, weights = pools[each, places], np.zeros_like(pull)
+        weights[support, each] = coefficients * unit[support] * inverse_root(lengths)
+        return Direction(weights, support)
+
+    @cached_property
+    def _unit(self) -> Array:
+        diagonal = self.criterion.diagonals[self.view]
+        return inverse_root(diagonal + np.square(self.cost).sum(axis=1)) * (diagonal > 0)
+
+    @cached_property
+    def _whole(self) -> Array:
+        return self.criterion.scatter.block(self.view, self.view)
+
+    def _grams(self, pools: Array) -> Array:
+        """Return ``B`` on each pool of columns, scaled to a unit diagonal."""
+        if len(self._unit) <= _WHOLE_COLUMNS:
+            grams = _cut(self._whole, pools)
+        else:
+            scatter, places = _on_union(self.criterion.scatter, self.view, pools)
+            groups = np.array_split(places, min(-(-pools.size // _GROUP_COLUMNS), len(pools)))
+            parts = (_on_union(scatter, 0, group) for group in groups)
+            grams = np.concatenate([_cut(part.block(0, 0), own) for part, own in parts])
+        grams *= self.criterion.regularisers[self.view].gain
+        grams += self.cost[pools] @ self.cost[pools].swapaxes(1, 2)
+        grams *= self._unit[pools][:, :, None]
+        grams *= self._unit[pools][:, None, :]
+        np.einsum("ijj->ij", grams)[...] = 1.0
+        return grams
+
+
+def _on_union(scatter: Scatter, view: int, pools: Array) -> tuple[Scatter, Array]:
+    """Return the scatter of the columns in any pool, and the pools' places in it."""
+    union, places = np.unique(pools, return_inverse=True)
+    return scatter.restricted([union], [view]), places.reshape(pools.shape)
+
+
+def _cut(block: Array, pools: Array) -> Array:
+    return block[pools[:, :, None], pools[:, None, :]]
+
+
+class MultiStartALS:
+    """Alternating least squares from several starts, on the links between different views.
+
+    ``values`` is what each start has reached, and ``mixes`` the lengths that its views then have.
+    """
+
+    def __init__(
+        self, criterion: Criterion, earlier: Deflation, views: Sequence[BlockUpdate], starts: Starts
+    ) -> None:
+        self._criterion, self._views = criterion, views
+        self._links = criterion.links * (1 - np.eye(len(views)))
+        self._explained = {
+            (a, b): earlier.explained(a, b) for a, b in np.argwhere(self._links).tolist()
+        }
+        n_starts = len(starts.views)
+        self.values, self._mixes = np.zeros(n_starts), np.ones((n_starts, len(views)))
+        self._covariances = np.zeros((n_starts, len(views), len(views)))
+        self._images: dict[tuple[int, int], Array] = {}
+        self.directions = [self._first(view, starts) for view in criterion.views]
+        for view in criterion.views:
+            self._multiply(view)
+
+    def run(self, counts: Sequence[int]) -> tuple[float, list[Array]]:
+        """Return the best value, and the support of each view that has a count above 0."""
+        size, n_starts = 1, len(self.values)
+        while True:
+            before, grown = self.values, size >= max(counts)
+            size = min(max(size + 1, int(size * _GROWTH)), max(counts))
+            for view, count in enumerate(counts):
+                self._update(view, min(size, count), mixed=bool(before.any()))
+            self._weigh()
+            settled = grown and bool((self.values <= before * (1 + _SETTLED)).all())
+            if settled or not self.values.any():
+                best = int(self.values.argmax())
+                return float(self.values[best]), [np.sort(d.support[best]) for d in self.directions]
+            room = len(self.values) // 2 if grown else int(n_starts * (_CROWDED / size) ** 1.5)
+            self._keep(max(room, _FINALISTS))
+
+    def _first(self, view: int, starts: Starts) -> Direction:
+        """Return single columns for the starts that are in this view, and zeros for the others."""
+        diagonal, own = self._criterion.diagonals[view], np.flatnonzero(starts.views == view)
+        support = np.full(len(starts.views), (diagonal > 0).argmax())
+        support[own], weights = starts.columns[own], np.zeros((len(diagonal), len(support)))
+        weights[support[own], own] = diagonal[support[own]] ** -0.5
+        return Direction(weights, support[:, None])
+
+    def _update(self, view: int, size: int, mixed: bool) -> None:
+        """Let one view answer the others. Where they are all silent, it stays as it is."""
+        if mixed:
+            self._weigh()
+        old, pull = self.directions[view], np.zeros_like(self.directions[view].weights)
+        for other in np.flatnonzero(self._links[view]).tolist():
+            pull += self._images[view, other] * (self._links[view, other] * self._mixes[:, other])
+        silent = ~pull.any(axis=0)
+        new = self._views[view].respond(pull, old, self._images[view, view], size)
+        new.weights[:, silent] = old.weights[:, silent]
+        self.directions[view] = new
+        self._multiply(view)
+
+    def _multiply(self, view: int) -> None:
+        weights = self.directions[view].weights
+        for other, image in enumerate(times(self._criterion.scatter, view, weights)):
+            if self._links[other, view]:
+                left, right = self._explained[other, view]
+                image = image - left @ (right.T @ weights) if left.size else image
+                covariance = column_dot(self.directions[other].weights, image)
+                self._covariances[:, view, other] = self._covariances[:, other, view] = covariance
+            self._images[other, view] = image
+
+    def _weigh(self) -> None:
+        """Solve each start's eigenproblem within the directions that it has."""
+        values, vectors = np.linalg.eigh(self._covariances * self._links)
+        self.values, self._mixes = np.maximum(values[:, -1], 0.0), vectors[:, :, -1]
+
+    def _keep(self, count: int) -> None:
+        """Go on with the best ``count`` starts that differ."""
+        order = np.argsort(-self.values, kind="stable")
+        ranked = self.values[order]
+        kept = order[np.append(True, ranked[1:] < ranked[:-1] * (1 - _MET))][:count]
+        if len(kept) == len(order):
+            return
+        self.values, self._mixes = self.values[kept], self._mixes[kept]
+        self._covariances = self._covariances[kept]
+        self.directions = [Direction(d.weights[:, kept], d.support[kept]) for d in self.directions]
+        for pair, image in self._images.items():
+            self._images[pair] = image[:, kept]

@@ -1,0 +1,132 @@
+"""Components of a given number of columns a view, one after another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..._core.linalg import Array
+from ..._core.memory import require_memory
+from ..._core.scatter.protocol import Marginals
+from ..._core.scatter.spectrum import Spectrum
+from ..multiview import dense
+from ..multiview.criterion import Components, Criterion, selection_cost
+from .als import BlockUpdate, MultiStartALS, SparseView, WholeView
+from .deflation import Deflation
+from .rare_columns import rests_on_rare
+from .starts import Starts, number_of_starts, strongest_columns
+
+#: Starts race in heats, whose weights together have at most this many values, or so few starts.
+_HEAT_VALUES, _SMALLEST_HEAT = 10**6, 10
+#: Matrices of a support's size squared that are alive at once.
+_SQUARE_COPIES = 100
+_NEAR_ONE = 0.99
+
+
+def is_selective(marginals: Marginals, counts: Array) -> bool:
+    """Tell whether any count leaves out a column that varies."""
+    return bool((counts < list(map(np.count_nonzero, marginals.diagonals))).any())
+
+
+@dataclass(frozen=True)
+class SparseSearch:
+    """Races ``n_init`` starts for each component. ``seed`` only samples very wide views."""
+
+    criterion: Criterion
+    n_init: int | str
+    seed: int
+
+    def solve(self, counts: Array) -> Components:
+        """Return a component for each row of ``counts``, until no covariance is left."""
+        scatter, widths = self.criterion.scatter, self.criterion.scatter.marginals.widths
+        counts = np.where(counts < list(map(len, self._live)), counts, 0)
+        whole = np.compress((counts == 0).any(axis=0), widths).tolist()
+        dense.require_room(scatter, whole, len(counts))
+        require_memory(
+            8.0 * _SQUARE_COPIES * float(counts.max()) ** 2,
+            f"Choosing {counts.max():,} columns of a view",
+            "Keep fewer columns, or all of them.",
+        )
+        weights, values = [np.zeros((width, 0)) for width in widths], np.zeros(0)
+        forced = sampled = False
+        for own in counts.tolist():
+            found = self._next(Deflation.of(scatter, weights), own)
+            if not found.values.size:
+                break
+            weights = list(map(np.hstack, zip(weights, found.weights, strict=True)))
+            values = np.append(values, found.values)
+            forced = forced or self._is_luck(found.weights, own)
+            forced, sampled = forced or found.forced, sampled or found.sampled
+        chosen = np.flatnonzero(counts.any(axis=0)).tolist()
+        rare = any(rests_on_rare(scatter.marginals, view, weights[view]) for view in chosen)
+        return Components(weights, values, forced, sampled=sampled, rare=rare)
+
+    @cached_property
+    def _live(self) -> list[Array]:
+        return list(map(np.flatnonzero, self.criterion.diagonals))
+
+    @cached_property
+    def _spectra(self) -> dict[int, Spectrum]:
+        return {}
+
+    def _spectrum(self, view: int) -> Spectrum:
+        if view not in self._spectra:
+            self._spectra[view] = dense.spectrum_of(self.criterion, self.criterion.scatter, view)
+        return self._spectra[view]
+
+    def _is_luck(self, weights: Sequence[Array], counts: Sequence[int]) -> bool:
+        """Tell whether two views correlate almost perfectly, as the best choice in noise would."""
+        scatter = self.criterion.scatter
+        products, n_rows = scatter.products(weights), scatter.marginals.tally.n_rows
+        costs = [
+            count + 2 * selection_cost(len(live), count) if count else 0.0
+            for count, live in zip(counts, self._live, strict=True)
+        ]
+        for a, b in self.criterion.linked_pairs():
+            own, other, cross = (
+                np.vdot(weights[i], products[i][j]) for i, j in ((a, a), (b, b), (a, b))
+            )
+            by_chance = -np.expm1(-(costs[a] + costs[b]) / max(n_rows - counts[a] - counts[b], 1))
+            if by_chance > _NEAR_ONE**2 and cross**2 > _NEAR_ONE**2 * own * other:
+                return True
+        return False
+
+    def _next(self, earlier: Deflation, counts: Sequence[int]) -> Components:
+        """Choose columns where a count is above 0, and solve exactly on those."""
+        criterion, widths = self.criterion, self.criterion.scatter.marginals.widths
+        columns, sampled = list(map(np.arange, widths)), False
+        if any(counts):
+            n_starts = number_of_starts(self.n_init, criterion.scatter.marginals.tally)
+            starts = strongest_columns(criterion, earlier, n_starts, self.seed)
+            chosen, sampled = self._best_supports(earlier, counts, starts), starts.share < 1
+            columns = [chosen[a] if counts[a] else columns[a] for a in criterion.views]
+        scatter = criterion.scatter.restricted(columns)
+        spectra = [
+            dense.spectrum_of(criterion, scatter, view) if count else self._spectrum(view)
+            for view, count in enumerate(counts)
+        ]
+        found = dense.leading(criterion, scatter, spectra, earlier.restricted(columns), 1)
+        weights = [np.zeros((width, len(found.values))) for width in widths]
+        for wide, own, part in zip(weights, columns, found.weights, strict=True):
+            wide[own] = part
+        return found._replace(weights=weights, sampled=sampled)
+
+    def _best_supports(
+        self, earlier: Deflation, counts: Sequence[int], starts: Starts
+    ) -> list[Array]:
+        criterion, views = self.criterion, list[BlockUpdate]()
+        for view, regulariser in enumerate(criterion.regularisers):
+            cost = earlier.cost(view)
+            if counts[view]:
+                views.append(SparseView(criterion, view, cost))
+            else:
+                views.append(WholeView(dense.Axes.of(self._spectrum(view), regulariser, cost)))
+        size = max(_HEAT_VALUES // sum(criterion.scatter.marginals.widths), _SMALLEST_HEAT)
+        n_heats = -(-len(starts.views) // size)
+        heats = (
+            Starts(starts.views[heat::n_heats], starts.columns[heat::n_heats], starts.share)
+            for heat in range(n_heats)
+        )
+        results = (MultiStartALS(criterion, earlier, views, heat).run(counts) for heat in heats)
+        return max(results, key=lambda result: result[0])[1]

@@ -1,0 +1,192 @@
+"""A stochastic solver's settings, and the centred blocks that it sees."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ..._core.centered import Centered
+from ..._core.column_stats import ColumnStats, SampleCount, update_columns
+from ..._core.linalg import EPS, Array
+from ..._core.matrices import row_at
+from ..._core.records import stored_as
+from ..._core.rows import Block, block_weights, by_view, fading
+from ..._core.scratch import single_block
+
+#: A ridge is as good as infinite once the covariance has this share of the sum.
+LEAST_RIDGE_GAIN = 1e-14
+
+
+@stored_as("stochastic settings")
+@dataclass(frozen=True)
+class StochasticSettings:
+    """The estimator's parameters, resolved. ``batch_size`` is the largest block.
+
+    A ``metric_rank`` of None is automatic.
+    """
+
+    n_components: int
+    ridges: tuple[float, float]
+    scale: bool
+    half_life: float | None
+    step_size: float
+    batch_size: int
+    growing_blocks: bool
+    seed: int
+    metric_rank: int | None = None
+
+
+@stored_as("stochastic statistics")
+@dataclass(frozen=True)
+class Statistics:
+    """The rows that a stream has counted, and each view's columns."""
+
+    tally: SampleCount
+    columns: tuple[ColumnStats, ...]
+
+    def ridges(self, settings: StochasticSettings) -> tuple["StreamRidge", ...]:
+        """Return both views' regularisation."""
+        pairs = zip(settings.ridges, self.columns, strict=True)
+        return tuple(StreamRidge.of(k, own, self.tally, settings.scale) for k, own in pairs)
+
+
+@dataclass(frozen=True)
+class StreamRidge:
+    """A view's regularised covariance, ``gain * C + share * diag(unit)``.
+
+    It is proportional to ``S + k I``, with a factor that keeps it finite as k grows.
+    """
+
+    gain: float
+    share: float
+    unit: Array
+
+    @classmethod
+    def of(cls, k: float, columns: ColumnStats, tally: SampleCount, scale: bool) -> "StreamRidge":
+        """Express the ridge ``k`` for the rows seen so far."""
+        unit = columns.variance if scale else np.full_like(columns.mean, columns.variance.mean())
+        scatter = tally.dof if scale else unit[0] * tally.weight
+        if k == 0 or scatter == 0:
+            return cls(1.0, 0.0, unit)
+        return cls(scatter / (scatter + k), 1 / (1 + scatter / k), unit)
+
+    @property
+    def penalty(self) -> Array:
+        """The diagonal that is added."""
+        return self.share * self.unit
+
+    @property
+    def plain_penalty(self) -> Array:
+        """The diagonal that does the same when added to ``C`` itself."""
+        return self.penalty / max(self.gain, LEAST_RIDGE_GAIN)
+
+    def lengths(self, weights: Array) -> Array:
+        """Return the Gram matrix of ``weights`` in the ridge's units."""
+        return weights.T @ (self.unit[:, None] * weights)
+
+    def gram(self, weights: Array, plain: Array) -> Array:
+        """Regularise the covariance ``plain`` of the scores that ``weights`` give."""
+        return self.gain * plain + self.share * self.lengths(weights)
+
+
+@dataclass(frozen=True)
+class ViewBatch:
+    """One view of a block, with the statistics that include it, and its step of the mean."""
+
+    rows: Centered
+    columns: ColumnStats
+    ridge: StreamRidge
+    mean_step: Array
+
+
+@dataclass(frozen=True)
+class StochasticBatch:
+    """A block, centred on the stream's mean. ``weights`` is a column that sums to 1.
+
+    ``share`` is the block's part of all weight. ``net_fraction`` is the part of its weight
+    that is left after making up for what was forgotten meanwhile: 1 without forgetting, and
+    0 in its steady state. ``relative_weight`` is the typical weight of its rows over that of
+    the stream's, up to 1, so that a block of light rows can count for less.
+    """
+
+    views: tuple[ViewBatch, ...]
+    weights: Array
+    tally: SampleCount
+    share: float
+    net_fraction: float
+    relative_weight: float
+
+    @property
+    def statistics(self) -> Statistics:
+        """The stream's, with this block."""
+        return Statistics(self.tally, tuple(view.columns for view in self.views))
+
+    @property
+    def effective_rows(self) -> float:
+        """Kish's effective sample size of the block."""
+        return 1 / float(np.vdot(self.weights, self.weights))
+
+    @property
+    def growth(self) -> float:
+        """The logarithm of how many times the block multiplies the stream's weight."""
+        return -float(np.log1p(-min(self.share, 1 - EPS)))
+
+    @property
+    def added_rows(self) -> list[Centered]:
+        """Each view's rows, centred so that their products are all that they add to a covariance.
+
+        That takes in the step of the mean (Chan, Golub and LeVeque, 1983).
+        """
+        left = (1 - self.share) ** 0.5
+        return [view.rows.moved(-left / (1 + left) * view.mean_step) for view in self.views]
+
+    def rate(self, gain: float) -> float:
+        """Return the block's share of a running mean in which row t counts as ``t**(gain - 1)``."""
+        return -float(np.expm1(-gain * self.growth))
+
+    def covariance(self, scores: Array) -> Array:
+        """Return the block's covariance of some centred scores."""
+        return scores.T @ (self.weights * scores)
+
+    def scores(self, weights: Sequence[Array]) -> Array:
+        """Return both views' scores, side by side."""
+        return np.hstack([v.rows.dot(w) for v, w in zip(self.views, weights, strict=True)])
+
+
+def observe(seen: Statistics | None, block: Block, settings: StochasticSettings) -> StochasticBatch:
+    """Update the running means and variances, and centre the block on them.
+
+    The batch's rows last until the next one is made.
+    """
+    weights = block_weights(block, settings.half_life)
+    kept = float(fading(len(weights), settings.half_life))
+    before, new = seen.tally if seen else SampleCount(), SampleCount.of(weights)
+    tally = before.faded(kept) + new
+    share, weights = new.weight / tally.weight, weights / new.weight
+    views = []
+    for side, pieces in enumerate(by_view(block)):
+        old = seen.columns[side].faded(kept) if seen else None
+        single = partial(single_block, side)
+        columns, rows, mean_square = update_columns(old, pieces, weights, share, single)
+        mean_step = columns.mean - (old or columns).mean
+        if settings.half_life:
+            columns = columns.without_dead(mean_square, row_at(pieces, 0))
+        ridge = StreamRidge.of(settings.ridges[side], columns, tally, settings.scale)
+        views.append(ViewBatch(rows, columns, ridge, mean_step))
+    net_fraction = max(1 - (1 - kept) * before.weight / new.weight, 0.0)
+    relative_weight = min(new.typical_weight / tally.typical_weight, 1.0)
+    return StochasticBatch(
+        tuple(views), weights[:, None], tally, share, net_fraction, relative_weight
+    )
+
+
+def revisit(seen: Statistics, block: Block, settings: StochasticSettings) -> StochasticBatch:
+    """Centre a block of rows that the running statistics already include."""
+    batch = observe(seen, block, settings)
+    parts = zip(batch.views, seen.columns, seen.ridges(settings), strict=True)
+    views = tuple(
+        ViewBatch(new.rows.moved(-new.mean_step), old, ridge, 0 * new.mean_step)
+        for new, old, ridge in parts
+    )
+    return replace(batch, views=views, tally=seen.tally)

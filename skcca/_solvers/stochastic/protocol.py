@@ -1,0 +1,146 @@
+"""What a stochastic solver provides, and the canonical pairs that it returns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from ..._core.linalg import Array, inverse_root, pad_columns
+from ..._core.scatter.reread import RowSource
+from ..solution import Solution, ViewSolution, finish
+from .batch import Statistics, StochasticBatch, StochasticSettings
+
+
+class PairedView(NamedTuple):
+    """One view's weights, and its covariance with their scores, with a row for each column."""
+
+    columns: Array
+    weights: Array
+    covariance: Array
+
+    def times(self, factors: Array, width: int) -> "PairedView":
+        """Multiply each score by a factor, and add zero ones up to ``width``."""
+        parts = (pad_columns(part * factors, width) for part in (self.weights, self.covariance))
+        return PairedView(self.columns, *parts)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Pairs of any length, strongest first, as the rows that trained them see them.
+
+    ``gram`` is the covariance of both views' scores side by side. ``noise`` is one over the
+    effective number of rows that the pairs rest on, and ``n_free`` counts the weights that a
+    pair could fit to those rows.
+    """
+
+    views: tuple[PairedView, ...]
+    y_with_x_scores: Array
+    gram: Array
+    singular_values: Array
+    noise: float
+    n_free: float
+
+    @property
+    def rank(self) -> int:
+        """The number of pairs."""
+        return len(self.singular_values)
+
+    @property
+    def factors(self) -> Sequence[Array]:
+        """What gives each view's scores a variance of 1."""
+        return np.split(inverse_root(np.diag(self.gram)), 2)
+
+    @property
+    def correlations(self) -> Array:
+        """Each pair's correlation, on the rows that trained it."""
+        return np.clip(np.diag(self.gram, self.rank) * np.prod(self.factors, axis=0), -1.0, 1.0)
+
+    def standardised(self, width: int) -> tuple[PairedView, ...]:
+        """Return ``width`` pairs whose scores have a variance of 1, or are 0 beyond the rank."""
+        return tuple(
+            view.times(own, width) for view, own in zip(self.views, self.factors, strict=True)
+        )
+
+    def solution(self, seen: Statistics, width: int) -> Solution:
+        """Return the pairs in the form that the estimators report."""
+        unbiased = seen.tally.weight / seen.tally.dof
+        x, y = (
+            ViewSolution(
+                own.mean[view.columns],
+                np.sqrt(own.variance[view.columns] * unbiased),
+                view.weights * (own.variance[view.columns, None] > 0),
+                view.covariance * unbiased,
+            )
+            for view, own in zip(self.views, seen.columns, strict=True)
+        )
+        cross, gram = self.y_with_x_scores * unbiased, self.gram * unbiased
+        return finish(x, y, cross, gram, self.singular_values, width, seen.tally).among(
+            [view.columns for view in self.views], [own.mean for own in seen.columns]
+        )
+
+
+def side_by_side(x_mix: Array, y_mix: Array) -> Array:
+    """Return the block-diagonal matrix that mixes both views' scores at once."""
+    return np.block([[x_mix, np.zeros_like(x_mix)], [np.zeros_like(y_mix), y_mix]])
+
+
+#: What one solver alone keeps between steps.
+IteratesT = TypeVar("IteratesT")
+
+
+@dataclass(frozen=True)
+class LaterPasses:
+    """The rows that ``fit`` may read again, and how often.
+
+    ``shuffled`` gives them in an order to train on. ``record`` is told each pass's objective.
+    """
+
+    rows: RowSource
+    shuffled: Callable[[], RowSource]
+    count: int
+    tol: float
+    record: Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Refined(Generic[IteratesT]):
+    """A solution that is measured on all the rows, and the iterates to stream on from."""
+
+    solution: Solution
+    iterates: IteratesT
+    converged: bool
+
+
+class StochasticSolver(Protocol[IteratesT]):
+    """A rule for learning canonical weights block by block. It holds no data."""
+
+    def automatic_batch_size(self, width: int, dense_width: int, half_life: float | None) -> int:
+        """Return the ``"auto"`` batch size for this many columns, and dense ones among them."""
+
+    def working_bytes(self, width: int, n_used: int, settings: StochasticSettings) -> float:
+        """Return the memory that a step takes for a view, of which ``n_used`` columns vary."""
+
+    def block_rows(self, n_seen: int, widths: tuple[int, ...], settings: StochasticSettings) -> int:
+        """Return the next block's size."""
+
+    def start(self, batch: StochasticBatch, settings: StochasticSettings) -> IteratesT:
+        """Return the iterates for a first block."""
+
+    def step(
+        self,
+        old: IteratesT,
+        seen: Statistics,
+        batch: StochasticBatch,
+        drift: float,
+        settings: StochasticSettings,
+    ) -> IteratesT:
+        """Take in a block, after the rows ``seen``. ``drift`` is the :class:`Audit`'s."""
+
+    def pairs(self, old: IteratesT, seen: Statistics, settings: StochasticSettings) -> Pairs:
+        """Return the leading pairs."""
+
+    def refined(
+        self, old: IteratesT, seen: Statistics, passes: LaterPasses, settings: StochasticSettings
+    ) -> Refined[IteratesT]:
+        """Improve on one pass, by at least one more over the same rows."""

@@ -1,0 +1,67 @@
+"""Streams that each released commit pickles now, loaded and resumed by today's code."""
+
+import pickle
+import subprocess
+import sys
+import tarfile
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+
+from ..stored import sweep
+
+RELEASES = ["f8248c6", "d9b603f"]
+#: Rows that were waiting take today's step, so these results can move by sampling noise.
+STEPPING = ("StochasticRiemannianCCA", "SparseCovarianceCoder")
+#: What format 1 stored of these two streams was poor: it had nearly the same component twice, or a
+#: variance that was off by half. Its own step on the waiting rows hid that.
+KNOWN_SHORTFALLS = {
+    (
+        "f8248c6",
+        "StochasticRiemannianCCA {'k1': inf, 'random_state': 0} [(7, 5), 'dense', 2500]",
+    ): 0.06,
+    (
+        "f8248c6",
+        "StochasticRiemannianCCA {'scale': True, 'k1': 50.0, 'k2': 50.0, 'random_state': 0} "
+        "[(30, 20), 'labels', 730]",
+    ): 0.12,
+}
+
+
+def pickled_by(commit, folder):
+    root = Path(__file__).parents[2]
+    archive = subprocess.run(["git", "archive", commit, "skcca"], cwd=root, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"needs commit {commit} in the git history")
+    with tarfile.open(fileobj=BytesIO(archive.stdout)) as tar:
+        tar.extractall(folder, filter="data")
+    script = folder / "sweep.py"
+    script.write_text(Path(sweep.__file__).read_text())
+    subprocess.run([sys.executable, script, folder / "results"], check=True)
+    source, results = pickle.loads((folder / "results").read_bytes())
+    assert Path(source).is_relative_to(folder)
+    return results
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("commit", RELEASES)
+def test_released_streams_load_whole_and_resume(commit, tmp_path):
+    shortfalls = {}
+    for name, params, data, blob, (scores, *then) in pickled_by(commit, tmp_path):
+        model, case = pickle.loads(blob), f"{name} {params} {data}"
+        loaded_scores, *now = sweep.outputs(model, *data)
+        if name not in STEPPING:
+            assert_allclose(loaded_scores, scores, atol=1e-6, err_msg=case)
+            assert_allclose(now, then, atol=1e-6, err_msg=case)
+            continue
+        # A stream need not do better than today's solver does on the same rows.
+        fresh = sweep.streamed(clone(model), *sweep.views(*data), 0, data[2])
+        shortfalls[case] = np.minimum(then, sweep.outputs(fresh, *data)[1:]) - now
+    for case, (on_loading, on_resuming) in shortfalls.items():
+        assert on_loading < KNOWN_SHORTFALLS.get((commit, case), 0.03), case
+        assert on_resuming < 0.03, case
