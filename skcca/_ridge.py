@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ._base.cca import Served
 from ._base.estimator import Model
 from ._base.exact import SolverChoiceMixin, StreamingRidge, checked
 from ._core.sufficient_stats import SufficientStatistics
 from ._inputs.pairs import PairedData
 from ._solvers.ridge.dispatch import solve_ridge
 from ._solvers.ridge.solution import RidgeSolution
-from ._solvers.ridge.warm import Trail, solve_again
 
 
 class CanonicalRidge(SolverChoiceMixin, StreamingRidge):
@@ -171,25 +169,3 @@ class CanonicalRidge(SolverChoiceMixin, StreamingRidge):
         return checked(
             solve_ridge(scatter, ridges, self.scale, self.n_components, options, confounds)
         )
-
-    @property
-    def _scored(self) -> Served:
-        """A stream that is scored after each batch is solved from where the last score left it.
-
-        Only ``score`` sees that solution, so scoring cannot change what else the model gives.
-        """
-        if self._is_compact or self.n_components is None:
-            return super()._scored
-        model, key = self._fitted_model, self._solve_key()
-        solution, trail, n_rows = model.trails.get(key, (None, None, 0))
-        if self._is_solved() or trail is None:
-            solution, trail = self._solution, trail or Trail.of(self._solution)
-        elif n_rows != model.n_rows:
-            problem = model.state.scatter(), (self.k1, self.k2), self.scale, self.n_components
-            confounds = self._checked_confounds(model.schema)
-            found = solve_again(*problem, self._options(), confounds, trail)
-            solution, trail = (checked(found[0]), found[1]) if found else (self._solution, trail)
-        model.trails.clear()
-        model.trails[key] = solution, trail, model.n_rows
-        scored: Served = solution
-        return scored

@@ -1,4 +1,4 @@
-"""Serving: the size of a compact copy, one query's time, a stored index, and scoring a stream."""
+"""Serving: the size of a compact copy, one query's time, and a stored index."""
 
 import os
 import pickle
@@ -8,12 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from _common import report, run_sections, seconds
+from _common import report, run_sections
 from sklearn.feature_extraction.text import TfidfVectorizer
 from wide import WIDTH, captions
 
 from skcca import CanonicalRidge, StochasticRiemannianCCA
-from skcca.datasets import make_paired_views
 from skcca.metrics import retrieval_recall
 from skcca.pipeline import TwoViewPipeline
 
@@ -81,28 +80,5 @@ def index():
     recalls("a pipeline, with new vocabularies", early, late, test.en, test.de)
 
 
-def scoring():
-    """mean seconds for score after each of the last five batches of a stream"""
-    report("", "afresh", "in turn", "ratio", "gap")
-    X, y = make_paired_views(
-        13_000, 1500, 1500, correlations=np.linspace(0.9, 0.6, 10), random_state=0
-    )
-    dense = (X[:12_000], y[:12_000]), (X[12_000:], y[12_000:])
-    for name, count, ((X, y), test) in (
-        ("sentences, k = 64", 64, captions()),
-        ("dense", 10, dense),
-    ):
-        start, found = X.shape[0] - 2500, []
-        model = CanonicalRidge(count).fit(X[:start], y[:start])
-        model.score(*test)
-        for batch in range(start, X.shape[0], 500):
-            model.partial_fit(X[batch : batch + 500], y[batch : batch + 500])
-            pair = deepcopy(model), model
-            times = [seconds(lambda own=own, test=test: own.score(*test)) for own in pair]
-            found.append([*times, abs(model.score(*test) / pair[0].score(*test) - 1)])
-        (cold, warm, _), gap = np.mean(found, axis=0), np.max(found, axis=0)[2]
-        report(name, cold, warm, warm / cold, gap)
-
-
 if __name__ == "__main__":
-    run_sections(__doc__, copies, index, scoring)
+    run_sections(__doc__, copies, index)

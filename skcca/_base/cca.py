@@ -153,14 +153,8 @@ class BaseCCA(PairedScoresMixin[StateT, LinearT], CompactMixin[StateT, LinearT])
             return np.zeros((0, self._served.width))
         return mixed(own.weights, own.mixing)
 
-    @property
-    def _scored(self) -> Served:
-        """What ``score`` judges."""
-        served: Served = self._served
-        return served
-
     def _correlation(self, X: Any, y: Any, sample_weight: Any) -> float:
-        served = self._scored
+        served: Served = self._served
         confounds = _confounds_map(served, served.projections[0].mean)
         data = self._read_scored(X, y, sample_weight)
         return summed_correlation(served.projections, data, confounds)

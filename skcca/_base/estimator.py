@@ -49,8 +49,7 @@ class Model(Generic[StateT]):
     """All that an estimator has learned. One assignment replaces it.
 
     ``fixed`` holds the parameters that the state cannot follow, as name-value pairs.
-    ``cache`` keeps the last solution, and ``trails`` what a solver may start from after more
-    rows. Neither is stored.
+    ``cache`` keeps the last solution, and is not stored.
     """
 
     schema: Schema
@@ -58,7 +57,6 @@ class Model(Generic[StateT]):
     fixed: tuple[tuple[str, Any], ...]
     state: StateT
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
-    trails: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
 
 class NotKept(ValueError, AttributeError):
@@ -328,7 +326,6 @@ class StreamingEstimator(TwoViewEstimator[StateT, SolutionT]):
             schema, data = old.schema, self._read_later(X, y, sample_weight)
         state = self._update_state(old.state if old else None, schema, data)
         model = Model(schema, (old.n_rows if old else 0) + data.n_given, self._fixed(), state)
-        model.trails.update(old.trails if old else {})
         self._model = model
         return self
 

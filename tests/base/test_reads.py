@@ -1,4 +1,3 @@
-import re
 import sys
 import threading
 from copy import deepcopy
@@ -13,14 +12,10 @@ from sklearn.preprocessing import StandardScaler
 
 from skcca import CanonicalRidge
 from skcca._core.projection import Projection
-from skcca._solvers.ridge import dispatch as choice
-from skcca._solvers.ridge import warm as warm_module
-from skcca._solvers.ridge.preconditioner import Core
-from skcca.datasets import make_paired_views
 from skcca.pipeline import TwoViewPipeline, make_streaming_pipeline
 
 from ..estimators import ALL, each, make
-from ..helpers import allocating_less_than, state_of, word_pairs
+from ..helpers import allocating_less_than, word_pairs
 
 MODELS = {
     "ridge": lambda: CanonicalRidge(2, confounds=[5]),
@@ -102,41 +97,10 @@ def test_one_sparse_row_costs_nothing_that_grows_with_the_width(name):
         model.transform(row)
 
 
-def steps(capsys):
-    """Return the residual at each step since the last call."""
-    return list(map(float, re.findall(r"residual (.*)", capsys.readouterr().out)))
-
-
-@pytest.mark.parametrize("options", [{}, {"scale": True, "k1": "auto"}, {"confounds": [0]}])
-@pytest.mark.slow
-def test_scoring_after_each_batch_starts_warm_and_changes_nothing(options, capsys, monkeypatch):
-    cores = []
-    monkeypatch.setattr(warm_module, "Core", lambda *given: cores.append(0) or Core(*given))
-    X, y = word_pairs(7000, 1500)
-    options = {"k1": 10.0, "k2": 10.0, "tol": 1e-4} | options
-    model = CanonicalRidge(4, solver="iterative", verbose=1, **options).fit(X[:6000], y[:6000])
-    unread, test = deepcopy(model), (X[-500:], y[-500:])
-    model.score(*test)
-    for start in range(6000, 6150, 50):
-        for own in (model, unread):
-            own.partial_fit(X[start : start + 50], y[start : start + 50])
-        steps(capsys)
-        found, warm = model.score(*test), steps(capsys)
-        assert model.score(*test) == found and not steps(capsys)
-        assert found == pytest.approx(deepcopy(unread).score(*test), rel=2e-4)
-        assert warm[0] < steps(capsys)[0]
-    assert len(cores) == 1
-    assert_array_equal(model.x_weights_, unread.x_weights_)
-    assert state_of(model) == state_of(unread)
-
-
-def test_dense_views_start_warm_too_unless_the_solver_is_named(capsys, monkeypatch):
-    monkeypatch.setattr(choice, "_CHEAP_AGAIN", 0)
-    X, y = make_paired_views(4000, 500, 500, correlations=(0.9, 0.8), random_state=0)
-    scores = {}
-    for solver in ("auto", "dense"):
-        model = CanonicalRidge(2, solver=solver, verbose=1)
-        for rows in (slice(3600), slice(3600, 3800), slice(3800, 4000)):
-            scores[solver] = model.partial_fit(X[rows], y[rows]).score(X[:300], y[:300])
-        assert bool(steps(capsys)) == (solver == "auto") and model.solver_ == "dense"
-    assert scores["auto"] == pytest.approx(scores["dense"], rel=1e-3)
+def test_the_score_of_a_stream_does_not_depend_on_when_it_was_scored():
+    X, y = word_pairs(1200, 700)
+    scored, unread = (CanonicalRidge(2, k1=10.0, k2=10.0, solver="iterative") for _ in range(2))
+    for rows in (slice(900), slice(900, 1000)):
+        found = scored.partial_fit(X[rows], y[rows]).score(X[1000:], y[1000:])
+        unread.partial_fit(X[rows], y[rows])
+    assert found == unread.score(X[1000:], y[1000:])

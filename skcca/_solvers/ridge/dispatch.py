@@ -26,8 +26,6 @@ _ENTRY_COST, _MIXING_COST = 400.0, 12.0
 _TYPICAL_STEPS, _CLEARLY = 50, 3.0
 #: ``"auto"`` never trades a closed form that costs less than this for a tolerance.
 _CHEAP = 1e11
-#: The same for a solve that only ``score`` sees, and the tolerance that then stands in for it.
-_CHEAP_AGAIN, _NEARLY_DENSE = 5e9, 1e-3
 #: ``"auto"`` falls back on a dense solve that costs up to this many times ``max_iter`` steps.
 _FALLBACK_RUNS = 10
 #: Without ``n_components`` it iterates only if a view, such as labels, allows this many at most.
@@ -129,21 +127,6 @@ def choose_solver(
             solver, max_iter=min(options.max_iter, int(dense_steps)), fallback=DenseSolver()
         )
     return solver
-
-
-def restarter(
-    scatter: Scatter, n_components: int, options: SolverOptions
-) -> IterativeSolver | None:
-    """Return the solver to run from an earlier solution, unless the dense one is as good."""
-    solver = choose_solver(scatter, n_components, options)
-    if isinstance(solver, IterativeSolver):
-        return solver
-    widths, step_cost = scatter.marginals.widths, _step_cost(scatter, n_components)
-    cost = _dense_cost([min(width, scatter.marginals.tally.n_rows) for width in widths], 1)
-    if options.dense_only or cost < max(_CHEAP_AGAIN, _TYPICAL_STEPS * step_cost):
-        return None
-    tol, steps = min(options.tol, _NEARLY_DENSE), min(options.max_iter, int(cost / step_cost))
-    return IterativeSolver(tol, steps, _core_sizes(scatter, step_cost), options.report)
 
 
 def dense_bytes(widths: Sequence[int], n_rows: int, n_components: int) -> float:

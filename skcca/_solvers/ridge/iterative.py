@@ -44,44 +44,23 @@ class IterativeSolver:
     ) -> RidgeSolution:
         """See :class:`RidgeSolver`."""
         require_variation(scatter.marginals.tally.n_rows, *scatter.marginals.diagonals)
-        pencil = self.pencil(scatter, ridges, scale)
-        count = n_components or most_components(scatter.marginals)
-        core = Core(scatter, self.core_sizes, scale)
-        preconditioner = Preconditioner.of(scatter, core, pencil.regularisers, count)
-        pairs = self._run(pencil, preconditioner, count, None, self.progress(pencil))
-        del core, preconditioner
-        if self.fallback and not pairs.converged:
-            return self.fallback.solve(scatter, ridges, scale, n_components)
-        return self.finished(scatter, pencil, pairs, scale, n_components)
-
-    def pencil(self, scatter: Scatter, ridges: Sequence[RidgeChoice], scale: bool) -> Pencil:
-        """Return the eigenproblem, with any automatic ridges chosen."""
         numbers = [
             automatic_ridge(scatter, view, scale) if isinstance(k, str) else float(k)
             for view, k in enumerate(ridges)
         ]
-        return Pencil.of(scatter, numbers, scale)
-
-    def progress(self, pencil: Pencil) -> Progress:
-        """Return what reports each step."""
+        pencil = Pencil.of(scatter, numbers, scale)
+        count = n_components or most_components(scatter.marginals)
 
         def progress(step: int, total: float, residual: float) -> None:
             objective = pencil.factor * total
             self.report(f"iteration {step}: objective {objective:.6f}, residual {residual:.2g}")
 
-        return progress
-
-    def finished(
-        self,
-        scatter: Scatter,
-        pencil: Pencil,
-        pairs: RitzPairs,
-        scale: bool,
-        n_components: int | None,
-    ) -> RidgeSolution:
-        """Return the solution at which a run ended."""
-        numbers = [own.k for own in pencil.regularisers]
-        count = n_components or most_components(scatter.marginals)
+        core = Core(scatter, self.core_sizes, scale)
+        preconditioner = Preconditioner.of(scatter, core, pencil.regularisers, count)
+        pairs = self._run(pencil, preconditioner, count, None, progress)
+        del core, preconditioner
+        if self.fallback and not pairs.converged:
+            return self.fallback.solve(scatter, ridges, scale, n_components)
         solution = solution_of(pencil, pairs, count, n_components)
         return RidgeSolution(
             **vars(solution),

@@ -5,7 +5,7 @@ near ties that slow an iteration down. A narrow view, such as labels, is all cor
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -123,21 +123,6 @@ class Preconditioner:
         cross = core.cross([regulariser.k for regulariser in regularisers])
         left, values, right = _strong_pairs(cross / roots[0][:, None] / roots[1], count)
         return cls(tuple(parts), (left, right), values)
-
-    def carried(
-        self, places: Sequence[Array], old: Sequence[Array], new: Sequence[Array]
-    ) -> "Preconditioner":
-        """Follow B's diagonal from ``old`` to ``new``, in which the old columns have ``places``.
-
-        The correlations within the core are taken to be what they were.
-        """
-        parts = []
-        for part, own, before, now in zip(self.parts, places, old, new, strict=True):
-            columns, inverse = own[part.columns], reciprocal(now)
-            growth = np.sqrt(before[part.columns] * inverse[columns])
-            inverse[columns] = 0.0
-            parts.append(_ViewPart(columns, growth[:, None] * part.whitener, inverse))
-        return replace(self, parts=tuple(parts))
 
     @cached_property
     def _single(self) -> "Preconditioner":
