@@ -1,39 +1,67 @@
 """MultiviewCCA: components that any number of views share."""
 
-import pickle
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 
-from ._base.cca import warn_if_beyond_rank, warn_of_forced
-from ._base.estimator import Model
-from ._base.reads import fitted, on_snapshot
-from ._base.selection import SelectionMixin, implied_components, warn_of_search
-from ._base.several import SeveralViewsEstimator
+from ._base.attributes import as_output, fitted, on_snapshot
+from ._base.compact import CompactMixin
+from ._base.diagnostics import warn_if_beyond_rank, warn_of_forced, warn_of_search
+from ._base.streaming import ExactEstimator
 from ._core.correlation import linked_correlations
-from ._core.linalg import Array
+from ._core.linalg import Array, Matrix
 from ._core.sufficient_stats import SufficientStatistics
 from ._core.warn import warn
+from ._inputs.arrays import NumericView
 from ._inputs.columns import check_views
-from ._inputs.params import check_choice, check_number
-from ._inputs.reading import Schema, read_scored
+from ._inputs.pairs import PairedData
+from ._inputs.params import (
+    check_choice,
+    check_count,
+    check_flag,
+    check_ridge,
+    check_seed,
+    fixed_seed,
+)
+from ._inputs.reading import Schema, read_known, read_scored
 from ._inputs.views import (
+    as_selected,
     by_view,
     count_table,
     counts_by_view,
+    implied_components,
     labelled_values,
     listed_components,
     partition_of,
     read_design,
+    read_known_several,
+    read_several,
+    require_same_views,
+    screened,
     view_names,
     view_widths,
+    without_unused_text,
 )
+from ._models.multiview import MultiviewModel
 from ._solvers.multiview.criterion import linked_pairs
 from ._solvers.multiview.dispatch import MultiviewProblem, MultiviewSolution, solve_multiview
+from ._storage.learned import Learned
 
 
-class MultiviewCCA(SelectionMixin, SeveralViewsEstimator):
+def _may_have_y(estimator: "MultiviewCCA") -> bool:
+    if estimator.__sklearn_is_fitted__() and not estimator._schema.y.width:
+        raise AttributeError("This model was fitted without y.")
+    return True
+
+
+class MultiviewCCA(
+    CompactMixin[MultiviewSolution], ExactEstimator[MultiviewProblem, MultiviewSolution]
+):
     """Canonical correlation analysis of any number of views, with optional labels and sparsity.
 
     Let ``C`` be the scatter of all the columns, ``D`` its diagonal blocks and ``R`` the ridges.
@@ -134,6 +162,8 @@ class MultiviewCCA(SelectionMixin, SeveralViewsEstimator):
     {'genes': [0], 'lipids': [5], 'proteins': [19]}
     """
 
+    _merges = _aligns_to = "MultiviewCCA"
+
     def __init__(
         self,
         n_components: int | None = None,
@@ -165,12 +195,146 @@ class MultiviewCCA(SelectionMixin, SeveralViewsEstimator):
 
     eigenvalues_ = fitted(lambda self: self._solution.eigenvalues)
     ridge_ = fitted(lambda self: self._by_name(self._solution.ridges))
+    weights_ = fitted(
+        lambda self: self._by_column(
+            self._model.rotated(p.weights) for p in self._model.projections
+        )
+    )
+    loadings_ = fitted(lambda self: self._by_column(v.loadings for v in self._solution.views))
+    confounds_ = fitted(lambda self: self._model.confounds)
+    confound_weights_ = fitted(
+        lambda self: self._by_name(
+            self._model.rotated(w.copy()) for w in self._model.confound_weights
+        )
+    )
+
+    @fitted
+    def columns_(self) -> dict[str, Array]:
+        """See the class docstring."""
+        partition = partition_of(self._schema)
+        return dict(zip(partition.names, map(np.copy, partition.columns), strict=True))
+
+    @fitted
+    def y_mean_(self) -> Array:
+        """See the class docstring."""
+        _may_have_y(self)
+        return self._model.means[1]
 
     @fitted
     def correlations_(self) -> Array:
         """See the class docstring."""
-        gram = self._maps.gram.reshape(self._maps.mixes.shape * 2)
+        gram = self._model.gram.reshape(self._model.mixes.shape * 2)
         return np.einsum("ajbj->jab", gram).clip(-1.0, 1.0)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from rows that have every view, starting afresh.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The views, side by side.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
+            One more view, or class labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights. A weight of 2 counts a row twice.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator. After an error it is as it was before the call.
+        """
+        return super().fit(X, y, sample_weight)
+
+    def partial_fit(
+        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Learn from one more batch, of any number of rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The views, side by side.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
+            One more view, or class labels. Give it in every batch, or in none.
+        classes : array-like of shape (n_classes,), default=None
+            Every label that the stream will hold, if the first batch lacks some of them.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights.
+
+        Returns
+        -------
+        self : object
+            The updated estimator. A batch that is refused leaves it as it was.
+        """
+        return super().partial_fit(X, y, classes, sample_weight)
+
+    @on_snapshot
+    def transform(self, X: Any) -> Array:
+        """Return the consensus of X's views. y has no part in it.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The views. A row whose cells in a view are all NaN gets the consensus of the others.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples, n_components)
+            The sum of the views' scores, each weighted by its part in the eigenvector. It has unit
+            variance on the training rows, whichever views are left out.
+        """
+        view, model = self._read_x(X), self._model
+        if view.is_clean_query():
+            return view.map(model.scorer)
+        return view.map(lambda rows: model.rotated(model.reported.consensus(rows)))
+
+    @on_snapshot
+    def transform_views(self, X: Any, y: Any = None) -> dict[str, Array]:
+        """Return each view's own scores.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The views.
+        y : array-like or sparse matrix, default=None
+            If given, its scores are returned too, under "y".
+
+        Returns
+        -------
+        scores : dict of ndarray of shape (n_samples, n_components)
+            By the views' names. They are NaN for a row that lacks the view.
+        """
+        model, names = self._model, partition_of(self._schema).names
+        x_view, *rest = [self._read_x(X)] if y is None else self._read(read_known, X, y).views
+
+        def rotated(function: Callable[[Matrix], Array]) -> Callable[[Matrix], Array]:
+            return lambda rows: model.rotated(function(rows))
+
+        scores = {
+            name: as_output(self, x_view.map(rotated(partial(model.reported.scores, a))), X)
+            for a, name in enumerate(names)
+        }
+        for y_view in rest:
+            added = x_view.addend(rotated(partial(model.reported.confounds_part, -1)))
+            own = y_view.map_plus(rotated(model.reported.projections[-1]), added)
+            scores["y"] = as_output(self, own, y)
+        return scores
+
+    @available_if(_may_have_y)
+    def predict(self, X: Any) -> Array:
+        """Return the expected y, or for labels the likeliest class, from the consensus.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The views. Rows that lack some get the readout that the training rows give without them.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            In the units and shape of the y that was fitted. Classes are always 1-D.
+        """
+        return super().predict(X)
 
     @on_snapshot
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -190,61 +354,51 @@ class MultiviewCCA(SelectionMixin, SeveralViewsEstimator):
         score : float
             At most ``n_components_``. Higher is better.
         """
-        maps, names = self._maps, view_names(self._fitted_model.schema)
+        model, names = self._model, view_names(self._schema)
         chunks = self._read(read_scored, X, y, sample_weight).chunks()
-        parts = [(rows.weights, *maps.all_scores(rows.views)) for rows in chunks]
+        parts = [(rows.weights, *model.all_scores(rows.views)) for rows in chunks]
         weights, *scores = map(np.concatenate, zip(*parts, strict=True))
         pairs = linked_pairs(read_design(self.design, names))
         return float(linked_correlations(scores, names, pairs, weights).sum())
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        self._check_search()
-        check_views(self.views)
-        check_choice("method", self.method, ("sumcor", "maxvar"))
-        for label, ridge in labelled_values("ridge", self.ridge).items():
-            check_number(label, ridge, finite=False, also=("auto",))
-        listed_components(self.n_components, labelled_values("n_nonzero", self.n_nonzero))
-
-    def _solve_key(self) -> Any:
-        plain = self.n_components, self.ridge, self.method, self.n_nonzero, self.scale, self.n_init
-        return repr((plain, self.random_state)), pickle.dumps(self.design)
-
-    def _check_schema(self, schema: Schema) -> None:
-        self._problem(schema)
-
     def _problem(self, schema: Schema) -> MultiviewProblem:
         names, widths = view_names(schema), view_widths(schema)
-        counts = counts_by_view(self.n_nonzero, names, schema.y.classes is not None)
-        selects = any(count is not None for count in counts)
-
-        most, narrowest = min((widths[view], names[view]) for view in _bounding(schema))
         count = listed_components(self.n_components, labelled_values("n_nonzero", self.n_nonzero))
-        if count is None and (selects or (schema.y.classes is not None and len(names) > 2)):
+        counts = counts_by_view(self.n_nonzero, names, schema.has_labels)
+        selects = any(given is not None for given in counts)
+        # X's views limit the number of components, and so does y if it is one of only two.
+        bounding = range(max(len(partition_of(schema).names), 2))
+        most, narrowest = min((widths[view], names[view]) for view in bounding)
+        if count is None and (selects or (schema.has_labels and len(names) > 2)):
             count = min(implied_components(schema), most)
         if count and count > most:
             raise ValueError(
                 f"n_components={count} is above the maximum of {most}: the view {narrowest!r} has "
                 f"{most} feature(s). Lower n_components."
             )
+        for label, ridge in labelled_values("ridge", self.ridge).items():
+            check_ridge(label, ridge)
+        design = read_design(self.design, names)
+        if check_choice("method", self.method, ("sumcor", "maxvar")) == "maxvar":
+            design += np.eye(len(names))
         return MultiviewProblem(
-            by_view("ridge", self.ridge, names, 1.0),
-            self.scale,
-            read_design(self.design, names) + np.eye(len(names)) * (self.method == "maxvar"),
-            count,
-            count_table(count, counts, widths) if count and selects else None,
-            self.n_init,
-            self._seed(),
-            _bounding(schema),
+            n_components=count,
+            ridges=tuple(by_view("ridge", self.ridge, names, 1.0)),
+            scale=check_flag("scale", self.scale),
+            counts=count_table(count, counts, widths) if count and selects else None,
+            n_init=check_count("n_init", self.n_init, also=("auto",)),
+            random_state=check_seed(self.random_state),
+            confounds=schema.confounds or (),
+            design=tuple(map(tuple, design.tolist())),
+            bounding=bounding,
         )
 
-    def _solve(self, model: Model[SufficientStatistics]) -> MultiviewSolution:
-        self._check_parameters()
-        schema, problem = model.schema, self._problem(model.schema)
-        names, columns = view_names(schema), partition_of(schema).columns
-        solution = solve_multiview(
-            model.state.scatter(), names, columns, schema.confounds or (), problem
-        )
+    def _solve(
+        self, problem: MultiviewProblem, learned: Learned[SufficientStatistics]
+    ) -> MultiviewSolution:
+        names, columns = view_names(learned.schema), partition_of(learned.schema).columns
+        scatter, seed = learned.state.scatter(), fixed_seed(problem.random_state)
+        solution = solve_multiview(scatter, names, columns, problem, seed)
         found = solution.found
         if problem.counts is not None:
             warn_of_search(found, "ridge")
@@ -256,7 +410,62 @@ class MultiviewCCA(SelectionMixin, SeveralViewsEstimator):
         warn_if_beyond_rank(solution.width, len(found.values))
         return solution
 
+    @property
+    def _model(self) -> MultiviewModel:
+        return cast(MultiviewModel, super()._model)
 
-def _bounding(schema: Schema) -> range:
-    """Return the views that limit the number of components: X's, and y if it is one of two."""
-    return range(max(len(partition_of(schema).names), 2))
+    def _read_first(
+        self, X: Any, y: Any, sample_weight: Any, classes: Any = None
+    ) -> tuple[Schema, PairedData]:
+        return read_several(
+            self.views, self.confounds, X, y, sample_weight, self.target_type, classes
+        )
+
+    def _read_later(self, X: Any, y: Any, sample_weight: Any) -> PairedData:
+        data = self._read(read_known, X, y, sample_weight, allows_gaps=False)
+        schema = self._schema
+        require_same_views(
+            schema, as_selected(schema, self.views, self.confounds, X), "of this batch"
+        )
+        return data
+
+    def _read(
+        self,
+        read: Callable[..., PairedData],
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        allows_gaps: bool = True,
+    ) -> PairedData:
+        schema, owner = self._schema, type(self).__name__
+        return read_known_several(read, X, y, sample_weight, schema, owner, allows_gaps)
+
+    def _read_x(self, X: Any) -> NumericView:
+        schema = self._schema
+        return screened(super()._read_x(without_unused_text(X, schema)), schema, allows_gaps=True)
+
+    def _require_same_columns(self, own: Schema, other: Schema, whose: str) -> None:
+        if bool(own.y.width) != bool(other.y.width):
+            raise ValueError(
+                "Only one of the two models was fitted with y. Give both y, or neither."
+            )
+        super()._require_same_columns(own, other, whose)
+        require_same_views(own, other, f"in {whose}")
+        check_views(self.views)
+        if not any(map(callable, [self.confounds, *(self.views or {}).values()])):
+            selected = as_selected(own, self.views, self.confounds, None)
+            require_same_views(selected, other, f"in {whose}")
+
+    def _by_name(self, values: Any) -> dict[str, Any]:
+        return dict(zip(view_names(self._schema), values, strict=True))
+
+    def _by_column(self, matrices: Iterable[Array]) -> dict[str, Array]:
+        """Return a matrix of each view, with a row for each of its columns in the user's order."""
+        orders: list[Any] = [*partition_of(self._schema).columns, slice(None)]
+        parts = zip(self._model.projections, matrices, orders, strict=False)
+        return self._by_name(view.widen(matrix)[own].copy() for view, matrix, own in parts)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = not hasattr(self.views, "keys") or len(self.views) < 2
+        return tags

@@ -1,25 +1,28 @@
 """ProbabilisticCanonicalRidge: canonical ridge as a latent variable model."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from ._base.cca import check_width
-from ._base.estimator import Model
-from ._base.exact import ExactStreamingCCA, checked
-from ._base.reads import fitted, on_snapshot
+from ._base.attributes import fitted, on_snapshot
+from ._base.diagnostics import warn_of_ridge_solution
+from ._base.linear import LinearMixin
+from ._base.streaming import ExactEstimator
 from ._core.linalg import Array
 from ._core.memory import require_memory
 from ._core.sufficient_stats import SufficientStatistics
 from ._inputs.pairs import PairedData
-from ._inputs.params import check_count, check_number, draw_seed
-from ._models.probabilistic import GaussianModel, log_likelihood
+from ._inputs.params import check_count, check_flag, check_number, check_ridge, draw_seed
+from ._inputs.reading import Schema, check_components
+from ._models.probabilistic import GaussianModel
 from ._solvers.ridge.dispatch import require_dense_room
-from ._solvers.ridge.probabilistic import GaussianSolution, solve_gaussian
-from ._solvers.solution import Solution
+from ._solvers.ridge.probabilistic import GaussianProblem, GaussianSolution, solve_gaussian
+from ._storage.learned import Learned
 
 
-class ProbabilisticCanonicalRidge(ExactStreamingCCA[GaussianSolution]):
+class ProbabilisticCanonicalRidge(
+    LinearMixin[GaussianSolution], ExactEstimator[GaussianProblem, GaussianSolution]
+):
     """The Gaussian latent model whose posterior means are canonical ridge scores.
 
     Each view is ``W z`` plus Gaussian noise of covariance ``Psi``, with a shared standard
@@ -101,6 +104,9 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[GaussianSolution]):
         self.half_life = half_life
         self.target_type = target_type
 
+    k1_ = fitted(lambda self: self._solution.ridges[0])
+    k2_ = fitted(lambda self: self._solution.ridges[1])
+    singular_values_ = fitted(lambda self: self._solution.singular_values)
     x_components_ = fitted(lambda self: self._solution.components(0).T)
     y_components_ = fitted(lambda self: self._solution.components(1).T)
     x_noise_covariance_ = fitted(lambda self: self._noise_covariance(0))
@@ -155,7 +161,7 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[GaussianSolution]):
             In the input's units.
         """
         if y is None:
-            marginal = self._served.marginals[0]
+            marginal = self._model.marginals[0]
             return self._read_x(X).densified().map(marginal.log_density, np.float64)
         return self._log_likelihood(self._read_pair(X, y))[0]
 
@@ -200,24 +206,19 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[GaussianSolution]):
         """
         check_count("n_samples", n_samples)
         X, y = self._solution.sample(n_samples, np.random.default_rng(draw_seed(random_state)))
-        return X, self._model.schema.y.decode(y)
+        return X, self._schema.y.decode(y)
 
     def _log_likelihood(self, data: PairedData) -> tuple[Array, Array]:
-        served, chunks = self._served, data.densified().chunks()
-        parts = [(log_likelihood(served, *rows.views), rows.weights) for rows in chunks]
+        model, chunks = self._model, data.densified().chunks()
+        parts = [(model.log_likelihood(rows.views), rows.weights) for rows in chunks]
         return np.concatenate([v for v, _ in parts]), np.concatenate([w for _, w in parts])
 
     @property
-    def _canonical(self) -> Solution:
-        return self._solution.canonical
-
-    def _compact_pair(self, dtype: Any) -> GaussianModel:
-        solution, has_labels = self._solution, bool(self._reads_labels())
-        marginals = tuple(marginal.without_rows() for marginal in solution.marginals)
-        return GaussianModel.of(solution, has_labels, dtype, marginals=marginals, rho=solution.rho)
+    def _model(self) -> GaussianModel:
+        return cast(GaussianModel, super()._model)
 
     def _noise_covariance(self, side: int) -> Array:
-        width = self._fitted_model.schema.widths[side]
+        width = self._schema.widths[side]
         require_memory(
             16.0 * width**2,
             f"The noise covariance of {'Xy'[side]}, {width:,} by {width:,},",
@@ -225,20 +226,29 @@ class ProbabilisticCanonicalRidge(ExactStreamingCCA[GaussianSolution]):
         )
         return self._solution.noise_covariance(side)
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_number("k1", self.k1, also=("auto",))
-        check_number("k2", self.k2, also=("auto",))
-        check_number("prior_weight", self.prior_weight)
+    def _problem(self, schema: Schema) -> GaussianProblem:
+        return GaussianProblem(
+            n_components=check_components(self.n_components, schema),
+            ridges=(
+                check_ridge("k1", self.k1, finite=True),
+                check_ridge("k2", self.k2, finite=True),
+            ),
+            scale=check_flag("scale", self.scale),
+            prior_weight=check_number("prior_weight", self.prior_weight),
+        )
 
-    def _before_rows(self, state: SufficientStatistics, data: PairedData) -> SufficientStatistics:
-        require_dense_room(state.widths, state.n_rows + len(data), self.n_components or 0)
-        return state
+    def _partial_fit(
+        self, problem: GaussianProblem, state: SufficientStatistics | None, data: PairedData
+    ) -> SufficientStatistics:
+        n_rows = len(data) + (state.n_rows if state else 0)
+        require_dense_room(data.widths, n_rows, problem.n_components or 0)
+        return super()._partial_fit(problem, state, data)
 
-    def _solve(self, model: Model[SufficientStatistics]) -> GaussianSolution:
-        self._check_parameters()
-        check_width(self.n_components, model.schema)
-        require_dense_room(model.state.widths, model.state.n_rows, self.n_components or 0)
-        scatter, ridges = model.state.scatter(), (self.k1, self.k2)
-        solution = solve_gaussian(scatter, ridges, self.scale, self.prior_weight, self.n_components)
-        return checked(solution)
+    def _solve(
+        self, problem: GaussianProblem, learned: Learned[SufficientStatistics]
+    ) -> GaussianSolution:
+        statistics = learned.state
+        require_dense_room(statistics.widths, statistics.n_rows, problem.n_components or 0)
+        solution = solve_gaussian(statistics.scatter(), problem)
+        warn_of_ridge_solution(solution)
+        return solution

@@ -1,19 +1,31 @@
 """CanonicalRidge: the exact continuum from CCA to PLS."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ._base.estimator import Model
-from ._base.exact import SolverChoiceMixin, StreamingRidge, checked
+from ._base.attributes import fitted
+from ._base.diagnostics import warn_of_ridge_solution
+from ._base.linear import LinearMixin, confound_positions_of, confound_weights_of
+from ._base.streaming import ExactEstimator
+from ._core.memory import memory_limit
 from ._core.sufficient_stats import SufficientStatistics
 from ._inputs.pairs import PairedData
-from ._solvers.ridge.dispatch import solve_ridge
+from ._inputs.params import check_choice, check_count, check_flag, check_number, check_ridge
+from ._inputs.reading import Schema, check_components, confound_positions
+from ._solvers.ridge.dispatch import (
+    SOLVER_NAMES,
+    RidgeProblem,
+    dense_bytes,
+    require_dense_room,
+    solve_ridge,
+)
+from ._solvers.ridge.regulariser import RidgeChoice
 from ._solvers.ridge.solution import RidgeSolution
+from ._storage.learned import Learned
 
 
-class CanonicalRidge(SolverChoiceMixin, StreamingRidge):
+class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, RidgeSolution]):
     """Canonical ridge analysis (Vinod, 1976): exact, from CCA to PLS, in one pass.
 
     :meth:`partial_fit` and :meth:`merge` only accumulate, and give the same model as
@@ -154,18 +166,52 @@ class CanonicalRidge(SolverChoiceMixin, StreamingRidge):
         self.compute_dtype = compute_dtype
         self.verbose = verbose
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        self._check_solver()
+    k1_ = fitted(lambda self: self._solution.ridges[0])
+    k2_ = fitted(lambda self: self._solution.ridges[1])
+    singular_values_ = fitted(lambda self: self._solution.singular_values)
+    solver_ = fitted(lambda self: self._solution.solver)
+    residual_ = fitted(lambda self: self._solution.residuals)
+    n_iter_ = fitted(lambda self: self._solution.n_iter)
+    confounds_ = fitted(confound_positions_of)
+    y_confound_weights_ = fitted(confound_weights_of)
 
-    def _before_rows(self, state: SufficientStatistics, data: PairedData) -> SufficientStatistics:
-        self._require_solvable(data)
-        return state if state.single == self._single else replace(state, single=self._single)
+    def _problem(self, schema: Schema) -> RidgeProblem:
+        ridges = check_ridge("k1", self.k1), check_ridge("k2", self.k2)
+        return ridge_problem(self, schema, ridges)
 
-    def _solve(self, model: Model[SufficientStatistics]) -> RidgeSolution:
-        self._check_parameters()
-        confounds, options = self._checked_confounds(model.schema), self._options()
-        scatter, ridges = model.state.scatter(), (self.k1, self.k2)
-        return checked(
-            solve_ridge(scatter, ridges, self.scale, self.n_components, options, confounds)
-        )
+    def _partial_fit(
+        self, problem: RidgeProblem, state: SufficientStatistics | None, data: PairedData
+    ) -> SufficientStatistics:
+        require_solvable(problem, data)
+        return super()._partial_fit(problem, state, data)
+
+    def _solve(
+        self, problem: RidgeProblem, learned: Learned[SufficientStatistics]
+    ) -> RidgeSolution:
+        solution = solve_ridge(learned.state.scatter(), problem, self._report)
+        warn_of_ridge_solution(solution)
+        return solution
+
+
+def ridge_problem(estimator: Any, schema: Schema, ridges: tuple[RidgeChoice, ...]) -> RidgeProblem:
+    """Check the parameters that ``CanonicalRidge`` and ``CanonicalRidgeCV`` share."""
+    confounds = confound_positions(estimator.confounds, schema)
+    problem = RidgeProblem(
+        n_components=check_components(estimator.n_components, schema, len(confounds)),
+        ridges=ridges,
+        scale=check_flag("scale", estimator.scale),
+        confounds=confounds,
+        solver=check_choice("solver", estimator.solver, SOLVER_NAMES),
+        tol=check_number("tol", estimator.tol),
+        max_iter=check_count("max_iter", estimator.max_iter),
+    )
+    if problem.solver == "iterative" and problem.n_components is None:
+        raise ValueError('solver="iterative" finds the leading components only. Set n_components.')
+    return problem
+
+
+def require_solvable(problem: RidgeProblem, data: PairedData) -> None:
+    """Refuse, before reading them, rows that are too many for a dense solver alone."""
+    size = len(data), problem.n_components or 0
+    if problem.solver == "dense" and dense_bytes(data.widths, *size) > memory_limit():
+        require_dense_room([view.used_width() for view in data.views], *size)

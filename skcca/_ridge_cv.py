@@ -6,20 +6,24 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.exceptions import ConvergenceWarning
 
-from ._base.estimator import Model
-from ._base.exact import ITERATIVE_REMEDY, ConfoundsMixin, SolverChoiceMixin, checked
-from ._base.reads import fitted
+from ._base.attributes import fitted
+from ._base.diagnostics import ITERATIVE_REMEDY, warn_of_ridge_solution
+from ._base.linear import LinearMixin, confound_positions_of, confound_weights_of
+from ._core.linalg import Array
 from ._core.warn import warn
 from ._inputs.containers import in_one_order
 from ._inputs.folds import Folds, splitter_arguments
-from ._inputs.params import check_jobs, check_number
+from ._inputs.params import check_common, check_number
+from ._inputs.reading import Schema
+from ._ridge import require_solvable, ridge_problem
 from ._solvers.ridge.cv import RidgeSearch, search_ridges
-from ._solvers.ridge.dispatch import SolverOptions, solve_ridge
+from ._solvers.ridge.dispatch import RidgeProblem, solve_ridge
 from ._solvers.ridge.solution import RidgeSolution
 from ._solvers.solution import require_rows
+from ._storage.learned import Learned
 
 
-class CanonicalRidgeCV(SolverChoiceMixin, ConfoundsMixin[RidgeSearch]):
+class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
     """Canonical ridge analysis with both ridges chosen by cross-validation.
 
     It gives the scores of ``GridSearchCV(CanonicalRidge())`` far faster: the data is read
@@ -143,13 +147,18 @@ class CanonicalRidgeCV(SolverChoiceMixin, ConfoundsMixin[RidgeSearch]):
     k1_ = fitted(lambda self: self._solution.ridges[0])
     k2_ = fitted(lambda self: self._solution.ridges[1])
     singular_values_ = fitted(lambda self: self._solution.singular_values)
-    best_score_ = fitted(lambda self: float(self._full_model.state.scores.max()))
+    solver_ = fitted(lambda self: self._solution.solver)
+    residual_ = fitted(lambda self: self._solution.residuals)
+    n_iter_ = fitted(lambda self: self._solution.n_iter)
+    confounds_ = fitted(confound_positions_of)
+    y_confound_weights_ = fitted(confound_weights_of)
+    best_score_ = fitted(lambda self: float(self._trainable.state.scores.max()))
     best_params_ = fitted(lambda self: {"k1": self.k1_, "k2": self.k2_})
 
     @fitted
     def cv_results_(self) -> dict[str, Any]:
         """See the class docstring."""
-        found: RidgeSearch = self._full_model.state
+        found: RidgeSearch = self._trainable.state
         ones = np.ones_like(found.scores)
         return {
             "mean_fit_time": found.seconds.mean() * ones,
@@ -184,51 +193,40 @@ class CanonicalRidgeCV(SolverChoiceMixin, ConfoundsMixin[RidgeSearch]):
         self : object
             The fitted estimator. After an error it is as it was before the call.
         """
-        self._check_parameters()
+        check_common(vars(self))
+        grids = [_check_grid("k1s", self.k1s), _check_grid("k2s", self.k2s)]
         X, y, sample_weight, groups = in_one_order(X, y, sample_weight, groups)
         schema, data = self._read_first(X, y, sample_weight)
-        confounds = self._checked_confounds(schema)
-        self._require_solvable(data)
+        problem = self._problem(schema)
+        require_solvable(problem, data)
         require_rows(len(data))
         folds = Folds.of(self.cv, data, *splitter_arguments(X, y, schema, data), groups)
-        grids = [
-            None if grid is None else np.atleast_1d(np.asarray(grid, dtype=float))
-            for grid in (self.k1s, self.k2s)
-        ]
-        found, n_unconverged = search_ridges(
-            *folds.summaries(self._single),
-            grids,
-            self.scale,
-            self.n_components,
-            self._options(),
-            confounds,
-            self.n_jobs,
-        )
+        statistics = folds.summaries(single=np.dtype(self.compute_dtype) == np.float32)
+        found, n_unconverged = search_ridges(*statistics, grids, problem, self._report, self.n_jobs)
         if n_unconverged:
             warn(
                 f"The iterative solver did not converge for {n_unconverged} of the "
                 f"{len(found.scores)} candidates, so their scores are inexact. {ITERATIVE_REMEDY}",
                 ConvergenceWarning,
             )
-        return self._adopt(schema, data, found)
+        return self._set_fitted(schema, data, found)
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        self._check_solver()
-        check_jobs(self.n_jobs)
-        for name, grid in (("k1s", self.k1s), ("k2s", self.k2s)):
-            if grid is None:
-                continue
-            values = np.atleast_1d(np.asarray(grid, dtype=object))
-            if values.ndim != 1 or len(values) == 0:
-                raise ValueError(f"{name} must be a non-empty list of ridges; got {grid!r}.")
-            for value in values:
-                check_number(f"Each of {name}", value, finite=False)
+    def _problem(self, schema: Schema) -> RidgeProblem:
+        return ridge_problem(self, schema, ridges=())
 
-    def _solve(self, model: Model[RidgeSearch]) -> RidgeSolution:
-        found = model.state
-        options = SolverOptions(found.solver, found.tol, found.max_iter, self._report)
-        scatter, ridges = found.summary.scatter(), found.candidates[found.best]
-        return checked(
-            solve_ridge(scatter, ridges, found.scale, found.n_components, options, found.confounds)
-        )
+    def _current_problem(self, learned: Learned[RidgeSearch]) -> RidgeProblem:
+        return learned.state.problem
+
+    def _solve(self, problem: RidgeProblem, learned: Learned[RidgeSearch]) -> RidgeSolution:
+        solution = solve_ridge(learned.state.statistics.scatter(), problem, self._report)
+        warn_of_ridge_solution(solution)
+        return solution
+
+
+def _check_grid(name: str, grid: Any) -> Array | None:
+    if grid is None:
+        return None
+    values = np.atleast_1d(np.asarray(grid, dtype=object))
+    if values.ndim != 1 or len(values) == 0:
+        raise ValueError(f"{name} must be a non-empty list of ridges; got {grid!r}.")
+    return np.array([check_number(f"Each of {name}", value, finite=False) for value in values])

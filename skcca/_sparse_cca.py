@@ -2,20 +2,20 @@
 
 from typing import Any
 
-import numpy as np
-
-from ._base.cca import check_width, warn_if_beyond_rank
-from ._base.estimator import Model
-from ._base.exact import StreamingRidge, checked
-from ._base.selection import SelectionMixin, implied_components, warn_of_search
+from ._base.attributes import fitted
+from ._base.diagnostics import warn_if_beyond_rank, warn_of_ridge_solution, warn_of_search
+from ._base.linear import LinearMixin, confound_positions_of, confound_weights_of
+from ._base.streaming import ExactEstimator
 from ._core.sufficient_stats import SufficientStatistics
-from ._inputs.reading import Schema
-from ._inputs.views import count_table, listed_components
+from ._inputs.params import check_count, check_flag, check_ridge, check_seed, fixed_seed
+from ._inputs.reading import Schema, check_components, confound_positions
+from ._inputs.views import count_table, implied_components, listed_components
 from ._solvers.multiview.dispatch import MultiviewProblem, solve_pair
 from ._solvers.ridge.solution import RidgeSolution
+from ._storage.learned import Learned
 
 
-class SparseCCA(SelectionMixin, StreamingRidge):
+class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, RidgeSolution]):
     """Canonical ridge analysis with a given number of non-zero weights in each view.
 
     The search starts from the columns with the strongest partners in the other view, and swaps
@@ -129,41 +129,39 @@ class SparseCCA(SelectionMixin, StreamingRidge):
         self.correlation_power = correlation_power
         self.target_type = target_type
 
-    @property
-    def _counts(self) -> dict[str, Any]:
-        return {"n_nonzero_x": self.n_nonzero_x, "n_nonzero_y": self.n_nonzero_y}
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        self._check_search()
-        listed_components(self.n_components, self._counts)
-
-    def _solve_key(self) -> Any:
-        return super()._solve_key(), repr((self._counts, self.n_init, self.random_state))
-
-    def _check_schema(self, schema: Schema) -> None:
-        self._problem(schema)
+    k1_ = fitted(lambda self: self._solution.ridges[0])
+    k2_ = fitted(lambda self: self._solution.ridges[1])
+    singular_values_ = fitted(lambda self: self._solution.singular_values)
+    confounds_ = fitted(confound_positions_of)
+    y_confound_weights_ = fitted(confound_weights_of)
 
     def _problem(self, schema: Schema) -> MultiviewProblem:
-        n_components, counts = listed_components(self.n_components, self._counts), None
-        n_confounds = len(self._checked_confounds(schema))
-        check_width(n_components, schema, n_confounds)
-        if any(count is not None for count in self._counts.values()):
-            n_components = n_components or min(
-                implied_components(schema), schema.x.width - n_confounds
-            )
-            counts = count_table(n_components, list(self._counts.values()), schema.widths)
-        ridges, design = (self.k1, self.k2), 1 - np.eye(2)
+        given = {"n_nonzero_x": self.n_nonzero_x, "n_nonzero_y": self.n_nonzero_y}
+        confounds, counts = confound_positions(self.confounds, schema), None
+        count = check_components(
+            listed_components(self.n_components, given), schema, len(confounds)
+        )
+        if any(value is not None for value in given.values()):
+            count = count or min(implied_components(schema), schema.x.width - len(confounds))
+            counts = count_table(count, list(given.values()), schema.widths)
         return MultiviewProblem(
-            ridges, self.scale, design, n_components, counts, self.n_init, self._seed()
+            n_components=count,
+            ridges=(check_ridge("k1", self.k1), check_ridge("k2", self.k2)),
+            scale=check_flag("scale", self.scale),
+            counts=counts,
+            n_init=check_count("n_init", self.n_init, also=("auto",)),
+            random_state=check_seed(self.random_state),
+            confounds=confounds,
         )
 
-    def _solve(self, model: Model[SufficientStatistics]) -> RidgeSolution:
-        self._check_parameters()
-        confounds = self._checked_confounds(model.schema)
-        solution, found = solve_pair(model.state.scatter(), self._problem(model.schema), confounds)
+    def _solve(
+        self, problem: MultiviewProblem, learned: Learned[SufficientStatistics]
+    ) -> RidgeSolution:
+        seed = fixed_seed(problem.random_state)
+        solution, found = solve_pair(learned.state.scatter(), problem, seed)
         if found is None:
-            return checked(solution)
-        warn_of_search(found, "k1 and k2")
-        warn_if_beyond_rank(solution.width, solution.rank)
+            warn_of_ridge_solution(solution)
+        else:
+            warn_of_search(found, "k1 and k2")
+            warn_if_beyond_rank(solution.width, solution.rank)
         return solution

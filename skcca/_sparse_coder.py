@@ -1,49 +1,41 @@
 """SparseCovarianceCoder: sparse features of X that keep what y needs."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
 
-from ._base.compaction import CompactMixin
-from ._base.estimator import Model, StreamingEstimator, warn_of_fences, warn_unconverged
-from ._base.reads import fitted, on_snapshot
-from ._core.linalg import Array, Matrix, reciprocal
+from ._base.attributes import fitted, on_snapshot
+from ._base.compact import CompactMixin
+from ._base.diagnostics import warn_of_clipping
+from ._base.streaming import OnlineEstimator
+from ._core.linalg import Array, reciprocal
 from ._core.warn import warn
 from ._inputs.pairs import PairedData
 from ._inputs.params import (
     check_choice,
     check_count,
     check_flag,
-    check_jobs,
     check_number,
-    check_verbose,
-    draw_seed,
+    check_ridge,
 )
 from ._inputs.reading import Schema
-from ._models.alignment import ReferenceScores
-from ._models.coder import CoderModel, Encoder
+from ._models.coder import CoderModel
 from ._models.lasso import Lasso
 from ._solvers.coding.readout import CodingSolution
-from ._solvers.coding.state import CodingSettings, require_room
-from ._solvers.coding.training import (
-    SOLVER_NAMES,
-    CodingStream,
-    extend,
-    fit_passes,
-    flushed,
-    trials_of,
-)
+from ._solvers.coding.state import CodingSettings, CodingState, require_room
+from ._solvers.coding.training import SOLVERS, CodingStream, extend_coder, fit_coder, solve_coder
+from ._solvers.stream import Passes
+from ._storage.learned import Learned
 
 #: Under ``noise="auto"``, wider views get diagonal noise.
 _WIDEST_FULL_NOISE = 1500
 
 
 class SparseCovarianceCoder(
-    CompactMixin[CodingStream, CodingSolution], StreamingEstimator[CodingStream, CodingSolution]
+    CompactMixin[CodingSolution],
+    OnlineEstimator[CodingSettings, CodingState[object], CodingSolution],
 ):
     """Sparse covariance coding (Courville, Erhan, Vincent and Bengio).
 
@@ -162,6 +154,7 @@ class SparseCovarianceCoder(
 
     _fixed_parameters = ("n_components", "positive_code", "noise", "solver", "scale")
     _aligns_to = "SparseCovarianceCoder"
+    _progress = "pass {}: objective {:.4f}"
 
     def __init__(
         self,
@@ -212,8 +205,6 @@ class SparseCovarianceCoder(
     y_noise_covariance_ = fitted(lambda self: self._solution.dictionary.noises[1])
     readout_weights_ = fitted(lambda self: self._readout_weights())
     feature_importances_ = fitted(lambda self: self._solution.importances())
-    objective_history_ = fitted(lambda self: np.array(self._full_model.state.history))
-    n_iter_ = fitted(lambda self: max(len(self._full_model.state.history), 1))
 
     @on_snapshot
     def transform(self, X: Any) -> Array:
@@ -233,10 +224,8 @@ class SparseCovarianceCoder(
         codes : ndarray of shape (n_samples, n_components)
             With exact zeros. float32 input gives float32 codes.
         """
-        encoder, view = self._served.encoder, self._read_x(X)
-        check_number("transform_alpha", self.transform_alpha)
-        encode = self._unit_coder(encoder, self.transform_alpha)
-        return view.map(lambda rows: self._turned(encode(rows) * encoder.factors))
+        model, alpha = self._model, check_number("transform_alpha", self.transform_alpha)
+        return self._read_x(X).map(partial(model.transform, alpha=alpha))
 
     @on_snapshot
     def encode_pairs(self, X: Any, y: Any) -> Array:
@@ -256,16 +245,12 @@ class SparseCovarianceCoder(
         codes : ndarray of shape (n_samples, n_components)
             With exact zeros.
         """
-        coder, data = self._solution, self._read_pair(X, y)
-        check_number("alpha", self.alpha)
-        problem = Lasso(coder.dictionary.gram(), self.alpha, coder.settings.positive)
-        targets = (
-            coder.targets(0, rows.views[0]) + coder.targets(1, rows.views[1])
-            for rows in data.chunks()
-        )
-        return np.concatenate(
-            [self._code(problem, part) for part in targets], dtype=data.views[0].dtype
-        )
+        solution, model, data = self._solution, self._model, self._read_pair(X, y)
+        alpha = check_number("alpha", self.alpha)
+        problem = Lasso(solution.dictionary.gram(), alpha, model.encoder.positive)
+        targets = map(solution.paired_targets, data.chunks())
+        codes = [problem.solve_in_threads(part, model.tol, model.n_jobs) for part in targets]
+        return np.concatenate(codes, dtype=data.views[0].dtype)
 
     @on_snapshot
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -290,8 +275,8 @@ class SparseCovarianceCoder(
         score : float
             At most 1, and comparable across all parameters.
         """
-        variance, predict = self._served.regression.variance, self._predictor()
-        data, scale = self._read_scored(X, y, sample_weight), dict(self._model.fixed)["scale"]
+        variance, predict = self._model.regression.variance, self._model.predict
+        data, scale = self._read_scored(X, y, sample_weight), dict(self._fitted.fixed)["scale"]
         units = reciprocal(variance) if scale else np.ones_like(variance)
         error = weight = 0.0
         for rows in replace(data, views=(data.views[0], data.views[1].densified())).chunks():
@@ -299,124 +284,57 @@ class SparseCovarianceCoder(
             weight += rows.weights.sum()
         return float(1 - error / weight / (variance @ units))
 
-    def _unit_coder(self, encoder: Encoder, alpha: float) -> Callable[[Matrix], Array]:
-        problem = encoder.problem(alpha)
-        return lambda rows: self._code(problem, encoder.targets(rows))
-
-    def _turned(self, codes: Array) -> Array:
-        alignment = self._served.alignment
-        return codes @ alignment.turn if alignment else codes
-
-    def _code(self, problem: Lasso, targets: Array) -> Array:
-        check_number("transform_tol", self.transform_tol, positive=True)
-        if len(targets) == 1 or (n_jobs := effective_n_jobs(self.n_jobs)) == 1:
-            return problem.solve(targets, self.transform_tol)
-        parts = np.array_split(targets, min(n_jobs, len(targets)))
-        jobs = (delayed(problem.solve)(part, self.transform_tol) for part in parts)
-        return np.concatenate(Parallel(n_jobs=len(parts), prefer="threads")(jobs))
-
-    def _predictor(self) -> Callable[[Matrix], Array]:
-        encoder, regression = self._served.encoder, self._served.regression
-        encode = self._unit_coder(encoder, encoder.alpha)
-        return lambda rows: regression(encode(rows))
-
-    def _decider(self) -> Callable[[Matrix], Array]:
-        encoder, classifier = self._served.encoder, self._served.classifier
-        encode = self._unit_coder(encoder, encoder.alpha)
-        return lambda rows: classifier(rows, encoder.fences, encode)
-
-    def _compact_state(self, dtype: Any, earlier: ReferenceScores | None) -> CoderModel:
-        coder = self._solution
-        classifier = coder.classifier if self._reads_labels() else None
-        state = CoderModel(coder.encoder, coder.regression, classifier, coder.means)
-        state = state.aligned(coder.dictionary.atoms[0], earlier) if earlier else state
-        return state.narrowed(np.sqrt(coder.columns[0].variance), dtype)
-
-    def _linear_scores(self, rows: Sequence[Matrix]) -> list[Array]:
-        encoder = self._served.encoder
-        return [self._turned(encoder.filters(rows[0]) * encoder.factors)]
+    @property
+    def _model(self) -> CoderModel:
+        model = cast(CoderModel, super()._model)
+        tol = check_number("transform_tol", self.transform_tol, positive=True)
+        if (tol, self.n_jobs) == (model.tol, model.n_jobs):
+            return model
+        return replace(model, tol=tol, n_jobs=self.n_jobs)
 
     def _readout_weights(self) -> dict[str, float]:
-        if not hasattr(self, "classes_"):
+        if not self._schema.has_labels or (weights := self._solution.class_weights) is None:
             raise AttributeError("This attribute is not set, because y was not read as labels.")
-        return dict(zip(("linear", "codes"), self._solution.class_weights, strict=True))
+        return dict(zip(("linear", "codes"), weights.get(), strict=True))
 
-    def _reconstruct(self, solution: CodingSolution, scores: Array) -> Array:
-        return scores @ solution.dictionary.atoms[0].T + solution.means[0]
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_number("alpha", self.alpha)
-        check_number("transform_alpha", self.transform_alpha)
-        check_number("k1", self.k1, also=("auto",))
-        check_number("k2", self.k2, also=("auto",))
-        check_flag("positive_code", self.positive_code)
-        check_flag("label_contrast", self.label_contrast)
-        check_choice("noise", self.noise, ("auto", "full", "diagonal"))
-        check_choice("solver", self.solver, SOLVER_NAMES)
-        check_number("step_size", self.step_size, positive=True)
-        check_count("batch_size", self.batch_size)
-        check_count("max_iter", self.max_iter)
-        check_number("tol", self.tol)
+    def _problem(self, schema: Schema) -> CodingSettings:
         check_number("transform_tol", self.transform_tol, positive=True)
-        check_jobs(self.n_jobs)
-        check_verbose(self.verbose)
-
-    def _settings(self, schema: Schema, old: CodingSettings | None) -> CodingSettings:
-        widths = schema.widths
-        n_atoms = old.n_atoms if old else self.n_components and int(self.n_components)
-        widest = {"auto": _WIDEST_FULL_NOISE, "full": np.inf, "diagonal": 0}[self.noise]
-        full = tuple(bool(width <= widest) for width in widths)
-        require_room(widths, full, n_atoms or 0)
-        return CodingSettings(
-            solver=self.solver,
-            n_atoms=n_atoms,
-            alpha=float(self.alpha),
-            transform_alpha=float(self.transform_alpha),
-            ridges=tuple(k if isinstance(k, str) else float(k) for k in (self.k1, self.k2)),
-            positive=bool(self.positive_code),
-            full_noise=full,
-            scale=bool(self.scale),
-            step_size=float(self.step_size),
-            batch_size=int(self.batch_size),
-            seed=old.seed if old else draw_seed(self.random_state),
-            label_contrast=bool(self.label_contrast),
-            from_version_1=old is not None and old.from_version_1,
+        widest = {"auto": _WIDEST_FULL_NOISE, "full": np.inf, "diagonal": 0}
+        noise = check_choice("noise", self.noise, list(widest))
+        settings = CodingSettings(
+            solver=check_choice("solver", self.solver, list(SOLVERS)),
+            n_atoms=check_count("n_components", self.n_components, also=(None,)),
+            alpha=check_number("alpha", self.alpha),
+            transform_alpha=check_number("transform_alpha", self.transform_alpha),
+            ridges=(
+                check_ridge("k1", self.k1, finite=True),
+                check_ridge("k2", self.k2, finite=True),
+            ),
+            positive=check_flag("positive_code", self.positive_code),
+            full_noise=tuple(bool(width <= widest[noise]) for width in schema.widths),
+            scale=check_flag("scale", self.scale),
+            step_size=check_number("step_size", self.step_size, positive=True),
+            batch_size=check_count("batch_size", self.batch_size),
+            label_contrast=check_flag("label_contrast", self.label_contrast),
         )
+        require_room(schema.widths, settings.full_noise, settings.n_atoms or 0)
+        return settings
 
-    def _update_state(
-        self, state: CodingStream | None, schema: Schema, data: PairedData
+    def _partial_fit(
+        self, problem: CodingSettings, state: CodingStream | None, data: PairedData
     ) -> CodingStream:
-        settings = self._settings(schema, state.settings if state else None)
-        stream = replace(state, settings=settings) if state else CodingStream(settings)
-        return extend(stream, data.chunks(), schema.widths)
+        return extend_coder(self._resumed(state, problem), data.chunks(), data.widths)
 
-    def _fit_state(self, schema: Schema, data: PairedData) -> CodingStream:
-        settings = self._settings(schema, None)
-        rng = np.random.default_rng(settings.seed)
-        stream, converged = fit_passes(
-            settings,
-            schema.widths,
-            data.tally(),
-            read=data.chunks,
-            read_shuffled=lambda: data.shuffled(rng).chunks(),
-            max_iter=self.max_iter,
-            tol=self.tol,
-            report=self._report,
-        )
-        if not converged:
-            warn_unconverged(self.max_iter)
-        return stream
+    def _fit_passes(
+        self, settings: CodingSettings, data: PairedData, passes: Passes
+    ) -> tuple[CodingStream, bool]:
+        return fit_coder(settings, data, passes)
 
-    def _report(self, n_passes: int, objective: float) -> None:
-        if self.verbose:
-            print(f"[{type(self).__name__}] pass {n_passes}: objective {objective:.4f}")
-
-    def _solve(self, model: Model[CodingStream]) -> CodingSolution:
-        state, settings = flushed(model.state), model.state.settings
-        coder = CodingSolution.of(state, settings, partial(trials_of, state, settings))
-        for name, sizes in (("alpha", state.use), ("transform_alpha", coder.readout.square[:-1])):
-            if sizes is not None and not sizes.any():
-                warn(f"Every code is zero at {name}={getattr(settings, name)}. Lower {name}.")
-        warn_of_fences(coder.fences, model.schema)
-        return coder
+    def _solve(self, problem: CodingSettings, learned: Learned[CodingStream]) -> CodingSolution:
+        solution: CodingSolution = learned.state.solution or solve_coder(learned.state)
+        sizes = {"alpha": solution.usage, "transform_alpha": solution.moments.square[:-1]}
+        for name, size in sizes.items():
+            if size is not None and not size.any():
+                warn(f"Every code is zero at {name}={getattr(problem, name)}. Lower {name}.")
+        warn_of_clipping(solution.stats, learned.schema)
+        return solution

@@ -1,14 +1,13 @@
 """StochasticRiemannianCCA: top-k CCA in memory linear in the number of features."""
 
-from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from ._base.cca import BaseCCA, check_width, warn_if_degenerate
-from ._base.estimator import Model, StreamingEstimator, warn_unconverged
-from ._base.reads import fitted
+from ._base.attributes import fitted
+from ._base.diagnostics import warn_if_degenerate
+from ._base.linear import LinearMixin
+from ._base.streaming import OnlineEstimator
 from ._core.warn import warn
 from ._inputs.pairs import PairedData
 from ._inputs.params import (
@@ -16,34 +15,29 @@ from ._inputs.params import (
     check_count,
     check_flag,
     check_number,
-    check_verbose,
-    draw_seed,
 )
-from ._inputs.reading import Schema
-from ._solvers.solution import Solution, look_forced
+from ._inputs.reading import Schema, check_components
+from ._solvers.solution import look_forced
 from ._solvers.stochastic.batch import StochasticSettings
 from ._solvers.stochastic.training import (
-    SOLVER_NAMES,
+    SOLVERS,
+    Stepper,
+    StochasticState,
     StochasticStream,
-    extend,
-    fit_passes,
-    read_stream,
-    solver_named,
+    StreamSolution,
+    fit_stochastic,
+    solve_stream,
 )
+from ._solvers.stream import Passes
+from ._storage.learned import Learned
 
 #: Leaving out more than one row, and more than this share of them, gets a warning.
 _QUIET_OUTLIERS = 2e-4
 
 
-@dataclass(frozen=True)
-class StreamSolution(Solution):
-    """A solution, with the number of rows that were left out of it."""
-
-    n_outliers: int
-
-
 class StochasticRiemannianCCA(
-    BaseCCA[StochasticStream, StreamSolution], StreamingEstimator[StochasticStream, StreamSolution]
+    LinearMixin[StreamSolution],
+    OnlineEstimator[StochasticSettings, StochasticState, StreamSolution],
 ):
     """Canonical correlation analysis learned from a stream, for any number of features.
 
@@ -189,94 +183,68 @@ class StochasticRiemannianCCA(
         self.random_state = random_state
         self.verbose = verbose
 
-    objective_history_ = fitted(lambda self: np.array(self._full_model.state.history))
-    n_iter_ = fitted(lambda self: max(len(self._full_model.state.history), 1))
     n_outliers_ = fitted(lambda self: self._solution.n_outliers)
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_number("k1", self.k1, finite=False)
-        check_number("k2", self.k2, finite=False)
-        check_choice("solver", self.solver, SOLVER_NAMES)
-        check_number("step_size", self.step_size, positive=True)
-        check_count("batch_size", self.batch_size, also=("auto",))
-        check_count("metric_rank", self.metric_rank, minimum=0, also=("auto",))
-        check_count("max_iter", self.max_iter)
-        check_number("tol", self.tol)
+    def _problem(self, schema: Schema) -> StochasticSettings:
         check_flag("shuffle", self.shuffle)
-        check_number("half_life", self.half_life, positive=True, also=(None,))
-        check_verbose(self.verbose)
-
-    def _settings(
-        self, schema: Schema, data: PairedData, old: StochasticSettings | None
-    ) -> StochasticSettings:
-        check_width(self.n_components, schema)
-        if not isinstance(self.batch_size, str):
-            batch_size = int(self.batch_size)
-        elif old is not None and old.growing_blocks:
-            batch_size = old.batch_size
-        else:
-            batch_size = self._automatic_batch_size(data)
+        batch_size = check_count("batch_size", self.batch_size, also=("auto",))
+        metric_rank = check_count("metric_rank", self.metric_rank, minimum=0, also=("auto",))
         return StochasticSettings(
-            n_components=int(self.n_components or min(2, *schema.widths)),
-            ridges=(float(self.k1), float(self.k2)),
-            scale=bool(self.scale),
+            n_components=check_components(self.n_components, schema) or min(2, *schema.widths),
+            ridges=(
+                check_number("k1", self.k1, finite=False),
+                check_number("k2", self.k2, finite=False),
+            ),
+            scale=check_flag("scale", self.scale),
             half_life=self.half_life and float(self.half_life),
-            step_size=float(self.step_size),
-            batch_size=batch_size,
-            growing_blocks=self.batch_size == "auto",
-            seed=old.seed if old else draw_seed(self.random_state),
-            metric_rank=None if self.metric_rank == "auto" else int(self.metric_rank),
+            step_size=check_number("step_size", self.step_size, positive=True),
+            batch_size=0 if batch_size == "auto" else batch_size,
+            growing_blocks=batch_size == "auto",
+            metric_rank=None if metric_rank == "auto" else metric_rank,
+            solver=check_choice("solver", self.solver, list(SOLVERS)),
         )
 
-    def _automatic_batch_size(self, data: PairedData) -> int:
-        dense_width = sum(view.layout.width for view in data.views if not view.is_sparse)
-        solver = solver_named(self.solver)
-        return solver.automatic_batch_size(sum(data.widths), dense_width, self.half_life)
-
-    def _update_state(
-        self, state: StochasticStream | None, schema: Schema, data: PairedData
+    def _partial_fit(
+        self, problem: StochasticSettings, state: StochasticStream | None, data: PairedData
     ) -> StochasticStream:
-        settings = self._settings(schema, data, state.settings if state else None)
+        if state and state.settings.growing_blocks and problem.growing_blocks:
+            problem = problem._replace(batch_size=state.settings.batch_size)
+        stream = self._resumed(state, _with_batch_size(problem, data))
+        stepper = Stepper(stream.settings)
         if state is None:
-            state = StochasticStream(self.solver, settings)
-            sizes = [(view.layout.width, view.used_width()) for view in data.views]
-            state.stepper.require_room(sizes)
-        return extend(replace(state, settings=settings), data)
+            stepper.require_room([(view.layout.width, view.used_width()) for view in data.views])
+        return stepper.extended(stream, data)
 
-    def _fit_state(self, schema: Schema, data: PairedData) -> StochasticStream:
-        settings = self._settings(schema, data, None)
-        data, rng = data.faded(settings.half_life), np.random.default_rng(settings.seed)
-        stream, converged = fit_passes(
-            self.solver,
-            settings,
-            data,
-            lambda: data.shuffled(rng) if self.shuffle else data,
-            max_iter=self.max_iter,
-            tol=self.tol,
-            progress=self._report,
-        )
-        if not converged:
-            warn_unconverged(self.max_iter)
-        return stream
+    def _fit_passes(
+        self, settings: StochasticSettings, data: PairedData, passes: Passes
+    ) -> tuple[StochasticStream, bool]:
+        settings = _with_batch_size(settings, data)
+        return fit_stochastic(settings, data.faded(settings.half_life), passes, self.shuffle)
 
-    def _report(self, n_passes: int, objective: float) -> None:
-        if self.verbose:
-            print(f"[{type(self).__name__}] pass {n_passes}: objective {objective:.6f}")
-
-    def _solve(self, model: Model[StochasticStream]) -> StreamSolution:
-        (solution, state, doubt), settings = read_stream(model.state), model.state.settings
-        if dict(model.fixed)["n_components"] is None:
+    def _solve(
+        self, problem: StochasticSettings, learned: Learned[StochasticStream]
+    ) -> StreamSolution:
+        solution: StreamSolution = learned.state.solution or solve_stream(learned.state)
+        if dict(learned.fixed)["n_components"] is None:
             solution = solution.without_zeros()
-        tally, n_outliers = state.statistics.tally, state.n_outliers
-        forced = look_forced(solution, settings.ridges, settings.scale, tally)
+        forced = look_forced(solution, problem.ridges, problem.scale, solution.samples)
         warn_if_degenerate(solution, forced)
-        if doubt and not forced:
-            warn(doubt, ConvergenceWarning)
-        if n_outliers > max(1, _QUIET_OUTLIERS * tally.n_rows):
+        if solution.warning and not forced:
+            warn(solution.warning, ConvergenceWarning)
+        n_outliers, n_rows = solution.n_outliers, solution.samples.n_rows
+        if n_outliers > max(1, _QUIET_OUTLIERS * n_rows):
             warn(
-                f"The stream left out {n_outliers:,} of {n_outliers + tally.n_rows:,} rows, whose "
+                f"The stream left out {n_outliers:,} of {n_outliers + n_rows:,} rows, whose "
                 "values lay far beyond all the others. If they are real, take logarithms, or use "
                 "fit or CanonicalRidge, which keep every row."
             )
-        return StreamSolution(**vars(solution), n_outliers=n_outliers)
+        return solution
+
+
+def _with_batch_size(settings: StochasticSettings, data: PairedData) -> StochasticSettings:
+    """Choose the automatic batch size, which is 0 until then."""
+    if settings.batch_size:
+        return settings
+    dense_width = sum(view.layout.width for view in data.views if not view.is_sparse)
+    choose = SOLVERS[settings.solver].automatic_batch_size
+    return settings._replace(batch_size=choose(sum(data.widths), dense_width, settings.half_life))

@@ -15,7 +15,8 @@ import skcca
 LAYERS = [
     {"_core", "_extras"},
     {"manifolds"},
-    {"_models", "_solvers"},
+    {"_models"},
+    {"_solvers"},
     {"_inputs"},
     {"_inspection"},
     {"metrics", "datasets"},
@@ -76,6 +77,12 @@ def test_imports_point_down_the_layers():
     for module, targets in imports().items():
         for target in targets:
             assert level[target.split(".")[1]] <= level[module.split(".")[1]], (module, target)
+
+
+def test_migrations_import_no_solver_or_record():
+    allowed = {"skcca._storage.plain", "skcca._core.linalg"}
+    migrations = [targets for module, targets in imports().items() if ".version_" in module]
+    assert migrations and all(targets <= allowed for targets in migrations)
 
 
 def test_imports_form_no_circle():

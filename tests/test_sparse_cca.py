@@ -168,7 +168,7 @@ def test_bad_arguments_are_named(params, message, views):
 def test_a_later_component_seeks_the_covariance_that_earlier_scores_leave(views):
     centred = [view - view.mean(axis=0) for view in views]
     weights = [np.random.default_rng(0).standard_normal((view.shape[1], 2)) for view in views]
-    earlier = Deflation.of(CanonicalRidge().fit(*views)._model.state.scatter(), weights)
+    earlier = Deflation.of(CanonicalRidge().fit(*views)._learned.state.scatter(), weights)
     left, right = earlier.explained(0, 1)
     x, y = (residuals(view, view @ own) for view, own in zip(centred, weights, strict=True))
     assert_allclose(centred[0].T @ centred[1] - left @ right.T, x.T @ y, atol=1e-9)

@@ -20,8 +20,8 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sparse_coding import SEEDS, SIZES, accuracy, load
 
 from skcca import CanonicalRidge, SparseCovarianceCoder
-from skcca._solvers.coding import training as passes
 from skcca._solvers.coding.gradient import GradientSolver
+from skcca._solvers.coding.training import SOLVERS
 from skcca.plot import AtomsDisplay
 
 
@@ -96,7 +96,7 @@ def idle():
     training, test = load()
     for floor, step in ((0.5, 0.25), (0.5, 2.0), (1.0, 0.25), (1.0, 2.0)):
         coder = SparseCovarianceCoder(128, solver="gradient", max_iter=2, random_state=0)
-        with mock.patch.dict(passes._SOLVERS, gradient=GradientSolver(floor, step)):
+        with mock.patch.dict(SOLVERS, gradient=GradientSolver(floor, step)):
             coder.fit(*training)
         use = np.mean(coder.encode_pairs(*test) ** 2, axis=0)
         label = f"floor {floor} k/n, noise step {step}"

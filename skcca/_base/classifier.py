@@ -1,7 +1,6 @@
 """What an estimator adds when its second view is class labels."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,13 @@ from scipy import special
 from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.metaestimators import available_if
 
-from .._core.linalg import Array, Matrix
+from .._core.linalg import Array
 from .._inputs.arrays import NumericView
-from .reads import on_snapshot
+from .._models.protocol import Model
+from .attributes import on_snapshot
 
 
-def _may_have_labels(estimator: "LabelsMixin") -> bool:
+def _may_have_labels(estimator: "ClassifierMixin") -> bool:
     if estimator._reads_labels() is False:
         raise AttributeError(
             "This method needs class labels, and y is read as continuous. If y holds classes, "
@@ -23,16 +23,17 @@ def _may_have_labels(estimator: "LabelsMixin") -> bool:
     return True
 
 
-class LabelsMixin:
+class ClassifierMixin:
     """Class probabilities, from linear discriminant analysis of the estimator's features."""
 
     @abstractmethod
     def _reads_labels(self) -> bool | None:
         """Tell whether y is read as labels, or None if that depends on a y yet to come."""
 
+    @property
     @abstractmethod
-    def _decider(self) -> Callable[[Matrix], Array]:
-        """Return the map from a block of X to each class's log probability, up to a constant."""
+    def _model(self) -> Model:
+        """What serves."""
 
     @abstractmethod
     def _read_x(self, X: Any) -> NumericView:
@@ -54,7 +55,7 @@ class LabelsMixin:
             Log probabilities, up to a constant a row. For two classes, the log odds of
             ``classes_[1]``.
         """
-        decide = self._decider()
+        decide = self._model.decision_function
         return self._read_x(X).map(lambda rows: _as_odds(decide(rows)))
 
     @available_if(_may_have_labels)
@@ -76,7 +77,7 @@ class LabelsMixin:
         probabilities : ndarray of shape (n_samples, n_classes)
             In the order of ``classes_``.
         """
-        decide = self._decider()
+        decide = self._model.decision_function
         return self._read_x(X).map(lambda rows: special.softmax(decide(rows), axis=1))
 
     @available_if(_may_have_labels)
@@ -94,13 +95,13 @@ class LabelsMixin:
         log_probabilities : ndarray of shape (n_samples, n_classes)
             In the order of ``classes_``.
         """
-        decide = self._decider()
+        decide = self._model.decision_function
         return self._read_x(X).map(lambda rows: special.log_softmax(decide(rows), axis=1))
 
     @on_snapshot
     def _likeliest_one_hot(self, X: Any) -> Array:
         """Predict the classes of a y that came as one-hot rows, in that form."""
-        decisions = self._read_x(X).map(self._decider(), np.float64)
+        decisions = self._read_x(X).map(self._model.decision_function, np.float64)
         return 1.0 * (decisions.argmax(axis=1)[:, None] == np.arange(decisions.shape[1]))
 
     def _with_classifier_tags(self, tags: Tags) -> Tags:

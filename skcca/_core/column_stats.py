@@ -8,7 +8,6 @@ import numpy as np
 from .centered import Allocator, Centered, center_and_sum
 from .linalg import EPS, Array, Matrix
 from .matrices import row_at
-from .records import stored_as
 
 #: Under forgetting, the spread of a column that has gone dead falls without end. Below this it
 #: counts as 0: the solvers divide by its square, which would soon overflow.
@@ -18,7 +17,6 @@ _DEAD_SHARE = 1e-10
 _RARE_PEAK = 50.0
 
 
-@stored_as("tally")
 @dataclass(frozen=True)
 class SampleCount:
     """How many rows were seen, their total weight and their weighted mean weight."""
@@ -70,7 +68,6 @@ def without_rounding_noise(scatter: Array, mean: Array, weight: float) -> Array:
     return np.where(varies & (scatter > _LEAST_STD**2), scatter, 0.0)
 
 
-@stored_as("columns")
 @dataclass(frozen=True)
 class ColumnStats:
     """Each column's mean, variance (over the total weight) and largest squared deviation."""

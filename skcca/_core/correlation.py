@@ -1,11 +1,12 @@
 """The correlation of paired scores, which is every CCA estimator's ``score``."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from .column_stats import without_rounding_noise
-from .linalg import Array, column_dot, inverse_root, whitener
+from .linalg import Array, Matrix, column_dot, inverse_root, whitener
+from .rows import Rows
 
 #: Confounds explain a column, or each other, if they leave less than this share of the variance.
 EXPLAINED = 1e-11
@@ -38,6 +39,15 @@ def paired_correlations(
             )
         standard.append(centred * inverse_root(variance))
     return np.clip(weights @ (standard[0] * standard[1]), -1.0, 1.0)
+
+
+def summed_correlation(
+    scores: Callable[[Sequence[Matrix]], Sequence[Array]], chunks: Iterable[Rows]
+) -> float:
+    """Return the sum, over components, of the correlation of both views' ``scores``."""
+    parts = [(*scores(rows.views), rows.weights) for rows in chunks]
+    x_scores, y_scores, weights = map(np.concatenate, zip(*parts, strict=True))
+    return float(paired_correlations(x_scores, y_scores, weights).sum())
 
 
 def linked_correlations(

@@ -19,7 +19,6 @@ from .matrices import (
     sparse_outer,
     take_columns,
 )
-from .records import stored_as
 from .rows import Block, Rows, block_weights, by_view, fading
 
 #: Rows are multiplied out in blocks of at least so many float64 values, or of so many rows.
@@ -48,7 +47,6 @@ def block_rows(width: int, single: bool) -> int:
     return max(int(_SINGLE_BLOCKS * rows) if single else rows, min(width // 2, _MOST_ROWS))
 
 
-@stored_as("moments")
 @dataclass(frozen=True)
 class Moments:
     """The weight, mean and centred scatter matrix of the joined views.
@@ -56,7 +54,7 @@ class Moments:
     ``product_eps`` is the coarsest precision in which a block was multiplied.
     """
 
-    tally: SampleCount
+    samples: SampleCount
     mean: Array
     scatter: Array
     product_eps: float = EPS
@@ -72,14 +70,14 @@ class Moments:
 
     def followed_by(self, later: "Moments", half_life: float | None) -> "Moments":
         """Merge with the moments of later rows (Chan, Golub and LeVeque's update)."""
-        kept = float(fading(later.tally.n_rows, half_life))
-        tally = self.tally.faded(kept) + later.tally
-        share, gap = later.tally.weight / tally.weight, later.mean - self.mean
-        scatter = _outer(kept * self.tally.weight * share * gap, gap)
+        kept = float(fading(later.samples.n_rows, half_life))
+        samples = self.samples.faded(kept) + later.samples
+        share, gap = later.samples.weight / samples.weight, later.mean - self.mean
+        scatter = _outer(kept * self.samples.weight * share * gap, gap)
         scatter += later.scatter
         scatter += self.scatter if kept == 1 else kept * self.scatter
         eps = max(self.product_eps, later.product_eps)
-        return Moments(tally, self.mean + share * gap, scatter, eps)
+        return Moments(samples, self.mean + share * gap, scatter, eps)
 
 
 def _in_double_precision(views: Sequence[Sequence[Array]], weights: Array) -> tuple[Array, Array]:
@@ -186,7 +184,6 @@ def view_pairs(n_views: int) -> list[tuple[int, int]]:
     return list(combinations_with_replacement(range(n_views), 2))
 
 
-@stored_as("sparse moments")
 @dataclass(frozen=True)
 class SparseMoments:
     """Weighted sums of products about ``origins``, which are 0 in all but the densest columns.
@@ -194,7 +191,7 @@ class SparseMoments:
     The means are ``origins + offsets``. ``blocks`` are CSR, in the order of :func:`view_pairs`.
     """
 
-    tally: SampleCount
+    samples: SampleCount
     origins: tuple[Array, ...]
     offsets: tuple[Array, ...]
     blocks: tuple[Matrix, ...]
@@ -203,12 +200,12 @@ class SparseMoments:
     def of(cls, rows: Rows, half_life: float | None) -> "SparseMoments":
         """Summarise rows."""
         weights = block_weights([rows], half_life)
-        tally = SampleCount.of(weights)
-        shares = weights / tally.weight
+        samples = SampleCount.of(weights)
+        shares = weights / samples.weight
         origins = tuple(safe_origin(*column_sums(view, shares)) for view in rows.views)
         views = list(map(shifted, rows.views, origins))
         blocks = (sparse_cross(views[a], views[b], weights) for a, b in view_pairs(len(views)))
-        return cls(tally, origins, tuple(shares @ view for view in views), tuple(blocks))
+        return cls(samples, origins, tuple(shares @ view for view in views), tuple(blocks))
 
     @property
     def n_bytes(self) -> int:
@@ -221,14 +218,14 @@ class SparseMoments:
 
     def raw_sums(self, view: int) -> tuple[Array, Array]:
         """Return the weighted sums of a view's columns and of their squares, about 0."""
-        origin, offset, weight = self.origins[view], self.offsets[view], self.tally.weight
+        origin, offset, weight = self.origins[view], self.offsets[view], self.samples.weight
         squares = self.block(view, view).diagonal() + weight * origin * (origin + 2 * offset)
         return weight * (origin + offset), squares
 
     def faded(self, factor: float) -> "SparseMoments":
         """Multiply every row's weight by ``factor``."""
         blocks = self.blocks if factor == 1 else tuple(factor * block for block in self.blocks)
-        return SparseMoments(self.tally.faded(factor), self.origins, self.offsets, blocks)
+        return SparseMoments(self.samples.faded(factor), self.origins, self.offsets, blocks)
 
     def about(self, origins: Sequence[Array]) -> "SparseMoments":
         """Return the same moments about other origins."""
@@ -238,26 +235,26 @@ class SparseMoments:
         offsets = tuple(map(np.add, self.offsets, steps))
         blocks = tuple(
             self.block(a, b)
-            + sparse_outer(self.tally.weight * steps[a], offsets[b])
-            + sparse_outer(self.tally.weight * self.offsets[a], steps[b])
+            + sparse_outer(self.samples.weight * steps[a], offsets[b])
+            + sparse_outer(self.samples.weight * self.offsets[a], steps[b])
             for a, b in view_pairs(len(steps))
         )
-        return SparseMoments(self.tally, tuple(origins), offsets, blocks)
+        return SparseMoments(self.samples, tuple(origins), offsets, blocks)
 
     def followed_by(self, later: "SparseMoments", half_life: float | None) -> "SparseMoments":
         """Merge with the moments of later rows."""
-        earlier = self.faded(float(fading(later.tally.n_rows, half_life)))
-        tally = earlier.tally + later.tally
+        earlier = self.faded(float(fading(later.samples.n_rows, half_life)))
+        samples = earlier.samples + later.samples
         origins = tuple(
-            safe_origin(*np.add(earlier.raw_sums(view), later.raw_sums(view)) / tally.weight)
+            safe_origin(*np.add(earlier.raw_sums(view), later.raw_sums(view)) / samples.weight)
             for view in range(len(self.origins))
         )
         earlier, later = earlier.about(origins), later.about(origins)
-        share = later.tally.weight / tally.weight
+        share = later.samples.weight / samples.weight
         pairs = zip(earlier.offsets, later.offsets, strict=True)
         offsets = tuple((1 - share) * old + share * new for old, new in pairs)
         blocks = tuple(old + new for old, new in zip(earlier.blocks, later.blocks, strict=True))
-        return SparseMoments(tally, origins, offsets, blocks)
+        return SparseMoments(samples, origins, offsets, blocks)
 
 
 def estimated_growth(moments: SparseMoments | None, rows: Rows) -> float:

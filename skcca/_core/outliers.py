@@ -12,7 +12,6 @@ from scipy import sparse
 from .column_stats import ColumnStats
 from .linalg import Array, Matrix, reciprocal
 from .matrices import stack, take_columns, to_dense
-from .records import stored_as
 
 #: A wild cell is this many times as far from the centre as any tame one.
 _GAP = 8.0
@@ -32,7 +31,6 @@ _BULK, _FEWEST_ROWS, _SAMPLE_ROWS = 0.9, 8, 64
 _FEWEST_RARE, _RARE_SHARE = 3, 1 / 3
 
 
-@stored_as("fences")
 @dataclass(frozen=True)
 class ClipBounds:
     """The sorted ``columns`` that have had a wild cell.

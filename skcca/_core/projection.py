@@ -1,6 +1,5 @@
 """The map from rows to scores, whose cost for a sparse row does not grow with the width."""
 
-from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,7 +9,6 @@ from scipy import sparse
 
 from .centered import project
 from .linalg import Array, Matrix
-from .records import stored_as
 
 #: The means' part in a score is subtracted last while its terms sum to less than this. Beyond
 #: that, it would cancel digits.
@@ -19,7 +17,6 @@ _LARGEST_OFFSET = 1e5
 _FEW_ROWS = 64
 
 
-@stored_as("projection")
 @dataclass(frozen=True)
 class Projection:
     """``(rows - mean) @ weights``, in double precision, and then times any ``mixing``.
@@ -32,9 +29,8 @@ class Projection:
     weights: Array
     columns: Array | None = None
     mixing: Array | None = None
-    #: Copies of the arrays on accelerators, and this map with the last mixing that was asked for.
+    #: Copies of the arrays on accelerators.
     on_devices: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
-    _last: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __call__(self, rows: Matrix) -> Array:
         """Return the scores of dense rows, or of CSR rows in any order and real type."""
@@ -47,20 +43,6 @@ class Projection:
             else:
                 scores = project(rows, self.centre, self.weights)
         return mixed(scores, self.mixing)
-
-    def then(self, mixing: Array | None) -> "Projection":
-        """Return this map with a mixing in place of its own, without touching the weights."""
-        copy = object.__new__(Projection)
-        vars(copy).update(vars(self), mixing=mixing, _last={})
-        return copy
-
-    def then_cached(self, key: Hashable, mixing: Callable[[], Array | None]) -> "Projection":
-        """Do the same, and find the mixing only if its ``key`` is not the last one."""
-        if (found := self._last.get(key)) is None:
-            found = self.then(mixing())
-            self._last.clear()
-            self._last[key] = found
-        return found
 
     def widen(self, matrix: Array) -> Array:
         """Give a matrix with a row for each of ``columns`` a row for every column."""

@@ -9,14 +9,12 @@ import numpy as np
 
 from .linalg import Array, Matrix
 from .matrices import n_bytes, stack
-from .records import stored_as
 
 _State = TypeVar("_State")
 #: This many small pieces are joined, so that a batch costs the same however many came before.
 _MOST_PIECES = 64
 
 
-@stored_as("rows")
 @dataclass(frozen=True)
 class Rows:
     """Finite float64 rows of every view, dense or CSR, with positive weights.

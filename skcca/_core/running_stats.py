@@ -1,7 +1,9 @@
-"""A size for each column that makes a model free of its units, and of its wild cells."""
+"""What a stream knows of each view's columns: their means, variances and robust scales."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -9,18 +11,18 @@ from scipy import sparse
 from .centered import Centered
 from .column_stats import ColumnStats, SampleCount, update_columns
 from .linalg import Array, Matrix, reciprocal
-from .matrices import stack
+from .matrices import row_at, stack
 from .outliers import ClipBounds
-from .records import stored_as
+from .rows import Block, Rows, block_weights, by_view, fading
+from .scratch import single_block
 
 
-@stored_as("gauge")
 @dataclass(frozen=True)
 class RobustScale:
-    """One view's fences, and each column's mean absolute ``deviation`` within them."""
+    """One view's clipping bounds, and each column's mean absolute ``deviation`` within them."""
 
     deviation: Array | float = 0.0
-    fences: ClipBounds = field(default_factory=ClipBounds)
+    bounds: ClipBounds = field(default_factory=ClipBounds)
 
     def squared_units(self, variance: Array) -> Array:
         """Return each column's squared unit. In those units the mean variance is 1.
@@ -33,24 +35,75 @@ class RobustScale:
         return variance * reciprocal(shape) * (shape.sum() / max(np.count_nonzero(shape), 1))
 
 
-def gauged(
-    gauge: RobustScale,
-    columns: ColumnStats | None,
-    seen: SampleCount,
-    pieces: Sequence[Matrix],
-    weights: Array,
-) -> tuple[RobustScale, ColumnStats, Centered, Matrix]:
-    """Take in a block that follows the rows ``seen``.
+class CentredView(NamedTuple):
+    """One view of a block: its ``pieces`` after any clipping, and those rows less the new mean."""
 
-    Returns the new gauge and statistics, and the clipped block: centred, and as it is.
+    pieces: Sequence[Matrix]
+    rows: Centered
+    mean_step: Array
+
+
+@dataclass(frozen=True)
+class RunningStats:
+    """The rows that a stream has counted, and both views' columns.
+
+    A view that has one of ``scales`` has its outliers clipped before they are counted.
     """
-    rows = pieces[0] if len(pieces) == 1 else stack(pieces)
-    fences = gauge.fences.after(rows, columns, seen.n_rows)
-    rows, total = fences.clip(rows), weights.sum()
-    share = total / (seen.weight + total)
-    columns, centred, _ = update_columns(columns, [rows], weights / total, share)
-    deviation = (1 - share) * gauge.deviation + share * _mean_deviation(centred, weights / total)
-    return RobustScale(deviation, fences), columns, centred, rows
+
+    samples: SampleCount = field(default_factory=SampleCount)
+    columns: tuple[ColumnStats, ...] = ()
+    scales: tuple[RobustScale | None, ...] = (None, None)
+
+    @classmethod
+    def clipping(cls, views: Sequence[bool] = (True, True)) -> "RunningStats":
+        """Return the statistics of no rows, set up to clip some of the views."""
+        return cls(scales=tuple(RobustScale() if clips else None for clips in views))
+
+    @property
+    def bounds(self) -> list[ClipBounds]:
+        """Each view's clipping bounds."""
+        return [scale.bounds if scale else ClipBounds() for scale in self.scales]
+
+    def after(
+        self, block: Block, half_life: float | None = None, single: bool = False
+    ) -> tuple["RunningStats", list[CentredView]]:
+        """Take in a block; also return its views, which ``single`` lets be in float32."""
+        weights = block_weights(block, half_life)
+        kept, new = float(fading(len(weights), half_life)), SampleCount.of(weights)
+        samples = self.samples.faded(kept) + new
+        share, weights = new.weight / samples.weight, weights / new.weight
+        columns, scales, views = [], [], []
+        for side, (pieces, scale) in enumerate(zip(by_view(block), self.scales, strict=True)):
+            old = self.columns[side].faded(kept) if self.columns else None
+            if scale:
+                whole = pieces[0] if len(pieces) == 1 else stack(pieces)
+                bounds = scale.bounds.after(whole, old, self.samples.n_rows)
+                pieces = (bounds.clip(whole),)
+            allocator = partial(single_block, side) if single else None
+            stats, rows, mean_square = update_columns(old, pieces, weights, share, allocator)
+            views.append(CentredView(pieces, rows, stats.mean - (old or stats).mean))
+            if scale:
+                deviation = (1 - share) * scale.deviation + share * _mean_deviation(rows, weights)
+                scale = RobustScale(deviation, bounds)
+            columns.append(
+                stats.without_dead(mean_square, row_at(pieces, 0)) if half_life else stats
+            )
+            scales.append(scale)
+        return RunningStats(samples, tuple(columns), tuple(scales)), views
+
+    def clip(self, rows: Rows) -> Rows:
+        """Hold rows of both views within the bounds."""
+        return Rows(tuple(map(ClipBounds.clip, self.bounds, rows.views)), rows.weights)
+
+    def centre(self, views: Sequence[Matrix]) -> list[Centered]:
+        """Centre rows of both views."""
+        pairs = zip(views, self.columns, strict=True)
+        return [Centered.about([rows], columns.mean) for rows, columns in pairs]
+
+    def squared_units(self, side: int) -> Array:
+        """Return a view's robust units, or else one for all its columns. A constant one gets 0."""
+        variance, scale = self.columns[side].variance, self.scales[side]
+        return scale.squared_units(variance) if scale else variance.mean() * (variance > 0)
 
 
 def _mean_deviation(rows: Centered, weights: Array) -> Array:

@@ -15,7 +15,6 @@ from .linalg import EPS
 from .matrices import lean
 from .memory import require_memory
 from .moments import Moments, SparseMoments, block_rows, estimated_growth, view_pairs
-from .records import stored_as
 from .rows import Block, Rows, appended, block_weights, fading, feed, joined
 from .scatter.protocol import Scatter
 from .scatter.storages import DenseScatter, RowScatter, SparseScatter
@@ -42,7 +41,6 @@ def require_room(size: float, widths: Sequence[int], n_rows: int) -> None:
     )
 
 
-@stored_as("summary")
 @dataclass(frozen=True)
 class SufficientStatistics:
     """Paired rows as their moments, then the latest rows, which wait to join those.
@@ -64,7 +62,7 @@ class SufficientStatistics:
     @property
     def n_rows(self) -> int:
         """The number of rows with positive weight."""
-        return (self.moments.tally.n_rows if self.moments else 0) + sum(map(len, self.pending))
+        return (self.moments.samples.n_rows if self.moments else 0) + sum(map(len, self.pending))
 
     def with_input_eps(self, eps: Sequence[float]) -> "SufficientStatistics":
         """Note that the views have come in these precisions."""
@@ -197,7 +195,9 @@ def _formed(scatter: Scatter) -> Moments:
     views = range(len(marginals.means))
     upper = {pair: scatter.block(*pair) for pair in view_pairs(len(views))}
     matrix = np.block([[upper[a, b] if a <= b else upper[b, a].T for b in views] for a in views])
-    return Moments(marginals.tally, np.concatenate(marginals.means), matrix, marginals.product_eps)
+    return Moments(
+        marginals.samples, np.concatenate(marginals.means), matrix, marginals.product_eps
+    )
 
 
 def _bytes_of(block: Sequence[Rows]) -> int:
@@ -212,5 +212,5 @@ def _without_forgotten(
         return moments, rows
     weights = block_weights([rows], half_life)
     old = weights[:n_old].sum()
-    old += moments.tally.weight * fading(len(rows), half_life) if moments else 0.0
+    old += moments.samples.weight * fading(len(rows), half_life) if moments else 0.0
     return (None, rows[n_old:]) if old < EPS**2 * weights.sum() else (moments, rows)

@@ -1,15 +1,21 @@
-"""Warnings that point at the user's own line, and silence that holds for one thread alone."""
+"""Messages to the user: warnings that point at their own line, and lines of progress."""
 
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
+#: Is given each line of progress.
+Report = Callable[[str], None]
 #: How the messages begin that this thread ignores, or None if it ignores none.
 _IGNORED: ContextVar[str | None] = ContextVar("ignored", default=None)
+
+
+def silent(line: str) -> None:
+    """Report nothing."""
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

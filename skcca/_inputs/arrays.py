@@ -11,7 +11,6 @@ from sklearn.utils import check_array
 from .._core.linalg import EPS, Array, Matrix
 from .._core.matrices import to_dense
 from .._core.projection import Projection
-from .._core.records import stored_as
 from .._core.warn import warn
 from .frames import column_labels
 
@@ -24,7 +23,6 @@ BLOCK_BYTES = 2**23
 _PLAIN_TYPES = (np.ndarray, sparse.csr_array, sparse.csr_matrix)
 
 
-@stored_as("layout")
 @dataclass(frozen=True)
 class Layout:
     """A view's width, and its column labels if it came as a table."""

@@ -10,7 +10,6 @@ from scipy import sparse
 
 from .._core.linalg import Array, Matrix
 from .._core.matrices import filled
-from .._core.records import stored_as
 from .arrays import Layout, NumericView
 
 _FREE, _CONFOUND = -1, -2
@@ -61,7 +60,6 @@ def _named(names: list[str], layout: Layout, name: str) -> list[int]:
     return sorted(found, key=lambda position: places[labels[position]])
 
 
-@stored_as("partition")
 @dataclass(frozen=True)
 class Partition:
     """The views' names, and their columns' positions in X in the order that the user gave."""

@@ -51,14 +51,14 @@ class PairedData:
         """The precision in which each view came."""
         return tuple(view.eps for view in self.views)
 
-    def tally(self) -> SampleCount:
+    def sample_count(self) -> SampleCount:
         """Count the rows and their weight."""
         if self.weights is None:
             return SampleCount(len(self), float(len(self)))
         return SampleCount.of(self.weights[self.positions()])
 
-    def added_to(self, summary: SufficientStatistics) -> SufficientStatistics:
-        """Return ``summary`` followed by these rows.
+    def added_to(self, summary: SufficientStatistics, single: bool = False) -> SufficientStatistics:
+        """Return ``summary`` followed by these rows, which ``single`` multiplies in float32.
 
         What dense views will take is known, and is refused at once if it is too much. A summary
         checks its sparse forms as they grow.
@@ -67,13 +67,14 @@ class PairedData:
         if dense_state_bytes(self.widths, n_rows) > memory_limit():
             dense = [view.layout.width for view in self.views if not view.stored_sparse()]
             require_room(dense_state_bytes(dense, n_rows), self.widths, n_rows)
+        summary = summary if summary.single == single else replace(summary, single=single)
         views = tuple(view.unwidened() for view in self.views) if summary.single else None
         data = replace(self, views=views) if views else self
         return data._extend(summary.with_input_eps(self.input_eps))
 
     def summary(self, single: bool = False) -> SufficientStatistics:
         """Return the summary of these rows alone. ``single`` multiplies them in float32."""
-        return self.added_to(SufficientStatistics(self.widths, single=single)).compacted()
+        return self.added_to(SufficientStatistics(self.widths), single).compacted()
 
     def _extend(self, summary: SufficientStatistics) -> SufficientStatistics:
         return summary.extended(self.chunks())

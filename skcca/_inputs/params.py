@@ -1,21 +1,26 @@
-"""Checks of constructor arguments. Unlike ``check_scalar``, they refuse NaN and booleans."""
+"""Checks of constructor arguments, which return the value as a plain Python one.
 
-from collections.abc import Sequence
+Unlike ``check_scalar``, they refuse NaN and booleans.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
+TARGET_TYPES = ("auto", "labels", "continuous")
 _FLOAT_TYPES = (np.float64, np.float32, float, "float64", "float32")
 
 
-def check_count(
-    name: str, value: Any, *, minimum: int = 1, also: Sequence[str | None] = ()
-) -> None:
+def check_count(name: str, value: Any, *, minimum: int = 1, also: Sequence[str | None] = ()) -> Any:
     """Require an integer of at least ``minimum``, or one of ``also``."""
-    valid = isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= minimum
-    _require(valid, name, value, f"an integer of at least {minimum}", also)
+    if _is_integer(value) and value >= minimum:
+        return int(value)
+    return _one_of(also, name, value, f"an integer of at least {minimum}")
 
 
 def check_number(
@@ -26,35 +31,44 @@ def check_number(
     finite: bool = True,
     maximum: float = np.inf,
     also: Sequence[str | None] = (),
-) -> None:
+) -> Any:
     """Require a number from 0 to ``maximum``, or one of ``also``."""
     is_real = type(value) in (float, int) or (isinstance(value, Real) and type(value) is not bool)
     number = float(value) if is_real else np.nan
     in_range = (number > 0 if positive else number >= 0) and number <= maximum
     if in_range and not (finite and number == np.inf):
-        return
-    wanted = ("a finite number " if finite else "a number ") + (
-        "above 0" if positive else "of at least 0"
-    )
+        return number
+    wanted = "a finite number " if finite else "a number "
+    wanted += "above 0" if positive else "of at least 0"
     wanted += f" and at most {maximum:g}" if maximum < np.inf else ""
-    _require(False, name, value, wanted, also)
+    return _one_of(also, name, value, wanted)
 
 
-def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+def check_ridge(name: str, value: Any, *, finite: bool = False) -> float | str:
+    """Require a ridge from 0 to infinity, or "auto"."""
+    ridge: float | str = check_number(name, value, finite=finite, also=("auto",))
+    return ridge
+
+
+def check_choice(name: str, value: Any, choices: Sequence[str]) -> str:
     """Require one of some strings."""
-    valid = isinstance(value, str) and value in choices
-    _require(valid, name, value, "one of " + ", ".join(map(repr, choices)), ())
+    if not (isinstance(value, str) and value in choices):
+        raise _refusal(name, value, "one of " + ", ".join(map(repr, choices)))
+    return value
 
 
-def check_float_type(name: str, value: Any) -> None:
+def check_float_type(name: str, value: Any) -> np.dtype[Any]:
     """Require single or double precision, as a type, a dtype or its name."""
-    valid = isinstance(value, type | np.dtype | str) and value in _FLOAT_TYPES
-    _require(valid, name, value, "np.float32 or np.float64", ())
+    if not (isinstance(value, type | np.dtype | str) and value in _FLOAT_TYPES):
+        raise _refusal(name, value, "np.float32 or np.float64")
+    return np.dtype(value)
 
 
-def check_flag(name: str, value: Any) -> None:
+def check_flag(name: str, value: Any) -> bool:
     """Require a boolean."""
-    _require(isinstance(value, bool | np.bool_), name, value, "True or False", ())
+    if not isinstance(value, (bool, np.bool_)):
+        raise _refusal(name, value, "True or False")
+    return bool(value)
 
 
 def check_verbose(value: Any) -> None:
@@ -65,8 +79,8 @@ def check_verbose(value: Any) -> None:
 
 def check_jobs(value: Any) -> None:
     """Require a number of joblib workers."""
-    valid = isinstance(value, Integral) and not isinstance(value, bool) and value != 0
-    _require(valid, "n_jobs", value, "an integer other than 0", (None,))
+    if not (_is_integer(value) and value != 0):
+        _one_of((None,), "n_jobs", value, "an integer other than 0")
 
 
 def draw_seed(random_state: Any) -> int:
@@ -82,8 +96,45 @@ def draw_seed(random_state: Any) -> int:
         ) from error
 
 
-def _require(valid: bool, name: str, value: Any, wanted: str, also: Sequence[str | None]) -> None:
-    if valid or ((value is None or isinstance(value, str)) and value in also):
-        return
-    wanted += "".join(f", or {choice!r}" for choice in also)
-    raise ValueError(f"{name} must be {wanted}; got {value!r}.")
+def fixed_seed(random_state: Any) -> int:
+    """Return the same seed at every call, so that reading a model cannot change it."""
+    return 0 if random_state is None else draw_seed(deepcopy(random_state))
+
+
+#: Arguments that mean the same to every estimator that has them, and are no part of its problem.
+_COMMON: dict[str, Callable[[Any], object]] = {
+    "target_type": partial(check_choice, "target_type", choices=TARGET_TYPES),
+    "half_life": partial(check_number, "half_life", positive=True, also=(None,)),
+    "correlation_power": partial(check_number, "correlation_power"),
+    "compute_dtype": partial(check_float_type, "compute_dtype"),
+    "n_jobs": check_jobs,
+    "verbose": check_verbose,
+}
+
+
+def check_common(parameters: Mapping[str, Any]) -> None:
+    """Check those of an estimator's arguments that many estimators have."""
+    for name, check in _COMMON.items():
+        if name in parameters:
+            check(parameters[name])
+
+
+def check_seed(random_state: Any) -> Any:
+    """Require a ``random_state``, without drawing from it."""
+    if not (_is_integer(random_state) and 0 <= random_state < 2**32):
+        fixed_seed(random_state)
+    return random_state
+
+
+def _is_integer(value: Any) -> bool:
+    return type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
+
+
+def _one_of(choices: Sequence[str | None], name: str, value: Any, wanted: str) -> Any:
+    if (value is None or isinstance(value, str)) and value in choices:
+        return value
+    raise _refusal(name, value, wanted + "".join(f", or {choice!r}" for choice in choices))
+
+
+def _refusal(name: str, value: Any, wanted: str) -> ValueError:
+    return ValueError(f"{name} must be {wanted}; got {value!r}.")

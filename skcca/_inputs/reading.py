@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from .._core.linalg import Array
-from .._core.records import stored_as
 from .array_api import DevicePairs, DeviceView, on_host
 from .arrays import Layout, NumericView
 from .columns import Partition, selected_columns
 from .containers import in_one_order, is_dask, read_view
 from .frames import column_labels, many_valued_categories, warn_if_indexes_differ
 from .pairs import PairedData
+from .params import check_count
 from .targets import (
     NO_TARGET,
     Target,
@@ -24,7 +24,6 @@ from .targets import (
 )
 
 
-@stored_as("schema")
 @dataclass(frozen=True)
 class Schema:
     """What a first call fixed about both views, and the ``confounds`` that it was asked for.
@@ -36,6 +35,11 @@ class Schema:
     y: Target
     confounds: tuple[int, ...] | None = None
     partition: Partition | None = None
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether y is read as class labels."""
+        return self.y.classes is not None
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -170,6 +174,8 @@ def read_with_confounds(selector: Any, X: Any) -> tuple[NumericView, tuple[int, 
 
 def confound_positions(selector: Any, schema: Schema) -> tuple[int, ...]:
     """Return the confounds' sorted positions. A callable was asked in the first call."""
+    if selector is None:
+        return ()
     if not callable(selector):
         positions = selected_columns(selector, schema.x, "confounds")
     elif schema.confounds is None:
@@ -182,6 +188,22 @@ def confound_positions(selector: Any, schema: Schema) -> tuple[int, ...]:
     if len(positions) == schema.x.width:
         raise ValueError("confounds selects every column of X, which leaves no feature.")
     return positions
+
+
+def check_components(n_components: Any, schema: Schema, n_confounds: int = 0) -> int | None:
+    """Require None, or at most as many components as the narrower view has features."""
+    count: int | None = check_count("n_components", n_components, also=(None,))
+    x_width, y_width = schema.x.width - n_confounds, schema.y.width
+    if count is None or count <= min(x_width, y_width):
+        return count
+    y_has, hint = f"{y_width} column(s)", ""
+    if schema.y.classes is not None:
+        y_has = f"{y_width} class(es)"
+        hint = " In a stream, name every class with classes= in the first call."
+    raise ValueError(
+        f"n_components={n_components} is above the maximum of {min(x_width, y_width)}: X has "
+        f"{x_width} feature(s) and y has {y_has}. Lower n_components.{hint}"
+    )
 
 
 def require_same_confounds(selector: Any, X: Any, schema: Schema) -> None:

@@ -10,7 +10,6 @@ from scipy import sparse
 from .._core.centered import center_and_sum
 from .._core.linalg import Array, reciprocal
 from .._core.matrices import row_at, take_columns
-from .._core.records import stored_as
 from .._core.warn import warn
 from .array_api import on_host
 from .arrays import Layout, NumericView
@@ -18,7 +17,6 @@ from .containers import read_view
 from .frames import column_labels, is_categorical
 from .pairs import PairedData
 
-TARGET_TYPES = ("auto", "labels", "continuous")
 #: Under ``target_type="auto"``, whole numbers with more distinct values are continuous.
 MOST_AUTO_CLASSES = 20
 #: More values than the second of these are always in doubt. From the first up, X is asked.
@@ -29,7 +27,6 @@ _SAMPLE_ROWS, _SAMPLE_BYTES = 2000, 2**23
 _CLEAR, _STRAIGHT = 6.0, 0.85
 
 
-@stored_as("target")
 @dataclass(frozen=True)
 class Target:
     """How y was read. ``layout`` is that of y as given, before one-hot coding."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core.linalg import Array
 from .arrays import Layout, NumericView
-from .columns import Partition, Screen, selected_columns
+from .columns import Partition, Screen, check_views, selected_columns
 from .containers import in_one_order, read_view
 from .frames import column_labels, warn_if_indexes_differ, with_text_zeroed
 from .pairs import PairedData
@@ -21,6 +21,7 @@ def read_several(
     views: Any, confounds: Any, X: Any, y: Any, sample_weight: Any, target_type: str, classes: Any
 ) -> tuple[Schema, PairedData]:
     """Read the data of a first call. A single view needs y."""
+    check_views(views)
     X, y, sample_weight = in_one_order(X, y, sample_weight)
     confounds, numeric = confounds(X) if callable(confounds) else confounds, X
     if labels := column_labels(X):
@@ -101,6 +102,7 @@ def require_same_views(own: Schema, other: Schema, whose: str) -> None:
 
 def as_selected(schema: Schema, views: Any, confounds: Any, X: Any) -> Schema:
     """Return a schema with the columns that ``views`` and ``confounds`` now select in X."""
+    check_views(views)
     given = confounds(X) if callable(confounds) else confounds
     positions = selected_columns(given, schema.x, "confounds")
     return replace(
@@ -132,7 +134,7 @@ def labelled_values(argument: str, value: Any) -> dict[str, Any]:
 
 def listed_components(n_components: int | None, counts: Mapping[str, Any]) -> int | None:
     """Check counts of columns, and return the number of components if anything gives it."""
-    source = "n_components"
+    source, n_components = "n_components", check_count("n_components", n_components, also=(None,))
     for label, given in counts.items():
         is_list = _is_list(given)
         for count in given if is_list else [given]:
@@ -147,11 +149,20 @@ def listed_components(n_components: int | None, counts: Mapping[str, Any]) -> in
     return n_components
 
 
-def count_table(n_components: int, counts: Sequence[Any], widths: Sequence[int]) -> Array:
+def count_table(
+    n_components: int, counts: Sequence[Any], widths: Sequence[int]
+) -> tuple[tuple[int, ...], ...]:
     """Return how many columns each component (a row) may use of each view."""
-    lists = (given if _is_list(given) else [given] * n_components for given in counts)
-    pairs = zip(lists, widths, strict=True)
-    return np.array([[min(count or width, width) for count in own] for own, width in pairs]).T
+    columns = [
+        [min(int(count or width), width) for count in (c if _is_list(c) else [c] * n_components)]
+        for c, width in zip(counts, widths, strict=True)
+    ]
+    return tuple(zip(*columns, strict=True))
+
+
+def implied_components(schema: Schema) -> int:
+    """Return the default number of sparse components: 1, or enough to separate the classes."""
+    return max(schema.y.width - 1, 1) if schema.has_labels else 1
 
 
 def _is_list(value: Any) -> bool:

@@ -1,1 +1,1 @@
-"""What serves: for each family of estimators, the maps from new rows to outputs."""
+"""What serves: the maps from rows to scores, predictions and class probabilities."""

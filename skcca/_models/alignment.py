@@ -1,4 +1,4 @@
-"""What a linear model needs to serve, and turning its scores into an earlier model's axes."""
+"""Compacting a model: aligning its scores to an earlier model's, and rounding its weights."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,6 @@ from scipy import sparse
 
 from .._core.linalg import Array, Matrix
 from .._core.projection import Projection, mixed
-from .._core.records import stored_as
 
 #: Rounding the weights may change a result by this share of its spread.
 _ROUNDING_ALLOWED = 1e-3
@@ -19,19 +18,23 @@ _ROUNDING_ALLOWED = 1e-3
 ReferenceScores = Callable[[Sequence[Matrix]], list[Array]]
 
 
-class Compact:
-    """Marks the state of a compact copy, which serves without being solved."""
+class CompactOptions(NamedTuple):
+    """A compact copy's precision, what to align it to, and which readouts of y it keeps."""
+
+    dtype: Any
+    earlier: ReferenceScores | None
+    regresses: bool
+    classifies: bool
 
 
-@stored_as("alignment")
 @dataclass(frozen=True)
 class Alignment:
-    """Aligned scores are measured from ``origins``, in X and any y, and multiplied by ``turn``.
+    """Aligned scores are measured from ``origins``, in X and any y, and times ``rotation``.
 
     ``agreement`` is the slope of the earlier model's scores on them, over the training rows.
     """
 
-    turn: Array
+    rotation: Array
     origins: tuple[Array, ...]
     agreement: float
 
@@ -79,7 +82,9 @@ def require_as_many(cross: Array) -> None:
         )
 
 
-def rotated(views: Sequence[Spread], means: Sequence[Array], earlier: ReferenceScores) -> Alignment:
+def procrustes_alignment(
+    views: Sequence[Spread], means: Sequence[Array], earlier: ReferenceScores
+) -> Alignment:
     """Return the one rotation of all views, and their shifts, that come nearest to earlier scores.
 
     This is Schönemann's (1966) orthogonal Procrustes problem. A rotation keeps the products of
@@ -88,13 +93,13 @@ def rotated(views: Sequence[Spread], means: Sequence[Array], earlier: ReferenceS
     shifts, cross = earlier_scores(views, means, earlier)
     require_as_many(cross)
     left, singular, right = np.linalg.svd(cross, full_matrices=False)
-    turn, origins, variance = left @ right, [mean.copy() for mean in means], 0.0
+    rotation, origins, variance = left @ right, [mean.copy() for mean in means], 0.0
     for (source, projection, covariance), shift in zip(views, shifts, strict=True):
-        gram = mixed(covariance.T @ projection.weights, projection.mixing) @ turn
+        gram = mixed(covariance.T @ projection.weights, projection.mixing) @ rotation
         steps = np.linalg.lstsq(gram.T, shift, rcond=1e-12)[0]
         origins[source] -= projection.widen(covariance @ steps)
-        variance += np.vdot(turn, gram)
-    return Alignment(turn, tuple(origins), float(singular.sum() / (variance or np.inf)))
+        variance += np.vdot(rotation, gram)
+    return Alignment(rotation, tuple(origins), float(singular.sum() / (variance or np.inf)))
 
 
 def narrowed(matrix: Array, sizes: Array, dtype: Any) -> Array:

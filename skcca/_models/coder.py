@@ -1,9 +1,8 @@
 """What a trained coder needs to code X and to predict y."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -11,21 +10,18 @@ from scipy.optimize import linear_sum_assignment
 from .._core.linalg import Array, Matrix, inverse_root
 from .._core.outliers import ClipBounds
 from .._core.projection import Projection
-from .._core.records import stored_as
 from .alignment import (
     Alignment,
-    Compact,
     ReferenceScores,
     Spread,
     earlier_scores,
-    narrowed_map,
     require_as_many,
 )
 from .lasso import Lasso
 from .lda import Discriminant
+from .protocol import Lazy
 
 
-@stored_as("encoder")
 @dataclass(frozen=True)
 class Encoder:
     """X's ``filters``, and the ``gram`` matrix of the atoms' X parts.
@@ -34,7 +30,7 @@ class Encoder:
     codes. The readout was learned from codes at the penalty ``alpha``.
     """
 
-    fences: ClipBounds
+    bounds: ClipBounds
     filters: Projection
     gram: Array
     positive: bool
@@ -48,7 +44,7 @@ class Encoder:
 
     def targets(self, rows: Matrix) -> Array:
         """Return the rows' inner products with the stretched atoms."""
-        return self.filters(self.fences.clip(rows)) * self.factors
+        return self.filters(self.bounds.clip(rows)) * self.factors
 
     def problem(self, alpha: float) -> Lasso:
         """Return the problem whose solutions are unit codes. The last two asked for are kept."""
@@ -60,7 +56,6 @@ class Encoder:
         return problem
 
 
-@stored_as("code regression")
 @dataclass(frozen=True)
 class CodeRegression:
     """The least squares of y on unit codes, and y's ``variance`` to judge it by."""
@@ -75,7 +70,6 @@ class CodeRegression:
         return (unit_codes - self.code_mean) @ self.slopes + self.y_mean
 
 
-@stored_as("code classifier")
 @dataclass(frozen=True)
 class CodeClassifier:
     """The sum of the evidence of X's clipped columns and of its unit codes, where each counts."""
@@ -85,47 +79,69 @@ class CodeClassifier:
     intercept: Array
 
     def __call__(
-        self, rows: Matrix, fences: ClipBounds, encode: Callable[[Matrix], Array]
+        self, rows: Matrix, bounds: ClipBounds, encode: Callable[[Matrix], Array]
     ) -> Array:
         """Return each class's log probability, up to a constant."""
         decisions = np.tile(self.intercept, (rows.shape[0], 1))
         if self.linear:
-            decisions += self.linear(fences.clip(rows))
+            decisions += self.linear(bounds.clip(rows))
         if self.coded:
             decisions += self.coded(encode(rows))
         return decisions
 
 
-@stored_as("compact coder")
 @dataclass(frozen=True)
-class CoderModel(Compact):
-    """The part of a trained coder that serves. Only labels have a ``classifier``."""
+class CoderModel:
+    """Codes X, and reads y from the codes. Only one-hot y has a ``classifier``.
+
+    Codes are found to the tolerance ``tol``, in ``n_jobs`` threads.
+    """
 
     encoder: Encoder
     regression: CodeRegression
-    classifier: CodeClassifier | None
+    classifier: Lazy[CodeClassifier] | None
     means: tuple[Array, ...]
     alignment: Alignment | None = None
+    tol: float = 1e-5
+    n_jobs: int | None = None
 
     @property
     def width(self) -> int:
-        """The number of codes reported."""
-        return self.alignment.turn.shape[1] if self.alignment else len(self.encoder.gram)
+        """See :class:`Model`."""
+        return self.alignment.rotation.shape[1] if self.alignment else len(self.encoder.gram)
 
-    def narrowed(self, std: Array, dtype: Any) -> Self:
-        """Store the maps of X, whose columns have these spreads, in some precision."""
-        encoder = replace(self.encoder, filters=narrowed_map(self.encoder.filters, std, dtype))
-        classifier = self.classifier
-        if classifier and classifier.linear:
-            classifier = replace(classifier, linear=narrowed_map(classifier.linear, std, dtype))
-        return replace(self, encoder=encoder, classifier=classifier)
+    def transform(self, rows: Matrix, alpha: float) -> Array:
+        """Return the reported codes, at the penalty ``alpha``."""
+        return self._reordered(self._unit_codes(rows, alpha) * self.encoder.factors)
 
-    def aligned(self, atoms: Array, earlier: ReferenceScores) -> Self:
-        """Give each earlier atom's place to the most similar of these. Zeros stay zeros."""
+    def predict(self, rows: Matrix) -> Array:
+        """See :class:`Model`."""
+        return self.regression(self._unit_codes(rows, self.encoder.alpha))
+
+    def decision_function(self, rows: Matrix) -> Array:
+        """See :class:`Model`."""
+        assert self.classifier is not None
+        encode = partial(self._unit_codes, alpha=self.encoder.alpha)
+        return self.classifier.get()(rows, self.encoder.bounds, encode)
+
+    def linear_scores(self, views: Sequence[Matrix]) -> list[Array]:
+        """See :class:`CompactModel`."""
+        return [self._reordered(self.encoder.filters(views[0]) * self.encoder.factors)]
+
+    def matched(self, atoms: Array, earlier: ReferenceScores) -> Alignment:
+        """Match these atoms to an earlier model's, by the Hungarian method on their cosines."""
         view = Spread(0, self.encoder.filters, atoms * self.encoder.factors)
         cosines = earlier_scores([view], self.means[:1], earlier)[1]
         require_as_many(cosines)
         signs = np.ones_like(cosines) if self.encoder.positive else np.where(cosines < 0, -1.0, 1.0)
-        pairs, turn = linear_sum_assignment(signs * cosines, maximize=True), np.zeros_like(cosines)
-        turn[pairs] = signs[pairs]
-        return replace(self, alignment=Alignment(turn, (), float((turn * cosines)[pairs].mean())))
+        pairs = linear_sum_assignment(signs * cosines, maximize=True)
+        permutation = np.zeros_like(cosines)
+        permutation[pairs] = signs[pairs]
+        return Alignment(permutation, (), float((signs * cosines)[pairs].mean()))
+
+    def _unit_codes(self, rows: Matrix, alpha: float) -> Array:
+        targets = self.encoder.targets(rows)
+        return self.encoder.problem(alpha).solve_in_threads(targets, self.tol, self.n_jobs)
+
+    def _reordered(self, codes: Array) -> Array:
+        return codes @ self.alignment.rotation if self.alignment else codes

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from joblib import Parallel, delayed, effective_n_jobs
 from scipy import linalg, optimize
 
 from .._core.linalg import Array, reciprocal
@@ -39,6 +40,14 @@ class Lasso:
         for row in unfinished:
             codes[row] = self._active_set(targets[row])
         return codes
+
+    def solve_in_threads(self, targets: Array, tol: float, n_jobs: int | None) -> Array:
+        """Do the same, with the rows shared among joblib's threads."""
+        if len(targets) == 1 or (n_threads := effective_n_jobs(n_jobs)) == 1:
+            return self.solve(targets, tol)
+        parts = np.array_split(targets, min(n_threads, len(targets)))
+        jobs = (delayed(self.solve)(part, tol) for part in parts)
+        return np.concatenate(Parallel(n_jobs=len(parts), prefer="threads")(jobs))
 
     def split(self, targets: Array, tol: float, max_checks: int) -> tuple[Array, list[int]]:
         """Run Douglas-Rachford splitting; return the codes and the rows short of ``tol``."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._core.linalg import Array, reciprocal, whitener
-from .._core.records import stored_as
 
 #: A class with a smaller share of the weight has not been seen, or has been forgotten.
 _ABSENT_SHARE = 1e-12
@@ -26,7 +25,6 @@ def log_priors(priors: Array) -> Array:
     return np.log(np.where(priors > _ABSENT_SHARE, priors, _ABSENT_PRIOR))
 
 
-@stored_as("discriminant")
 @dataclass(frozen=True)
 class Discriminant:
     """A linear map from centred features to each class's log probability, up to a constant."""

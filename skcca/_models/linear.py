@@ -1,77 +1,113 @@
 """The model of the linear two-view estimators."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
-from .._core.linalg import Array, column_dot, reciprocal
+from .._core.linalg import Array, Matrix
 from .._core.projection import Projection
-from .._core.records import stored_as
-from .._solvers.solution import Confounds, Solution
-from .alignment import (
-    Alignment,
-    Compact,
-    ReferenceScores,
-    Spread,
-    narrowed,
-    narrowed_map,
-    rotated,
-)
+from .alignment import Alignment
 from .lda import Discriminant
+from .protocol import Lazy
 
 
-@stored_as("compact pair")
 @dataclass(frozen=True)
-class LinearModel(Compact):
-    """The part of a :class:`Solution` that serves. Labels have a ``discriminant``, not slopes."""
+class Confounds:
+    """Some ``columns`` of X, and the weights with which they enter y's scores once centred."""
+
+    columns: Array
+    y_weights: Array
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    """Each view's projection on its canonical directions, and the readouts of X's scores.
+
+    ``y_slopes`` is the regression of y on those scores, and ``discriminant`` their classifier. A
+    compact copy keeps the one that it needs. The reported scores are multiplied by their
+    correlations to some ``power``, and then aligned.
+    """
 
     projections: tuple[Projection, ...]
     correlations: Array
     confounds: Confounds | None
     y_slopes: Array | None
-    discriminant: Discriminant | None
+    discriminant: Lazy[Discriminant] | None
     alignment: Alignment | None = field(default=None, kw_only=True)
+    power: float = field(default=0.0, kw_only=True)
+    _by_power: dict[float, Self] = field(default_factory=dict, init=False, compare=False)
 
-    @classmethod
-    def of(cls, solution: Solution, has_labels: bool, dtype: Any, **more: Any) -> Self:
-        """Keep what serves."""
-        y_sizes = reciprocal(solution.views[1].std)
-        return cls(
-            tuple(narrowed_map(view.project, view.std, dtype) for view in solution.views),
-            solution.correlations,
-            solution.confounds,
-            None if has_labels else narrowed(solution.y_slopes, y_sizes, dtype),
-            solution.discriminant if has_labels else None,
-            **more,
-        )
+    def with_power(self, power: float) -> Self:
+        """Return this model with another power. The last one asked for is kept."""
+        if power == self.power:
+            return self
+        if (model := self._by_power.get(power)) is None:
+            self._by_power.clear()
+            model = self._by_power[power] = replace(self, power=power)
+        return model
 
-    def aligned(self, solution: Solution, factors: Array, earlier: ReferenceScores) -> Self:
-        """Turn the scores, which are reported times ``factors``, into an earlier model's axes."""
-        views = [
-            # A view's covariance is with scores of unit variance, which its weights may not give.
-            Spread(
-                side,
-                view.project.then(factors),
-                view.covariance * (factors * column_dot(view.weights, view.covariance)),
-            )
-            for side, view in enumerate(solution.views)
-        ]
-        return replace(self, alignment=rotated(views, solution.means, earlier))
+    @property
+    def width(self) -> int:
+        """See :class:`Model`."""
+        return self.alignment.rotation.shape[1] if self.alignment else len(self.correlations)
 
     @property
     def means(self) -> tuple[Array, ...]:
         """The rows of X and y whose reported scores are 0."""
-        return tuple(projection.mean for projection in self.reported)
+        return self.alignment.origins if self.alignment else tuple(p.mean for p in self.projections)
 
     @property
-    def width(self) -> int:
-        """The number of scores reported."""
-        return self.alignment.turn.shape[1] if self.alignment else len(self.correlations)
+    def score_factors(self) -> Array:
+        """What takes the canonical scores to the reported ones, before any alignment."""
+        return abs(self.correlations) ** self.power
 
     @cached_property
-    def reported(self) -> tuple[Projection, ...]:
-        """The maps to the reported scores, before any factors and turn."""
-        if self.alignment is None:
+    def scorers(self) -> tuple[Projection, ...]:
+        """See :class:`PairedModel`."""
+        if (mixing := self._mixing) is None:
             return self.projections
-        pairs = zip(self.projections, self.alignment.origins, strict=True)
-        return tuple(replace(projection, mean=origin) for projection, origin in pairs)
+        pairs = zip(self.projections, self.means, strict=True)
+        return tuple(replace(projection, mean=mean, mixing=mixing) for projection, mean in pairs)
+
+    @cached_property
+    def confound_scorer(self) -> Projection | None:
+        """See :class:`PairedModel`."""
+        if (confounds := self.confounds) is None:
+            return None
+        return Projection(self.means[0], confounds.y_weights, confounds.columns, self._mixing)
+
+    def linear_scores(self, views: Sequence[Matrix]) -> list[Array]:
+        """See :class:`CompactModel`."""
+        (x, y), confounds = views, self.confound_scorer
+        return [self.scorers[0](x), self.scorers[1](y) + (confounds(x) if confounds else 0)]
+
+    def canonical_scores(self, views: Sequence[Matrix]) -> list[Array]:
+        """See :class:`PairedModel`."""
+        return replace(self, alignment=None, power=0.0).linear_scores(views)
+
+    def predict(self, rows: Matrix) -> Array:
+        """See :class:`Model`."""
+        assert self.y_slopes is not None
+        x, y = self.projections
+        return y.widen(self.y_slopes @ x(rows).T).T + y.mean
+
+    def decision_function(self, rows: Matrix) -> Array:
+        """See :class:`Model`."""
+        assert self.discriminant is not None
+        return self.discriminant.get()(self.projections[0](rows))
+
+    def coefficients(self, of_classes: bool) -> Array:
+        """Return the slopes of ``predict``, or of ``decision_function``, with a row an output."""
+        x, y = self.projections
+        if of_classes:
+            assert self.discriminant is not None
+            return x.widen(x.weights @ self.discriminant.get().slopes).T
+        assert self.y_slopes is not None
+        return y.widen(self.y_slopes) @ x.widen(x.weights).T
+
+    @property
+    def _mixing(self) -> Array | None:
+        if self.alignment:
+            return self.score_factors[:, None] * self.alignment.rotation
+        return self.score_factors if self.power else None

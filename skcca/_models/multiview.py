@@ -11,8 +11,7 @@ from .._core.column_stats import SampleCount
 from .._core.linalg import Array, Matrix, column_dot, inverse_root, whitener
 from .._core.matrices import filled, to_dense
 from .._core.projection import Projection
-from .._core.records import stored_as
-from .alignment import Alignment, Compact
+from .alignment import Alignment
 from .lda import Discriminant
 
 
@@ -27,9 +26,8 @@ class Readout(NamedTuple):
     cross: Array
 
 
-@stored_as("joint maps")
 @dataclass(frozen=True)
-class MultiviewModel(Compact):
+class MultiviewModel:
     """The maps of X's views and then of any y, each to scores of unit variance.
 
     ``mixes`` has each view's part in the eigenvectors. ``gram`` is the covariance of all the
@@ -43,7 +41,7 @@ class MultiviewModel(Compact):
     mixes: Array
     gram: Array
     y_cross: Array
-    tally: SampleCount
+    samples: SampleCount
     alignment: Alignment | None = None
     _readouts: dict[bytes, Readout] = field(default_factory=dict, init=False, compare=False)
 
@@ -55,7 +53,7 @@ class MultiviewModel(Compact):
     @property
     def width(self) -> int:
         """The number of scores reported."""
-        return (self.alignment.turn if self.alignment else self.mixes).shape[1]
+        return (self.alignment.rotation if self.alignment else self.mixes).shape[1]
 
     @property
     def means(self) -> tuple[Array, ...]:
@@ -64,20 +62,32 @@ class MultiviewModel(Compact):
             return self.alignment.origins
         return tuple(view.mean for view in (self.projections[0], *self.projections[self.n_in_x :]))
 
-    @cached_property
+    @property
     def reported(self) -> "MultiviewModel":
-        """The maps of the reported scores, which differ from these once they are aligned."""
-        if self.alignment is None:
-            return self
-        origins = (self.alignment.origins[a >= self.n_in_x] for a in range(len(self.projections)))
-        pairs = zip(self.projections, origins, strict=True)
-        return replace(
-            self, projections=tuple(replace(p, mean=o) for p, o in pairs), alignment=None
-        )
+        """The maps of the reported scores before their rotation, which start at other origins."""
+        return self._shifted if self.alignment else self
 
-    def turned(self, scores: Array) -> Array:
+    @cached_property
+    def _shifted(self) -> "MultiviewModel":
+        projections = tuple(
+            replace(projection, mean=self.means[view >= self.n_in_x])
+            for view, projection in enumerate(self.projections)
+        )
+        return replace(self, projections=projections, alignment=None)
+
+    @cached_property
+    def scorer(self) -> Projection:
+        """The map to the reported consensus of rows that have every view."""
+        rotation = self.alignment.rotation if self.alignment else None
+        return replace(self.reported.whole, mixing=rotation)
+
+    def linear_scores(self, views: Sequence[Matrix]) -> list[Array]:
+        """See :class:`CompactModel`."""
+        return list(map(self.rotated, self.reported.all_scores(views)))
+
+    def rotated(self, scores: Array) -> Array:
         """Take what ``reported`` gives into the axes of any earlier model."""
-        return scores @ self.alignment.turn if self.alignment else scores
+        return scores @ self.alignment.rotation if self.alignment else scores
 
     def present(self, rows: Matrix) -> Array:
         """Tell which of X's views each row has."""
@@ -119,7 +129,7 @@ class MultiviewModel(Compact):
         """Return the consensus of the views that each row has."""
         return self._by_pattern(rows, lambda readout, consensus: consensus)
 
-    def expected_y(self, rows: Matrix) -> Array:
+    def predict(self, rows: Matrix) -> Array:
         """Return the least squares of y on that consensus."""
         y = self.projections[-1]
 
@@ -128,9 +138,9 @@ class MultiviewModel(Compact):
 
         return self._by_pattern(rows, expected)
 
-    def decisions(self, rows: Matrix) -> Array:
+    def decision_function(self, rows: Matrix) -> Array:
         """Return its discriminant analysis, if y is one-hot."""
-        y, biased = self.projections[-1], self.tally.dof / self.tally.weight
+        y, biased = self.projections[-1], self.samples.dof / self.samples.weight
 
         def decide(readout: Readout, consensus: Array) -> Array:
             cross = y.widen(biased * readout.cross)

@@ -1,5 +1,6 @@
 """The model of ``ProbabilisticCanonicalRidge``: a linear model with a Gaussian likelihood."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,12 +9,10 @@ from .._core.centered import Centered
 from .._core.linalg import Array, Matrix, column_dot
 from .._core.matrices import to_dense
 from .._core.memory import require_memory
-from .._core.records import stored_as
 from .._core.scatter.spectrum import Spectrum
 from .linear import LinearModel
 
 
-@stored_as("marginal")
 @dataclass(frozen=True)
 class Marginal:
     """One view's covariance ``T``, with its directions ``U`` and their image ``T U``.
@@ -86,19 +85,17 @@ class Marginal:
         return -0.5 * (self.total * squares + constant)
 
 
-@stored_as("compact gaussian")
 @dataclass(frozen=True)
 class GaussianModel(LinearModel):
-    """A compact pair with what its likelihood needs, which is every axis of both views."""
+    """A linear model with both views' marginal distributions, which ``rho`` couples."""
 
     marginals: tuple[Marginal, ...]
     rho: Array
 
-
-def log_likelihood(model: GaussianModel, x: Matrix, y: Matrix) -> Array:
-    """Return each row's joint log density: the marginals' and the pairs' coupling."""
-    pairs, rho = list(zip(model.marginals, (x, y), strict=True)), model.rho
-    a, b = (Centered.about([rows], m.mean).dot(m.directions) for m, rows in pairs)
-    coupling = (a - b) ** 2 @ (rho / (1 - rho)) - (a + b) ** 2 @ (rho / (1 + rho))
-    marginal = sum(m.log_density(rows) for m, rows in pairs)
-    return marginal - coupling / 4 - np.log1p(-(rho**2)).sum() / 2
+    def log_likelihood(self, views: Sequence[Matrix]) -> Array:
+        """Return each row's joint log density: the marginals' and the pairs' coupling."""
+        pairs, rho = list(zip(self.marginals, views, strict=True)), self.rho
+        a, b = (Centered.about([rows], m.mean).dot(m.directions) for m, rows in pairs)
+        coupling = (a - b) ** 2 @ (rho / (1 - rho)) - (a + b) ** 2 @ (rho / (1 + rho))
+        marginal = sum(m.log_density(rows) for m, rows in pairs)
+        return marginal - coupling / 4 - np.log1p(-(rho**2)).sum() / 2

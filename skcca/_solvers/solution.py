@@ -8,10 +8,12 @@ from typing import Self
 import numpy as np
 
 from .._core.column_stats import SampleCount
-from .._core.linalg import Array, inverse_root, pad_columns, reciprocal, whitener
+from .._core.linalg import Array, column_dot, inverse_root, pad_columns, reciprocal, whitener
 from .._core.projection import Projection, widened
-from .._core.records import stored_as
+from .._models.alignment import CompactOptions, Spread, narrowed, narrowed_map, procrustes_alignment
 from .._models.lda import Discriminant
+from .._models.linear import Confounds, LinearModel
+from .._models.protocol import Lazy
 
 #: A ridge below this share of an eigenvalue is too small to matter in that direction.
 FAINT_RIDGE = 0.1
@@ -22,7 +24,6 @@ class NotEnoughData(ValueError):
     """The rows seen so far do not define a model."""
 
 
-@stored_as("view solution")
 @dataclass(frozen=True)
 class ViewSolution:
     """One view's mean, standard deviations, weights, and covariance with its own scores.
@@ -63,23 +64,13 @@ class ViewSolution:
         return replace(self, weights=weights, covariance=covariance)
 
 
-@stored_as("confounds")
-@dataclass(frozen=True)
-class Confounds:
-    """Some ``columns`` of X, and the weights with which they enter y's scores once centred."""
-
-    columns: Array
-    y_weights: Array
-
-
-@stored_as("solution")
 @dataclass(frozen=True)
 class Solution:
     """Canonical pairs with unit-variance scores, strongest first.
 
     ``regressions`` are the least-squares coefficients of each view on X's scores, with
     rows as in its weights. Components beyond ``rank`` are zero. Covariances are divided by
-    ``tally.dof``.
+    ``samples.dof``.
     """
 
     views: tuple[ViewSolution, ...]
@@ -87,39 +78,57 @@ class Solution:
     singular_values: Array
     regressions: tuple[Array, ...]
     rank: int
-    tally: SampleCount
+    samples: SampleCount
     confounds: Confounds | None = field(default=None, kw_only=True)
-    #: Only a compact copy has one.
-    alignment = None
-
-    @property
-    def means(self) -> tuple[Array, ...]:
-        """Each view's column means."""
-        return tuple(view.mean for view in self.views)
 
     @property
     def width(self) -> int:
         """The number of components reported."""
         return len(self.correlations)
 
-    @property
-    def projections(self) -> tuple[Projection, ...]:
-        """Each view's map to its scores."""
-        return self.views[0].project, self.views[1].project
+    def model(self) -> LinearModel:
+        """Return what serves."""
+        projections = tuple(view.project for view in self.views)
+        readouts = self.regressions[1], Lazy(self.discriminant)
+        return LinearModel(projections, self.correlations, self.confounds, *readouts)
 
-    reported = projections
+    def compact(self, model: LinearModel, options: CompactOptions) -> LinearModel:
+        """Return ``model`` with one readout, in some precision, and aligned if that is asked."""
+        dtype, alignment = options.dtype, None
+        if options.earlier:
+            # A view's covariance is with scores of unit variance, which its weights may not give.
+            factors = model.score_factors
+            spreads = [
+                Spread(
+                    side,
+                    replace(view.project, mixing=factors),
+                    view.covariance * (factors * column_dot(view.weights, view.covariance)),
+                )
+                for side, view in enumerate(self.views)
+            ]
+            alignment = procrustes_alignment(spreads, model.means, options.earlier)
+        y_slopes = None
+        if options.regresses:
+            y_slopes = narrowed(self.regressions[1], reciprocal(self.views[1].std), dtype)
+        return replace(
+            model,
+            projections=tuple(narrowed_map(view.project, view.std, dtype) for view in self.views),
+            y_slopes=y_slopes,
+            discriminant=Lazy.of(self.discriminant()) if options.classifies else None,
+            alignment=alignment,
+            power=0.0,
+        )
 
-    @property
-    def y_slopes(self) -> Array:
-        """The regression of y on X's scores."""
-        return self.regressions[1]
-
-    @cached_property
     def discriminant(self) -> Discriminant:
-        """The classifier of X's scores, if y is one-hot."""
-        y, biased = self.views[1], self.tally.dof / self.tally.weight
+        """Return the classifier of X's scores, if y is one-hot."""
+        y, biased = self.views[1], self.samples.dof / self.samples.weight
         covariance = biased * self._x_score_covariance()
         return Discriminant.of(covariance, y.widen(self.regressions[1]) @ covariance, y.mean)
+
+    def reconstruct(self, scores: Array) -> Array:
+        """Return the least squares of X on its scores."""
+        x = self.views[0]
+        return x.widen(self.regressions[0] @ scores.T).T + x.mean
 
     def importances(self) -> Array:
         """Return the variable importance in projection (VIP) of each column of X."""
@@ -191,16 +200,16 @@ def correlations_are_forced(free: Sequence[int], n_rows: int) -> bool:
 
 
 def look_forced(
-    solution: Solution, ridges: Sequence[float], scale: bool, tally: SampleCount
+    solution: Solution, ridges: Sequence[float], scale: bool, samples: SampleCount
 ) -> bool:
     """Judge :func:`correlations_are_forced` from the columns, where no spectrum is known."""
     near_one, free = solution.correlations.max(initial=0.0) > _NEAR_ONE, []
     for view, k in zip(solution.views, ridges, strict=True):
         variances = np.square(view.std[view.std > 0]) ** (not scale)
         # With more columns than rows, their variance gathers in fewer directions.
-        sizes = variances * tally.dof * max(len(variances) / tally.n_rows, 1.0)
+        sizes = variances * samples.dof * max(len(variances) / samples.n_rows, 1.0)
         free.append(np.sum(k <= FAINT_RIDGE * sizes * near_one))
-    return correlations_are_forced(free, tally.n_rows)
+    return correlations_are_forced(free, samples.n_rows)
 
 
 def finish(
@@ -210,7 +219,7 @@ def finish(
     gram: Array,
     singular_values: Array,
     width: int,
-    tally: SampleCount,
+    samples: SampleCount,
 ) -> Solution:
     """Scale, orient and pad raw canonical pairs.
 
@@ -230,7 +239,7 @@ def finish(
         pad_columns(singular_values, width),
         tuple(part @ pad_columns(white @ white.T, width) for part in with_x_scores),
         rank,
-        tally,
+        samples,
     )
 
 

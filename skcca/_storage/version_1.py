@@ -21,17 +21,34 @@ from .._core.linalg import (
 )
 from .plain import Plain, record, rewrite
 
+#: The keys that version 2 added to each record, with the values that describe a model of version 1.
+_ADDED_KEYS: dict[str, Plain] = {
+    "schema": {"confounds": None, "partition": None},
+    "moments": {"product_eps": EPS},
+    "summary": {"input_eps": (), "single": False},
+    "ridge search": {"solver": "dense", "tol": 0.0, "max_iter": 1, "confounds": ()},
+    "stochastic settings": {"metric_rank": None},
+    "stochastic stream": {"solution": None},
+    "stream state": {"n_outliers": 0},
+    "full metric": {"is_singular": True},
+    "view solution": {"columns": None},
+    "solution": {"confounds": None},
+    "coding settings": {"label_contrast": True, "from_version_1": True},
+    "coding state": {"gauges": ()} | dict.fromkeys(("served", "sample", "linear", "trials")),
+    "deep inputs": {"gauges": (None, None)},
+    "network settings": {"is_gauged": (False, False), "follow_version_1": True},
+}
+
 
 def migrate(model: Plain) -> Plain:
     """Return a model of version 1 in version 2."""
     rules = {
         "rows": lambda old: record("rows", views=(old["x"], old["y"]), weights=old["weights"]),
         "summary": _summary,
-        "ridge search": lambda old: old | {"solver": "dense", "tol": 0.0, "max_iter": 1},
-        "coding settings": lambda old: old | {"label_contrast": True, "from_version_1": True},
         "stochastic stream": _stochastic_stream,
     }
     model = rewrite(model, rules)
+    model = rewrite(model, {tag: added.__or__ for tag, added in _ADDED_KEYS.items()})
     if model["state"]["record"] == "stochastic stream":
         model["fixed"] = (*model["fixed"], ("metric_rank", "auto"))
     return model
@@ -74,9 +91,9 @@ def _stochastic_stream(stream: Plain) -> Plain:
     """Return a stream whose model, unless rows are waiting, is exactly what it was."""
     if (old := stream["state"]) is None:
         return stream
-    settings, views, tally = stream["settings"], old["views"], old["tally"]
+    settings, views, samples = stream["settings"], old["views"], old["tally"]
     ridges = [
-        _ridge(k, view["columns"]["variance"], tally, settings["scale"])
+        _ridge(k, view["columns"]["variance"], samples, settings["scale"])
         for k, view in zip(settings["ridges"], views, strict=True)
     ]
     width = settings["n_components"]
@@ -84,7 +101,9 @@ def _stochastic_stream(stream: Plain) -> Plain:
     state = record(
         "stream state",
         statistics=record(
-            "stochastic statistics", tally=tally, columns=tuple(view["columns"] for view in views)
+            "stochastic statistics",
+            tally=samples,
+            columns=tuple(view["columns"] for view in views),
         ),
         iterates=_rsg_state(old) if stream["solver"] == "rsg+" else _sketch(old, ridges, width),
         audit=None if stream["history"] else _audit(old, pairs, width),
@@ -94,17 +113,19 @@ def _stochastic_stream(stream: Plain) -> Plain:
     return stream | {"state": state, "solution": solution}
 
 
-def _dof(tally: Plain) -> float:
-    return float(max(tally["weight"] - min(tally["typical_weight"], 1.0), EPS * tally["weight"]))
+def _dof(samples: Plain) -> float:
+    return float(
+        max(samples["weight"] - min(samples["typical_weight"], 1.0), EPS * samples["weight"])
+    )
 
 
-def _effective_rows(tally: Plain) -> float:
-    return float(tally["weight"] / tally["typical_weight"])
+def _effective_rows(samples: Plain) -> float:
+    return float(samples["weight"] / samples["typical_weight"])
 
 
-def _ridge(k: float, variance: Array, tally: Plain, scale: bool) -> _Ridge:
+def _ridge(k: float, variance: Array, samples: Plain, scale: bool) -> _Ridge:
     unit = variance if scale else np.full_like(variance, variance.mean())
-    scatter = _dof(tally) if scale else unit[0] * tally["weight"]
+    scatter = _dof(samples) if scale else unit[0] * samples["weight"]
     if k == 0 or scatter == 0:
         return _Ridge(1.0, 0.0, unit)
     return _Ridge(scatter / (scatter + k), 1 / (1 + scatter / k), unit)

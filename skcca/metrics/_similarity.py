@@ -139,7 +139,7 @@ class _Layers(NamedTuple):
         spectra = [view_spectrum(scatter, a, None if standardised else 0.0, False) for a in (0, 1)]
         a, b = (np.sqrt(spectrum.values) for spectrum in spectra)
         correlations = reduced(scatter, spectra, 0, 1) / a[:, None] / b
-        return cls(spectra, correlations, scatter.marginals.tally.n_rows)
+        return cls(spectra, correlations, scatter.marginals.samples.n_rows)
 
 
 def _scatter(A: Any, B: Any) -> Scatter:

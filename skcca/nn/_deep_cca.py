@@ -1,30 +1,30 @@
 """DeepCCA: two neural encoders trained to make their outputs correlate."""
 
-from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from .._base.cca import PairedScoresMixin, warn_if_degenerate
-from .._base.estimator import Model, StreamingEstimator, warn_of_fences, warn_unconverged
-from .._base.reads import fitted
-from .._core.linalg import Array, Matrix
+from .._base.attributes import fitted
+from .._base.diagnostics import warn_if_degenerate, warn_of_clipping
+from .._base.linear import PairedScoresMixin
+from .._base.streaming import OnlineEstimator
 from .._core.rows import joined
 from .._inputs.pairs import PairedData
-from .._inputs.params import check_count, check_flag, check_number, check_verbose, draw_seed
+from .._inputs.params import check_count, check_flag, check_number
 from .._inputs.reading import Schema
-from .._solvers.deep import DeepStream, NetworkSettings, NetworkSnapshot
+from .._solvers.deep import DeepState, DeepStream, NetworkSettings
 from .._solvers.solution import require_rows
-from ._networks import Networks
+from .._solvers.stream import Passes
+from .._storage.learned import Learned
+from ._networks import Networks, resolved_device
 from ._readout import DeepModel, measure
-from ._training import extend, fit
+from ._training import extend_networks, fit_networks
 
 
-class DeepCCA(PairedScoresMixin[DeepStream, DeepModel], StreamingEstimator[DeepStream, DeepModel]):
+class DeepCCA(PairedScoresMixin[DeepModel], OnlineEstimator[NetworkSettings, DeepState, DeepModel]):
     """Deep canonical correlation analysis, trained with :class:`StreamingCCALoss` and Adam.
 
     Features may be much wider than a batch. The scores come from an exact CCA of the
@@ -110,6 +110,7 @@ class DeepCCA(PairedScoresMixin[DeepStream, DeepModel], StreamingEstimator[DeepS
     """
 
     _fixed_parameters = ("n_components", "scale")
+    _progress = "epoch {}: objective {:.4f}"
 
     def __init__(
         self,
@@ -151,8 +152,6 @@ class DeepCCA(PairedScoresMixin[DeepStream, DeepModel], StreamingEstimator[DeepS
     x_encoder_ = fitted(lambda self: self._solution.networks.encoders[0])
     y_encoder_ = fitted(lambda self: self._solution.networks.encoders[1])
     canonical_correlations_ = fitted(lambda self: self._solution.cca.correlations)
-    objective_history_ = fitted(lambda self: np.array(self._full_model.state.history))
-    n_iter_ = fitted(lambda self: max(len(self._full_model.state.history), 1))
 
     def __sklearn_clone__(self) -> Self:
         """Copy both encoders at once, which keeps any weights that they share."""
@@ -160,108 +159,65 @@ class DeepCCA(PairedScoresMixin[DeepStream, DeepModel], StreamingEstimator[DeepS
         copy.x_encoder, copy.y_encoder = deepcopy((self.x_encoder, self.y_encoder))
         return copy
 
-    def _scorer(self, side: int) -> Callable[[Matrix], Array]:
-        return partial(self._solution.scores, side)
+    @property
+    def _templates(self) -> tuple[Any, Any]:
+        return self.x_encoder, self.y_encoder
 
-    def _predictor(self) -> Callable[[Matrix], Array]:
-        solution = self._solution
-        return lambda rows: solution.expected(1, solution.scores(0, rows))
-
-    def _decider(self) -> Callable[[Matrix], Array]:
-        solution = self._solution
-        return lambda rows: solution.discriminant(solution.scores(0, rows))
-
-    def _reconstruct(self, solution: DeepModel, scores: Array) -> Array:
-        return solution.expected(0, scores)
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        for name in ("x_encoder", "y_encoder"):
-            if not isinstance(getattr(self, name), torch.nn.Module | None):
+    def _problem(self, schema: Schema) -> NetworkSettings:
+        for name, encoder in zip(("x_encoder", "y_encoder"), self._templates, strict=True):
+            if not isinstance(encoder, torch.nn.Module | None):
                 raise TypeError(f"{name} must be a torch.nn.Module or None.")
         if np.ndim(self.layer_sizes) != 1 or not len(self.layer_sizes):
             raise ValueError(f"layer_sizes must be a non-empty tuple; got {self.layer_sizes!r}.")
-        for size in self.layer_sizes:
-            check_count("Each of layer_sizes", size)
-        check_number("learning_rate", self.learning_rate, positive=True)
-        check_count("batch_size", self.batch_size, minimum=2)
-        check_count("max_iter", self.max_iter)
         check_flag("early_stopping", self.early_stopping)
         check_number("validation_fraction", self.validation_fraction, positive=True, maximum=0.9)
         check_count("n_iter_no_change", self.n_iter_no_change)
-        check_number("tol", self.tol)
-        check_verbose(self.verbose)
-        self._device()
-
-    def _device(self) -> torch.device:
-        if self.device in ("auto", None):
-            return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        try:
-            return torch.empty(0, device=self.device).device
-        except (AssertionError, RuntimeError, TypeError) as error:
-            raise ValueError(f"device={self.device!r} is not available: {error}") from error
-
-    def _networks(self, settings: NetworkSettings, snapshot: NetworkSnapshot | None) -> Networks:
-        return Networks(settings, (self.x_encoder, self.y_encoder), self._device(), snapshot)
-
-    def _settings(self, schema: Schema, old: NetworkSettings | None) -> NetworkSettings:
-        sizes = tuple(map(int, self.layer_sizes))
-        if old and old.layer_sizes != sizes:
-            raise ValueError("layer_sizes changed in mid-stream. Set it back, or call fit.")
-        is_gauged = tuple(
-            bool(self.scale) or own is None for own in (self.x_encoder, self.y_encoder)
-        )
+        scale = check_flag("scale", self.scale)
         return NetworkSettings(
-            n_components=int(self.n_components or 2),
-            widths=(schema.x.width, schema.y.width),
-            layer_sizes=sizes,
-            scale=bool(self.scale),
-            learning_rate=float(self.learning_rate),
-            batch_size=int(self.batch_size),
-            seed=old.seed if old else draw_seed(self.random_state),
-            is_gauged=old.is_gauged if old else is_gauged,
-            follow_version_1=old is not None and old.follow_version_1,
+            n_components=check_count("n_components", self.n_components, also=(None,)) or 2,
+            widths=schema.widths,
+            layer_sizes=tuple(check_count("Each of layer_sizes", n) for n in self.layer_sizes),
+            scale=scale,
+            learning_rate=check_number("learning_rate", self.learning_rate, positive=True),
+            batch_size=check_count("batch_size", self.batch_size, minimum=2),
+            clips=tuple(scale or encoder is None for encoder in self._templates),
+            device=resolved_device(self.device),
         )
 
-    def _update_state(
-        self, state: DeepStream | None, schema: Schema, data: PairedData
+    def _partial_fit(
+        self, problem: NetworkSettings, state: DeepStream | None, data: PairedData
     ) -> DeepStream:
-        settings = self._settings(schema, state.settings if state else None)
-        stream = replace(state, settings=settings) if state else DeepStream(settings)
-        return extend(stream, data.densified().chunks(), settings.batch_size, self._networks)
+        if state:
+            if state.settings.layer_sizes != problem.layer_sizes:
+                raise ValueError("layer_sizes changed in mid-stream. Set it back, or call fit.")
+            problem = problem._replace(shares_weights=state.settings.shares_weights)
+        stream, chunks = self._resumed(state, problem), data.densified().chunks()
+        return extend_networks(stream, chunks, problem.batch_size, self._templates)
 
-    def _fit_state(self, schema: Schema, data: PairedData) -> DeepStream:
-        stream, converged = fit(
-            self._settings(schema, None),
-            data.densified(),
-            self._networks,
-            validation_fraction=self.validation_fraction if self.early_stopping else 0.0,
-            max_iter=self.max_iter,
-            n_iter_no_change=self.n_iter_no_change,
-            tol=self.tol,
-            report=self._report,
-        )
-        if not converged:
-            warn_unconverged(self.max_iter)
-        return stream
+    def _fit_passes(
+        self, settings: NetworkSettings, data: PairedData, passes: Passes
+    ) -> tuple[DeepStream, bool]:
+        fraction, patience = self.validation_fraction * self.early_stopping, self.n_iter_no_change
+        return fit_networks(settings, data.densified(), passes, self._templates, fraction, patience)
 
-    def _report(self, n_epochs: int, objective: float) -> None:
-        if self.verbose:
-            print(f"[{type(self).__name__}] epoch {n_epochs}: objective {objective:.4f}")
+    def _current_problem(self, learned: Learned[DeepStream]) -> NetworkSettings:
+        return learned.state.settings._replace(device=self.device)
 
-    def _solve_key(self) -> Any:
-        return str(self.device)
+    def _to_store(self, learned: Learned[DeepStream]) -> Learned[DeepStream]:
+        """The state is enough: the waiting rows take no step when a stream is read."""
+        return learned
 
-    def _solve(self, model: Model[DeepStream]) -> DeepModel:
-        stream: DeepStream = model.state
-        if stream.snapshot is None:  # not one full block yet: train on what there is
-            rows = joined(stream.pending)
+    def _solve(self, problem: NetworkSettings, learned: Learned[DeepStream]) -> DeepModel:
+        stream = replace(learned.state, settings=problem)
+        if stream.state is None:  # not one full block yet: train on what there is
+            rows, empty = joined(stream.pending), replace(stream, pending=())
             require_rows(len(rows))
-            stream = extend(replace(stream, pending=()), [rows], len(rows), self._networks)
-        assert stream.inputs is not None
-        networks = self._networks(stream.settings, stream.snapshot)
-        readout = stream.readout or measure(networks, stream.inputs, stream.recent + stream.pending)
-        solution = DeepModel.read(networks, stream.inputs, readout, stream.pending)
+            stream = extend_networks(empty, [rows], len(rows), self._templates)
+        state = stream.state
+        assert state is not None
+        networks = Networks(problem, self._templates, state.snapshot)
+        readout = state.readout or measure(networks, state.stats, state.recent + stream.pending)
+        solution = DeepModel.read(networks, state.stats, readout, stream.pending)
         warn_if_degenerate(solution.cca, forced=False)
-        warn_of_fences(stream.inputs.fences, model.schema)
+        warn_of_clipping(state.stats, learned.schema)
         return solution

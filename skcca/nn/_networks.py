@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._core.linalg import Array, Matrix
+from .._core.linalg import Array, Matrix, inverse_root
 from .._core.matrices import to_dense
 from .._core.rows import Rows
-from .._solvers.deep import InputStatistics, NetworkSettings, NetworkSnapshot
+from .._core.running_stats import RunningStats
+from .._solvers.deep import NetworkSettings, NetworkSnapshot
 from ._loss import StreamingCCALoss
 
 _ADAM_FIELDS = ("step", "exp_avg", "exp_avg_sq")
@@ -26,13 +27,13 @@ class Networks(nn.Module):
         self,
         settings: NetworkSettings,
         templates: Sequence[Any],
-        device: torch.device,
         saved: NetworkSnapshot | None,
     ) -> None:
         super().__init__()
-        self.settings, self.device, self.n_steps = settings, device, saved.n_steps if saved else 0
+        self.settings, self.n_steps = settings, saved.n_steps if saved else 0
+        self.device = device = resolved_device(settings.device)
         self.is_default = [template is None for template in templates]
-        copies = map(deepcopy, templates) if settings.follow_version_1 else deepcopy(templates)
+        copies = deepcopy(templates) if settings.shares_weights else map(deepcopy, templates)
         with self._seeded():
             self.encoders = nn.ModuleList(
                 _perceptron((width, *settings.layer_sizes)) if copy is None else copy
@@ -40,7 +41,6 @@ class Networks(nn.Module):
             )
         self._doubled: dict[int, nn.Module] = {}
         self.loss = StreamingCCALoss(settings.n_components)
-        self.loss.tracker.keeps_signs = not settings.follow_version_1
         if saved:
             self.load_state_dict({name: torch.tensor(a) for name, a in saved.tensors.items()})
         self.to(device)
@@ -68,13 +68,13 @@ class Networks(nn.Module):
             {n: _array(t) for n, t in self.state_dict().items()}, adam, self.n_steps
         )
 
-    def step(self, rows: Rows, inputs: InputStatistics) -> float:
+    def step(self, rows: Rows, stats: RunningStats) -> float:
         """Train on one batch, and return its summed correlation before the step."""
         self.train()
         self._doubled.clear()
         self.n_steps += 1
         with self._seeded(), torch.enable_grad():
-            features = [self._encode(side, view, inputs) for side, view in enumerate(rows.views)]
+            features = [self._encode(side, view, stats) for side, view in enumerate(rows.views)]
             loss = self.loss(*features, torch.tensor(rows.weights / rows.weights.max()))
             if not torch.isfinite(loss):
                 raise ValueError(
@@ -86,17 +86,19 @@ class Networks(nn.Module):
         return -loss.item()
 
     @torch.no_grad()
-    def project(self, side: int, rows: Matrix, inputs: InputStatistics) -> Array:
+    def project(self, side: int, rows: Matrix, stats: RunningStats) -> Array:
         """Return a view's features on all the tracked directions, the spare ones too."""
         self.eval()
         tracked = self.loss.tracker.second if side else self.loss.tracker.first
-        features = _array(self._encode(side, rows, inputs)).astype(np.float64)
+        features = _array(self._encode(side, rows, stats)).astype(np.float64)
         return (features - _array(tracked.mean)) @ _array(tracked.weights)
 
-    def _encode(self, side: int, rows: Matrix, inputs: InputStatistics) -> Tensor:
+    def _encode(self, side: int, rows: Matrix, stats: RunningStats) -> Tensor:
         values, encoder = to_dense(rows), self.encoders[side]
         if self.settings.scale or self.is_default[side]:
-            values = inputs.standardised(side, values, by_column=self.settings.scale)
+            columns = stats.columns[side]
+            squared_units = columns.variance if self.settings.scale else stats.squared_units(side)
+            values = (stats.bounds[side].clip(values) - columns.mean) * inverse_root(squared_units)
         if self.is_default[side] and not self.training and self.device.type == "cpu":
             # In float32, a row's last digits would depend on the rows that come with it.
             if side not in self._doubled:
@@ -116,6 +118,16 @@ class Networks(nn.Module):
                 with torch.cuda.device(device):
                     torch.cuda.manual_seed(self.settings.seed + self.n_steps)
             yield
+
+
+def resolved_device(device: Any) -> torch.device:
+    """Return the device that the argument names, if it is available."""
+    if device in ("auto", None):
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=device).device
+    except (AssertionError, RuntimeError, TypeError) as error:
+        raise ValueError(f"device={device!r} is not available: {error}") from error
 
 
 def _perceptron(sizes: Sequence[int]) -> nn.Module:

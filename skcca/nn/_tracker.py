@@ -54,8 +54,6 @@ class Tracker(LazyBuffers):
 
     gram: Tensor
     n_updates: Tensor
-    #: Whether each pair keeps its sign from step to step, so that weights can be averaged.
-    keeps_signs = True
     _n_failures = 0
 
     def __init__(self, n_components: int, momentum: float, step_size: float) -> None:
@@ -115,9 +113,9 @@ class Tracker(LazyBuffers):
         if not torch.isfinite(gram).all():
             return
         turns, criterion = _whiten_and_pair(gram)
-        if self.keeps_signs:
-            signs = torch.where(turns[0].diagonal() < 0, -1, 1)
-            turns = turns[0] * signs, turns[1] * signs
+        # Each pair keeps its sign from step to step, so that weights can be averaged.
+        signs = torch.where(turns[0].diagonal() < 0, -1, 1)
+        turns = turns[0] * signs, turns[1] * signs
         parts = [part @ turn for part, turn in zip(scores.split(m, dim=1), turns, strict=True)]
 
         for side, (state, centred, scale) in enumerate(zip(states, rows, scales, strict=True)):

@@ -1,21 +1,18 @@
 """Training the networks on a stream, or in epochs over rows that can be read again."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 
-from .._base.cca import summed_correlation
+from .._core.correlation import summed_correlation
 from .._core.rows import Block, Rows, feed, joined
+from .._core.running_stats import RunningStats
 from .._inputs.pairs import PairedData
-from .._solvers.deep import (
-    DeepStream,
-    InputStatistics,
-    NetworkSettings,
-    NetworkSnapshot,
-)
+from .._solvers.deep import DeepState, DeepStream, NetworkSettings
 from .._solvers.solution import require_variation
+from .._solvers.stream import Passes, Stream
 from ._networks import Networks
 from ._readout import DeepModel, measure
 
@@ -25,83 +22,61 @@ _VALIDATION_ROWS = 10
 _RECENT_ROWS = 2000
 
 
-#: Makes live networks from a snapshot, or new ones from None.
-NetworkBuilder = Callable[[NetworkSettings, NetworkSnapshot | None], Networks]
-
-
-def extend(
-    stream: DeepStream, chunks: Iterable[Rows], size: int, build: NetworkBuilder
+def extend_networks(
+    stream: DeepStream, chunks: Iterable[Rows], size: int, templates: Sequence[Any]
 ) -> DeepStream:
-    """Step on every full block of ``size`` rows."""
-    networks: list[Networks] = []  # built only if a block fills
+    """Step on every full block of ``size`` rows. ``templates`` are the user's encoders."""
+    settings, networks = stream.settings, None
 
-    def step(state: DeepStream, block: Block) -> DeepStream:
-        rows = joined(block)
-        inputs = _counted(state.inputs, rows, state.settings)
-        if not networks:
-            networks.append(build(state.settings, state.snapshot))
-        networks[0].step(rows, inputs)
-        return replace(state, inputs=inputs, recent=remembered(state.recent, rows), readout=None)
+    def step(state: DeepState | None, block: Block) -> DeepState:
+        nonlocal networks  # built only if a block fills
+        rows, state = joined(block), state or DeepState(RunningStats.clipping(settings.clips))
+        stats = state.stats.after((rows,))[0]
+        networks = networks or Networks(settings, templates, state.snapshot)
+        networks.step(rows, stats)
+        return DeepState(stats, recent=remembered(state.recent, rows))
 
-    stream, pending = feed(stream, stream.pending, chunks, lambda _: size, step)
-    snapshot = networks[0].snapshot() if networks else stream.snapshot
-    return replace(stream, snapshot=snapshot, pending=pending)
+    stream = stream.extended(chunks, lambda _: size, step)
+    if networks and stream.state:
+        return replace(stream, state=replace(stream.state, snapshot=networks.snapshot()))
+    return stream
 
 
-def fit(
+def fit_networks(
     settings: NetworkSettings,
     data: PairedData,
-    build: NetworkBuilder,
-    *,
+    passes: Passes,
+    templates: Sequence[Any],
     validation_fraction: float,
-    max_iter: int,
     n_iter_no_change: int,
-    tol: float,
-    report: Callable[[int, float], None],
 ) -> tuple[DeepStream, bool]:
     """Train until epochs bring no gain; return the best one's stream, and whether gains ended.
 
-    A ``validation_fraction`` of 0 judges epochs on the training batches. ``report`` is given
-    each epoch's number and objective.
+    A ``validation_fraction`` of 0 judges epochs on the training batches.
     """
-    inputs, rng = _statistics_of(data, settings), np.random.default_rng(settings.seed)
+    stats, rng = RunningStats.clipping(settings.clips), np.random.default_rng(settings.seed)
+    for rows in data.chunks():
+        stats = stats.after((rows,))[0]
+    require_variation(len(data), *(columns.variance for columns in stats.columns))
     train, held_out, n_held = data, None, int(validation_fraction * len(data))
     if n_held >= _VALIDATION_ROWS * settings.n_components:
         held_out, train = map(data.subset, np.split(rng.permutation(data.positions()), [n_held]))
 
-    networks, best, idle = build(settings, None), None, 0
-    history: list[float] = []
-    for epoch in range(1, max_iter + 1):
-        objective, recent = run_epoch(networks, inputs, train.shuffled(rng).chunks())
+    networks, best, idle = Networks(settings, templates, None), None, 0
+    for _ in range(passes.max_iter):
+        objective, recent = run_epoch(networks, stats, train.shuffled(rng).chunks())
         if held_out is not None:
-            model = DeepModel.read(networks, inputs, measure(networks, inputs, recent))
-            scorers = [partial(model.scores, side) for side in (0, 1)]
-            objective = summed_correlation(scorers, held_out)
-        gain = objective - max(history, default=-np.inf)
-        history.append(objective)
+            model = DeepModel.read(networks, stats, measure(networks, stats, recent))
+            objective = summed_correlation(model.canonical_scores, held_out.chunks())
+        gain = objective - max(passes.history, default=-np.inf)
+        passes.record(objective)
         best = networks.snapshot() if gain > 0 else best
-        idle = 0 if gain > tol * settings.n_components else idle + 1
-        report(epoch, objective)
+        idle = 0 if gain > passes.tol * settings.n_components else idle + 1
         if idle == n_iter_no_change:
             break
         networks.adam.param_groups[0]["lr"] /= 2 if idle else 1
-    readout = measure(build(settings, best), inputs, data.chunks())
-    stream = DeepStream(settings, inputs, best, (), recent, readout, tuple(history))
-    return stream, idle == n_iter_no_change
-
-
-def _counted(old: InputStatistics | None, rows: Rows, settings: NetworkSettings) -> InputStatistics:
-    return old.after(rows) if old else InputStatistics.first(rows, settings.is_gauged)
-
-
-def _statistics_of(data: PairedData, settings: NetworkSettings) -> InputStatistics:
-    """Read all the rows once, and refuse a view that does not vary."""
-    inputs = None
-    for rows in data.chunks():
-        inputs = _counted(inputs, rows, settings)
-    assert inputs is not None
-    require_variation(len(data), *(columns.variance for columns in inputs.columns))
-    return inputs
+    readout = measure(Networks(settings, templates, best), stats, data.chunks())
+    return Stream(settings, DeepState(stats, best, recent, readout)), idle == n_iter_no_change
 
 
 def remembered(recent: Block, rows: Rows) -> Block:
@@ -113,14 +88,14 @@ def remembered(recent: Block, rows: Rows) -> Block:
 
 
 def run_epoch(
-    networks: Networks, inputs: InputStatistics, chunks: Iterable[Rows]
+    networks: Networks, stats: RunningStats, chunks: Iterable[Rows]
 ) -> tuple[float, Block]:
     """Train on the rows once; return the batches' mean summed correlation and the latest rows."""
     values, size = [], networks.settings.batch_size
 
     def step(recent: Block, block: Block) -> Block:
         rows = joined(block)
-        values.append(networks.step(rows, inputs))
+        values.append(networks.step(rows, stats))
         return remembered(recent, rows)
 
     nothing: Block = ()

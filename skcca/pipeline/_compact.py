@@ -16,8 +16,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.compaction import CompactMixin
-from .._base.reads import shallow_copy
+from .._base.attributes import shallow_copy
+from .._base.compact import CompactMixin
 from .._core.linalg import Array, Matrix
 from .._core.matrices import to_dense
 from .._core.warn import silence
@@ -54,7 +54,7 @@ def _compacted(step: Any, old: Any, dtype: Any, before: Before, old_before: Befo
     if isinstance(step, CompactMixin):
         if old is None or not any(map(len, (*before, *old_before))):
             return step.compact(align_to=old, dtype=dtype)
-        return _aligned(step, step._earlier(old), dtype, before, old_before)
+        return _aligned(step, old, dtype, before, old_before)
     if old is not None and not _are_alike(step, old):
         raise TypeError(f"align_to must be a pipeline with the same steps; got {old!r:.200}.")
     copy = shallow_copy(step)
@@ -111,12 +111,12 @@ def _require_nothing_learned(later: Sequence[Any]) -> None:
 
 def _aligned(model: Any, old: Any, dtype: Any, before: Before, old_before: Before) -> Any:
     """Align a model to one whose columns come from other fits of the same transformers."""
-    model, schema = model._pinned(), old._fitted_model.schema
+    model, (schema, old_scores) = model._snapshot(), model._reference(old)
     starts = list(map(_first_change, before, old_before))
     changed = [start < len(steps) for start, steps in zip(starts, before, strict=True)]
     if not any(changed):
         return model.compact(align_to=old, dtype=dtype)
-    own = model._fitted_model.schema
+    own = model._schema
     if not changed[0]:
         own.x.require_same(schema.x, "X", type(model).__name__)
     if not changed[1] or own.y.classes is not None:
@@ -127,7 +127,7 @@ def _aligned(model: Any, old: Any, dtype: Any, before: Before, old_before: Befor
             _carried(view, before[side][starts[side] :], old_before[side][starts[side] :])
             for side, view in enumerate(rows[: 1 if own.y.classes is not None else 2])
         ]
-        scores: list[Array] = old._linear_scores([*carried, *rows[len(carried) :]])
+        scores: list[Array] = old_scores([*carried, *rows[len(carried) :]])
         return scores
 
     return model._compacted(earlier, dtype)

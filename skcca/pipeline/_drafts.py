@@ -13,8 +13,8 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from .._base.estimator import TwoViewEstimator
-from .._base.reads import shallow_copy
+from .._base.attributes import shallow_copy
+from .._base.estimator import Estimator
 from .._inspection import prepares_views
 
 _T = TypeVar("_T")
@@ -71,7 +71,7 @@ def all_or_nothing(pipeline: _T, learns_on: bool = True) -> Iterator[_T]:
         pairs[id(draft)] = step, draft
         if _is_container(step):
             _replace_parts(draft, drafted if learns_on else lambda part: part)
-        elif _can_change(step) and not isinstance(step, TwoViewEstimator):  # ours edit no array
+        elif _can_change(step) and not isinstance(step, Estimator):  # ours edit no array
             vars(draft).update(deepcopy(_learned(step)))
         return draft
 

@@ -11,8 +11,8 @@ from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.estimator import TwoViewEstimator
-from .._base.reads import LazyAttributes, as_output, fitted, on_snapshot
+from .._base.attributes import LazyAttributes, as_output, fitted, on_snapshot
+from .._base.estimator import Estimator
 from .._core.linalg import Array
 from . import _views as views
 from ._changes import follow_parameters, warn_if_rows_go_stale
@@ -299,7 +299,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
             In the units and shape of the y that was fitted.
         """
         estimator = self._fitted_estimator
-        if isinstance(estimator, TwoViewEstimator) and gives_one_hot(self.y_transformer_):
+        if isinstance(estimator, Estimator) and gives_one_hot(self.y_transformer_):
             # The largest expected indicator would hide a class that lies between two others.
             return self._invert_y(estimator._likeliest_one_hot(*self._given(X)))
         return self._invert_y(self.predict_transformed(X))
@@ -553,7 +553,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         X, y = views.through(action, self._transformers, X, y, (weights, weights))
         self.estimator_.partial_fit(X, y, **self._class_argument(classes), **weights)
 
-    def _pinned(self) -> Self:
+    def _snapshot(self) -> Self:
         return snapshot(self)
 
     def _start(self, y: Any) -> None:

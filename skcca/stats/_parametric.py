@@ -9,9 +9,8 @@ from scipy import stats
 from .._core.linalg import Array
 from .._core.warn import warn
 from .._inputs.pairs import PairedData
-from .._inputs.params import check_choice
+from .._inputs.params import TARGET_TYPES, check_choice
 from .._inputs.reading import read_confounded
-from .._inputs.targets import TARGET_TYPES
 from .._solvers.ridge.dense import plain_correlations
 from .._solvers.ridge.solution import without_confounds
 from ._residuals import Residuals
@@ -133,7 +132,7 @@ def significance_test(
     schema, data = read_confounded(confounds, X, y, None, target_type)
     scatter = without_confounds(data.summary().scatter(), schema.confounds or ())[0]
     rho, (p, q) = plain_correlations(scatter)
-    n, squares = scatter.marginals.tally.n_rows, rho**2
+    n, squares = scatter.marginals.samples.n_rows, rho**2
     if p + q >= n - 1 or squares[0] > 1 - 1e-10:
         cause = (
             "a correlation is 1" if p + q < n - 1 else f"{n} rows are too few for ranks {p} and {q}"

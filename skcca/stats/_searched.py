@@ -4,7 +4,7 @@ Choosing columns is itself a look at y, so every shuffle repeats the search.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -38,11 +38,9 @@ def sparse_problem(model: Any, data: PairedData) -> MultiviewProblem | None:
     counts = [getattr(model, name, None) for name in ("n_nonzero_x", "n_nonzero_y")]
     widths = data.widths[0] - len(confounds_of(model)), data.widths[1]
     table = count_table(model.n_components_, counts, widths)
-    if (table == widths).all():
+    if all(row == widths for row in table):
         return None
-    return MultiviewProblem(
-        (model.k1_, model.k2_), model.scale, 1 - np.eye(2), 1, table, model.n_init, 0
-    )
+    return MultiviewProblem(1, (model.k1_, model.k2_), model.scale, table, model.n_init)
 
 
 def dense_residuals(data: PairedData, nuisance: Nuisance) -> list[Array]:
@@ -116,7 +114,9 @@ def _echoes(rows: Sequence[Array], scores: Array, problem: MultiviewProblem) -> 
     columns of the same factor pass for the next component.
     """
     assert problem.counts is not None
-    for view, other, count in zip(rows, scores.T[::-1], problem.counts.max(axis=0), strict=True):
+    for view, other, count in zip(
+        rows, scores.T[::-1], np.max(problem.counts, axis=0), strict=True
+    ):
         if view.shape[1] >= max(_WIDE_VIEW, count + 1):
             weights = other @ view * reciprocal(column_dot(view, view))
             yield unit_columns(view @ weights[:, None])
@@ -135,8 +135,8 @@ def _search(
     if not all(map(np.any, rows)):
         return 0.0, np.zeros((len(rows[0]), 2))
     assert problem.counts is not None
-    counts, bound = problem.counts[[component]], 1.0
-    problem = replace(problem, counts=counts)
+    counts, bound = (problem.counts[component],), 1.0
+    problem = problem._replace(counts=counts)
     criterion = problem.criterion(_scatter(rows))
     found, diagonals = problem.solve(criterion), criterion.scatter.marginals.diagonals
     if not found.values.size:

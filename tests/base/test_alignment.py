@@ -87,8 +87,8 @@ def test_atoms_take_the_earlier_order_and_codes_stay_sparse(name, positive):
     X, y = blobs(900, 12, 4, noise=0.3)
     early, late = (make(name, 3, positive_code=positive).fit(X[:n], y[:n]) for n in (600, 900))
     early, turn = early.compact(), np.eye(3)[[2, 0, 1]] * [1, 1 if positive else -1, 1]
-    reordered = replace(early._model.state, alignment=Alignment(turn, (), 1.0))
-    early._model = replace(early._model, state=reordered)
+    reordered = replace(early._learned.compact, alignment=Alignment(turn, (), 1.0))
+    early._learned = replace(early._learned, compact=reordered)
     aligned = late.compact(align_to=early)
     assert_array_equal(aligned.transform(X), late.transform(X) @ turn)
     assert_array_equal(aligned.predict(X), late.predict(X))

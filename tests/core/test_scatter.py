@@ -140,7 +140,7 @@ def test_the_size_of_a_sparse_scatter_is_estimated_well(skew):
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 def test_batches_of_one_row_leave_few_pieces_to_carry(container):
     X, y = (container(view.toarray()) for view in word_pairs(1500, 400))
-    n_pieces = len(stream(CanonicalRidge(2), X, y, 1)._model.state.pending)
+    n_pieces = len(stream(CanonicalRidge(2), X, y, 1)._learned.state.pending)
     assert n_pieces < 100
 
 

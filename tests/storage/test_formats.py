@@ -1,3 +1,4 @@
+import inspect
 import json
 import pickle
 from io import BytesIO
@@ -5,28 +6,30 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import r2_score
 
 from skcca import CanonicalRidge
-from skcca._base import persistence
+from skcca._solvers.stream import Stream
+from skcca._storage import codec, plain
 
 from .. import stored
-from ..estimators import ALL, each, make
-from ..helpers import unsettled_is_expected, word_pairs
+from ..estimators import ALL, CODERS, STOCHASTIC, each, make
+from ..helpers import state_of, unsettled_is_expected, word_pairs
 
 FOLDER = Path(stored.__file__).parent
 
-#: That solver's step has changed. ``stochastic/test_version_1.py`` tests its migration.
-PATHS = sorted(set(FOLDER.glob("v*/*.pickle")) - {FOLDER / "v1" / "preconditioned.pickle"})
+#: The waiting rows of these take a step that differs from version 1's. See ``test_version_1.py``.
+STEP_CHANGED = {FOLDER / "v1" / "preconditioned.pickle", FOLDER / "v1" / "gradient.pickle"}
+PATHS = sorted(set(FOLDER.glob("v*/*.pickle")) - STEP_CHANGED)
 
 
 @pytest.mark.parametrize("path", PATHS, ids=lambda path: f"{path.parent.name}-{path.stem}")
 @unsettled_is_expected
 def test_a_stored_model_loads_gives_its_outputs_and_resumes(path):
-    if path.stem == "deep":
+    if path.stem.endswith("deep"):
         pytest.importorskip("torch")
     expected = json.loads(path.with_suffix(".json").read_text())
     X, view, labels = stored.rows()
@@ -36,7 +39,7 @@ def test_a_stored_model_loads_gives_its_outputs_and_resumes(path):
     for key, values in expected["outputs"].items():
         # Version 1 of RSG+ stepped with a wrong whitening and PCA term, so its later path differs.
         corrected = path == FOLDER / "v1" / "rsg.pickle" and key == "resumed"
-        tolerance = 0.03 if corrected else 5e-3 if path.stem == "deep" else 1e-4
+        tolerance = 0.03 if corrected else 5e-3 if path.stem.endswith("deep") else 1e-4
         assert_allclose(found[key], values, atol=tolerance)
 
 
@@ -56,7 +59,7 @@ def test_a_model_of_version_1_predicts(path):
 
 @each(ALL)
 def test_the_current_format_has_a_stored_model(name):
-    assert (FOLDER / f"v{persistence.FORMAT_VERSION}" / f"{name.rstrip('+')}.pickle").is_file()
+    assert (FOLDER / f"v{codec.FORMAT_VERSION}" / f"{name.rstrip('+')}.pickle").is_file()
 
 
 @each(ALL)
@@ -76,25 +79,58 @@ def test_a_pickle_names_only_its_public_class_and_numpy(name, views):
 
 def test_a_newer_format_is_refused(views, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(persistence, "FORMAT_VERSION", persistence.FORMAT_VERSION + 1)
+        patch.setattr(codec, "FORMAT_VERSION", codec.FORMAT_VERSION + 1)
         future = pickle.dumps(CanonicalRidge().fit(*views))
     with pytest.raises(ValueError, match=r"format version \d+.*Upgrade skcca"):
         pickle.loads(future)
 
 
 def test_an_older_format_is_migrated_and_new_arguments_take_their_default(views, monkeypatch):
-    model, version = CanonicalRidge(2).fit(*views), persistence.FORMAT_VERSION
-    old = pickle.dumps(model)
+    old, version = CanonicalRidge(2).fit(*views).__getstate__(), codec.FORMAT_VERSION
+    del old["attributes"]["tol"]
+    monkeypatch.setattr(codec, "FORMAT_VERSION", version + 1)
+    monkeypatch.setitem(codec.MIGRATIONS, version, lambda model: model | {"n_rows": 7})
+    loaded = CanonicalRidge.__new__(CanonicalRidge)
+    loaded.__setstate__(old)
+    assert (loaded.tol, loaded.n_samples_seen_) == (CanonicalRidge().tol, 7)
 
-    def migrate(state):
-        del state["attributes"]["scale"]
-        return state | {"attributes": state["attributes"] | {"n_components": 1}}
 
-    monkeypatch.setattr(persistence, "FORMAT_VERSION", version + 1)
-    monkeypatch.setitem(persistence.MIGRATIONS, version, migrate)
-    loaded = pickle.loads(old)
-    assert loaded.scale is False
-    assert_allclose(loaded.transform(views[0]), model.transform(views[0])[:, :1])
+def test_every_kind_of_record_has_a_stored_model_with_todays_keys():
+    keys = {}
+    rules = dict.fromkeys(codec.RECORDS, lambda found: keys.update({found["record"]: set(found)}))
+    for path in FOLDER.glob(f"v{codec.FORMAT_VERSION}/*.pickle"):
+        plain.rewrite(stored.plain_state(path)["model"], rules)
+    assert keys == {tag: {"record", *entry.fields} for tag, entry in codec.RECORDS.items()}
+
+
+def test_every_field_is_stored_but_those_that_parameters_set_on_reading():
+    unstored = {
+        name
+        for entry in codec.RECORDS.values()
+        for name in set(inspect.signature(entry.cls).parameters) ^ set(entry.fields.values())
+    }
+    assert unstored == {"power", "tol", "n_jobs", "device"}
+
+
+@each([*STOCHASTIC, *CODERS])
+@unsettled_is_expected
+def test_a_loaded_stream_serves_without_a_step_on_its_waiting_rows(name, monkeypatch):
+    X, _, labels = stored.rows()
+    model = make(name).partial_fit(X[:2150], labels[:2150])
+    unread = state_of(model)
+    expected = model.transform(X), model.predict_proba(X)
+    assert state_of(model) == unread
+    monkeypatch.delattr(Stream, "flushed")
+    loaded = pickle.loads(unread)
+    assert_array_equal(loaded.transform(X), expected[0])
+    assert_array_equal(loaded.predict_proba(X), expected[1])
+
+
+def test_storing_a_stream_neither_warns_nor_uses_up_its_warning():
+    model = make("preconditioned").partial_fit(*np.random.default_rng(0).normal(size=(2, 300, 20)))
+    for copy in (pickle.loads(pickle.dumps(model)), model):
+        with pytest.warns(UserWarning, match="cannot be told from noise"):
+            copy.transform(np.zeros((1, 20)))
 
 
 def test_wide_sparse_rows_of_version_1_resume_and_merge():
@@ -105,6 +141,7 @@ def test_wide_sparse_rows_of_version_1_resume_and_merge():
     x_rows, y_rows = state["model"]["state"]["pending"][0]["views"]
     rows = {"record": "rows", "x": x_rows, "y": y_rows, "weights": np.ones(1000)}
     summary = {"record": "summary", "widths": (2**20,) * 2, "half_life": None, "moments": None}
+    del state["model"]["compact"]
     state["model"]["state"] = summary | {"pending": (rows,)}
     first, second = CanonicalRidge(), CanonicalRidge()
     for model in (first, second):

@@ -1,33 +1,19 @@
-"""A stream of the preconditioned solver in format version 1, which kept an average."""
+"""Streams of format version 1 whose solver takes another step today."""
 
 import json
 import pickle
-from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg
 
-from skcca import CanonicalRidge, StochasticRiemannianCCA
+from skcca import CanonicalRidge, SparseCovarianceCoder, StochasticRiemannianCCA
 
 from .. import stored
 
 PATH = Path(stored.__file__).parent / "v1" / "preconditioned.pickle"
-
-
-class Raw:
-    def __setstate__(self, state):
-        self.state = state
-
-
-def plain_state():
-    class Reader(pickle.Unpickler):
-        def find_class(self, module, name):
-            return Raw if module.startswith("skcca") else super().find_class(module, name)
-
-    return Reader(BytesIO(PATH.read_bytes())).load().state
 
 
 def loaded(state):
@@ -37,7 +23,7 @@ def loaded(state):
 
 
 def test_without_waiting_rows_the_model_is_exactly_that_of_its_average():
-    state = plain_state()
+    state = stored.plain_state(PATH)
     stream = state["model"]["state"]
     stream["pending"], old = (), stream["state"]
     average, gram = old["views"][0]["average"], old["gram"]
@@ -70,7 +56,7 @@ def test_waiting_rows_count_and_the_stream_resumes():
 
 
 def test_a_stream_that_has_not_stepped_yet_loads():
-    state = plain_state()
+    state = stored.plain_state(PATH)
     state["model"]["state"]["state"] = None
     assert loaded(state).score(*stored.rows()[:2]) > 1.3
 
@@ -79,3 +65,18 @@ def test_the_metric_rank_of_a_loaded_stream_is_fixed():
     model = pickle.loads(PATH.read_bytes()).set_params(metric_rank=2)
     with pytest.raises(ValueError, match="metric_rank changed"):
         model.partial_fit(*stored.rows()[:2])
+
+
+def test_the_gradient_coder_keeps_its_atoms_and_noise_and_resumes():
+    path, (X, y, _) = PATH.with_stem("gradient"), stored.rows()
+    state, idle = stored.plain_state(path), SparseCovarianceCoder()
+    state["model"]["state"]["pending"] = ()
+    idle.__setstate__(state)
+    dictionary = state["model"]["state"]["state"]["dictionary"]
+    assert_array_equal(idle.x_components_, dictionary["atoms"][0].T)
+    assert_array_equal(idle.y_noise_covariance_, dictionary["noises"][1])
+
+    model = pickle.loads(path.read_bytes())
+    then = json.loads(path.with_suffix(".json").read_text())["outputs"]["score"]
+    assert model.score(X, y) >= then
+    assert model.partial_fit(X[stored.CUT :], y[stored.CUT :]).score(X, y) >= then

@@ -1,5 +1,8 @@
 """Models pickled in mid-stream, one folder a format version. Old folders never change."""
 
+import pickle
+from io import BytesIO
+
 import numpy as np
 from scipy import sparse
 
@@ -29,3 +32,17 @@ def outputs(model, X, y, compact=False):
     elif hasattr(model, "partial_fit"):
         found["resumed"] = model.partial_fit(X[CUT:], y[CUT:]).transform(X[:5])
     return {key: np.asarray(value).tolist() for key, value in found.items()}
+
+
+def plain_state(path):
+    """Return what a pickle holds, without building or migrating its estimator."""
+
+    class Raw:
+        def __setstate__(self, state):
+            self.state = state
+
+    class Reader(pickle.Unpickler):
+        def find_class(self, module, name):
+            return Raw if module.startswith("skcca") else super().find_class(module, name)
+
+    return Reader(BytesIO(path.read_bytes())).load().state

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sklearn.base import clone
 
-from skcca._base.persistence import FORMAT_VERSION
+from skcca._storage.codec import FORMAT_VERSION
 
 from ..estimators import ALL, CODERS, EXACT, STREAMING, make
 from ..helpers import stream

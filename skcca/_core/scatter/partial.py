@@ -78,9 +78,9 @@ class PartialScatter:
         """Learn the regression from a scatter, and take it out. Each confound costs it a row."""
         crosses = _crosses(whole, columns)
         regression = Regression.of(whole.marginals, columns, crosses)
-        partial, tally = cls._of(whole, regression, crosses), whole.marginals.tally
-        tally = replace(tally, n_rows=tally.n_rows - regression.rank)
-        return replace(partial, marginals=replace(partial.marginals, tally=tally)), regression
+        partial, samples = cls._of(whole, regression, crosses), whole.marginals.samples
+        samples = replace(samples, n_rows=samples.n_rows - regression.rank)
+        return replace(partial, marginals=replace(partial.marginals, samples=samples)), regression
 
     @classmethod
     def held_out(cls, whole: Scatter, regression: Regression) -> "PartialScatter":

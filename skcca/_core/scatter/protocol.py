@@ -36,7 +36,7 @@ class Marginals:
     terms that were taken from each diagonal, and ``inherited`` the confounds' rounding in them.
     """
 
-    tally: SampleCount
+    samples: SampleCount
     means: tuple[Array, ...]
     diagonals: tuple[Array, ...]
     input_eps: tuple[float, ...]
@@ -127,11 +127,11 @@ def rounding_scatter(marginals: Marginals, view: int) -> Array:
     A rounded value is off by a variance of at most ``(eps * value)**2 / 12``. The largest
     eigenvalue of such noise is bounded by Marchenko and Pastur's edge; this allows 4 times that.
     """
-    tally, diagonal = marginals.tally, marginals.diagonals[view]
-    edge = (1 + (np.count_nonzero(diagonal) / tally.effective_rows) ** 0.5) ** 2
+    samples, diagonal = marginals.samples, marginals.diagonals[view]
+    edge = (1 + (np.count_nonzero(diagonal) / samples.effective_rows) ** 0.5) ** 2
     if marginals.cancelled:
         diagonal = diagonal + marginals.cancelled[view]
-    squares = diagonal + tally.weight * marginals.means[view] ** 2
+    squares = diagonal + samples.weight * marginals.means[view] ** 2
     of_input = np.minimum(
         marginals.input_eps[view] ** 2 / 3 * edge * squares, _MOST_ROUNDING * diagonal
     )
@@ -151,4 +151,4 @@ def product_noise(marginals: Marginals, view: int) -> Array:
 def ridge_unit(marginals: Marginals, view: int, scale: bool) -> Array:
     """Return the column factors of the units in which the ridge is added; 0 if constant."""
     diagonal = marginals.diagonals[view]
-    return inverse_root(diagonal / marginals.tally.dof) if scale else (diagonal > 0) * 1.0
+    return inverse_root(diagonal / marginals.samples.dof) if scale else (diagonal > 0) * 1.0

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from ..centered import Centered
+from ..column_stats import SampleCount
 from ..linalg import Array
 from ..matrices import take_columns
 from ..rows import Rows
@@ -40,6 +41,12 @@ class RowSource(Protocol):
 
     def chunks(self) -> Iterator[Rows]:
         """Yield the rows in order, a few megabytes at a time."""
+
+    def sample_count(self) -> SampleCount:
+        """Count the rows and their weight."""
+
+    def shuffled(self, rng: np.random.Generator) -> "RowSource":
+        """Return the rows in a random order."""
 
     def total(self, summand: Summand) -> list[Array]:
         """Add up a function of the chunks, computed where they are."""

@@ -12,14 +12,12 @@ from scipy import sparse
 from ..centered import Centered
 from ..linalg import EPS, Array, eigenpairs, inverse_root
 from ..matrices import to_dense
-from ..records import stored_as
 from .protocol import Scatter, ridge_unit, rounding_scatter
 
 #: Squaring loses the small columns once the regularised scatter spans this ratio.
 _GRADED = 1e7
 
 
-@stored_as("spectrum")
 @dataclass(frozen=True)
 class Spectrum:
     """The positive eigenvalues of a view's scatter, after its columns are multiplied by ``unit``.

@@ -52,11 +52,11 @@ class DenseScatter:
         cls, moments: Moments, widths: Sequence[int], input_eps: tuple[float, ...] | None = None
     ) -> "DenseScatter":
         """Cut the moments of joined views into blocks."""
-        tally, edges = moments.tally, np.cumsum(widths)[:-1]
-        diagonal = without_rounding_noise(np.diag(moments.scatter), moments.mean, tally.weight)
+        samples, edges = moments.samples, np.cumsum(widths)[:-1]
+        diagonal = without_rounding_noise(np.diag(moments.scatter), moments.mean, samples.weight)
         means, diagonals = (tuple(np.split(vector, edges)) for vector in (moments.mean, diagonal))
         eps = input_eps or (EPS,) * len(widths)
-        return cls(Marginals(tally, means, diagonals, eps, moments.product_eps), moments.scatter)
+        return cls(Marginals(samples, means, diagonals, eps, moments.product_eps), moments.scatter)
 
     @cached_property
     def _spans(self) -> list[slice]:
@@ -117,12 +117,12 @@ class RowScatter:
     ) -> "RowScatter":
         """Centre a block, sharing its sparse values where that is safe."""
         weights = block_weights(block, half_life)
-        tally = SampleCount.of(weights)
-        views = (_centred(pieces, weights / tally.weight) for pieces in by_view(block))
+        samples = SampleCount.of(weights)
+        views = (_centred(pieces, weights / samples.weight) for pieces in by_view(block))
         rows, means, variances = zip(*views, strict=True)
-        diagonals = tuple(variance * tally.weight for variance in variances)
-        eps = _summed_eps(tally) if any(sparse.issparse(view.data) for view in rows) else EPS
-        return cls(Marginals(tally, means, diagonals, input_eps, eps), rows, weights)
+        diagonals = tuple(variance * samples.weight for variance in variances)
+        eps = _summed_eps(samples) if any(sparse.issparse(view.data) for view in rows) else EPS
+        return cls(Marginals(samples, means, diagonals, input_eps, eps), rows, weights)
 
     @cached_property
     def _single(self) -> list[Matrix]:
@@ -149,7 +149,7 @@ class RowScatter:
         """See :class:`Scatter`."""
         left, right = self.rows[a], self.rows[b]
         block = dense_cross(left.data, right.data, self.weights)
-        block -= np.multiply.outer(self.marginals.tally.weight * left.offset, right.offset)
+        block -= np.multiply.outer(self.marginals.samples.weight * left.offset, right.offset)
         return block
 
     def sum_of_squares(self, view: int, unit: Array) -> float:
@@ -158,7 +158,7 @@ class RowScatter:
         factor = scaled(rows.data, root, unit)
         if not sparse.issparse(factor) and len(root) < len(unit):
             factor = factor.T  # the smaller Gram matrix has the same norm
-        offset = self.marginals.tally.weight**0.5 * unit * rows.offset
+        offset = self.marginals.samples.weight**0.5 * unit * rows.offset
         along = root * (rows.data @ (unit * offset))
         total = sum_of_squares(strip for _, strip in gram_strips(factor))
         return float(total - 2 * along @ along + (offset @ offset) ** 2)
@@ -202,25 +202,27 @@ class SparseScatter:
     ) -> "SparseScatter":
         """Join moments with the later rows of a block, which may be empty."""
         views = [sparse.csr_array((0, len(origin))) for origin in moments.origins]
-        tally, weights = moments.tally, np.zeros(0)
+        samples, weights = moments.samples, np.zeros(0)
         if block:
             views, weights = list(map(stack, by_view(block))), block_weights(block, half_life)
             moments = moments.faded(float(fading(len(weights), half_life)))
-            tally = moments.tally + SampleCount.of(weights)
+            samples = moments.samples + SampleCount.of(weights)
         moments = moments.about([
-            safe_origin(*np.add(moments.raw_sums(a), column_sums(view, weights)) / tally.weight)
+            safe_origin(*np.add(moments.raw_sums(a), column_sums(view, weights)) / samples.weight)
             for a, view in enumerate(views)
         ])  # fmt: skip
         waiting = tuple(map(shifted, views, moments.origins))
         offsets, means, diagonals = [], [], []
         for a, view in enumerate(waiting):
             sums, squares = column_sums(view, weights)
-            offsets.append((moments.tally.weight * moments.offsets[a] + sums) / tally.weight)
+            offsets.append((moments.samples.weight * moments.offsets[a] + sums) / samples.weight)
             means.append(moments.origins[a] + offsets[a])
-            squares += moments.block(a, a).diagonal() - tally.weight * offsets[a] ** 2
-            diagonals.append(without_rounding_noise(squares, means[a], tally.weight))
+            squares += moments.block(a, a).diagonal() - samples.weight * offsets[a] ** 2
+            diagonals.append(without_rounding_noise(squares, means[a], samples.weight))
         blocks = {pair: moments.block(*pair) for pair in view_pairs(len(views))}
-        marginals = Marginals(tally, tuple(means), tuple(diagonals), input_eps, _summed_eps(tally))
+        marginals = Marginals(
+            samples, tuple(means), tuple(diagonals), input_eps, _summed_eps(samples)
+        )
         return cls(marginals, blocks, waiting, weights, tuple(offsets))
 
     @cached_property
@@ -245,7 +247,9 @@ class SparseScatter:
             scores = [self.weights.astype(dtype)[:, None] * part for part in scores]
             later = _multiply([(waiting[a].T, scores[b]) for a, b in pairs])
             flat = [np.add(old, new, out=old) for old, new in zip(flat, later, strict=True)]
-        offsets = [(self.marginals.tally.weight**0.5 * part).astype(dtype) for part in self.offsets]
+        offsets = [
+            (self.marginals.samples.weight**0.5 * part).astype(dtype) for part in self.offsets
+        ]
         for (a, b), part in zip(pairs, flat, strict=True):
             part -= np.multiply.outer(offsets[a], offsets[b] @ weights[b])
         return [flat[a * len(views) : (a + 1) * len(views)] for a in views]
@@ -254,14 +258,14 @@ class SparseScatter:
         """See :class:`Scatter`."""
         block = dense_cross(self.waiting[a], self.waiting[b], self.weights)
         block += to_dense(_oriented(self.sums, a, b))
-        block -= np.multiply.outer(self.marginals.tally.weight * self.offsets[a], self.offsets[b])
+        block -= np.multiply.outer(self.marginals.samples.weight * self.offsets[a], self.offsets[b])
         return block
 
     def sum_of_squares(self, view: int, unit: Array) -> float:
         """See :class:`Scatter`."""
         sums = scaled(self.sums[view, view], unit, unit)
         factor = scaled(self.waiting[view], np.sqrt(self.weights), unit)
-        offset = self.marginals.tally.weight**0.5 * unit * self.offsets[view]
+        offset = self.marginals.samples.weight**0.5 * unit * self.offsets[view]
         total = sum_of_squares(sums[rows] + strip for rows, strip in gram_strips(factor))
         along = offset @ (sums @ offset) + np.sum((factor @ offset) ** 2)
         return float(total - 2 * along + (offset @ offset) ** 2)
@@ -300,9 +304,9 @@ def _centred(pieces: Sequence[Matrix], shares: Array) -> tuple[Centered, Array, 
     return Centered(data, offset), mean, without_rounding_noise(squares - offset**2, mean, 1.0)
 
 
-def _summed_eps(tally: SampleCount) -> float:
+def _summed_eps(samples: SampleCount) -> float:
     """Return the precision of sparse products, which add up term by term and centre last."""
-    return EPS * (1 + tally.n_rows**0.5 / 4)
+    return EPS * (1 + samples.n_rows**0.5 / 4)
 
 
 def _oriented(sums: dict[tuple[int, int], Matrix], a: int, b: int) -> Matrix:

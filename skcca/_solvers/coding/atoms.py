@@ -59,9 +59,9 @@ def first_atoms(
 
 def late_atoms(
     labels: Array,
-    served: Array,
+    has_atoms: Array,
     owners: Array,
-    use: Array,
+    usage: Array,
     views: Sequence[Centered],
     weights: Array,
     rng: np.random.Generator,
@@ -70,9 +70,9 @@ def late_atoms(
 
     Each new class gets an even share. The classes that own most give up their least used.
     """
-    late = np.setdiff1d(labels, np.flatnonzero(served))
-    count = len(late) * (len(use) // (served.sum() + len(late)))
-    taken = np.lexsort((owners, use, -ranks_within(owners, -use)))[:count]
+    late = np.setdiff1d(labels, np.flatnonzero(has_atoms))
+    count = len(late) * (len(usage) // (has_atoms.sum() + len(late)))
+    taken = np.lexsort((owners, usage, -ranks_within(owners, -usage)))[:count]
     return taken, _group_means(_class_groups(labels, late, count, rng), views, weights, rng)
 
 
@@ -135,7 +135,7 @@ def _near_groups(
     ).scatter()
     scores = np.zeros((len(rows), 1))
     if all(diagonal.any() for diagonal in scatter.marginals.diagonals):
-        ridges = [0.1 * scatter.marginals.tally.dof] * 2
+        ridges = [0.1 * scatter.marginals.samples.dof] * 2
         solution = DenseSolver().solve(scatter, ridges, True, n_atoms)
         scores = views[0].dot(solution.views[0].weights) + views[1].dot(solution.views[1].weights)
         scores *= solution.singular_values
@@ -150,10 +150,10 @@ def _near_groups(
     return groups
 
 
-def atom_worth(use: Array, gram: Array, signed: bool) -> Array:
+def atom_worth(usage: Array, gram: Array, signed: bool) -> Array:
     """Return the part of each atom's mean squared code that no busier atom could take over."""
-    likeness = (abs(gram) if signed else np.maximum(gram, 0)) * (use[:, None] < use)
-    return use * (1 - likeness.max(axis=1) ** 2)
+    likeness = (abs(gram) if signed else np.maximum(gram, 0)) * (usage[:, None] < usage)
+    return usage * (1 - likeness.max(axis=1) ** 2)
 
 
 def replace_spent_atoms(
@@ -163,25 +163,25 @@ def replace_spent_atoms(
 
     Returns each atom's recent mean squared code, and 1 if it was kept or 0 if not.
     """
-    use = rows.weights[:, 0] @ rows.codes**2
-    use = use if state.use is None else blend(state.use, use, rate)
-    owners = None if state.served is None else atoms[1].argmax(axis=0)
+    usage = rows.weights[:, 0] @ rows.codes**2
+    usage = usage if state.usage is None else blend(state.usage, usage, rate)
+    owners = None if state.has_atoms is None else atoms[1].argmax(axis=0)
     spent = _spent_atoms(
-        use, rows.problem.gram, not rows.problem.positive, state.labelled, state.n_steps, owners
+        usage, rows.problem.gram, not rows.problem.positive, state.labelled, state.n_steps, owners
     )
-    kept = np.ones(len(use))
-    if len(spent) and use.any():
+    kept = np.ones(len(usage))
+    if len(spent) and usage.any():
         misfit = _misfit(rows.views, rows.dictionary, rows.codes)
         fresh = _replacements(rows.views, rows.dictionary.atoms, rows.codes, misfit, len(spent))
         for part, new_part in zip(atoms, fresh, strict=True):
             part[:, spent] = new_part
-        kept[spent], use[spent] = 0.0, np.median(use)
-    return use, kept
+        kept[spent], usage[spent] = 0.0, np.median(usage)
+    return usage, kept
 
 
 def serve_late_classes(
     atoms: Sequence[Array],
-    use: Array,
+    usage: Array,
     kept: Array,
     state: CodingState[object],
     batch: CodingBatch,
@@ -191,20 +191,20 @@ def serve_late_classes(
 
     ``atoms``, ``use`` and ``kept`` change in place.
     """
-    if state.served is None or batch.labels is None or state.served[batch.labels].all():
-        return state.served
+    if state.has_atoms is None or batch.labels is None or state.has_atoms[batch.labels].all():
+        return state.has_atoms
     rng, owners = np.random.default_rng([settings.seed, state.n_steps, 2]), atoms[1].argmax(axis=0)
     taken, fresh = late_atoms(
-        batch.labels, state.served, owners, use, batch.views, batch.weights, rng
+        batch.labels, state.has_atoms, owners, usage, batch.views, batch.weights, rng
     )
     for part, new_part in zip(atoms, fresh, strict=True):
         part[:, taken] = new_part
-    kept[taken], use[taken] = 0.0, np.median(use)
-    return state.served | np.isin(np.arange(len(state.served)), batch.labels)
+    kept[taken], usage[taken] = 0.0, np.median(usage)
+    return state.has_atoms | np.isin(np.arange(len(state.has_atoms)), batch.labels)
 
 
 def _spent_atoms(
-    use: Array, gram: Array, signed: bool, labelled: bool, n_steps: int, owners: Array | None
+    usage: Array, gram: Array, signed: bool, labelled: bool, n_steps: int, owners: Array | None
 ) -> Array:
     """Return a few atoms to start again, given each one's mean squared code.
 
@@ -213,14 +213,14 @@ def _spent_atoms(
     and the weak atom may be a class's only one. Given the atoms' ``owners``, a class keeps its best
     atom in use, however rare it is.
     """
-    worth = atom_worth(use, gram, signed)
+    worth = atom_worth(usage, gram, signed)
     searching = not labelled and 0 < n_steps <= _SEARCH_STEPS and n_steps % _SEARCH_PERIOD == 0
     spent = np.flatnonzero(worth <= (_WEAK_SHARE if searching else _DEAD_SHARE) * np.median(worth))
     if owners is not None:
         best = np.zeros(owners.max() + 1)
-        np.maximum.at(best, owners, use)
-        spent = spent[(use[spent] < best[owners[spent]]) | (use[spent] == 0)]
-    return spent[np.argsort(worth[spent])][: max(len(use) // 16, 1)]
+        np.maximum.at(best, owners, usage)
+        spent = spent[(usage[spent] < best[owners[spent]]) | (usage[spent] == 0)]
+    return spent[np.argsort(worth[spent])][: max(len(usage) // 16, 1)]
 
 
 def _replacements(

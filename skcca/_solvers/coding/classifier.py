@@ -9,7 +9,6 @@ from scipy import special
 from ..._core.centered import Centered
 from ..._core.column_stats import SampleCount
 from ..._core.linalg import EPS, Array, column_dot, inverse_root, reciprocal
-from ..._core.records import stored_as
 from ..._models.lda import Discriminant, class_means
 from ..ridge.regulariser import shrinkage_ridge
 from .dictionary import blend, diagonal, divide, outer, plus_diagonal
@@ -29,12 +28,11 @@ _CODES_PRICE, _HALVING_PRICE = 2.0, 0.2
 _STRAY_SHARE = 0.002
 
 
-@stored_as("class moments")
 @dataclass(frozen=True)
 class ClassMoments:
     """X's covariance, full or diagonal, and its covariance with one-hot y. They never forget."""
 
-    tally: SampleCount
+    samples: SampleCount
     means: tuple[Array, ...]
     covariance: Array
     cross: Array
@@ -52,13 +50,13 @@ class ClassMoments:
         return cls(SampleCount.of(weights), means, covariance, views[0].tdot(shares * y))
 
     def __add__(self, new: "ClassMoments") -> "ClassMoments":
-        tally = self.tally + new.tally
-        rate = new.tally.weight / tally.weight
+        samples = self.samples + new.samples
+        rate = new.samples.weight / samples.weight
         pairs = list(zip(self.means, new.means, strict=True))
         x_gap, y_gap = ((now - before)[:, None] for before, now in pairs)
         spread = rate * (1 - rate) * x_gap
         return ClassMoments(
-            tally,
+            samples,
             tuple(before + rate * (now - before) for before, now in pairs),
             blend(self.covariance, new.covariance, rate) + outer(spread, x_gap, self.covariance),
             blend(self.cross, new.cross, rate) + spread @ y_gap.T,
@@ -75,22 +73,21 @@ class ClassMoments:
         within = self.covariance - outer(self.cross, means, self.covariance)
         variance = np.maximum(diagonal(within), 0.0)
         left = variance * reciprocal(diagonal(self.covariance))
-        added = squared_units * (left / self.tally.effective_rows + _LEAST_SHARE)
+        added = squared_units * (left / self.samples.effective_rows + _LEAST_SHARE)
         if within.ndim == 1:
             within = variance + added
         else:
             scale = inverse_root(variance + added)
             correlations = within * scale * scale[:, None]
             trace, width = max(np.trace(correlations), EPS), int(np.count_nonzero(variance)) or 1
-            ridge = shrinkage_ridge(self.tally, width, trace, np.sum(correlations**2) / trace**2)
-            ridge *= min(1 + _WIDTH_FACTOR * width / self.tally.effective_rows, _MOST_FACTOR)
+            ridge = shrinkage_ridge(self.samples, width, trace, np.sum(correlations**2) / trace**2)
+            ridge *= min(1 + _WIDTH_FACTOR * width / self.samples.effective_rows, _MOST_FACTOR)
             kept = 1 / (1 + ridge * width / trace)
             within = plus_diagonal(kept * within, (1 - kept) * variance + added)
         slopes = divide(within, means)
         return Discriminant.from_slopes(slopes, column_dot(slopes, means), priors)
 
 
-@stored_as("trials")
 @dataclass(frozen=True)
 class HeldOutScores:
     """Each classifier's log-likelihoods, a row and class, with the rows' labels and weights.

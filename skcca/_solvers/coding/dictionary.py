@@ -11,7 +11,6 @@ import numpy as np
 from ..._core.centered import Centered, center_and_sum
 from ..._core.linalg import Array, column_dot, inverse_root, solve_definite
 from ..._core.matrices import to_dense
-from ..._core.records import stored_as
 from ..._models.lasso import Lasso
 
 
@@ -65,7 +64,6 @@ def log_det(covariance: Array) -> float:
     return 2 * float(np.log(roots).sum())
 
 
-@stored_as("dictionary")
 @dataclass(frozen=True)
 class Dictionary:
     """Each view's atoms ``W`` (features by atoms), noise ``Psi``, and filters ``inv(Psi) W``.
@@ -115,7 +113,6 @@ class Dictionary:
         return Lasso(gram * factors * factors[:, None], alpha, positive), factors
 
 
-@stored_as("code moments")
 @dataclass(frozen=True)
 class CodeMoments:
     """Weighted means of the codes, their products, and their products with centred views.

@@ -16,7 +16,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._core.linalg import Array, inverse_root
-from ..._core.records import stored_as
 from ..._models.lasso import Lasso
 from .dictionary import (
     CodedBlock,
@@ -37,7 +36,6 @@ PRIOR_WEIGHT = 1.0
 _ATOM_STEP = 3.0
 
 
-@stored_as("gradient factors")
 @dataclass(frozen=True)
 class GradientFactors:
     """Each view's Cholesky factor ``L``, and a running covariance of the codes."""

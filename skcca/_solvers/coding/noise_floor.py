@@ -8,7 +8,7 @@ from scipy import sparse
 from ..._core.column_stats import ColumnStats
 from ..._core.linalg import Array
 from ..._core.rows import Rows
-from ..._core.running_stats import RobustScale
+from ..._core.running_stats import RunningStats
 from ..._core.scatter.spectrum import view_spectrum
 from ..._core.sufficient_stats import SufficientStatistics
 from ..ridge import dense
@@ -37,7 +37,7 @@ def automatic_shares(rows: Rows, units: Sequence[Array]) -> tuple[float, float]:
     spectra = [view_spectrum(scatter, side, 0.0, False) for side in (0, 1)]
     x, y = (s.values / s.values.sum() * np.count_nonzero(s.unit) for s in spectra)
     x_gains, y_gains = x / (x + _X_SHARES[:, None]), y / (y + _Y_SHARE)
-    chance = 1 / max(scatter.marginals.tally.effective_rows - 1, 1.0)
+    chance = 1 / max(scatter.marginals.samples.effective_rows - 1, 1.0)
     signal = x_gains @ (dense.coherence(scatter, spectra) ** 2 - chance) @ y_gains
     error = chance * np.sqrt(2 * (x_gains**2).sum(axis=1) * (y_gains**2).sum())
     assured = (signal - 2 * error).max()
@@ -45,16 +45,20 @@ def automatic_shares(rows: Rows, units: Sequence[Array]) -> tuple[float, float]:
     return float(_X_SHARES[best]), _Y_SHARE
 
 
-def floor_units(columns: ColumnStats, gauge: RobustScale | None, scale: bool) -> Array:
-    """Return positive squared units, in which the columns that vary have a mean variance of 1.
+def floor_units(stats: RunningStats, scale: bool) -> list[Array]:
+    """Return each view's positive squared units, of which ``"auto"`` takes a share.
 
-    With neither ``scale`` nor a gauge, all the columns share one.
+    In them the columns that vary have a mean variance of 1.
     """
-    variance, varies = columns.variance, columns.variance > 0
-    if scale:
-        return np.where(varies, variance, variance.max())
-    units = np.zeros_like(variance) if gauge is None else gauge.squared_units(variance)
-    return np.where(units > 0, units, variance[varies].mean())
+    units = []
+    for columns, robust in zip(stats.columns, stats.scales, strict=True):
+        variance, varies = columns.variance, columns.variance > 0
+        if scale:
+            units.append(np.where(varies, variance, variance.max()))
+        else:
+            squared = robust.squared_units(variance) if robust else np.zeros_like(variance)
+            units.append(np.where(squared > 0, squared, variance[varies].mean()))
+    return units
 
 
 def view_floor(

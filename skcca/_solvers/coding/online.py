@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._core.linalg import Array
-from ..._core.records import stored_as
 from ..._models.lasso import Lasso
 from .dictionary import CodedBlock, CodedRows, CodeMoments, Dictionary, blend, plus_diagonal
 from .state import CodingSettings, CodingSolver, CodingState
@@ -20,7 +19,6 @@ _CONTRAST_WEIGHT, _CONTRAST_RATE = 3.0, 0.07
 _PLAIN_STEPS = 3
 
 
-@stored_as("online averages")
 @dataclass(frozen=True)
 class OnlineAverages:
     """Running moments of the codes and of each view, and the running contrast."""
@@ -55,7 +53,12 @@ class OnlineSolver(CodingSolver[OnlineAverages]):
         if state.labelled and settings.label_contrast and state.n_steps >= _PLAIN_STEPS:
             rng = np.random.default_rng([settings.seed, state.n_steps])
             contrast = label_contrast(
-                rows, block.codes, state.columns[1].mean, settings.transform_alpha, self.code, rng
+                rows,
+                block.codes,
+                state.stats.columns[1].mean,
+                settings.transform_alpha,
+                self.code,
+                rng,
             )
         return least_squares(rows.dictionary, state.solver_state, block, contrast)
 

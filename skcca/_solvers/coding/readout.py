@@ -1,22 +1,24 @@
-"""The readout, which predicts y from codes of X alone, and the trained model that holds it."""
+"""Predicting y from codes of X alone, and the solution that a trained coder reports."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from ..._core.centered import Centered, project
-from ..._core.column_stats import ColumnStats
-from ..._core.linalg import Array, Matrix, reciprocal
-from ..._core.outliers import ClipBounds
+from ..._core.linalg import Array, reciprocal
 from ..._core.projection import Projection
 from ..._core.rows import Rows
-from ..._models.coder import CodeClassifier, CodeRegression, Encoder
+from ..._core.running_stats import RunningStats
+from ..._models.alignment import CompactOptions, narrowed_map
+from ..._models.coder import CodeClassifier, CodeRegression, CoderModel, Encoder
 from ..._models.lda import Discriminant, log_priors
+from ..._models.protocol import Lazy
 from ..solution import NotEnoughData, importances, require_variation
-from .classifier import ClassMoments, HeldOutScores
+from .classifier import HeldOutScores
 from .dictionary import CodeMoments, Dictionary, plus_diagonal
+from .noise_floor import floor_units
 from .replay import ReplayBuffer, labels_of
 from .state import CodingSettings, CodingState
 
@@ -43,164 +45,161 @@ def with_readout(
     """Measure, on all the rows, how codes from X alone go with y, and sample each class."""
     dictionary, readout, seen = state.dictionary, None, 0.0
     assert dictionary is not None
-    for number, rows in enumerate(map(state.clip, chunks)):
+    for number, rows in enumerate(map(state.stats.clip, chunks)):
         weight = rows.weights.sum()
-        views, seen = state.centre(rows.views), seen + weight
+        views, seen = state.stats.centre(rows.views), seen + weight
         new = x_code_moments(dictionary, views, rows.weights[:, None] / weight, settings)
         readout = new if readout is None else CodeMoments.toward(readout, new, weight / seen)
         if state.labelled and (labels := labels_of(rows.views[1])) is not None:
             rng = np.random.default_rng([settings.seed, number, 3])
-            state = replace(state, sample=ReplayBuffer.after(state.sample, rows, labels, rng))
+            state = replace(state, replay=ReplayBuffer.after(state.replay, rows, labels, rng))
     return replace(state, readout=readout)
+
+
+class Readout:
+    """The regression and the classifiers that a state's moments give.
+
+    They read unit codes: those of X alone, for atoms whose X parts have length 1.
+    """
+
+    def __init__(self, state: CodingState[object], settings: CodingSettings) -> None:
+        require_variation(state.stats.samples.n_rows, *(c.variance for c in state.stats.columns))
+        if state.dictionary is None or state.readout is None:
+            raise NotEnoughData("No block has yet had both X and y vary. Give it more rows.")
+        self.stats, self.dictionary, self.moments = state.stats, state.dictionary, state.readout
+        self._settings, self._class_moments = settings, state.linear
+        self._log_priors = log_priors(state.stats.columns[1].mean)
+
+    def encoder(self) -> Encoder:
+        """Return what codes X."""
+        atoms, filters = self.dictionary.atoms[0], self.dictionary.filters[0]
+        return Encoder(
+            self.stats.bounds[0],
+            Projection(self.stats.columns[0].mean, filters),
+            atoms.T @ filters,
+            self._settings.positive,
+            self._settings.transform_alpha,
+        )
+
+    def regression(self) -> CodeRegression:
+        """Return the least-squares estimate of y from the codes."""
+        slopes = np.linalg.solve(self._covariance, self.moments.cross(0).T)
+        variance = self.stats.columns[1].variance
+        return CodeRegression(self.moments.mean, slopes, self._y_mean, variance)
+
+    def class_weights(self, held_out: Callable[[], HeldOutScores | None]) -> tuple[float, float]:
+        """Return how much the log-likelihoods from X's columns and from its codes count."""
+        if self._class_moments is None:
+            return 0.0, 1.0
+        scores = held_out()
+        return scores.best_weights(self._log_priors) if scores else (1.0, 0.0)
+
+    def classifier(self, weights: Lazy[tuple[float, float]]) -> CodeClassifier:
+        """Return the weighted sum of both classifiers, if y is one-hot."""
+        (by_x, by_codes), intercept, linear, coded = weights.get(), self._log_priors, None, None
+        if by_x:
+            centre, found = self._linear_discriminant()
+            linear = Projection(centre, by_x * found.slopes)
+            intercept = intercept + by_x * found.intercept
+        if by_codes:
+            at_zero = self._coded_likelihoods(np.zeros_like(self.moments.mean))
+            coded = Discriminant(by_codes * self._discriminant.slopes, by_codes * at_zero)
+        return CodeClassifier(linear, coded, intercept)
+
+    def scored_on(self, rows: Rows, labels: Array) -> HeldOutScores:
+        """Return both classifiers' log-likelihoods of rows that the model has not seen."""
+        x, (centre, found) = self.stats.bounds[0].clip(rows.views[0]), self._linear_discriminant()
+        targets = project(x, self.stats.columns[0].mean, self.dictionary.filters[0])
+        coded = self._coded_likelihoods(_x_codes(self.dictionary, targets, self._settings))
+        linear = project(x, centre, found.slopes) + found.intercept
+        return HeldOutScores(linear, coded, labels, rows.weights)
+
+    def _coded_likelihoods(self, unit_codes: Array) -> Array:
+        return self._discriminant(unit_codes - self.moments.mean) - log_priors(self._y_mean)
+
+    def _linear_discriminant(self) -> tuple[Array, Discriminant]:
+        """Return X's mean, and the classifier of X less that mean, without its priors."""
+        assert self._class_moments is not None
+        found = self._class_moments.discriminant(floor_units(self.stats, scale=False)[0])
+        centre, priors = self._class_moments.means
+        return centre, replace(found, intercept=found.intercept - log_priors(priors))
+
+    @property
+    def _y_mean(self) -> Array:
+        """The mean of y over the rows that the moments remember."""
+        return self.stats.columns[1].mean + self.moments.products[0][:, -1]
+
+    @property
+    def _covariance(self) -> Array:
+        covariance, n_rows = self.moments.covariance, self.stats.samples.effective_rows
+        ridge = (_READOUT_RIDGE / n_rows + 1e-8) * np.diag(covariance).mean() + 1e-100
+        return plus_diagonal(covariance, np.full(len(covariance), ridge))
+
+    @cached_property
+    def _discriminant(self) -> Discriminant:
+        return Discriminant.of(self._covariance, self.moments.cross(0), self._y_mean)
 
 
 @dataclass(frozen=True)
 class CodingSolution:
-    """A trained model. ``readout`` has the moments with y of codes from X alone.
+    """A trained coder. ``moments`` are those of its unit codes with y.
 
-    Those codes are for atoms of length 1 in X, which the ``encoder`` calls unit codes.
-    ``trials`` finds out how they compare with the ``linear`` classifier.
+    ``usage`` is each atom's mean squared code in training. One-hot y has ``class_weights``.
     """
 
-    columns: tuple[ColumnStats, ...]
-    fences: tuple[ClipBounds, ...]
+    stats: RunningStats
     dictionary: Dictionary
-    settings: CodingSettings
-    readout: CodeMoments
-    n_rows: float
-    linear: ClassMoments | None
-    linear_units: Array
-    trials: Callable[[], HeldOutScores | None]
-    #: Only a compact copy has one.
-    alignment = None
+    moments: CodeMoments
+    usage: Array | None
+    class_weights: Lazy[tuple[float, float]] | None
+    coder: CoderModel
 
     @classmethod
     def of(
         cls,
         state: CodingState[object],
         settings: CodingSettings,
-        trials: Callable[[], HeldOutScores | None] = lambda: None,
+        held_out: Callable[[], HeldOutScores | None],
     ) -> "CodingSolution":
-        """Return the model that a state holds."""
-        require_variation(state.tally.n_rows, *(view.variance for view in state.columns))
-        if state.dictionary is None or state.readout is None:
-            raise NotEnoughData("No block has yet had both X and y vary. Give it more rows.")
-        fences = tuple(gauge.fences for gauge in state.gauges) or (ClipBounds(), ClipBounds())
-        return cls(
-            state.columns,
-            fences,
-            state.dictionary,
-            settings,
-            state.readout,
-            state.tally.effective_rows,
-            state.linear,
-            state.floor_units(False)[0],
-            trials,
+        """Read a state. ``held_out`` may be costly, and is called only for the classifier."""
+        readout, weights, classifier = Readout(state, settings), None, None
+        if state.labelled:
+            weights = Lazy(partial(readout.class_weights, held_out))
+            classifier = Lazy(partial(readout.classifier, weights))
+        means = tuple(columns.mean for columns in state.stats.columns)
+        coder = CoderModel(readout.encoder(), readout.regression(), classifier, means)
+        return cls(state.stats, readout.dictionary, readout.moments, state.usage, weights, coder)
+
+    def model(self) -> CoderModel:
+        """Return what serves."""
+        return self.coder
+
+    def compact(self, model: CoderModel, options: CompactOptions) -> CoderModel:
+        """Return ``model`` in some precision, and in an earlier model's order if that is asked."""
+        std, classifier = np.sqrt(self.stats.columns[0].variance), None
+        if model.classifier and options.classifies:
+            found = model.classifier.get()
+            linear = found.linear and narrowed_map(found.linear, std, options.dtype)
+            classifier = Lazy.of(replace(found, linear=linear))
+        filters, earlier = narrowed_map(model.encoder.filters, std, options.dtype), options.earlier
+        return replace(
+            model,
+            encoder=replace(model.encoder, filters=filters),
+            classifier=classifier,
+            alignment=model.matched(self.dictionary.atoms[0], earlier) if earlier else None,
         )
 
-    @property
-    def means(self) -> tuple[Array, ...]:
-        """Each view's column means."""
-        return tuple(view.mean for view in self.columns)
+    def reconstruct(self, codes: Array) -> Array:
+        """Return the X that some codes stand for."""
+        return codes @ self.dictionary.atoms[0].T + self.stats.columns[0].mean
 
-    @property
-    def width(self) -> int:
-        """The number of atoms."""
-        return self.dictionary.atoms[0].shape[1]
-
-    @cached_property
-    def encoder(self) -> Encoder:
-        """What codes X."""
-        atoms, filters = self.dictionary.atoms[0], self.dictionary.filters[0]
-        return Encoder(
-            self.fences[0],
-            Projection(self.columns[0].mean, filters),
-            atoms.T @ filters,
-            self.settings.positive,
-            self.settings.transform_alpha,
-        )
-
-    def targets(self, side: int, rows: Matrix) -> Array:
-        """Return the inner products of one view's rows with its part of the atoms."""
-        clipped = self.fences[side].clip(rows)
-        return project(clipped, self.columns[side].mean, self.dictionary.filters[side])
-
-    @cached_property
-    def regression(self) -> CodeRegression:
-        """The least-squares estimate of y from codes of X alone."""
-        slopes = np.linalg.solve(self._covariance, self.readout.cross(0).T)
-        return CodeRegression(self.readout.mean, slopes, self._y_mean, self.columns[1].variance)
-
-    @cached_property
-    def class_weights(self) -> tuple[float, float]:
-        """How much the evidence of X's own columns and that of its codes count, for labels."""
-        if self.linear is None:
-            return 0.0, 1.0
-        trials = self.trials()
-        return trials.best_weights(self._log_priors) if trials else (1.0, 0.0)
-
-    @cached_property
-    def classifier(self) -> CodeClassifier:
-        """Both kinds of evidence, weighted, if y is one-hot."""
-        (by_x, by_codes), intercept, linear, coded = (
-            self.class_weights,
-            self._log_priors,
-            None,
-            None,
-        )
-        if by_x and self.linear:
-            found, (centre, priors) = self._linear_discriminant, self.linear.means
-            linear = Projection(centre, by_x * found.slopes)
-            intercept = intercept + by_x * (found.intercept - log_priors(priors))
-        if by_codes:
-            at_zero = self._coded_evidence(np.zeros(self.width))
-            coded = Discriminant(by_codes * self._discriminant.slopes, by_codes * at_zero)
-        return CodeClassifier(linear, coded, intercept)
-
-    def tried_on(self, rows: Rows, labels: Array) -> HeldOutScores:
-        """Return what both classifiers say of rows that the model has not seen."""
-        x = rows.views[0]
-        codes = _x_codes(self.dictionary, self.targets(0, x), self.settings)
-        return HeldOutScores(
-            self._linear_evidence(x), self._coded_evidence(codes), labels, rows.weights
-        )
+    def paired_targets(self, rows: Rows) -> Array:
+        """Return the inner products of paired rows with the atoms."""
+        return self.dictionary.targets(self.stats.centre(self.stats.clip(rows).views))
 
     def importances(self) -> Array:
         """Return the variable importance in projection (VIP) of each column of X."""
-        x, y = self.columns
+        x, y = self.stats.columns
         weights = np.sqrt(x.variance)[:, None] * self.dictionary.filters[0]
-        squared = np.square(self.readout.cross(0)) * reciprocal(np.diag(self.readout.covariance))
+        squared = np.square(self.moments.cross(0)) * reciprocal(np.diag(self.moments.covariance))
         return importances(weights, reciprocal(y.variance) @ squared, len(x.mean))
-
-    def _linear_evidence(self, rows: Matrix) -> Array:
-        assert self.linear is not None
-        found, (centre, priors) = self._linear_discriminant, self.linear.means
-        evidence = project(self.fences[0].clip(rows), centre, found.slopes)
-        return evidence + (found.intercept - log_priors(priors))
-
-    def _coded_evidence(self, unit_codes: Array) -> Array:
-        return self._discriminant(unit_codes - self.readout.mean) - log_priors(self._y_mean)
-
-    @property
-    def _log_priors(self) -> Array:
-        return log_priors(self.columns[1].mean)
-
-    @cached_property
-    def _linear_discriminant(self) -> Discriminant:
-        assert self.linear is not None
-        return self.linear.discriminant(self.linear_units)
-
-    @property
-    def _y_mean(self) -> Array:
-        """The mean of y over the rows that the readout remembers."""
-        return self.columns[1].mean + self.readout.products[0][:, -1]
-
-    @property
-    def _covariance(self) -> Array:
-        covariance = self.readout.covariance
-        ridge = (_READOUT_RIDGE / self.n_rows + 1e-8) * np.diag(covariance).mean() + 1e-100
-        return plus_diagonal(covariance, np.full(len(covariance), ridge))
-
-    @cached_property
-    def _discriminant(self) -> Discriminant:
-        return Discriminant.of(self._covariance, self.readout.cross(0), self._y_mean)

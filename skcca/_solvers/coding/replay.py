@@ -10,7 +10,6 @@ import numpy as np
 
 from ..._core.column_stats import SampleCount
 from ..._core.linalg import EPS, Array, Matrix, ranks_within, reciprocal
-from ..._core.records import stored_as
 from ..._core.rows import Rows, joined
 
 #: The sample has this many rows, or the second number for each class, within this many bytes.
@@ -26,7 +25,6 @@ def labels_of(y: Matrix) -> Array | None:
     return y.argmax(axis=1) if one_hot else None
 
 
-@stored_as("class sample")
 @dataclass(frozen=True)
 class ReplayBuffer:
     """The rows of each class with the lowest random ``keys``, which are lower for heavy rows."""
@@ -57,17 +55,17 @@ class ReplayBuffer:
 
         The total weight stays the same. A block that is not lopsided gives None.
         """
-        tally = SampleCount.of(rows.weights)
-        own = np.bincount(labels, rows.weights, len(shares)) / tally.weight
+        samples = SampleCount.of(rows.weights)
+        own = np.bincount(labels, rows.weights, len(shares)) / samples.weight
         held = np.bincount(self.labels, minlength=len(shares))
         shares = np.maximum(shares, 0.0) * ((held > 0) | (own > 0))
         lacking = np.maximum(shares - own, 0.0).sum()
-        chance = np.minimum(np.sqrt(shares / (2 * np.pi * tally.effective_rows)), shares).sum()
+        chance = np.minimum(np.sqrt(shares / (2 * np.pi * samples.effective_rows)), shares).sum()
         if lacking < max(_LACKING, _BEYOND_CHANCE * chance):
             return None
         # Within a class, the block's rows and the sample's count alike.
         counts = np.bincount(labels, minlength=len(shares))
-        each = tally.weight * shares / shares.sum() * reciprocal(held + counts)
+        each = samples.weight * shares / shares.sum() * reciprocal(held + counts)
         fresh = Rows(rows.views, _totalling(each * counts, rows.weights, labels))
         return joined([fresh, self.standing_for(each * held)])
 

@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from ..._core.centered import Centered
-from ..._core.column_stats import ColumnStats, SampleCount
-from ..._core.linalg import Array, Matrix
+from ..._core.column_stats import SampleCount
+from ..._core.linalg import Array
 from ..._core.memory import require_memory
-from ..._core.records import stored_as
 from ..._core.rows import Rows
-from ..._core.running_stats import RobustScale
+from ..._core.running_stats import RunningStats
 from ..._models.lasso import Lasso
 from .classifier import ClassMoments, HeldOutScores
 from .dictionary import CodedBlock, CodedRows, CodeMoments, Dictionary
@@ -24,14 +23,10 @@ SolverStateT = TypeVar("SolverStateT")
 _SolverStateT_co = TypeVar("_SolverStateT_co", covariant=True)
 
 
-@stored_as("coding settings")
-@dataclass(frozen=True)
-class CodingSettings:
+class CodingSettings(NamedTuple):
     """The estimator's parameters, resolved. ``full_noise`` has one entry a view.
 
-    ``n_atoms`` is None if the first block is to decide it. A stream ``from_version_1`` of the
-    format goes on with the steps that it began with: it has no gauges, and treats classes as it
-    does any other y but for the contrast.
+    ``n_atoms`` is None if the first block is to decide it.
     """
 
     solver: str
@@ -44,9 +39,8 @@ class CodingSettings:
     scale: bool
     step_size: float
     batch_size: int
-    seed: int
     label_contrast: bool
-    from_version_1: bool
+    seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -62,7 +56,6 @@ class Visit:
         return self.total_weight is None
 
 
-@stored_as("coding state")
 @dataclass(frozen=True)
 class CodingState(Generic[_SolverStateT_co]):
     """What has been learned. There is no dictionary until both views have varied.
@@ -73,20 +66,18 @@ class CodingState(Generic[_SolverStateT_co]):
     each, and ``linear`` and ``trials`` join the readout.
     """
 
-    tally: SampleCount
-    columns: tuple[ColumnStats, ...]
+    stats: RunningStats
     n_steps: int = 0
     dictionary: Dictionary | None = None
     solver_state: _SolverStateT_co | None = None
-    use: Array | None = None
+    usage: Array | None = None
     readout: CodeMoments | None = None
     auto_shares: tuple[float, ...] = ()
     labelled: bool = False
-    gauges: tuple[RobustScale, ...] = ()
-    served: Array | None = None
-    sample: ReplayBuffer | None = None
+    has_atoms: Array | None = None
+    replay: ReplayBuffer | None = None
     linear: ClassMoments | None = None
-    trials: HeldOutScores | None = None
+    held_out: HeldOutScores | None = None
 
     @property
     def centres_codes(self) -> bool:
@@ -96,31 +87,15 @@ class CodingState(Generic[_SolverStateT_co]):
         row uses its class's atoms, so the codes have a nearly constant sum. An intercept would
         then leave the atoms free to gather a common part, which ruins codes from X alone.
         """
-        return self.served is None
-
-    def clip(self, rows: Rows) -> Rows:
-        """Hold rows of both views within the fences."""
-        if not self.gauges:
-            return rows
-        pairs = zip(self.gauges, rows.views, strict=True)
-        return Rows(tuple(gauge.fences.clip(view) for gauge, view in pairs), rows.weights)
-
-    def floor_units(self, scale: bool) -> list[Array]:
-        """Return each view's diagonal of which ``"auto"`` takes a share."""
-        pairs = zip(self.columns, self.gauges or (None, None), strict=True)
-        return [floor_units(columns, gauge, scale) for columns, gauge in pairs]
-
-    def centre(self, views: Sequence[Matrix]) -> list[Centered]:
-        """Centre rows of both views."""
-        return [Centered.about([rows], c.mean) for rows, c in zip(views, self.columns, strict=True)]
+        return self.has_atoms is None
 
 
 def priors_of(
     state: CodingState[object], settings: CodingSettings, weight: float
 ) -> tuple[Array, ...]:
     """Return the diagonal of ``Phi / n`` for each view."""
-    automatic = map(np.multiply, state.auto_shares, state.floor_units(settings.scale))
-    parts = zip(state.columns, settings.ridges, automatic, strict=True)
+    automatic = map(np.multiply, state.auto_shares, floor_units(state.stats, settings.scale))
+    parts = zip(state.stats.columns, settings.ridges, automatic, strict=True)
     return tuple(view_floor(*part, weight, settings.scale) for part in parts)
 
 
@@ -169,7 +144,7 @@ class CodingSolver(Protocol[SolverStateT]):
 class CodingBatch:
     """A block's rows, also centred, with each view's mean square.
 
-    ``weights`` is a column that sums to 1, and ``tally`` counts the stream's own rows. If it is
+    ``weights`` is a column that sums to 1, and ``samples`` counts the stream's own rows. If it is
     ``rehearsed``, earlier rows have joined those. ``labels`` are set if y is one-hot.
     """
 
@@ -177,6 +152,6 @@ class CodingBatch:
     views: tuple[Centered, ...]
     weights: Array
     squares: tuple[Array, ...]
-    tally: SampleCount
+    samples: SampleCount
     labels: Array | None
-    rehearsed: bool = False
+    is_replayed: bool = False

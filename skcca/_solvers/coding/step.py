@@ -7,16 +7,16 @@ from functools import partial
 import numpy as np
 
 from ..._core.centered import Centered
-from ..._core.column_stats import SampleCount, update_columns
+from ..._core.column_stats import SampleCount
 from ..._core.linalg import Array
-from ..._core.rows import Block, Rows, block_weights, by_view, joined
-from ..._core.running_stats import RobustScale, gauged
+from ..._core.rows import Block, Rows, block_weights, joined
+from ..._core.running_stats import RunningStats
 from ..._models.lasso import Lasso
 from .atoms import default_count, first_atoms, replace_spent_atoms, serve_late_classes, thinned
 from .classifier import ClassMoments, HeldOutScores
 from .dictionary import CodedBlock, CodedRows, Dictionary, mean_square
-from .noise_floor import HIGHEST_SHARES, automatic_shares
-from .readout import CodingSolution, x_code_moments
+from .noise_floor import HIGHEST_SHARES, automatic_shares, floor_units
+from .readout import Readout, x_code_moments
 from .replay import ReplayBuffer, labels_of
 from .state import (
     CodingBatch,
@@ -35,9 +35,9 @@ _FORGETTING = 3.0
 #: Then it slows down to settle.
 _EAGER_STEPS, _EAGER_PASSES = 108, 12
 #: The readouts are tried on one block in this many.
-_TRIAL_PERIOD = 4
+_HELD_OUT_PERIOD = 4
 #: A rehearsed block is at least this share of the readout: earlier ones had other atoms.
-_REHEARSED_SHARE = 0.5
+_REPLAYED_SHARE = 0.5
 
 
 def step(
@@ -54,11 +54,11 @@ def step(
     earlier = state
     state, batch = observe(state, block, settings, visit)
     if earlier and visit.is_first:
-        state = replace(state, trials=_trials(earlier, batch, settings))
-    prior_weight = visit.total_weight or state.tally.weight
+        state = replace(state, held_out=_held_out_scores(earlier, batch, settings))
+    prior_weight = visit.total_weight or state.stats.samples.weight
     if state.dictionary is None:
         state = _start(solver, state, batch, settings, prior_weight)
-    elif batch.rehearsed and state.n_steps.bit_count() == 1:  # the first block lacked classes
+    elif batch.is_replayed and state.n_steps.bit_count() == 1:  # the first block lacked classes
         state = _with_floors(state, batch, settings)
     if state.dictionary is None:
         return state
@@ -68,25 +68,25 @@ def step(
     rows = _code(solver, state.dictionary, batch, settings, state.centres_codes)
     coded = _summarise(rows, batch, priors_of(state, settings, prior_weight), rate)
     atoms, noises, solver_state = solver.update(state, rows, coded, settings)
-    use, kept = replace_spent_atoms(atoms, state, rows, rate)
-    served = serve_late_classes(atoms, use, kept, state, batch, settings)
+    usage, kept = replace_spent_atoms(atoms, state, rows, rate)
+    has_atoms = serve_late_classes(atoms, usage, kept, state, batch, settings)
     dictionary, lengths = _normalised(atoms, noises, state, settings)
 
     readout = None
     if visit.is_stream or (visit.is_first and state.linear):
         readout = x_code_moments(dictionary, batch.views, batch.weights, settings)
         if earlier and state.readout:
-            shift = state.columns[1].mean - earlier.columns[1].mean
+            shift = state.stats.columns[1].mean - earlier.stats.columns[1].mean
             old = state.readout.scaled(kept).recentred([shift])
-            readout = old.toward(readout, max(forgotten, _REHEARSED_SHARE * batch.rehearsed))
+            readout = old.toward(readout, max(forgotten, _REPLAYED_SHARE * batch.is_replayed))
     return replace(
         state,
         n_steps=state.n_steps + 1,
         dictionary=dictionary,
         solver_state=solver.rescale(solver_state, lengths * kept),
-        use=use,
+        usage=usage,
         readout=readout,
-        served=served,
+        has_atoms=has_atoms,
     )
 
 
@@ -98,17 +98,17 @@ def _start(
     prior_weight: float,
 ) -> CodingState[SolverStateT]:
     """Set the floors, atoms and noises from the first block by which both views have varied."""
-    if not all(columns.variance.any() for columns in state.columns):
+    if not all(columns.variance.any() for columns in state.stats.columns):
         return state
-    labels, widths = batch.labels, [len(view.mean) for view in state.columns]
+    labels, widths = batch.labels, [len(view.mean) for view in state.stats.columns]
     n_atoms = settings.n_atoms or default_count(widths, labels is not None)
     require_room(widths, settings.full_noise, n_atoms)
     state = replace(_with_floors(state, batch, settings), labelled=labels is not None)
     if labels is None:
-        state = replace(state, sample=None, linear=None)
-    elif not settings.from_version_1:
-        served = np.isin(np.arange(widths[1]), labels)
-        state = replace(state, served=served, trials=HeldOutScores.none(widths[1]))
+        state = replace(state, replay=None, linear=None)
+    else:
+        has_atoms = np.isin(np.arange(widths[1]), labels)
+        state = replace(state, has_atoms=has_atoms, held_out=HeldOutScores.none(widths[1]))
     priors, rng = priors_of(state, settings, prior_weight), np.random.default_rng(settings.seed)
     problem_of = partial(Lasso, alpha=settings.alpha, positive=settings.positive)
     atoms = first_atoms(labels, batch.rows, batch.views, batch.weights, n_atoms, rng)
@@ -118,22 +118,22 @@ def _start(
     return replace(state, dictionary=dictionary, solver_state=solver_state)
 
 
-def _trials(
+def _held_out_scores(
     earlier: CodingState[object], batch: CodingBatch, settings: CodingSettings
 ) -> HeldOutScores | None:
     """Now and then, add to the trials what the model says of a block before learning from it."""
-    is_due = earlier.n_steps % _TRIAL_PERIOD == 1 and not batch.rehearsed
-    if not (is_due and earlier.trials and earlier.readout) or batch.labels is None:
-        return earlier.trials
-    return earlier.trials + CodingSolution.of(earlier, settings).tried_on(batch.rows, batch.labels)
+    is_due = earlier.n_steps % _HELD_OUT_PERIOD == 1 and not batch.is_replayed
+    if not (is_due and earlier.held_out and earlier.readout) or batch.labels is None:
+        return earlier.held_out
+    return earlier.held_out + Readout(earlier, settings).scored_on(batch.rows, batch.labels)
 
 
 def _with_floors(
     state: CodingState[SolverStateT], batch: CodingBatch, settings: CodingSettings
 ) -> CodingState[SolverStateT]:
     shares = HIGHEST_SHARES  # diagonal noise cancels no clutter, so no floor can hinder that
-    if settings.full_noise[0] or settings.from_version_1:
-        shares = automatic_shares(batch.rows, state.floor_units(settings.scale))
+    if settings.full_noise[0]:
+        shares = automatic_shares(batch.rows, floor_units(state.stats, settings.scale))
     return replace(state, auto_shares=shares)
 
 
@@ -141,13 +141,13 @@ def _forgotten_share(
     state: CodingState[object], batch: CodingBatch, total_weight: float | None
 ) -> float:
     """Return the share of the running averages that the block replaces at ``step_size=1``."""
-    share = batch.tally.weight / state.tally.weight if state.n_steps else 1.0
+    share = batch.samples.weight / state.stats.samples.weight if state.n_steps else 1.0
     forgotten = 1 - (1 - share) ** _FORGETTING
     if total_weight is None or state.n_steps >= _EAGER_STEPS:
         return forgotten
-    if state.tally.weight > (_EAGER_PASSES + 1e-6) * total_weight:
+    if state.stats.samples.weight > (_EAGER_PASSES + 1e-6) * total_weight:
         return forgotten
-    return min(max(forgotten, batch.tally.weight / total_weight), 1.0)
+    return min(max(forgotten, batch.samples.weight / total_weight), 1.0)
 
 
 def _code(
@@ -168,7 +168,7 @@ def _summarise(
     rows: CodedRows, batch: CodingBatch, priors: tuple[Array, ...], rate: float
 ) -> CodedBlock:
     """Return the moments that a solver's update needs."""
-    window = batch.tally.effective_rows / max(rate, 1e-12)
+    window = batch.samples.effective_rows / max(rate, 1e-12)
     return CodedBlock(rows.moments(rows.codes), batch.squares, priors, rate, window)
 
 
@@ -179,7 +179,7 @@ def _normalised(
     settings: CodingSettings,
 ) -> tuple[Dictionary, Array]:
     """Zero the atoms on constant columns, in place; return their dictionary and their lengths."""
-    for part, columns in zip(atoms, state.columns, strict=True):
+    for part, columns in zip(atoms, state.stats.columns, strict=True):
         part[columns.variance == 0] = 0.0
     dictionary, lengths = Dictionary.normalised(atoms, noises)
     if not np.isfinite(lengths).all():
@@ -191,58 +191,37 @@ def observe(
     old: CodingState[SolverStateT] | None, block: Block, settings: CodingSettings, visit: Visit
 ) -> tuple[CodingState[SolverStateT], CodingBatch]:
     """Update the running statistics, and centre the block on them."""
-    state, rows, views = _counted(old, block, settings)
+    state = old or CodingState(RunningStats.clipping())
+    stats, centred = state.stats.after(block if len(block) == 1 else (joined(block),))
+    state, views = replace(state, stats=stats), tuple(view.rows for view in centred)
+    rows = Rows(tuple(view.pieces[0] for view in centred), block_weights(block, None))
     labels = labels_of(rows.views[1]) if state.labelled or not state.dictionary else None
     batch = _batch(rows, views, SampleCount.of(rows.weights), labels, settings)
-    if labels is None or settings.from_version_1 or not visit.is_first:
+    # Class moments must count every row, so a state that was stored without them never gets any.
+    if labels is None or not visit.is_first or (state.dictionary and not state.linear):
         return state, batch
-    centres = [columns.mean for columns in state.columns]
+    centres = [columns.mean for columns in state.stats.columns]
     linear = ClassMoments.of(views, centres, rows.weights, batch.squares[0])
     state = replace(state, linear=state.linear + linear if state.linear else linear)
     if not visit.is_stream:
         return state, batch
-    if state.sample and (mixed := state.sample.balancing(rows, labels, centres[1])):
-        views, mixed_labels = tuple(state.centre(mixed.views)), labels_of(mixed.views[1])
-        batch = replace(_batch(mixed, views, batch.tally, mixed_labels, settings), rehearsed=True)
-    rng = np.random.default_rng([settings.seed, state.tally.n_rows, 1])
-    return replace(state, sample=ReplayBuffer.after(state.sample, rows, labels, rng)), batch
+    if state.replay and (mixed := state.replay.balancing(rows, labels, centres[1])):
+        views, mixed_labels = tuple(state.stats.centre(mixed.views)), labels_of(mixed.views[1])
+        batch = replace(
+            _batch(mixed, views, batch.samples, mixed_labels, settings), is_replayed=True
+        )
+    rng = np.random.default_rng([settings.seed, state.stats.samples.n_rows, 1])
+    return replace(state, replay=ReplayBuffer.after(state.replay, rows, labels, rng)), batch
 
 
 def _batch(
     rows: Rows,
     views: tuple[Centered, ...],
-    tally: SampleCount,
+    samples: SampleCount,
     labels: Array | None,
     settings: CodingSettings,
 ) -> CodingBatch:
     weights = rows.weights / rows.weights.sum()
     parts = zip(views, settings.full_noise, strict=True)
     squares = tuple(mean_square(view, weights, full) for view, full in parts)
-    return CodingBatch(rows, views, weights[:, None], squares, tally, labels)
-
-
-def _counted(
-    old: CodingState[SolverStateT] | None, block: Block, settings: CodingSettings
-) -> tuple[CodingState[SolverStateT], Rows, tuple[Centered, ...]]:
-    """Return the state with the block's rows counted, and those rows: clipped, and centred."""
-    weights, seen = block_weights(block, None), old.tally if old else SampleCount()
-    tally, earlier = seen + SampleCount.of(weights), old.columns if old else (None, None)
-    if not settings.from_version_1:
-        parts = zip(
-            old.gauges if old else (RobustScale(), RobustScale()),
-            earlier,
-            by_view(block),
-            strict=True,
-        )
-        found = (gauged(gauge, own, seen, pieces, weights) for gauge, own, pieces in parts)
-        gauges, columns, views, clipped = zip(*found, strict=True)
-        rows = Rows(clipped, weights)
-    else:
-        total, rows, gauges = weights.sum(), joined(block), ()
-        updates = (
-            update_columns(own, [view], weights / total, total / tally.weight)
-            for own, view in zip(earlier, rows.views, strict=True)
-        )
-        columns, views, _ = zip(*updates, strict=True)
-    state = old or CodingState(tally, columns)
-    return replace(state, tally=tally, columns=columns, gauges=gauges), rows, views
+    return CodingBatch(rows, views, weights[:, None], squares, samples, labels)

@@ -2,24 +2,25 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import cast
+from typing import Any
 
 import numpy as np
 
 from ..._core.column_stats import SampleCount
 from ..._core.linalg import Array, column_dot
-from ..._core.records import stored_as
-from ..._core.rows import Block, Rows, feed, joined
+from ..._core.rows import Rows, joined
+from ..._core.scatter.reread import RowSource
 from ..._models.lasso import Lasso
 from ..solution import NotEnoughData, require_variation
+from ..stream import Passes, Step, Stream
 from .classifier import HeldOutScores
 from .dictionary import CodeMoments, Dictionary, divide, log_det, mean_square, plus_diagonal
-from .gradient import GradientFactors, GradientSolver
-from .online import OnlineAverages, OnlineSolver
-from .readout import CodingSolution, with_readout
+from .gradient import GradientSolver
+from .online import OnlineSolver
+from .readout import CodingSolution, Readout, with_readout
 from .state import CodingSettings, CodingSolver, CodingState, Visit, priors_of
 from .step import step
 
@@ -35,88 +36,45 @@ _FOLDS, _FOLD_STEPS = 4, 8
 _FAR_MORE = 3
 
 
-_SOLVERS: dict[str, CodingSolver[OnlineAverages] | CodingSolver[GradientFactors]] = {
-    "online": OnlineSolver(),
-    "gradient": GradientSolver(),
-}
-SOLVER_NAMES = tuple(_SOLVERS)
-_VERSION_1_SOLVERS = _SOLVERS | {"gradient": GradientSolver(floor=0.5, noise_step=0.25)}
+SOLVERS: dict[str, CodingSolver[Any]] = {"online": OnlineSolver(), "gradient": GradientSolver()}
+CodingStream = Stream[CodingSettings, CodingState[object]]
 _STREAM = Visit()
 
 
-def solver_of(settings: CodingSettings) -> CodingSolver[object]:
-    """Return a solver whose own state is opaque to the caller.
-
-    A stream stores the name beside the state, so a solver only meets a state of its own.
-    """
-    solvers = _VERSION_1_SOLVERS if settings.from_version_1 else _SOLVERS
-    return cast(CodingSolver[object], solvers[settings.solver])
-
-
-@stored_as("coding stream")
-@dataclass(frozen=True)
-class CodingStream:
-    """The state, the rows waiting for a full block, and ``fit``'s history."""
-
-    settings: CodingSettings
-    state: CodingState[object] | None = None
-    pending: Block = ()
-    history: tuple[float, ...] = ()
-
-
-def extend(
-    stream: CodingStream,
-    chunks: Iterable[Rows],
-    widths: Sequence[int],
-    visit: Visit = _STREAM,
+def extend_coder(
+    stream: CodingStream, chunks: Iterable[Rows], widths: Sequence[int], visit: Visit = _STREAM
 ) -> CodingStream:
     """Step on every full block of the rows."""
-    settings, size = stream.settings, stream.settings.batch_size
+    size = stream.settings.batch_size
     first = max(min(_FIRST_ROWS, _FIRST_VALUES // sum(widths)), size)
-    state, pending = feed(
-        stream.state,
-        stream.pending,
+    return stream.extended(
         chunks,
         lambda state: size if state and state.dictionary else first,
-        partial(step, solver_of(settings), settings=settings, visit=visit),
+        _stepper(stream.settings, visit),
     )
-    return replace(stream, state=state, pending=pending)
 
 
-def flushed(stream: CodingStream, visit: Visit = _STREAM) -> CodingState[object]:
-    """Return the state with the waiting rows counted."""
-    if stream.pending:
-        solver = solver_of(stream.settings)
-        return step(solver, stream.state, stream.pending, stream.settings, visit)
-    assert stream.state is not None
-    return stream.state
+def solve_coder(stream: CodingStream) -> CodingSolution:
+    """Return the solution for all the rows so far."""
+    state, settings = stream.flushed(_stepper(stream.settings, _STREAM)), stream.settings
+    return CodingSolution.of(state, settings, partial(held_out_scores, state, settings))
 
 
-def fit_passes(
-    settings: CodingSettings,
-    widths: Sequence[int],
-    total: SampleCount,
-    *,
-    read: Callable[[], Iterable[Rows]],
-    read_shuffled: Callable[[], Iterable[Rows]],
-    max_iter: int,
-    tol: float,
-    report: Callable[[int, float], None],
+def _stepper(settings: CodingSettings, visit: Visit) -> Step[CodingState[object]]:
+    return partial(step, SOLVERS[settings.solver], settings=settings, visit=visit)
+
+
+def fit_coder(
+    settings: CodingSettings, rows: RowSource, passes: Passes
 ) -> tuple[CodingStream, bool]:
-    """Make passes until the atoms settle; return the stream, and whether they did settle.
-
-    Each call of a reader gives all the rows that ``total`` counts. ``report`` is given each
-    pass's number and objective.
-    """
-    history, converged = [], False
-    run = _passes(settings, widths, total, read_shuffled)
-    for state, value, turn in islice(run, max_iter):  # noqa: B007
-        history.append(value)
-        report(len(history), value)
-        if converged := turn <= tol:
+    """Make passes until the atoms settle; return the stream, and whether they did settle."""
+    rng, converged = np.random.default_rng(settings.seed), False
+    run = _passes(settings, rows.widths, rows.sample_count(), lambda: rows.shuffled(rng).chunks())
+    for state, value, rotation in islice(run, passes.max_iter):  # noqa: B007
+        passes.record(value)
+        if converged := rotation <= passes.tol:
             break
-    state = with_readout(state, read(), settings)
-    return CodingStream(settings, state, (), tuple(history)), converged
+    return Stream(settings, with_readout(state, rows.chunks(), settings)), converged
 
 
 def _passes(
@@ -125,7 +83,7 @@ def _passes(
     total: SampleCount,
     read: Callable[[], Iterable[Rows]],
 ) -> Iterator[tuple[CodingState[object], float, float]]:
-    """Yield the state, the objective and how fast the atoms are turning, after each pass."""
+    """Yield the state, the objective and how fast the atoms are rotating, after each pass."""
     size = max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // sum(widths)), 64)
     sample, anchor, window = _head(read(), size), None, 0
     for state in states(settings, widths, total, read):
@@ -133,13 +91,13 @@ def _passes(
         # A pass over few rows is a few steps, and moves little however far there is to go.
         # So the turn is measured over several passes, and extrapolated until they are done.
         window = window or min(_TURN_STEPS, _TURN_PASSES * state.n_steps)
-        n_steps, turn = window, np.inf
+        n_steps, rotation = window, np.inf
         if anchor is not None:
             n_steps = state.n_steps - anchor[0]
-            turn = _turn(anchor[1], state.dictionary) * max(window / n_steps, 1) ** 2
+            rotation = _turn(anchor[1], state.dictionary) * max(window / n_steps, 1) ** 2
         if n_steps >= window:
             anchor = state.n_steps, state.dictionary.atoms
-        yield state, objective(state, sample, settings, total.weight), turn
+        yield state, objective(state, sample, settings, total.weight), rotation
 
 
 def states(
@@ -152,9 +110,10 @@ def states(
     state = None
     while True:
         visit = Visit(total.weight, is_first=state is None)
-        state = flushed(extend(CodingStream(settings, state), read(), widths, visit), visit)
-        require_variation(total.n_rows, *(columns.variance for columns in state.columns))
-        yield replace(state, tally=total)
+        stream = extend_coder(Stream(settings, state), read(), widths, visit)
+        state = stream.flushed(_stepper(settings, visit))
+        require_variation(total.n_rows, *(columns.variance for columns in state.stats.columns))
+        yield replace(state, stats=replace(state.stats, samples=total))
 
 
 def _turn(atoms: Sequence[Array], new: Dictionary) -> float:
@@ -171,9 +130,12 @@ def objective(
 
     The penalty on the codes is left out: its unit, the noise, changes from step to step.
     """
-    dictionary, solver = state.dictionary, solver_of(settings)
+    dictionary, solver = state.dictionary, SOLVERS[settings.solver]
     assert dictionary is not None
-    views, weights = state.centre(state.clip(rows).views), rows.weights / rows.weights.sum()
+    views, weights = (
+        state.stats.centre(state.stats.clip(rows).views),
+        rows.weights / rows.weights.sum(),
+    )
     problem = Lasso(dictionary.gram(), settings.alpha, settings.positive)
     codes = problem.split(dictionary.targets(views), 1e-3, 10)[0]
     moments = CodeMoments.of(codes, views, weights[:, None], state.centres_codes)
@@ -197,24 +159,24 @@ def _head(chunks: Iterable[Rows], size: int) -> Rows:
     return joined(pieces)
 
 
-def trials_of(state: CodingState[object], settings: CodingSettings) -> HeldOutScores | None:
+def held_out_scores(state: CodingState[object], settings: CodingSettings) -> HeldOutScores | None:
     """Return the state's trials if those are enough, and else cross-validate on its sample.
 
     That takes several short fits, so it waits until a class is asked for.
     """
-    if state.sample is None or (state.trials and state.trials.are_enough):
-        return state.trials
-    widths = [len(columns.mean) for columns in state.columns]
-    rows = state.sample.standing_for(state.tally.weight * state.columns[1].mean)
-    labels, trials = state.sample.labels, HeldOutScores.none(widths[1])
-    folds = np.argsort(np.lexsort((state.sample.keys, labels))) % _FOLDS
+    if state.replay is None or (state.held_out and state.held_out.are_enough):
+        return state.held_out
+    widths = [len(columns.mean) for columns in state.stats.columns]
+    rows = state.replay.standing_for(state.stats.samples.weight * state.stats.columns[1].mean)
+    labels, held_out = state.replay.labels, HeldOutScores.none(widths[1])
+    folds = np.argsort(np.lexsort((state.replay.keys, labels))) % _FOLDS
     for fold in range(min(_FOLDS, len(rows))):
         train, test = rows[np.flatnonzero(folds != fold)], np.flatnonzero(folds == fold)
         run = states(settings, widths, SampleCount.of(train.weights), partial(iter, [train]))
         with suppress(NotEnoughData):
             short = next(own for own in run if own.n_steps >= min(state.n_steps, _FOLD_STEPS))
-            if state.tally.n_rows > _FAR_MORE * len(rows):
+            if state.stats.samples.n_rows > _FAR_MORE * len(rows):
                 short = replace(short, linear=state.linear)
-            model = CodingSolution.of(with_readout(short, [train], settings), settings)
-            trials += model.tried_on(rows[test], labels[test])
-    return trials
+            model = Readout(with_readout(short, [train], settings), settings)
+            held_out += model.scored_on(rows[test], labels[test])
+    return held_out

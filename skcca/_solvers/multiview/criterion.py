@@ -46,7 +46,7 @@ class Criterion:
     scatter: Scatter
     regularisers: tuple[Regulariser, ...]
     links: Array
-    says: Array
+    view_weights: Array
     factor: float
     scale: bool
 
@@ -69,10 +69,17 @@ class Criterion:
             k = _automatic_ridge(scatter, view, scale, count) if isinstance(k, str) else float(k)
             regularisers.append(Regulariser.of(marginals, view, k, scale))
         if is_a_pair(design):
-            says, factor = np.ones(2), singular_factor(regularisers)
+            view_weights, factor = np.ones(2), singular_factor(regularisers)
         else:
-            says, factor = _says(regularisers, ridges)
-        return cls(scatter, tuple(regularisers), design * np.outer(says, says), says, factor, scale)
+            view_weights, factor = _view_weights(regularisers, ridges)
+        return cls(
+            scatter,
+            tuple(regularisers),
+            design * np.outer(view_weights, view_weights),
+            view_weights,
+            factor,
+            scale,
+        )
 
     @property
     def views(self) -> range:
@@ -121,17 +128,17 @@ def _automatic_ridge(scatter: Scatter, view: int, scale: bool, count: int) -> fl
     ``doc/methods/sparse.rst`` gives the reason.
     """
     whole, marginals = automatic_ridge(scatter, view, scale), scatter.marginals
-    diagonal, tally = marginals.diagonals[view], marginals.tally
+    diagonal, samples = marginals.diagonals[view], marginals.samples
     if count >= (width := int(np.count_nonzero(diagonal))):
         return whole
     typical = float(diagonal @ ridge_unit(marginals, view, scale) ** 2) / width
-    load = (count + 2 * selection_cost(width, count)) / tally.counted_rows
+    load = (count + 2 * selection_cost(width, count)) / samples.counted_rows
     gains = 1 / (1 + load**2), 1 / (1 + whole / typical)
     ridge = typical * (1 / float(np.average(gains, weights=(width - count, count))) - 1)
     return ridge if scale else max(ridge, ridge_against_rare(marginals, view))
 
 
-def _says(
+def _view_weights(
     regularisers: Sequence[Regulariser], ridges: Sequence[RidgeChoice]
 ) -> tuple[Array, float]:
     """Return the root of each view's gain over the largest, and that largest gain."""

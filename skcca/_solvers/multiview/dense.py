@@ -66,14 +66,14 @@ def require_room(scatter: Scatter, widths: Sequence[int], n_components: int) -> 
 
 def total_rank(scatter: Scatter, widths: Sequence[int]) -> int:
     """Return how many axes views of these widths can have together."""
-    n_rows = scatter.marginals.tally.n_rows if scatter.few_rows() else sum(widths)
+    n_rows = scatter.marginals.samples.n_rows if scatter.few_rows() else sum(widths)
     return sum(min(width, n_rows) for width in widths)
 
 
 def solve(criterion: Criterion, n_components: int | None, bounding: Sequence[int]) -> Components:
     """Return the leading components; for None, as many as the ``bounding`` views' ranks allow."""
     scatter, marginals = criterion.scatter, criterion.scatter.marginals
-    most = min(marginals.tally.n_rows, *(marginals.widths[view] for view in bounding))
+    most = min(marginals.samples.n_rows, *(marginals.widths[view] for view in bounding))
     require_room(scatter, marginals.widths, n_components or most)
     spectra = [spectrum_of(criterion, scatter, view) for view in criterion.views]
     count = n_components or min(len(spectra[view].values) for view in bounding)
@@ -106,7 +106,7 @@ def leading(
     pairs = zip(spectra, criterion.ridges, strict=True)
     free = [int(np.sum(k <= FAINT_RIDGE * spectrum.values)) for spectrum, k in pairs]
     forced = any(
-        correlations_are_forced((free[a], free[b]), scatter.marginals.tally.n_rows)
+        correlations_are_forced((free[a], free[b]), scatter.marginals.samples.n_rows)
         for a, b in criterion.linked_pairs()
     )
     return Components(list(map(Axes.weights, axes, parts)), values[::-1][:rank], forced)

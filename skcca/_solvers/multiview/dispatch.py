@@ -2,17 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
 from ..._core.memory import memory_limit
 from ..._core.scatter.protocol import Scatter
-from ..._models.alignment import ReferenceScores, Spread, narrowed_map, rotated
+from ..._models.alignment import (
+    CompactOptions,
+    Spread,
+    narrowed_map,
+    procrustes_alignment,
+)
 from ..._models.multiview import MultiviewModel, slopes_of
 from ..ridge.dispatch import (
-    SolverOptions,
+    RidgeProblem,
     dense_bytes,
     on_columns,
     solve_ridge,
@@ -30,41 +35,39 @@ from .criterion import Components, Criterion, is_a_pair
 _DENSE_RANK, _RANK_A_COMPONENT = 4000, 50
 
 
-#: Two whole views are solved as ``CanonicalRidge`` does by default.
-_OPTIONS = SolverOptions("auto", 1e-2, 500)
+class MultiviewProblem(NamedTuple):
+    """The parameters of CCA of several views, or of a few columns of each.
 
-
-@dataclass(frozen=True)
-class MultiviewProblem:
-    """What users ask for. ``counts`` has a row a component, or is None for every column.
-
-    Without ``n_components``, there are as many as the ranks of the ``bounding`` views allow.
+    ``design`` weighs each pair of views. ``counts`` has a row a component, or is None for every
+    column. Without ``n_components``, there are as many as the ranks of the ``bounding`` views
+    allow.
     """
 
-    ridges: Sequence[RidgeChoice]
-    scale: bool
-    design: Array
     n_components: int | None
-    counts: Array | None
+    ridges: tuple[RidgeChoice, ...]
+    scale: bool
+    counts: tuple[tuple[int, ...], ...] | None
     n_init: int | str
-    seed: int
+    random_state: Any = None
+    confounds: tuple[int, ...] = ()
+    design: tuple[tuple[float, ...], ...] = ((0.0, 1.0), (1.0, 0.0))
     bounding: Sequence[int] = (0, 1)
 
     def selects(self, scatter: Scatter) -> bool:
         """Tell whether any column that varies must be left out."""
-        return self.counts is not None and is_selective(scatter.marginals, self.counts)
+        return self.counts is not None and is_selective(scatter.marginals, np.array(self.counts))
 
     def criterion(self, scatter: Scatter) -> Criterion:
         """Return the criterion, with automatic ridges for each view's largest count."""
-        most = None if self.counts is None else self.counts.max(axis=0).tolist()
-        return Criterion.of(scatter, self.ridges, self.scale, self.design, most)
+        most = None if self.counts is None else np.max(self.counts, axis=0).tolist()
+        return Criterion.of(scatter, self.ridges, self.scale, np.array(self.design), most)
 
-    def solve(self, criterion: Criterion) -> Components:
+    def solve(self, criterion: Criterion, seed: int = 0) -> Components:
         """Return the components, from the solver that suits them."""
         scatter, count = criterion.scatter, self.n_components
-        if self.counts is not None and self.selects(scatter):
-            return SparseSearch(criterion, self.n_init, self.seed).solve(self.counts)
-        if is_a_pair(self.design):
+        if self.selects(scatter):
+            return SparseSearch(criterion, self.n_init, seed).solve(np.array(self.counts))
+        if is_a_pair(np.array(self.design)):
             return _whole_pair(criterion, count)
         widths = scatter.marginals.widths
         rank = dense.total_rank(scatter, widths)
@@ -76,18 +79,18 @@ class MultiviewProblem:
 
 
 def solve_pair(
-    scatter: Scatter, problem: MultiviewProblem, confounds: Sequence[int]
+    scatter: Scatter, problem: MultiviewProblem, seed: int
 ) -> tuple[RidgeSolution, Components | None]:
     """Solve for X and y. If columns were left out, also return what the search found."""
-    scatter, regression = without_confounds(scatter, confounds)
+    scatter, regression = without_confounds(scatter, problem.confounds)
     means, columns = scatter.marginals.means, used_columns(scatter.marginals)
     if not problem.selects(scatter):
         whole = solve_ridge(
-            scatter, problem.ridges, problem.scale, problem.n_components, _OPTIONS, ()
+            scatter, RidgeProblem(problem.n_components, problem.ridges, problem.scale)
         )
         return with_confounds(whole, regression), None
     scatter, width = on_columns(scatter, columns), problem.n_components or 1
-    found = problem.solve(criterion := problem.criterion(scatter))
+    found = problem.solve(criterion := problem.criterion(scatter), seed)
     weights = [pad_columns(own, max(len(found.values), 1)) for own in found.weights]
     values = pad_columns(criterion.factor * found.values, weights[0].shape[1])
     solution = assemble(scatter.marginals, weights, scatter.products(weights), values, width)
@@ -106,8 +109,8 @@ def solve_pair(
 
 def _whole_pair(criterion: Criterion, n_components: int | None) -> Components:
     scatter = criterion.scatter
-    found = solve_ridge(scatter, criterion.ridges, criterion.scale, n_components, _OPTIONS, ())
-    weights, dof = [], scatter.marginals.tally.dof
+    found = solve_ridge(scatter, RidgeProblem(n_components, criterion.ridges, criterion.scale))
+    weights, dof = [], scatter.marginals.samples.dof
     for view, own in zip(found.views, criterion.regularisers, strict=True):
         unit = view.widen(view.weights)[:, : found.rank]
         lengths = own.gain * dof + own.penalty @ np.square(unit)
@@ -131,35 +134,35 @@ class MultiviewSolution:
     ridges: tuple[float, ...]
     found: Components
 
-    @property
-    def means(self) -> tuple[Array, ...]:
-        """The column means of X and of any y."""
-        return self.maps.means
+    def model(self) -> MultiviewModel:
+        """Return what serves."""
+        return self.maps
 
     @property
     def width(self) -> int:
         """The number of components reported."""
         return len(self.eigenvalues)
 
-    def reconstructed(self, consensus: Array) -> Array:
+    def reconstruct(self, consensus: Array) -> Array:
         """Return the least squares of X on the consensus of all its views."""
         readout = self.maps.readout(np.ones(self.maps.n_in_x, bool))
-        rows = np.tile(self.means[0], (len(consensus), 1))
+        rows = np.tile(self.maps.means[0], (len(consensus), 1))
         for view, cross in zip(self.views[: self.maps.n_in_x], self.crosses, strict=False):
             cross = cross[:, : len(readout.mixing)] @ readout.mixing
             rows[:, view.columns] += consensus @ slopes_of(cross, readout.covariance).T
         return rows
 
-    def compact(self, dtype: Any, earlier: ReferenceScores | None) -> MultiviewModel:
-        """Return the maps in some precision, and in the axes of any earlier model."""
-        views = [
-            Spread(int(a >= self.maps.n_in_x), view.project, view.covariance)
+    def compact(self, model: MultiviewModel, options: CompactOptions) -> MultiviewModel:
+        """Return ``model`` in some precision, and aligned if that is asked."""
+        spreads = [
+            Spread(int(a >= model.n_in_x), view.project, view.covariance)
             for a, view in enumerate(self.views)
         ]
+        earlier, dtype = options.earlier, options.dtype
         return replace(
-            self.maps,
+            model,
             projections=tuple(narrowed_map(view.project, view.std, dtype) for view in self.views),
-            alignment=rotated(views, self.means, earlier) if earlier else None,
+            alignment=procrustes_alignment(spreads, model.means, earlier) if earlier else None,
         )
 
 
@@ -167,22 +170,22 @@ def solve_multiview(
     scatter: Scatter,
     names: Sequence[str],
     columns: Sequence[Array],
-    confounds: Sequence[int],
     problem: MultiviewProblem,
+    seed: int,
 ) -> MultiviewSolution:
     """Solve for the views that have these ``columns`` of X, and for y if the scatter has one."""
-    require_rows(scatter.marginals.tally.n_rows)
+    require_rows(scatter.marginals.samples.n_rows)
     means, n_in_x = scatter.marginals.means, len(columns)
     sources = [0] * n_in_x + [1] * (len(means) - 1)
     given = [*map(np.sort, columns), *(np.arange(len(mean)) for mean in means[1:])]
     _require_variation(scatter, names, given, sources, "is constant in every column")
-    scatter, regression = without_confounds(scatter, confounds)
+    scatter, regression = without_confounds(scatter, problem.confounds)
     _require_variation(scatter, names, given, sources, "is wholly explained by the confounds")
     diagonals = scatter.marginals.diagonals
     kept = [own[worth_keeping(diagonals[a][own])] for own, a in zip(given, sources, strict=True)]
 
     criterion = problem.criterion(scatter.restricted(kept, sources))
-    found = problem.solve(criterion)
+    found = problem.solve(criterion, seed)
     width = problem.n_components or max(len(found.values), 1)
     views, mixes, crosses = _standardised(criterion.scatter, found.weights, width)
     views = [
@@ -194,15 +197,15 @@ def solve_multiview(
     maps = MultiviewModel(
         tuple(view.project for view in views),
         np.array([own[0] for own in columns]),
-        np.array(confounds, dtype=int),
+        np.array(problem.confounds, dtype=int),
         tuple(
             -slopes[a][view.columns].T @ view.weights
             for view, a in zip(views, sources, strict=True)
         ),
-        mixes * criterion.says[:, None],
+        mixes * criterion.view_weights[:, None],
         (gram + gram.T) / 2,
         crosses[-1][:, : n_in_x * width] if sources[-1] else np.zeros((0, n_in_x * width)),
-        scatter.marginals.tally,
+        scatter.marginals.samples,
     )
     values = pad_columns(criterion.factor * found.values, width)
     return MultiviewSolution(
@@ -215,7 +218,7 @@ def _standardised(
 ) -> tuple[list[ViewSolution], Array, tuple[Array, ...]]:
     """Return oriented views with unit-variance scores, the spreads that those had, and crosses."""
     marginals, weights = scatter.marginals, [pad_columns(own, width) for own in weights]
-    dof = marginals.tally.dof
+    dof = marginals.samples.dof
     products = [[part / dof for part in row] for row in scatter.products(weights)]
     views = [
         ViewSolution(marginals.means[a], np.sqrt(marginals.diagonals[a] / dof), own, products[a][a])

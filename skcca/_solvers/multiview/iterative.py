@@ -92,7 +92,7 @@ def solve(criterion: Criterion, n_components: int) -> Components:
     residuals = np.linalg.norm(pencil.a(block) - values * pencil.b(block), axis=0)
 
     # With more columns than rows, their variance gathers in fewer directions.
-    n_rows, free = marginals.tally.n_rows, []
+    n_rows, free = marginals.samples.n_rows, []
     for diagonal, own in zip(marginals.diagonals, criterion.regularisers, strict=True):
         sizes = (diagonal * own.unit**2)[diagonal > 0] * max(len(diagonal) / n_rows, 1.0)
         free.append(int(np.sum(own.k <= FAINT_RIDGE * sizes)))

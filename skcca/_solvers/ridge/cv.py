@@ -12,12 +12,12 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from ..._core.linalg import Array, inverse_root, pad_columns
-from ..._core.records import stored_as
 from ..._core.scatter.partial import PartialScatter
 from ..._core.scatter.protocol import Scatter, ridge_unit
 from ..._core.sufficient_stats import SufficientStatistics
+from ..._core.warn import Report
 from ..solution import NotEnoughData, require_rows
-from .dispatch import SolverOptions, choose_solver, on_columns, used_columns
+from .dispatch import RidgeProblem, choose_solver, on_columns, used_columns
 from .solution import RidgeSolver, without_confounds
 
 #: The default grid, in units of the view's mean positive eigenvalue.
@@ -28,27 +28,16 @@ _LOW_STEP, _MOST_LOW_RIDGES = 100.0, 7
 _WIDE_GRID = np.array([0.1, 1.0, 10.0, 100.0])
 
 
-@stored_as("ridge search")
 @dataclass(frozen=True)
 class RidgeSearch:
-    """All the rows, how to refit them, and every candidate's scores: by fold, and overall."""
+    """All the rows, the best candidate's ``problem``, and every candidate's scores."""
 
-    summary: SufficientStatistics
-    n_components: int | None
-    scale: bool
+    statistics: SufficientStatistics
+    problem: RidgeProblem
     candidates: Array
     fold_scores: Array
     scores: Array
     seconds: Array
-    solver: str
-    tol: float
-    max_iter: int
-    confounds: tuple[int, ...] = ()
-
-    @property
-    def best(self) -> int:
-        """The position of the winning candidate."""
-        return int(np.argmax(self.scores))
 
 
 class FoldResult(NamedTuple):
@@ -69,25 +58,23 @@ def search_ridges(
     trains: Iterable[SufficientStatistics],
     tests: Sequence[SufficientStatistics],
     given: Sequence[Array | None],
-    scale: bool,
-    n_components: int | None,
-    options: SolverOptions,
-    confounds: tuple[int, ...],
+    problem: RidgeProblem,
+    report: Report,
     n_jobs: int | None,
 ) -> tuple[RidgeSearch, int]:
     """Score the grids, of which None is the default; also count the unconverged candidates."""
-    scatter = without_confounds(total.scatter(), confounds)[0]
+    scatter = without_confounds(total.scatter(), problem.confounds)[0]
     scatter = on_columns(scatter, used_columns(scatter.marginals))
     n_candidates = prod(len(_WIDE_GRID if grid is None else grid) for grid in given)
-    solver = choose_solver(scatter, n_components, options, n_candidates)
+    solver = choose_solver(scatter, problem, report, n_candidates)
     grids = [
-        default_grid(scatter, view, scale, solver) if grid is None else grid
+        default_grid(scatter, view, problem.scale, solver) if grid is None else grid
         for view, grid in enumerate(given)
     ]
     del scatter
     try:
         results = Parallel(n_jobs=n_jobs, prefer="threads")(
-            delayed(_score_fold)(solver, train, test, grids, scale, n_components, confounds)
+            delayed(_score_fold)(solver, train, test, grids, problem)
             for train, test in zip(trains, tests, strict=True)
             if test.n_rows
         )
@@ -98,18 +85,10 @@ def search_ridges(
             "No test fold of cv has a row to score: one of positive sample_weight, and of a class "
             "that its training rows have. For labels, use StratifiedKFold."
         )
-    found = RidgeSearch(
-        total,
-        n_components,
-        scale,
-        np.array(list(product(*grids))),
-        *_scores(results, tests),
-        np.array([result.seconds for result in results]),
-        options.solver,
-        options.tol,
-        options.max_iter,
-        confounds,
-    )
+    candidates, (fold_scores, scores) = np.array(list(product(*grids))), _scores(results, tests)
+    best = problem._replace(ridges=tuple(candidates[scores.argmax()].tolist()))
+    seconds = np.array([result.seconds for result in results])
+    found = RidgeSearch(total, best, candidates, fold_scores, scores, seconds)
     return found, int(np.sum(~np.all([result.converged for result in results], axis=0)))
 
 
@@ -118,7 +97,7 @@ def default_grid(scatter: Scatter, view: int, scale: bool, solver: RidgeSolver) 
     marginals = scatter.marginals
     diagonal = marginals.diagonals[view] * ridge_unit(marginals, view, scale) ** 2
     diagonal = diagonal[diagonal > 0]
-    typical = diagonal.sum() / min(len(diagonal), marginals.tally.n_rows - 1)
+    typical = diagonal.sum() / min(len(diagonal), marginals.samples.n_rows - 1)
     if (smallest := solver.smallest_eigenvalue(scatter, view, scale)) is None:
         return typical * _WIDE_GRID
     grid = typical * _DEFAULT_GRID
@@ -132,23 +111,21 @@ def _score_fold(
     train: SufficientStatistics,
     test: SufficientStatistics,
     grids: Sequence[Array],
-    scale: bool,
-    n_components: int | None,
-    confounds: tuple[int, ...],
+    problem: RidgeProblem,
 ) -> FoldResult:
     """Fit every pair of ridges on ``train``, and measure its scores on ``test``."""
     began = time.perf_counter()
     require_rows(train.n_rows)
-    fitted, regression = without_confounds(train.scatter(), confounds)
+    fitted, regression = without_confounds(train.scatter(), problem.confounds)
     held_out = PartialScatter.held_out(test.scatter(), regression) if regression else test.scatter()
     columns = used_columns(fitted.marginals)
     fitted, held_out = on_columns(fitted, columns), on_columns(held_out, columns)
-    results = solver.held_out(fitted, held_out, grids, scale, n_components)
+    results = solver.held_out(fitted, held_out, grids, problem.scale, problem.n_components)
     width = max(result.scatters.shape[1] for result in results)
-    dof, own, shifted = fitted.marginals.tally.dof, [], []
+    dof, own, shifted = fitted.marginals.samples.dof, [], []
     for scatters, (a, b), _ in results:
         own.append(pad_columns(dof * scatters, width))
-        gaps = dof * held_out.marginals.tally.weight * np.array([a * a, b * b, a * b])
+        gaps = dof * held_out.marginals.samples.weight * np.array([a * a, b * b, a * b])
         shifted.append(own[-1] + pad_columns(gaps, width))
     seconds = (time.perf_counter() - began) / len(results)
     return FoldResult(

@@ -61,14 +61,16 @@ def decompose(
     scatter: Scatter, ridges: Sequence[RidgeChoice], scale: bool
 ) -> tuple[list[Spectrum], list[float]]:
     """Return both views' spectra and numeric ridges."""
-    tally = scatter.marginals.tally
-    require_variation(tally.n_rows, *scatter.marginals.diagonals)
+    samples = scatter.marginals.samples
+    require_variation(samples.n_rows, *scatter.marginals.diagonals)
     spectra, numbers = [], []
     for view, k in enumerate(ridges):
         spectrum = view_spectrum(scatter, view, 0.0 if isinstance(k, str) else k or None, scale)
         if isinstance(k, str):
             width, trace = int(np.count_nonzero(spectrum.unit)), spectrum.values.sum()
-            k = shrinkage_ridge(tally, width, trace, float(np.sum((spectrum.values / trace) ** 2)))
+            k = shrinkage_ridge(
+                samples, width, trace, float(np.sum((spectrum.values / trace) ** 2))
+            )
         spectra.append(spectrum)
         numbers.append(float(k))
     return spectra, numbers
@@ -133,7 +135,7 @@ def solve(
         residuals=pad_columns(residuals, width),
         n_iter=1,
         converged=True,
-        forced=correlations_are_forced(free, marginals.tally.n_rows),
+        forced=correlations_are_forced(free, marginals.samples.n_rows),
         unresolved=unresolved_views(scatter, regularisers),
     )
 

@@ -1,13 +1,15 @@
 """Choosing an exact solver by its cost, and leaving out the columns that need no work."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._core.linalg import Array
 from ..._core.memory import memory_limit, require_memory
 from ..._core.scatter.protocol import Marginals, Scatter
+from ..._core.warn import Report, silent
 from ..solution import require_variation
 from .dense import DenseSolver
 from .iterative import IterativeSolver, carried_columns, most_components
@@ -36,48 +38,31 @@ _CORE_STEPS, _SMALLEST_CORE, _LARGEST_CORE = 3.0, 600, 2048
 _SQUARE_COPIES, _SOLUTION_COPIES, _ITERATION_COPIES = 4, 6, 9
 
 
-@dataclass(frozen=True)
-class SolverOptions:
-    """What users ask of the solver. ``report`` is given each line of progress."""
+class RidgeProblem(NamedTuple):
+    """The parameters of canonical ridge. ``confounds`` are sorted positions in X."""
 
-    solver: str
-    tol: float
-    max_iter: int
-    report: Callable[[str], None] = lambda line: None
-
-    @property
-    def dense_only(self) -> bool:
-        """Whether the iterative solver is ruled out."""
-        return self.solver == DenseSolver.name
-
-    def require_count(self, n_components: int | None) -> None:
-        """Refuse to iterate for all the components."""
-        if self.solver == IterativeSolver.name and n_components is None:
-            raise ValueError(
-                'solver="iterative" finds the leading components only. Set n_components.'
-            )
+    n_components: int | None
+    ridges: tuple[RidgeChoice, ...]
+    scale: bool
+    confounds: tuple[int, ...] = ()
+    solver: str = "auto"
+    tol: float = 1e-2
+    max_iter: int = 500
 
 
-def solve_ridge(
-    scatter: Scatter,
-    ridges: Sequence[RidgeChoice],
-    scale: bool,
-    n_components: int | None,
-    options: SolverOptions,
-    confounds: Sequence[int],
-) -> RidgeSolution:
+def solve_ridge(scatter: Scatter, problem: RidgeProblem, report: Report = silent) -> RidgeSolution:
     """Solve canonical ridge on the columns that vary, with the solver that suits them."""
-    scatter, regression = without_confounds(scatter, confounds)
+    scatter, regression = without_confounds(scatter, problem.confounds)
     means, columns = scatter.marginals.means, used_columns(scatter.marginals)
     scatter = on_columns(scatter, columns)
-    solver = choose_solver(scatter, n_components, options)
-    solution = solver.solve(scatter, ridges, scale, n_components).among(columns, means)
-    return with_confounds(solution, regression)
+    solver = choose_solver(scatter, problem, report)
+    solution = solver.solve(scatter, problem.ridges, problem.scale, problem.n_components)
+    return with_confounds(solution.among(columns, means), regression)
 
 
 def used_columns(marginals: Marginals) -> list[Array]:
     """Return the columns of each view to work on, if both vary."""
-    require_variation(marginals.tally.n_rows, *marginals.diagonals)
+    require_variation(marginals.samples.n_rows, *marginals.diagonals)
     return list(map(worth_keeping, marginals.diagonals))
 
 
@@ -94,11 +79,12 @@ def on_columns(scatter: Scatter, columns: Sequence[Array]) -> Scatter:
 
 
 def choose_solver(
-    scatter: Scatter, n_components: int | None, options: SolverOptions, n_candidates: int = 1
+    scatter: Scatter, problem: RidgeProblem, report: Report, n_candidates: int = 1
 ) -> RidgeSolver:
     """Return the solver for ``n_candidates`` pairs of ridges, refusing one that cannot fit."""
-    widths, count = scatter.marginals.widths, n_components or most_components(scatter.marginals)
-    n_rows = scatter.marginals.tally.n_rows if scatter.few_rows() else sum(widths)
+    widths = scatter.marginals.widths
+    count = problem.n_components or most_components(scatter.marginals)
+    n_rows = scatter.marginals.samples.n_rows if scatter.few_rows() else sum(widths)
     columns, step_cost = carried_columns(count), _step_cost(scatter, count)
     core_sizes = _core_sizes(scatter, step_cost)
 
@@ -111,8 +97,8 @@ def choose_solver(
     dense_fits = dense_bytes(widths, n_rows, count) <= memory_limit()
     cheap = dense_steps * n_candidates * step_cost < _CHEAP
     dearer = not cheap and dense_steps > _CLEARLY * (core_steps + _TYPICAL_STEPS)
-    suits = (dearer or not dense_fits) and (n_components or count <= _MOST_IMPLIED)
-    if options.dense_only or (options.solver == "auto" and not suits):
+    suits = (dearer or not dense_fits) and (problem.n_components or count <= _MOST_IMPLIED)
+    if problem.solver == DenseSolver.name or (problem.solver == "auto" and not suits):
         require_dense_room(widths, n_rows, count)
         return DenseSolver()
 
@@ -121,10 +107,10 @@ def choose_solver(
         f"The iterative solver, for {count:,} components of {sum(widths):,} columns that vary,",
         "Lower n_components, or use fewer columns.",
     )
-    solver = IterativeSolver(options.tol, options.max_iter, core_sizes, options.report)
-    if options.solver == "auto" and dense_fits and dense_steps <= _FALLBACK_RUNS * options.max_iter:
+    solver = IterativeSolver(problem.tol, problem.max_iter, core_sizes, report)
+    if problem.solver == "auto" and dense_fits and dense_steps <= _FALLBACK_RUNS * problem.max_iter:
         return replace(
-            solver, max_iter=min(options.max_iter, int(dense_steps)), fallback=DenseSolver()
+            solver, max_iter=min(problem.max_iter, int(dense_steps)), fallback=DenseSolver()
         )
     return solver
 

@@ -1,12 +1,13 @@
 """Canonical ridge from products with the scatter, in time and memory linear in its size."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
 from ..._core.scatter.protocol import Marginals, Products, Scatter
+from ..._core.warn import Report
 from ..solution import Solution, look_forced, require_variation
 from .dense import unresolved_views
 from .eigenproblem import NULL_VALUE, Pencil
@@ -35,7 +36,7 @@ class IterativeSolver:
     tol: float
     max_iter: int
     core_sizes: tuple[int, ...]
-    report: Callable[[str], None] = lambda line: None
+    report: Report
     fallback: RidgeSolver | None = None
     name = "iterative"
 
@@ -43,7 +44,7 @@ class IterativeSolver:
         self, scatter: Scatter, ridges: Sequence[RidgeChoice], scale: bool, n_components: int | None
     ) -> RidgeSolution:
         """See :class:`RidgeSolver`."""
-        require_variation(scatter.marginals.tally.n_rows, *scatter.marginals.diagonals)
+        require_variation(scatter.marginals.samples.n_rows, *scatter.marginals.diagonals)
         numbers = [
             automatic_ridge(scatter, view, scale) if isinstance(k, str) else float(k)
             for view, k in enumerate(ridges)
@@ -69,7 +70,7 @@ class IterativeSolver:
             residuals=pad_columns(pairs.residuals[: solution.rank], solution.width),
             n_iter=max(pairs.n_iter, 1),
             converged=pairs.converged,
-            forced=look_forced(solution, numbers, scale, scatter.marginals.tally),
+            forced=look_forced(solution, numbers, scale, scatter.marginals.samples),
             unresolved=unresolved_views(scatter, pencil.regularisers),
         )
 
@@ -134,7 +135,9 @@ def solution_of(pencil: Pencil, pairs: RitzPairs, count: int, width: int | None)
 
 def most_components(marginals: Marginals) -> int:
     """Return a bound on the number of components."""
-    return min(marginals.tally.n_rows - 1, *(int(np.count_nonzero(d)) for d in marginals.diagonals))
+    return min(
+        marginals.samples.n_rows - 1, *(int(np.count_nonzero(d)) for d in marginals.diagonals)
+    )
 
 
 def _cold_start(pencil: Pencil, preconditioner: Preconditioner, count: int) -> list[Array]:
@@ -189,8 +192,8 @@ def _leading(pairs: RitzPairs, count: int) -> list[Array]:
 def _snake(grids: Sequence[Array]) -> Iterator[tuple[int, int]]:
     """Yield each place of the grid next to the one before, from the largest and easiest ridges."""
     first, second = (np.argsort(grid)[::-1].tolist() for grid in grids)
-    for turn, row in enumerate(first):
-        yield from ((row, column) for column in second[:: -1 if turn % 2 else 1])
+    for rotation, row in enumerate(first):
+        yield from ((row, column) for column in second[:: -1 if rotation % 2 else 1])
 
 
 def _measured(train: Scatter, test: Scatter, weights: Sequence[Array], converged: bool) -> HeldOut:

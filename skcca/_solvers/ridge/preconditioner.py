@@ -194,7 +194,7 @@ class Preconditioner:
 
 def _heaviest(scatter: Scatter, view: int, size: int) -> Array:
     """Return the columns of most variance, or all if there are few enough rows to decompose."""
-    diagonal, n_rows = scatter.marginals.diagonals[view], scatter.marginals.tally.n_rows
+    diagonal, n_rows = scatter.marginals.diagonals[view], scatter.marginals.samples.n_rows
     live = np.flatnonzero(diagonal)
     if scatter.few_rows() and n_rows <= size and n_rows * len(live) <= _MOST_CORE_VALUES:
         return live
@@ -207,7 +207,7 @@ def is_underdetermined(marginals: Marginals, view: int, regulariser: Regulariser
     """Tell whether many weights give the same training scores, and the ridge hardly minds."""
     scaled = marginals.diagonals[view] * regulariser.unit**2
     scaled = scaled[scaled > 0]
-    wide = len(scaled) >= marginals.tally.n_rows
+    wide = len(scaled) >= marginals.samples.n_rows
     return bool(wide and regulariser.k < _UNSEEN_RIDGE * np.median(scaled))
 
 
@@ -218,7 +218,7 @@ def within_the_rows(marginals: Marginals, view: int, regulariser: Regulariser) -
     which the residual would barely show, and which spoil the scores of new rows.
     """
     unit = regulariser.unit
-    typical = marginals.diagonals[view] @ unit**2 / marginals.tally.n_rows
+    typical = marginals.diagonals[view] @ unit**2 / marginals.samples.n_rows
     return unit**2 / regulariser.eigenvalues(typical)
 
 

@@ -5,22 +5,33 @@ the model is ``W = T U sqrt(rho)`` and ``Psi = T - W W.T`` in each view. ``T`` i
 applied through its spectrum, so nothing here needs a features-by-features matrix.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._core.linalg import Array, column_dot, inverse_root, reciprocal
 from ..._core.scatter.protocol import Scatter
+from ..._models.alignment import CompactOptions
 from ..._models.lda import Discriminant
-from ..._models.probabilistic import Marginal
+from ..._models.linear import LinearModel
+from ..._models.probabilistic import GaussianModel, Marginal
+from ..._models.protocol import Lazy
 from . import dense
 from .regulariser import RidgeChoice
 from .solution import RidgeSolution
 
 #: Keeps the likelihood finite when correlations of 1 are forced.
 _LARGEST_CORRELATION = 1 - 1e-12
+
+
+class GaussianProblem(NamedTuple):
+    """The parameters of ``ProbabilisticCanonicalRidge``."""
+
+    n_components: int | None
+    ridges: tuple[RidgeChoice, ...]
+    scale: bool
+    prior_weight: float
 
 
 @dataclass(frozen=True)
@@ -38,12 +49,28 @@ class GaussianSolution(RidgeSolution):
         """The canonical correlations of ``T``."""
         return np.minimum(self.singular_values, _LARGEST_CORRELATION)
 
-    @cached_property
+    def model(self) -> GaussianModel:
+        """See :class:`Solution`."""
+        projections = tuple(view.project for view in self.views)
+        readouts = self.regressions[1], Lazy(self.discriminant)
+        return GaussianModel(
+            projections, self.correlations, None, *readouts, self.marginals, self.rho
+        )
+
+    def compact(self, model: LinearModel, options: CompactOptions) -> LinearModel:
+        """See :class:`Solution`."""
+        marginals = tuple(marginal.without_rows() for marginal in self.marginals)
+        return super().compact(replace(self.model(), marginals=marginals), options)
+
     def discriminant(self) -> Discriminant:
-        """The canonical scores' classifier, for these multiples of them."""
-        found, x = self.canonical.discriminant, self.views[0]
+        """Return the canonical scores' classifier, for these multiples of them."""
+        found, x = self.canonical.discriminant(), self.views[0]
         factors = reciprocal(column_dot(x.weights, x.covariance))
         return replace(found, slopes=factors[:, None] * found.slopes)
+
+    def importances(self) -> Array:
+        """See :class:`Solution`."""
+        return self.canonical.importances()
 
     def components(self, side: int) -> Array:
         """Return ``W``, of shape (features, components)."""
@@ -66,14 +93,9 @@ class GaussianSolution(RidgeSolution):
         return views
 
 
-def solve_gaussian(
-    scatter: Scatter,
-    ridges: Sequence[RidgeChoice],
-    scale: bool,
-    prior_weight: float,
-    n_components: int | None,
-) -> GaussianSolution:
+def solve_gaussian(scatter: Scatter, problem: GaussianProblem) -> GaussianSolution:
     """Return the maximum a posteriori model."""
+    n_components, ridges, scale, prior_weight = problem
     spectra, numbers = dense.decompose(scatter, ridges, scale)
     for side, spectrum in enumerate(spectra):
         if isinstance(ridges[side], str):
@@ -82,8 +104,8 @@ def solve_gaussian(
                 numbers[side], spectrum.values.sum() / np.count_nonzero(spectrum.unit)
             )
     base = dense.solve(scatter, spectra, numbers, n_components)
-    tally = scatter.marginals.tally
-    total, dof = tally.weight * (1 + prior_weight), tally.dof
+    samples = scatter.marginals.samples
+    total, dof = samples.weight * (1 + prior_weight), samples.dof
     marginals, factors = [], []
     for side, (view, spectrum, k) in enumerate(zip(base.views, spectra, numbers, strict=True)):
         size = reciprocal(np.where(spectrum.unit > 0, spectrum.unit, 1.0))

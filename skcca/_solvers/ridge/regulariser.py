@@ -12,7 +12,7 @@ from ..._core.scatter.protocol import Marginals, Scatter, ridge_unit
 RidgeChoice = float | str
 
 
-def shrinkage_ridge(tally: SampleCount, width: int, trace: float, squares: float) -> float:
+def shrinkage_ridge(samples: SampleCount, width: int, trace: float, squares: float) -> float:
     """Return the ridge that matches the OAS shrinkage of Chen et al. (2010).
 
     ``squares`` is the squared Frobenius norm of the scatter over its ``trace``. Nothing else
@@ -20,7 +20,7 @@ def shrinkage_ridge(tally: SampleCount, width: int, trace: float, squares: float
     """
     if width == 1:
         return 0.0
-    excess = (tally.counted_rows + 1) * (squares - 1 / width) - squares - 1
+    excess = (samples.counted_rows + 1) * (squares - 1 / width) - squares - 1
     return float(trace / width * (squares + 1) / excess) if excess > 0 else np.inf
 
 
@@ -30,7 +30,7 @@ def automatic_ridge(scatter: Scatter, view: int, scale: bool) -> float:
     unit = ridge_unit(marginals, view, scale)
     trace = float(marginals.diagonals[view] @ unit**2)
     squares = scatter.sum_of_squares(view, unit / trace**0.5)
-    return shrinkage_ridge(marginals.tally, int(np.count_nonzero(unit)), trace, squares)
+    return shrinkage_ridge(marginals.samples, int(np.count_nonzero(unit)), trace, squares)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ import numpy as np
 from ..._core.linalg import Array
 from ..._core.scatter.partial import PartialScatter, Regression
 from ..._core.scatter.protocol import Marginals, Products, Scatter
-from ..solution import Confounds, NotEnoughData, Solution, ViewSolution, finish, require_variation
+from ..._models.linear import Confounds
+from ..solution import NotEnoughData, Solution, ViewSolution, finish, require_variation
 from .regulariser import RidgeChoice
 
 #: A column is unrelated to the scores if it correlates with each by less than the first of these,
@@ -75,7 +76,7 @@ def assemble(
     marginals: Marginals, weights: Sequence[Array], products: Products, singular: Array, width: int
 ) -> Solution:
     """Return the solution for pairs of weights of any length, given their products. Both change."""
-    dof = marginals.tally.dof
+    dof = marginals.samples.dof
     for row in products:
         for part in row:
             part /= dof
@@ -93,7 +94,7 @@ def assemble(
         )
         for a in (0, 1)
     )
-    return finish(x, y, products[1][0], gram, np.minimum(singular, 1.0), width, marginals.tally)
+    return finish(x, y, products[1][0], gram, np.minimum(singular, 1.0), width, marginals.samples)
 
 
 def _silence_unrelated(
@@ -125,10 +126,10 @@ def without_confounds(
     """Regress some of X's sorted ``columns`` out of every view, if anything is then left."""
     if not len(columns):
         return scatter, None
-    n_rows = scatter.marginals.tally.n_rows
+    n_rows = scatter.marginals.samples.n_rows
     require_variation(n_rows, *scatter.marginals.diagonals)
     partial, regression = PartialScatter.fitted(scatter, np.array(columns))
-    if partial.marginals.tally.n_rows < 2:
+    if partial.marginals.samples.n_rows < 2:
         raise NotEnoughData(
             f"{len(columns)} confounds leave nothing of {n_rows} rows to correlate. Give more "
             "rows, or fewer confounds."

@@ -22,13 +22,13 @@ def rare_columns(marginals: Marginals, view: int) -> Array:
     It holds counts if a row or more carries every column, or exactly one carries many, as in signed
     hashing. The mean of a column that is centred is far too small for either.
     """
-    tally, diagonal = marginals.tally, marginals.diagonals[view]
-    in_mean, live = tally.weight * marginals.means[view] ** 2, diagonal > 0
-    rows = tally.counted_rows * in_mean * reciprocal(in_mean + diagonal)
+    samples, diagonal = marginals.samples, marginals.diagonals[view]
+    in_mean, live = samples.weight * marginals.means[view] ** 2, diagonal > 0
+    rows = samples.counted_rows * in_mean * reciprocal(in_mean + diagonal)
     holds_counts = live.sum() >= _FEWEST_COLUMNS and (
         (marginals.means[view][live] > 0).all() or np.mean(abs(rows[live] - 1) < _ROUNDING) > 0.05
     )
-    return live & (rows < min(_FEW_ROWS, _SMALL_SHARE * tally.counted_rows)) & holds_counts
+    return live & (rows < min(_FEW_ROWS, _SMALL_SHARE * samples.counted_rows)) & holds_counts
 
 
 def ridge_against_rare(marginals: Marginals, view: int) -> float:

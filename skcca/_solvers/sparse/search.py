@@ -78,7 +78,7 @@ class SparseSearch:
     def _is_luck(self, weights: Sequence[Array], counts: Sequence[int]) -> bool:
         """Tell whether two views correlate almost perfectly, as the best choice in noise would."""
         scatter = self.criterion.scatter
-        products, n_rows = scatter.products(weights), scatter.marginals.tally.n_rows
+        products, n_rows = scatter.products(weights), scatter.marginals.samples.n_rows
         costs = [
             count + 2 * selection_cost(len(live), count) if count else 0.0
             for count, live in zip(counts, self._live, strict=True)
@@ -97,7 +97,7 @@ class SparseSearch:
         criterion, widths = self.criterion, self.criterion.scatter.marginals.widths
         columns, sampled = list(map(np.arange, widths)), False
         if any(counts):
-            n_starts = number_of_starts(self.n_init, criterion.scatter.marginals.tally)
+            n_starts = number_of_starts(self.n_init, criterion.scatter.marginals.samples)
             starts = strongest_columns(criterion, earlier, n_starts, self.seed)
             chosen, sampled = self._best_supports(earlier, counts, starts), starts.share < 1
             columns = [chosen[a] if counts[a] else columns[a] for a in criterion.views]

@@ -34,10 +34,10 @@ class Starts(NamedTuple):
     share: float
 
 
-def number_of_starts(n_init: int | str, tally: SampleCount) -> int:
+def number_of_starts(n_init: int | str, samples: SampleCount) -> int:
     """Read ``n_init``. In few rows, only a signal that the first few starts reach beats noise."""
     if isinstance(n_init, str):
-        return int(np.clip(round(tally.counted_rows), _FEWEST_STARTS, _MOST_STARTS))
+        return int(np.clip(round(samples.counted_rows), _FEWEST_STARTS, _MOST_STARTS))
     return n_init
 
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._core.linalg import Array, canonical_pairs, column_dot, eigenpairs, inverse_root, whitener
-from ..._core.records import stored_as
+from ..._core.running_stats import RunningStats
 from ...manifolds import Stiefel
-from .batch import Statistics, StochasticBatch, StochasticSettings, StreamRidge
+from .batch import StochasticBatch, StochasticSettings, StreamRidge, stream_ridges
 from .protocol import PairedView, Pairs, side_by_side
 
 #: Iterate t enters the average with a weight that grows as t to this power.
@@ -24,7 +24,6 @@ _LEAST_MEASURING_POWER, _MOST_MEASURING_POWER = 1.0, 15.0
 _MEASURED_SHARE = 0.25
 
 
-@stored_as("averaged view")
 @dataclass(frozen=True)
 class AveragedView:
     """One view's averaged weights, with what was measured of those.
@@ -38,7 +37,6 @@ class AveragedView:
     lengths: Array
 
 
-@stored_as("average")
 @dataclass(frozen=True)
 class Average:
     """Both views' averaged weights, and the covariance of their scores side by side."""
@@ -81,9 +79,9 @@ class Average:
         gram = (1 - measure_rate) * self.gram + measure_rate * (own_scores.T @ weighted)
         return Average(tuple(views), gram)
 
-    def pairs(self, seen: Statistics, settings: StochasticSettings) -> Pairs:
+    def pairs(self, seen: RunningStats, settings: StochasticSettings) -> Pairs:
         """Solve canonical ridge within the span of the averaged weights."""
-        split, ridges = self.views[0].weights.shape[1], seen.ridges(settings)
+        split, ridges = self.views[0].weights.shape[1], stream_ridges(seen, settings)
         sides = slice(split), slice(split, None)
         x_white, y_white = (
             _whitener(view, self.gram[side, side], own.variance, ridge)
@@ -101,7 +99,7 @@ class Average:
             self.views[1].covariance[:, :split] @ x_mix,
             mix.T @ self.gram @ mix,
             values * np.sqrt(ridges[0].gain * ridges[1].gain),
-            1 / (_MEASURED_SHARE * seen.tally.effective_rows),
+            1 / (_MEASURED_SHARE * seen.samples.effective_rows),
             2.0 * split,
         )
 
@@ -136,5 +134,5 @@ def _measuring_power(batch: StochasticBatch) -> float:
     noise of a short window shrinks with the rows; this power balances the two.
     """
     x_width, y_width = (len(view.columns.mean) for view in batch.views)
-    power = _MEASURING_FACTOR * (x_width * y_width / batch.tally.effective_rows) ** (1 / 3)
+    power = _MEASURING_FACTOR * (x_width * y_width / batch.samples.effective_rows) ** (1 / 3)
     return min(max(power, _LEAST_MEASURING_POWER), _MOST_MEASURING_POWER)

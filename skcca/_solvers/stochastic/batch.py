@@ -2,25 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._core.centered import Centered
-from ..._core.column_stats import ColumnStats, SampleCount, update_columns
+from ..._core.column_stats import ColumnStats, SampleCount
 from ..._core.linalg import EPS, Array
-from ..._core.matrices import row_at
-from ..._core.records import stored_as
-from ..._core.rows import Block, block_weights, by_view, fading
-from ..._core.scratch import single_block
+from ..._core.rows import Block, block_weights, fading
+from ..._core.running_stats import RunningStats
 
 #: A ridge is as good as infinite once the covariance has this share of the sum.
 LEAST_RIDGE_GAIN = 1e-14
 
 
-@stored_as("stochastic settings")
-@dataclass(frozen=True)
-class StochasticSettings:
+class StochasticSettings(NamedTuple):
     """The estimator's parameters, resolved. ``batch_size`` is the largest block.
 
     A ``metric_rank`` of None is automatic.
@@ -33,22 +29,15 @@ class StochasticSettings:
     step_size: float
     batch_size: int
     growing_blocks: bool
-    seed: int
+    seed: int = 0
     metric_rank: int | None = None
+    solver: str = "preconditioned"
 
 
-@stored_as("stochastic statistics")
-@dataclass(frozen=True)
-class Statistics:
-    """The rows that a stream has counted, and each view's columns."""
-
-    tally: SampleCount
-    columns: tuple[ColumnStats, ...]
-
-    def ridges(self, settings: StochasticSettings) -> tuple["StreamRidge", ...]:
-        """Return both views' regularisation."""
-        pairs = zip(settings.ridges, self.columns, strict=True)
-        return tuple(StreamRidge.of(k, own, self.tally, settings.scale) for k, own in pairs)
+def stream_ridges(stats: RunningStats, settings: StochasticSettings) -> tuple["StreamRidge", ...]:
+    """Return both views' regularisation."""
+    pairs = zip(settings.ridges, stats.columns, strict=True)
+    return tuple(StreamRidge.of(k, own, stats.samples, settings.scale) for k, own in pairs)
 
 
 @dataclass(frozen=True)
@@ -63,10 +52,10 @@ class StreamRidge:
     unit: Array
 
     @classmethod
-    def of(cls, k: float, columns: ColumnStats, tally: SampleCount, scale: bool) -> "StreamRidge":
+    def of(cls, k: float, columns: ColumnStats, samples: SampleCount, scale: bool) -> "StreamRidge":
         """Express the ridge ``k`` for the rows seen so far."""
         unit = columns.variance if scale else np.full_like(columns.mean, columns.variance.mean())
-        scatter = tally.dof if scale else unit[0] * tally.weight
+        scatter = samples.dof if scale else unit[0] * samples.weight
         if k == 0 or scatter == 0:
             return cls(1.0, 0.0, unit)
         return cls(scatter / (scatter + k), 1 / (1 + scatter / k), unit)
@@ -112,15 +101,15 @@ class StochasticBatch:
 
     views: tuple[ViewBatch, ...]
     weights: Array
-    tally: SampleCount
+    samples: SampleCount
     share: float
     net_fraction: float
     relative_weight: float
 
     @property
-    def statistics(self) -> Statistics:
+    def statistics(self) -> RunningStats:
         """The stream's, with this block."""
-        return Statistics(self.tally, tuple(view.columns for view in self.views))
+        return RunningStats(self.samples, tuple(view.columns for view in self.views))
 
     @property
     def effective_rows(self) -> float:
@@ -154,39 +143,29 @@ class StochasticBatch:
         return np.hstack([v.rows.dot(w) for v, w in zip(self.views, weights, strict=True)])
 
 
-def observe(seen: Statistics | None, block: Block, settings: StochasticSettings) -> StochasticBatch:
-    """Update the running means and variances, and centre the block on them.
-
-    The batch's rows last until the next one is made.
-    """
+def observe(seen: RunningStats, block: Block, settings: StochasticSettings) -> StochasticBatch:
+    """Update the running means and variances, and centre the block on them."""
+    stats, centred = seen.after(block, settings.half_life, single=True)
+    parts = zip(centred, stats.columns, stream_ridges(stats, settings), strict=True)
+    views = tuple(ViewBatch(v.rows, columns, ridge, v.mean_step) for v, columns, ridge in parts)
     weights = block_weights(block, settings.half_life)
-    kept = float(fading(len(weights), settings.half_life))
-    before, new = seen.tally if seen else SampleCount(), SampleCount.of(weights)
-    tally = before.faded(kept) + new
-    share, weights = new.weight / tally.weight, weights / new.weight
-    views = []
-    for side, pieces in enumerate(by_view(block)):
-        old = seen.columns[side].faded(kept) if seen else None
-        single = partial(single_block, side)
-        columns, rows, mean_square = update_columns(old, pieces, weights, share, single)
-        mean_step = columns.mean - (old or columns).mean
-        if settings.half_life:
-            columns = columns.without_dead(mean_square, row_at(pieces, 0))
-        ridge = StreamRidge.of(settings.ridges[side], columns, tally, settings.scale)
-        views.append(ViewBatch(rows, columns, ridge, mean_step))
-    net_fraction = max(1 - (1 - kept) * before.weight / new.weight, 0.0)
-    relative_weight = min(new.typical_weight / tally.typical_weight, 1.0)
+    new, forgotten = SampleCount.of(weights), 1 - float(fading(len(weights), settings.half_life))
     return StochasticBatch(
-        tuple(views), weights[:, None], tally, share, net_fraction, relative_weight
+        views,
+        (weights / new.weight)[:, None],
+        stats.samples,
+        share=new.weight / stats.samples.weight,
+        net_fraction=max(1 - forgotten * seen.samples.weight / new.weight, 0.0),
+        relative_weight=min(new.typical_weight / stats.samples.typical_weight, 1.0),
     )
 
 
-def revisit(seen: Statistics, block: Block, settings: StochasticSettings) -> StochasticBatch:
+def revisit(seen: RunningStats, block: Block, settings: StochasticSettings) -> StochasticBatch:
     """Centre a block of rows that the running statistics already include."""
     batch = observe(seen, block, settings)
-    parts = zip(batch.views, seen.columns, seen.ridges(settings), strict=True)
+    parts = zip(batch.views, seen.columns, stream_ridges(seen, settings), strict=True)
     views = tuple(
         ViewBatch(new.rows.moved(-new.mean_step), old, ridge, 0 * new.mean_step)
         for new, old, ridge in parts
     )
-    return replace(batch, views=views, tally=seen.tally)
+    return replace(batch, views=views, samples=seen.samples)

@@ -24,7 +24,6 @@ from ..._core.linalg import (
     whitener,
 )
 from ..._core.matrices import dense_cross
-from ..._core.records import stored_as
 
 #: The automatic metric is full up to this many columns, and has the second rank above.
 _MOST_FULL_COLUMNS, _WIDE_RANK = 2048, 32
@@ -63,7 +62,6 @@ class ViewBlock(NamedTuple):
     lengths: Array
 
 
-@stored_as("full metric")
 @dataclass(frozen=True)
 class FullMetric:
     """A covariance from a sample of the rows, and a whitener of it as it was ``age`` ago.
@@ -128,7 +126,6 @@ class FullMetric:
         return direction - self.whitener.T @ (self.whitener @ (floor[:, None] * direction))
 
 
-@stored_as("low-rank metric")
 @dataclass(frozen=True)
 class LowRankMetric:
     """The covariance ``factor @ factor.T``, plus the diagonal that makes up each variance."""

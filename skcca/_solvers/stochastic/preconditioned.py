@@ -7,8 +7,8 @@ import numpy as np
 
 from ..._core.column_stats import ColumnStats
 from ..._core.linalg import Array, inverse_root, pad_columns, reciprocal
-from ..._core.records import stored_as
-from .batch import Statistics, StochasticBatch, StochasticSettings
+from ..._core.running_stats import RunningStats
+from .batch import StochasticBatch, StochasticSettings, stream_ridges
 from .metric import FullMetric, LowRankMetric, Metric, ViewBlock, empty_metric, rank_for
 from .protocol import LaterPasses, PairedView, Pairs, Refined, side_by_side
 from .refining import exact_solution
@@ -63,7 +63,6 @@ _SEEN_PER_ROW, _SEEN_PER_WIDE_ROW, _TILE = 4, 2, 64
 _FEWEST_ROWS = 16
 
 
-@stored_as("sketch")
 @dataclass(frozen=True)
 class Sketch:
     """The cross-covariance, remembered as both views' images joined by ``values``.
@@ -130,13 +129,13 @@ class PreconditionedSolver:
     def step(
         self,
         old: Sketch,
-        seen: Statistics,
+        seen: RunningStats,
         batch: StochasticBatch,
         drift: float,
         settings: StochasticSettings,
     ) -> Sketch:
         """Take one implicit step."""
-        rng = np.random.default_rng([settings.seed, batch.tally.n_rows])
+        rng = np.random.default_rng([settings.seed, batch.samples.n_rows])
         views, blocks = _blocks(old.views, batch)
         metrics = [v.metric.updated(block, rng) for v, block in zip(views, blocks, strict=True)]
         past = [own.variance[view.columns] for view, own in zip(views, seen.columns, strict=True)]
@@ -145,11 +144,13 @@ class PreconditionedSolver:
         moved, values = implicit_step(views, old.values, metrics, blocks, past, rate, rng)
         return Sketch(moved, values, (1 - rate) ** 2 * old.noise + rate**2 / batch.effective_rows)
 
-    def pairs(self, old: Sketch, seen: Statistics, settings: StochasticSettings) -> Pairs:
+    def pairs(self, old: Sketch, seen: RunningStats, settings: StochasticSettings) -> Pairs:
         """Return the leading pairs, made orthogonal without the prior."""
         live = slice(np.count_nonzero(old.values[: settings.n_components]))
         grams, mixes, n_free = [], list[Array](), 0.0
-        for view, ridge, own in zip(old.views, seen.ridges(settings), seen.columns, strict=True):
+        for view, ridge, own in zip(
+            old.views, stream_ridges(seen, settings), seen.columns, strict=True
+        ):
             weights, asked = view.weights[:, live], ridge.plain_penalty[view.columns]
             grams.append(weights.T @ view.covariance[:, live])
             added = weights.T @ (asked[:, None] * weights) if ridge.share else 0.0
@@ -166,11 +167,11 @@ class PreconditionedSolver:
         return Pairs(views, y_with_x_scores, gram, np.diag(gram, x_mix.shape[1]), old.noise, n_free)
 
     def refined(
-        self, old: Sketch, seen: Statistics, passes: LaterPasses, settings: StochasticSettings
+        self, old: Sketch, seen: RunningStats, passes: LaterPasses, settings: StochasticSettings
     ) -> Refined[Sketch]:
         """Iterate to the exact pairs, and make those the sketch."""
         solution, converged = exact_solution(old.views, seen, passes, settings)
-        biased = (seen.tally.dof / seen.tally.weight) ** 0.5
+        biased = (seen.samples.dof / seen.samples.weight) ** 0.5
         views = [
             PairedView(own.columns, view.weights / biased, view.covariance * biased)
             for own, view in zip(old.views, solution.views, strict=True)
@@ -184,18 +185,18 @@ def sketch_from(
     pairs: Sequence[PairedView],
     correlations: Array,
     metrics: Sequence[Metric],
-    seen: Statistics,
+    seen: RunningStats,
     settings: StochasticSettings,
 ) -> Sketch:
     """Return the sketch of pairs that are optimal for the rows seen, with scores of variance 1."""
     m = _carried_columns(settings.n_components, [len(own.mean) for own in seen.columns])
     views, values = [], correlations
-    for view, metric, ridge in zip(pairs, metrics, seen.ridges(settings), strict=True):
+    for view, metric, ridge in zip(pairs, metrics, stream_ridges(seen, settings), strict=True):
         penalty = ridge.plain_penalty[view.columns]
         factors = (correlations > 0) / np.sqrt(1 + penalty @ np.square(view.weights))
         views.append(SketchView(*view.times(factors, m), penalty, metric))
         values = values * factors
-    return Sketch(tuple(views), pad_columns(values, m), 1 / seen.tally.effective_rows)
+    return Sketch(tuple(views), pad_columns(values, m), 1 / seen.samples.effective_rows)
 
 
 def _in_turn(gram: Array) -> Array:
@@ -255,7 +256,7 @@ def _blocks(
 
     Its penalty is the ridge that was asked for, and the prior.
     """
-    views, blocks, sizes, n_rows = [], [], [], batch.tally.effective_rows
+    views, blocks, sizes, n_rows = [], [], [], batch.samples.effective_rows
     for view, own, rows in zip(old, batch.views, batch.added_rows, strict=True):
         views.append(_covering(view, own.columns.variance))
         columns = views[-1].columns
@@ -300,6 +301,6 @@ def _gain(
     beyond = values[-1] if len(values) < min(widths) else 0.0
     gap = 1 - beyond / values[:k].mean() if values[0] else 1.0
     free = max(_free_columns(block.variance, block.penalty) for block in blocks)
-    affordable = batch.tally.effective_rows / (_REMEMBERED_PER_COLUMN * max(free, 1.0))
+    affordable = batch.samples.effective_rows / (_REMEMBERED_PER_COLUMN * max(free, 1.0))
     gain = max(min(_GAIN_BY_GAP / max(gap, _GAIN_BY_GAP / _MOST_GAIN), affordable), _LEAST_GAIN)
     return 1 + (gain - 1) * batch.net_fraction / (1 + drift / _HALVING_DRIFT)

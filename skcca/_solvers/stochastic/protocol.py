@@ -7,9 +7,10 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from ..._core.linalg import Array, inverse_root, pad_columns
+from ..._core.running_stats import RunningStats
 from ..._core.scatter.reread import RowSource
 from ..solution import Solution, ViewSolution, finish
-from .batch import Statistics, StochasticBatch, StochasticSettings
+from .batch import StochasticBatch, StochasticSettings
 
 
 class PairedView(NamedTuple):
@@ -62,9 +63,9 @@ class Pairs:
             view.times(own, width) for view, own in zip(self.views, self.factors, strict=True)
         )
 
-    def solution(self, seen: Statistics, width: int) -> Solution:
+    def solution(self, seen: RunningStats, width: int) -> Solution:
         """Return the pairs in the form that the estimators report."""
-        unbiased = seen.tally.weight / seen.tally.dof
+        unbiased = seen.samples.weight / seen.samples.dof
         x, y = (
             ViewSolution(
                 own.mean[view.columns],
@@ -75,7 +76,7 @@ class Pairs:
             for view, own in zip(self.views, seen.columns, strict=True)
         )
         cross, gram = self.y_with_x_scores * unbiased, self.gram * unbiased
-        return finish(x, y, cross, gram, self.singular_values, width, seen.tally).among(
+        return finish(x, y, cross, gram, self.singular_values, width, seen.samples).among(
             [view.columns for view in self.views], [own.mean for own in seen.columns]
         )
 
@@ -91,10 +92,7 @@ IteratesT = TypeVar("IteratesT")
 
 @dataclass(frozen=True)
 class LaterPasses:
-    """The rows that ``fit`` may read again, and how often.
-
-    ``shuffled`` gives them in an order to train on. ``record`` is told each pass's objective.
-    """
+    """The rows that ``fit`` may read again. ``shuffled`` gives them in an order to train on."""
 
     rows: RowSource
     shuffled: Callable[[], RowSource]
@@ -130,17 +128,17 @@ class StochasticSolver(Protocol[IteratesT]):
     def step(
         self,
         old: IteratesT,
-        seen: Statistics,
+        seen: RunningStats,
         batch: StochasticBatch,
         drift: float,
         settings: StochasticSettings,
     ) -> IteratesT:
         """Take in a block, after the rows ``seen``. ``drift`` is the :class:`Audit`'s."""
 
-    def pairs(self, old: IteratesT, seen: Statistics, settings: StochasticSettings) -> Pairs:
+    def pairs(self, old: IteratesT, seen: RunningStats, settings: StochasticSettings) -> Pairs:
         """Return the leading pairs."""
 
     def refined(
-        self, old: IteratesT, seen: Statistics, passes: LaterPasses, settings: StochasticSettings
+        self, old: IteratesT, seen: RunningStats, passes: LaterPasses, settings: StochasticSettings
     ) -> Refined[IteratesT]:
         """Improve on one pass, by at least one more over the same rows."""

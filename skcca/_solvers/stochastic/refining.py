@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from ..._core.linalg import EPS, Array, column_dot, reciprocal, some_columns
+from ..._core.running_stats import RunningStats
 from ..._core.scatter.protocol import Marginals, ScatterOperator
 from ..._core.scatter.reread import RereadScatter, RowSource
 from ..._core.scatter.storages import RowScatter
@@ -17,7 +18,7 @@ from ..ridge.lobpcg import Lobpcg
 from ..ridge.preconditioner import Residuals, is_underdetermined, within_the_rows
 from ..ridge.regulariser import Regulariser
 from ..solution import Solution
-from .batch import LEAST_RIDGE_GAIN, Statistics, StochasticSettings
+from .batch import LEAST_RIDGE_GAIN, StochasticSettings
 from .protocol import LaterPasses
 from .step import SketchView
 
@@ -47,7 +48,10 @@ class _ByMetrics:
 
 
 def exact_solution(
-    views: Sequence[SketchView], seen: Statistics, passes: LaterPasses, settings: StochasticSettings
+    views: Sequence[SketchView],
+    seen: RunningStats,
+    passes: LaterPasses,
+    settings: StochasticSettings,
 ) -> tuple[Solution, bool]:
     """Iterate on the sketch's columns; return the solution, and whether it converged.
 
@@ -76,13 +80,13 @@ def _from_sketch(pencil: Pencil, views: Sequence[SketchView], count: int) -> Lob
     inverses: list[Callable[[Array], Array]] = []
     for side, (view, ridge) in enumerate(zip(views, pencil.regularisers, strict=True)):
         # The sketch is in units of the covariance, and B is this many times larger.
-        factor = marginals.tally.weight * max(ridge.gain, LEAST_RIDGE_GAIN)
+        factor = marginals.samples.weight * max(ridge.gain, LEAST_RIDGE_GAIN)
         warm.append(view.weights[:, : carried_columns(count)] / factor**0.5)
         if is_underdetermined(marginals, side, ridge):
             inverses.append(partial(np.multiply, within_the_rows(marginals, side, ridge)[:, None]))
             warm[-1] = warm[-1][:, :0]  # the sketch's weights reach outside the span of the rows
         else:
-            variance = marginals.diagonals[side] / marginals.tally.weight
+            variance = marginals.diagonals[side] / marginals.samples.weight
             inverse = view.metric.inverse(variance, ridge.penalty / factor)
             inverses.append(partial(_divided, inverse, factor))
     by_metrics = _ByMetrics(inverses)
@@ -93,24 +97,24 @@ def _divided(function: Callable[[Array], Array], divisor: float, vectors: Array)
     return function(vectors) / divisor
 
 
-def scatter_of(rows: RowSource, seen: Statistics) -> ScatterOperator:
+def scatter_of(rows: RowSource, seen: RunningStats) -> ScatterOperator:
     """Return the scatter of rows whose statistics are known."""
     if rows.is_local and len(rows) * rows.row_bytes <= _KEPT_BYTES:
         return RowScatter.of(tuple(rows.chunks()), None, rows.input_eps)
     return RereadScatter.of(rows, _marginals(seen, rows.input_eps))
 
 
-def objective(solution: Solution, seen: Statistics, settings: StochasticSettings) -> float:
+def objective(solution: Solution, seen: RunningStats, settings: StochasticSettings) -> float:
     """Return the sum of the regularised correlations, in the form that is finite for any ridge."""
     marginals, values = _marginals(seen, (EPS, EPS)), solution.correlations
     for side, (view, k) in enumerate(zip(solution.views, settings.ridges, strict=True)):
         ridge = Regulariser.of(marginals, side, k, settings.scale)
         penalty = ridge.penalty if view.columns is None else ridge.penalty[view.columns]
-        added = penalty / seen.tally.dof @ np.square(view.weights)
+        added = penalty / seen.samples.dof @ np.square(view.weights)
         values = values * reciprocal(np.sqrt(ridge.gain + added))
     return float(values.sum())
 
 
-def _marginals(seen: Statistics, input_eps: tuple[float, ...]) -> Marginals:
-    diagonals = tuple(own.variance * seen.tally.weight for own in seen.columns)
-    return Marginals(seen.tally, tuple(own.mean for own in seen.columns), diagonals, input_eps)
+def _marginals(seen: RunningStats, input_eps: tuple[float, ...]) -> Marginals:
+    diagonals = tuple(own.variance * seen.samples.weight for own in seen.columns)
+    return Marginals(seen.samples, tuple(own.mean for own in seen.columns), diagonals, input_eps)

@@ -13,11 +13,11 @@ import numpy as np
 
 from ..._core.centered import Centered
 from ..._core.linalg import Array, column_dot, inverse_root
-from ..._core.records import stored_as
 from ..._core.rows import Block, feed
+from ..._core.running_stats import RunningStats
 from ...manifolds import Grassmann, SpecialOrthogonal, Stiefel
 from .averaging import Average
-from .batch import Statistics, StochasticBatch, StochasticSettings, ViewBatch, revisit
+from .batch import StochasticBatch, StochasticSettings, ViewBatch, revisit, stream_ridges
 from .protocol import LaterPasses, Pairs, Refined
 from .refining import objective, scatter_of
 
@@ -43,7 +43,6 @@ _FEWEST_FIRST_ROWS, _FIRST_ROWS_PER_COMPONENT = 64, 4
 _COPIES = 16
 
 
-@stored_as("rsg factors")
 @dataclass(frozen=True)
 class RsgFactors:
     """A view's frame, the recent covariance of the frame's scores, and its rotation."""
@@ -85,10 +84,10 @@ def advance(
         partner = batch.weights * scores[1 - side]
         cca = frame_gradient(old.frame, view.rows, unit, mixes[side], partner)
         pca = grassmann_average(old.frame, view.rows, unit, frame_scores[side], batch.weights)
-        turn = rotation_gradient(frame_scores[side] @ whitenings[side], partner)
+        rotation = rotation_gradient(frame_scores[side] @ whitenings[side], partner)
         direction = _unit_columns(cca) + _PCA_WEIGHT * _unit_columns(pca)
         new = move_frame(old, length * _FRAME_STEP * direction)
-        moved.append(move_rotation(new, length * _ROTATION_STEP * _unit_columns(turn)))
+        moved.append(move_rotation(new, length * _ROTATION_STEP * _unit_columns(rotation)))
         weights.append(unit * old.frame @ mixes[side])
     return tuple(moved), tuple(weights), scores
 
@@ -122,8 +121,8 @@ def move_frame(factors: RsgFactors, step: Array) -> RsgFactors:
     """
     k, stiefel = step.shape[1], Stiefel(*step.shape)
     frame = stiefel.retract(factors.frame, stiefel.project(factors.frame, step))
-    turn = Stiefel(k, k).nearest_point(factors.frame.T @ frame)
-    return replace(factors, frame=frame, gram=turn.T @ factors.gram @ turn)
+    rotation = Stiefel(k, k).nearest_point(factors.frame.T @ frame)
+    return replace(factors, frame=frame, gram=rotation.T @ factors.gram @ rotation)
 
 
 def move_rotation(factors: RsgFactors, step: Array) -> RsgFactors:
@@ -216,7 +215,6 @@ def _unit_columns(gradient: Array) -> Array:
     return gradient * inverse_root(lengths * (lengths > 1e-20))
 
 
-@stored_as("rsg state")
 @dataclass(frozen=True)
 class RsgState:
     """Each view's factors, and the average of the weights that they have given."""
@@ -252,7 +250,7 @@ class RsgSolver:
     def step(
         self,
         old: RsgState,
-        seen: Statistics,
+        seen: RunningStats,
         batch: StochasticBatch,
         drift: float,
         settings: StochasticSettings,
@@ -263,12 +261,12 @@ class RsgSolver:
         moved, weights, scores = advance(old.factors, batch, settings.scale, settings.step_size)
         return RsgState(moved, old.average.updated(batch, weights, scores))
 
-    def pairs(self, old: RsgState, seen: Statistics, settings: StochasticSettings) -> Pairs:
+    def pairs(self, old: RsgState, seen: RunningStats, settings: StochasticSettings) -> Pairs:
         """Return the best pairs within the average."""
         return old.average.pairs(seen, settings)
 
     def refined(
-        self, old: RsgState, seen: Statistics, passes: LaterPasses, settings: StochasticSettings
+        self, old: RsgState, seen: RunningStats, passes: LaterPasses, settings: StochasticSettings
     ) -> Refined[RsgState]:
         """Stream the rows again until a pass adds little, and measure the average after each.
 
@@ -282,9 +280,10 @@ class RsgSolver:
         for _ in range(passes.count):
             old = feed(old, (), passes.shuffled().chunks(), lambda _: settings.batch_size, step)[0]
             products = scatter.products(old.average.weights)
-            covariances = [np.hstack(row) / seen.tally.weight for row in products]
+            covariances = [np.hstack(row) / seen.samples.weight for row in products]
             old = RsgState(
-                old.factors, Average.of(old.average.weights, covariances, seen.ridges(settings))
+                old.factors,
+                Average.of(old.average.weights, covariances, stream_ridges(seen, settings)),
             )
             solution = self.pairs(old, seen, settings).solution(seen, settings.n_components)
             passes.record(value := objective(solution, seen, settings))

@@ -11,7 +11,6 @@ import numpy as np
 
 from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
 from ..._core.parallel import row_tiles
-from ..._core.records import stored_as
 from .metric import Metric, ViewBlock
 
 #: New directions have length 1. A combination with a smaller squared length is rounding error.
@@ -22,7 +21,6 @@ _NULL_VALUE = 1e-6
 _SETTLED = 1e-3
 
 
-@stored_as("sketch view")
 @dataclass(frozen=True)
 class SketchView:
     """One view's weights, its covariance with their scores, its ridge's diagonal and its metric.

@@ -1,27 +1,32 @@
 """Running a stochastic solver over a stream, or over rows that can be read again."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, cast
+from typing import Any
 
 import numpy as np
 
 from ..._core.linalg import pad_columns
 from ..._core.memory import require_memory
 from ..._core.outliers import wild_rows
-from ..._core.records import stored_as
-from ..._core.rows import Block, by_view, feed, joined
+from ..._core.rows import Block, by_view, joined
+from ..._core.running_stats import RunningStats
 from ..._core.scatter.reread import RowSource
 from ..solution import Solution, require_variation
-from .batch import Statistics, StochasticBatch, StochasticSettings, observe
-from .preconditioned import PreconditionedSolver, Sketch
+from ..stream import Passes, Stream
+from .batch import StochasticBatch, StochasticSettings, observe
+from .preconditioned import PreconditionedSolver
 from .protocol import LaterPasses, Pairs, StochasticSolver
 from .refining import objective
-from .rsg import RsgSolver, RsgState
+from .rsg import RsgSolver
 from .validation import ProgressiveValidation, audited, outgrown, report
 
+SOLVERS: dict[str, StochasticSolver[Any]] = {
+    "preconditioned": PreconditionedSolver(),
+    "rsg+": RsgSolver(),
+}
 #: This share of a first block, if it has so many rows, is kept back to measure the start by.
 _KEPT_BACK, _FEWEST_ROWS = 0.25, 16
 #: A last block measures the model only if it has this share of the growth since that was done,
@@ -29,15 +34,25 @@ _KEPT_BACK, _FEWEST_ROWS = 0.25, 16
 _LEAST_GROWTH = 0.25
 
 
-@stored_as("stream state")
 @dataclass(frozen=True)
-class StreamState:
+class StochasticState:
     """What a stream has counted, learned and measured, and how many rows it left out."""
 
-    statistics: Statistics
+    statistics: RunningStats
     iterates: object
-    audit: ProgressiveValidation | None = None
+    validation: ProgressiveValidation | None = None
     n_outliers: int = 0
+
+
+StochasticStream = Stream[StochasticSettings, StochasticState]
+
+
+@dataclass(frozen=True)
+class StreamSolution(Solution):
+    """A solution, with the number of rows left out of it, and any warning that it is poor."""
+
+    n_outliers: int
+    warning: str | None
 
 
 @dataclass(frozen=True)
@@ -47,13 +62,38 @@ class Stepper:
     If the rows will be ``reread``, they are neither screened nor used to measure the model.
     """
 
-    solver: StochasticSolver[object]
     settings: StochasticSettings
     reread: bool = False
 
-    def take(self, state: StreamState | None, block: Block, is_full: bool = True) -> StreamState:
+    @property
+    def solver(self) -> StochasticSolver[Any]:
+        """The solver that the settings name, which only ever meets its own iterates."""
+        return SOLVERS[self.settings.solver]
+
+    def extended(self, stream: StochasticStream, rows: RowSource) -> StochasticStream:
+        """Step on every full block of some rows."""
+
+        def block_rows(state: StochasticState | None) -> int:
+            n_seen = state.statistics.samples.n_rows if state else 0
+            return self.solver.block_rows(n_seen, rows.widths, self.settings)
+
+        return stream.extended(rows.chunks(), block_rows, self.take)
+
+    def flushed(self, stream: StochasticStream) -> StochasticState:
+        """Return the state with the waiting rows counted."""
+        return stream.flushed(partial(self.take, is_full=False))
+
+    def pairs(self, state: StochasticState) -> Pairs:
+        """Return a state's leading pairs, if both views have varied."""
+        seen = state.statistics
+        require_variation(seen.samples.n_rows, *(columns.variance for columns in seen.columns))
+        return self.solver.pairs(state.iterates, seen, self.settings)
+
+    def take(
+        self, state: StochasticState | None, block: Block, is_full: bool = True
+    ) -> StochasticState:
         """Return the state after one more block."""
-        seen = state.statistics if state else None
+        seen = state.statistics if state else RunningStats()
         batch, n_wild = observe(seen, block, self.settings), 0
         if not self.reread and (wild := _wild(seen, batch, block)).any():
             block, n_wild = (joined(block)[~wild],), int(wild.sum())
@@ -75,26 +115,28 @@ class Stepper:
             "Lower n_components or metric_rank, or use fewer columns.",
         )
 
-    def _start(self, block: Block, batch: StochasticBatch) -> StreamState:
+    def _start(self, block: Block, batch: StochasticBatch) -> StochasticState:
         n_rows = len(batch.weights)
         if self.reread or n_rows < _FEWEST_ROWS:
-            return StreamState(batch.statistics, self.solver.start(batch, self.settings))
+            return StochasticState(batch.statistics, self.solver.start(batch, self.settings))
         rows, cut = joined(block), n_rows - int(_KEPT_BACK * n_rows)
-        batch = observe(None, (rows[:cut],), self.settings)
-        state = StreamState(batch.statistics, self.solver.start(batch, self.settings))
+        batch = observe(RunningStats(), (rows[:cut],), self.settings)
+        state = StochasticState(batch.statistics, self.solver.start(batch, self.settings))
         return self._step(state, observe(state.statistics, (rows[cut:],), self.settings), True)
 
-    def _step(self, state: StreamState, batch: StochasticBatch, is_full: bool) -> StreamState:
-        audit, seen = state.audit, state.statistics
+    def _step(
+        self, state: StochasticState, batch: StochasticBatch, is_full: bool
+    ) -> StochasticState:
+        validation, seen = state.validation, state.statistics
         few = len(batch.weights) < _FEWEST_ROWS
-        if not is_full and (batch.growth < _LEAST_GROWTH * audit.lag if audit else few):
-            audit = audit and outgrown(audit, batch)
+        if not is_full and (batch.growth < _LEAST_GROWTH * validation.lag if validation else few):
+            validation = validation and outgrown(validation, batch)
         elif not self.reread:
             pairs = self.solver.pairs(state.iterates, seen, self.settings)
-            audit = audited(audit, pairs, batch, self.settings.n_components)
-        drift = audit.drift if audit else 0.0
+            validation = audited(validation, pairs, batch, self.settings.n_components)
+        drift = validation.drift if validation else 0.0
         iterates = self.solver.step(state.iterates, seen, batch, drift, self.settings)
-        return StreamState(batch.statistics, iterates, audit, state.n_outliers)
+        return StochasticState(batch.statistics, iterates, validation, state.n_outliers)
 
 
 @contextmanager
@@ -109,130 +151,42 @@ def reporting_divergence(settings: StochasticSettings) -> Iterator[None]:
         ) from error
 
 
-def _wild(seen: Statistics | None, batch: StochasticBatch, block: Block) -> np.ndarray:
-    views = zip(by_view(block), seen.columns if seen else (None, None), batch.views, strict=True)
+def _wild(seen: RunningStats, batch: StochasticBatch, block: Block) -> np.ndarray:
+    views = zip(by_view(block), seen.columns or (None, None), batch.views, strict=True)
     x, y = (wild_rows(pieces, old, new.columns) for pieces, old, new in views)
     return x | y
 
 
-_SOLVERS: dict[str, StochasticSolver[Sketch] | StochasticSolver[RsgState]] = {
-    "preconditioned": PreconditionedSolver(),
-    "rsg+": RsgSolver(),
-}
-SOLVER_NAMES = tuple(_SOLVERS)
-
-
-def solver_named(name: str) -> StochasticSolver[object]:
-    """Return a solver whose iterates are opaque to the caller.
-
-    A stream stores the name beside the state, so a solver only meets its own iterates.
-    """
-    return cast(StochasticSolver[object], _SOLVERS[name])
-
-
-@stored_as("stochastic stream")
-@dataclass(frozen=True)
-class StochasticStream:
-    """A solver's name and state, and the rows waiting for a full block.
-
-    ``fit`` leaves its history, and a ``solution`` that stands until more rows come.
-    """
-
-    solver: str
-    settings: StochasticSettings
-    state: StreamState | None = None
-    pending: Block = ()
-    history: tuple[float, ...] = ()
-    solution: Solution | None = None
-
-    @property
-    def stepper(self) -> Stepper:
-        """What takes the stream's blocks."""
-        return Stepper(solver_named(self.solver), self.settings)
-
-
-class Reading(NamedTuple):
-    """A stream's solution, its state with the waiting rows, and any doubt about the solution."""
-
-    solution: Solution
-    state: StreamState
-    doubt: str | None
-
-
-def extend(stream: StochasticStream, rows: RowSource) -> StochasticStream:
-    """Step on every full block of some new rows."""
-    if not len(rows):
-        return stream
-    state, pending = _fed(stream.stepper, stream.state, stream.pending, rows)
-    return replace(stream, state=state, pending=pending, solution=None)
-
-
-def read_stream(stream: StochasticStream) -> Reading:
-    """Return the model of all the rows so far."""
-    state = _flushed(stream.stepper, stream.state, stream.pending)
-    if stream.solution:
-        return Reading(stream.solution, state, None)
-    pairs, width = _pairs(stream.stepper, state), stream.settings.n_components
-    correlations, doubt = report(state.audit, pairs)
+def solve_stream(stream: StochasticStream) -> StreamSolution:
+    """Return the solution for all the rows so far."""
+    stepper, width = Stepper(stream.settings), stream.settings.n_components
+    state = stepper.flushed(stream)
+    pairs = stepper.pairs(state)
+    correlations, warning = report(state.validation, pairs)
     solution = pairs.solution(state.statistics, width)
-    return Reading(replace(solution, correlations=pad_columns(correlations, width)), state, doubt)
+    solution = replace(solution, correlations=pad_columns(correlations, width))
+    return StreamSolution(**vars(solution), n_outliers=state.n_outliers, warning=warning)
 
 
-def fit_passes(
-    solver: str,
-    settings: StochasticSettings,
-    rows: RowSource,
-    shuffled: Callable[[], RowSource],
-    *,
-    max_iter: int,
-    tol: float,
-    progress: Callable[[int, float], None],
+def fit_stochastic(
+    settings: StochasticSettings, rows: RowSource, passes: Passes, shuffle: bool
 ) -> tuple[StochasticStream, bool]:
     """Stream the rows and refine the result; return the stream, and whether it converged.
 
-    The rows' weights must already include any forgetting. ``progress`` is given each pass's
-    number and objective.
+    The rows' weights must already include any forgetting.
     """
-    history: list[float] = []
-
-    def record(value: float) -> None:
-        history.append(value)
-        progress(len(history), value)
-
-    unfading = replace(settings, half_life=None)
-    stepper = Stepper(solver_named(solver), unfading, reread=max_iter > 1)
-    state = _flushed(stepper, *_fed(stepper, None, (), shuffled()))
+    rng, unfading = np.random.default_rng(settings.seed), settings._replace(half_life=None)
+    shuffled = partial(rows.shuffled, rng) if shuffle else lambda: rows
+    stepper = Stepper(unfading, reread=passes.max_iter > 1)
+    state = stepper.flushed(stepper.extended(Stream(unfading), shuffled()))
     seen = state.statistics
-    record(objective(_pairs(stepper, state).solution(seen, settings.n_components), seen, settings))
-    if max_iter == 1:
-        return StochasticStream(solver, settings, state, (), tuple(history)), False
-    later = LaterPasses(rows, shuffled, max_iter - 1, tol, record)
+    first = stepper.pairs(state).solution(seen, settings.n_components)
+    passes.record(objective(first, seen, settings))
+    if passes.max_iter == 1:
+        return Stream(settings, state), False
+    later = LaterPasses(rows, shuffled, passes.max_iter - 1, passes.tol, passes.record)
     with reporting_divergence(settings):
         refined = stepper.solver.refined(state.iterates, seen, later, unfading)
+    solution = StreamSolution(**vars(refined.solution), n_outliers=0, warning=None)
     state = replace(state, iterates=refined.iterates)
-    stream = StochasticStream(solver, settings, state, (), tuple(history), refined.solution)
-    return stream, refined.converged
-
-
-def _fed(
-    stepper: Stepper, state: StreamState | None, pending: Block, rows: RowSource
-) -> tuple[StreamState | None, Block]:
-    size = partial(stepper.solver.block_rows, widths=rows.widths, settings=stepper.settings)
-
-    def block_rows(state: StreamState | None) -> int:
-        return size(state.statistics.tally.n_rows if state else 0)
-
-    return feed(state, pending, rows.chunks(), block_rows, stepper.take)
-
-
-def _flushed(stepper: Stepper, state: StreamState | None, pending: Block) -> StreamState:
-    if pending:
-        return stepper.take(state, pending, is_full=False)
-    assert state is not None
-    return state
-
-
-def _pairs(stepper: Stepper, state: StreamState) -> Pairs:
-    seen = state.statistics
-    require_variation(seen.tally.n_rows, *(own.variance for own in seen.columns))
-    return stepper.solver.pairs(state.iterates, seen, stepper.settings)
+    return Stream(settings, state, solution=solution), refined.converged

@@ -7,12 +7,10 @@ and the difference, which has little noise, carries the earlier measurements for
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from ..._core.linalg import Array, inverse_root, pad_columns, reciprocal
-from ..._core.records import stored_as
 from .batch import StochasticBatch
 from .protocol import PairedView, Pairs
 
@@ -46,7 +44,6 @@ _IMPRECISE, _OVERFITTED = 0.015, 0.1
 _EXACT = "If the rows can be read again, call fit; if the views are narrow, use CanonicalRidge."
 
 
-@stored_as("audit")
 @dataclass(frozen=True)
 class ProgressiveValidation:
     """The held-out moments of a recent model, whose ``weights`` are for some ``columns``.
@@ -62,8 +59,8 @@ class ProgressiveValidation:
     moments: Array
     noise: Array
     lag: float
-    rise: Array
-    rise_noise: Array
+    slope: Array
+    slope_noise: Array
     drift: float
 
     @classmethod
@@ -94,9 +91,11 @@ def audited(
         )
 
     # Components of like strength swap and mix, so the old ones are turned to face the new.
-    turn = _turn(old, views)
-    scores, before = _paired_scores(batch, views, old.columns, [own @ turn for own in old.weights])
-    shares = np.square(turn)
+    rotation = _turn(old, views)
+    scores, before = _paired_scores(
+        batch, views, old.columns, [own @ rotation for own in old.weights]
+    )
+    shares = np.square(rotation)
     old_moments, old_noise = old.moments @ shares, old.noise @ shares
     row_weights = np.minimum(_tamed(batch, scores), _tamed(batch, before))
     now, then = _moments(scores, row_weights), _moments(before, row_weights)
@@ -109,17 +108,17 @@ def audited(
     carried = old_moments + now - then
     carried[:2] = np.maximum(carried[:2], _LEAST_VARIANCE_KEPT * old_moments[:2])
     rate, lag = batch.rate(_RISE_GAIN), max(old.lag, batch.growth)
-    rise = (_correlations(now) - _correlations(then)) / lag
-    rise_noise = abs([1, 1, -2] @ errors) / lag**2
-    old_rise = np.minimum(old.rise @ shares, rise + _RISE_ERRORS * np.sqrt(rise_noise))
+    slope = (_correlations(now) - _correlations(then)) / lag
+    slope_noise = abs([1, 1, -2] @ errors) / lag**2
+    old_slope = np.minimum(old.slope @ shares, slope + _RISE_ERRORS * np.sqrt(slope_noise))
     return ProgressiveValidation(
         columns,
         weights,
         (1 - kept) * now + kept * carried,
         abs(errors[0] - 2 * kept * errors[2] + kept**2 * (errors[1] + old_noise)),
         batch.growth,
-        (1 - rate) * old_rise + rate * rise,
-        (1 - rate) ** 2 * old.rise_noise @ shares + rate**2 * rise_noise,
+        (1 - rate) * old_slope + rate * slope,
+        (1 - rate) ** 2 * old.slope_noise @ shares + rate**2 * slope_noise,
         old.drift + batch.share * (_drift(scores, batch) - old.drift),
     )
 
@@ -198,31 +197,27 @@ def _drift(scores: Sequence[Array], batch: StochasticBatch) -> float:
     return min(float(max(drifts)), 1.0)
 
 
-class Report(NamedTuple):
-    """The correlations to expect of new rows, and a warning for the user, if one is due."""
+def report(validation: ProgressiveValidation | None, pairs: Pairs) -> tuple[Array, str | None]:
+    """Return the correlations to expect of new rows, and a warning for the user, if one is due.
 
-    correlations: Array
-    doubt: str | None
-
-
-def report(audit: ProgressiveValidation | None, pairs: Pairs) -> Report:
-    """Join the held-out measurements with what the training rows imply, by their precision."""
+    They are the inverse-variance weighted mean of the held-out and the corrected training ones.
+    """
     found, error = _implied(pairs)
-    rise = rise_error = np.zeros(pairs.rank)
-    if audit is not None:
+    slope = slope_error = np.zeros(pairs.rank)
+    if validation is not None:
         live = slice(pairs.rank)
-        rise, rise_error = (
-            audit.rise[live],
-            np.sqrt(audit.rise_noise[live]) + audit.drift / _RISE_DRIFT,
+        slope, slope_error = (
+            validation.slope[live],
+            np.sqrt(validation.slope_noise[live]) + validation.drift / _RISE_DRIFT,
         )
-        ahead = audit.lag * np.maximum(rise - rise_error, 0.0)
-        measured = np.minimum(audit.correlations[live] + ahead, 1.0)
-        own = np.sqrt(audit.noise[live] + (ahead / 2) ** 2 + audit.drift**2)
+        ahead = validation.lag * np.maximum(slope - slope_error, 0.0)
+        measured = np.minimum(validation.correlations[live] + ahead, 1.0)
+        own = np.sqrt(validation.noise[live] + (ahead / 2) ** 2 + validation.drift**2)
         # The training rows lose their say as far as the others contradict them.
         doubted = np.maximum(error**2, (found - measured) ** 2 - (_CHANCE_ERRORS * own) ** 2)
         trust = doubted / (doubted + own**2)
         found, error = np.maximum(found + trust * (measured - found), 0.0), np.sqrt(trust) * own
-    return Report(found, _doubt(found, error, rise, rise_error, pairs.correlations))
+    return found, _warning(found, error, slope, slope_error, pairs.correlations)
 
 
 def _implied(pairs: Pairs) -> tuple[Array, Array]:
@@ -238,7 +233,9 @@ def _implied(pairs: Pairs) -> tuple[Array, Array]:
     return seen - optimism, optimism / 2 + (1 - seen**2) * pairs.noise**0.5 + _LEAST_ERROR
 
 
-def _doubt(found: Array, error: Array, rise: Array, rise_error: Array, seen: Array) -> str | None:
+def _warning(
+    found: Array, error: Array, slope: Array, slope_error: Array, seen: Array
+) -> str | None:
     total, total_error = float(found.sum()), float(np.linalg.norm(error))
     if (found <= _SIGNIFICANT * error).all():
         return (
@@ -246,8 +243,8 @@ def _doubt(found: Array, error: Array, rise: Array, rise_error: Array, seen: Arr
             f"its correlations sum to {total:.2f} ± {total_error:.2f}. Give it more rows, in "
             f"random order, or raise k1 and k2, or metric_rank. {_EXACT}"
         )
-    gain = np.log(2) * rise.sum()
-    if gain > _FAST_RISE * total + _CHANCE_ERRORS * np.log(2) * np.linalg.norm(rise_error):
+    gain = np.log(2) * slope.sum()
+    if gain > _FAST_RISE * total + _CHANCE_ERRORS * np.log(2) * np.linalg.norm(slope_error):
         return (
             f"The stream has not settled: its correlations sum to {total:.2f}, and are rising by "
             f"{gain:.2f} as the rows double. Give it more rows, or raise metric_rank. {_EXACT}"

@@ -14,6 +14,7 @@ from scipy import linalg, sparse
 from skcca import StochasticRiemannianCCA
 from skcca._core.centered import Centered
 from skcca._core.rows import Rows
+from skcca._core.running_stats import RunningStats
 from skcca._solvers.stochastic import rsg
 from skcca._solvers.stochastic.batch import StochasticSettings, observe
 from skcca.datasets import load_split_digits
@@ -26,7 +27,9 @@ def batches(X, y, size=100, ridge=0.0, scale=False):
     """Cut the views into blocks, each centred on its own mean."""
     settings = StochasticSettings(1, (ridge, ridge), scale, None, 1.0, size, False, 0)
     rows = Rows((X, y), np.ones(X.shape[0]))
-    return [observe(None, (rows[i : i + size],), settings) for i in range(0, len(rows), size)]
+    return [
+        observe(RunningStats(), (rows[i : i + size],), settings) for i in range(0, len(rows), size)
+    ]
 
 
 def trained(factors, blocks, scale=False, step_size=1.0):

@@ -1,4 +1,4 @@
-"""Reading a model: one state for a whole call, and no needless work to show it."""
+"""Fitted attributes that are computed on demand, from one snapshot of the estimator."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -44,7 +44,7 @@ def on_snapshot(method: Callable[Concatenate[_T, _P], _R]) -> Callable[Concatena
 
     @wraps(method)
     def read(self: _T, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
-        return method(cast(Any, self)._pinned(), *args, **kwargs)
+        return method(cast(Any, self)._snapshot(), *args, **kwargs)
 
     return read
 
@@ -56,7 +56,7 @@ def fitted(read: Callable[[Any], Any]) -> Any:
     """
 
     def get(self: Any) -> Any:
-        value = read(self._pinned())
+        value = read(self._snapshot())
         return value.copy() if isinstance(value, np.ndarray) else value
 
     return property(get, doc="")
@@ -82,7 +82,7 @@ class LazyAttributes:
 
     def _get_fitted_attr_html(self, *args: Any, **kwargs: Any) -> Any:
         """Hide the costly attributes from scikit-learn's table, which reads all that dir lists."""
-        shown = cast(Any, self)._pinned()
+        shown = cast(Any, self)._snapshot()
         shown._shown = _OF_THE_SOLUTION if shown._is_solved() else ()
         return cast(Any, super(LazyAttributes, shown))._get_fitted_attr_html(*args, **kwargs)
 

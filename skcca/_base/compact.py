@@ -1,17 +1,15 @@
-"""``compact``: a copy of a model that only serves."""
+"""``compact``: a copy of an estimator that only serves."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from dataclasses import replace
+from typing import Any, ClassVar, Self, cast
 
-import numpy as np
-
-from .._core.linalg import Array, Matrix
 from .._core.warn import warn
 from .._inputs.params import check_float_type
-from .._models.alignment import ReferenceScores
-from .estimator import Model, SolutionT, StateT, TwoViewEstimator
-from .reads import on_snapshot, shallow_copy
+from .._inputs.reading import Schema
+from .._models.alignment import CompactOptions, ReferenceScores
+from .._models.protocol import CompactModel
+from .attributes import on_snapshot, shallow_copy
+from .estimator import Estimator, SolutionT
 
 #: Aligned scores are near enough if the earlier ones have a slope on them within these limits.
 _AGREEMENT = 0.5, 2.0
@@ -19,19 +17,11 @@ _AGREEMENT = 0.5, 2.0
 _FREE_PARAMETERS = {"n_jobs", "verbose"}
 
 
-class CompactMixin(TwoViewEstimator[StateT, SolutionT]):
-    """The methods of an estimator that can be stripped to what it serves."""
+class CompactMixin(Estimator[Any, Any, SolutionT]):
+    """For an estimator whose solution has a ``compact`` method, which gives a ``CompactModel``."""
 
     #: The estimators whose scores this one's can be aligned to, as users call them.
     _aligns_to: ClassVar[str]
-
-    @abstractmethod
-    def _compact_state(self, dtype: Any, earlier: ReferenceScores | None) -> Any:
-        """Return the record that serves, with an ``alignment`` if there is an earlier model."""
-
-    @abstractmethod
-    def _linear_scores(self, rows: Sequence[Matrix]) -> list[Array]:
-        """Return each view's reported scores of paired rows, or for codes their linear part."""
 
     @on_snapshot
     def compact(self, *, align_to: Any = None, dtype: Any = None) -> Self:
@@ -58,11 +48,9 @@ class CompactMixin(TwoViewEstimator[StateT, SolutionT]):
         """
         if align_to is None:
             return self._compacted(None, dtype)
-        earlier = self._earlier(align_to)
-        self._require_same_columns(
-            self._fitted_model.schema, earlier._fitted_model.schema, "align_to"
-        )
-        return self._compacted(earlier._linear_scores, dtype)
+        schema, earlier = self._reference(align_to)
+        self._require_same_columns(self._schema, schema, "align_to")
+        return self._compacted(earlier, dtype)
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, as in scikit-learn. A compact copy refuses those that it cannot follow.
@@ -77,7 +65,8 @@ class CompactMixin(TwoViewEstimator[StateT, SolutionT]):
         self : object
             The estimator.
         """
-        if self._is_compact and (names := sorted(set(params) - _FREE_PARAMETERS)):
+        is_compact = self.__sklearn_is_fitted__() and self._learned.compact
+        if is_compact and (names := sorted(set(params) - _FREE_PARAMETERS)):
             raise ValueError(
                 f"This {type(self).__name__} is a compact copy, which cannot follow a change to "
                 f"{names[0]}. Change the full model and compact it again, or clone this one."
@@ -85,28 +74,33 @@ class CompactMixin(TwoViewEstimator[StateT, SolutionT]):
         super().set_params(**params)
         return self
 
-    def _earlier(self, model: Any) -> "CompactMixin[Any, Any]":
-        if getattr(model, "_aligns_to", None) != self._aligns_to:
+    def _reference(self, align_to: Any) -> tuple[Schema, ReferenceScores]:
+        """Return the columns that an earlier estimator reads, and its scores of them."""
+        if getattr(align_to, "_aligns_to", None) != self._aligns_to:
             raise TypeError(
-                f"align_to must be a fitted {self._aligns_to}; got {type(model).__name__}."
+                f"align_to must be a fitted {self._aligns_to}; got {type(align_to).__name__}."
             )
-        earlier: CompactMixin[Any, Any] = model._pinned()
-        return earlier
+        earlier = align_to._snapshot()
+        return earlier._schema, earlier._model.linear_scores
 
-    def _compacted(self, earlier: ReferenceScores | None, dtype: Any) -> Self:
-        if dtype is not None:
-            check_float_type("dtype", dtype)
-        model, copy = self._fitted_model, shallow_copy(self)
-        if self._is_compact and earlier is None and dtype is None:
+    def _compacted(
+        self, earlier: ReferenceScores | None, dtype: Any, is_one_hot: bool = False
+    ) -> Self:
+        """A y that is read as numbers keeps its classifier too, if it ``is_one_hot``."""
+        learned, copy = self._fitted, shallow_copy(self)
+        if learned.compact and earlier is None and dtype is None:
             return copy
-        state = self._compact_state(np.dtype(dtype), earlier)
-        if earlier and not _AGREEMENT[0] <= state.alignment.agreement <= _AGREEMENT[1]:
+        has_labels = learned.schema.has_labels
+        dtype = check_float_type("dtype", float if dtype is None else dtype)
+        options = CompactOptions(dtype, earlier, not has_labels, has_labels or is_one_hot)
+        model: CompactModel = cast(Any, self._solution).compact(self._model, options)
+        if model.alignment and not _AGREEMENT[0] <= model.alignment.agreement <= _AGREEMENT[1]:
             warn(
                 "The scores agree poorly with align_to's even when aligned: on the training rows, "
-                f"those have a slope of {state.alignment.agreement:.2f} on these, where 1 is "
+                f"those have a slope of {model.alignment.agreement:.2f} on these, where 1 is "
                 "ideal. Compute any stored scores afresh."
             )
-        copy._model = Model(model.schema, model.n_rows, model.fixed, state)
+        copy._learned = replace(learned, state=None, compact=model)
         if config := vars(self).get("_sklearn_output_config"):  # set_output edits it in place
             copy._sklearn_output_config = dict(config)
         return copy

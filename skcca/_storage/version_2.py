@@ -1,0 +1,69 @@
+"""The migration from format version 2 to version 3, from dicts to dicts.
+
+Version 3 has one record for every kind of stream and one for their running statistics, and keeps a
+compact copy's model apart from the state.
+"""
+
+from typing import Any
+
+from .plain import Plain, record, rewrite
+
+_COMPACT = ("compact pair", "compact gaussian", "joint maps", "compact coder")
+
+
+def migrate(model: Plain) -> Plain:
+    """Return a model of version 2 in version 3."""
+    rules = {
+        "model": _model,
+        "compact pair": lambda old: old | {"discriminant": _lazy(old["discriminant"])},
+        "compact gaussian": lambda old: old | {"discriminant": _lazy(old["discriminant"])},
+        "compact coder": lambda old: old | {"classifier": _lazy(old["classifier"])},
+        "ridge search": _ridge_search,
+        "stochastic statistics": _running_stats,
+        "deep inputs": _running_stats,
+        "coding state": lambda old: old | {"stats": _running_stats(old)},
+        "network settings": lambda old: old | {"shares_weights": not old["follow_version_1"]},
+        "stochastic stream": _stochastic_stream,
+        "coding stream": _stream,
+        "deep stream": _deep_stream,
+    }
+    migrated: Plain = rewrite(model, rules)
+    return migrated
+
+
+def _model(old: Plain) -> Plain:
+    if old["state"]["record"] in _COMPACT:
+        return old | {"state": None, "compact": old["state"]}
+    return old | {"compact": None}
+
+
+def _lazy(value: Any) -> Plain | None:
+    return value and record("lazy", value=value)
+
+
+def _ridge_search(old: Plain) -> Plain:
+    kept = ("n_components", "scale", "confounds", "solver", "tol", "max_iter")
+    best = tuple(old["candidates"][old["scores"].argmax()].tolist())
+    problem = record("ridge problem", ridges=best, **{key: old[key] for key in kept})
+    return old | {"problem": problem}
+
+
+def _running_stats(old: Plain) -> Plain:
+    scales = old.get("gauges") or (None, None)
+    return record("running stats", samples=old["tally"], columns=old["columns"], scales=scales)
+
+
+def _stream(old: Plain, **changes: Any) -> Plain:
+    return {"solution": None} | old | {"record": "stream"} | changes
+
+
+def _stochastic_stream(old: Plain) -> Plain:
+    settings, solution = old["settings"] | {"solver": old["solver"]}, old["solution"]
+    if solution:
+        solution = solution | {"n_outliers": old["state"]["n_outliers"], "warning": None}
+    return _stream(old, settings=settings, solution=solution)
+
+
+def _deep_stream(old: Plain) -> Plain:
+    kept = {key: old[key] for key in ("snapshot", "recent", "readout")}
+    return _stream(old, state=old["snapshot"] and record("deep state", stats=old["inputs"], **kept))
