@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 
 from skcca import datasets
-from skcca.datasets import _sources
+from skcca.datasets import _real
 
 from .helpers import equation_2
 
@@ -23,7 +23,7 @@ def openml(monkeypatch):
             raise URLError("offline")
         return server
 
-    monkeypatch.setattr(_sources, "fetch_openml", fetch)
+    monkeypatch.setattr(_real, "fetch_openml", fetch)
     return server
 
 

@@ -1,9 +1,7 @@
 """Paired data: generators with known correlations, and standard two-view tasks."""
 
-from ._images import fetch_split_images, load_split_digits, make_cluttered_digits
-from ._mediamill import fetch_mediamill
-from ._sparse import make_sparse_views
-from ._synthetic import make_paired_views, stream_paired_views
+from ._real import fetch_mediamill, fetch_split_images, load_split_digits, make_cluttered_digits
+from ._synthetic import make_paired_views, make_sparse_views, stream_paired_views
 
 __all__ = [
     "fetch_mediamill",

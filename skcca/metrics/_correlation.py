@@ -5,7 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from .._core.linalg import Array, inverse_root
+from .._core.centered import Centered
+from .._core.column_stats import update_columns
+from .._core.correlation import EXPLAINED
+from .._core.linalg import Array, inverse_root, whitener
 from .._core.matrices import to_dense
 from .._core.warn import warn
 from .._inputs.array_api import on_host
@@ -17,7 +20,6 @@ from .._solvers.ridge.dense import plain_correlations
 from .._solvers.ridge.dispatch import on_columns, require_dense_room, used_columns
 from .._solvers.ridge.solution import without_confounds
 from .._solvers.solution import correlations_are_forced
-from ._loadings import partial_loadings
 
 
 def canonical_correlations(A: Any, B: Any, *, sample_weight: Any = None) -> Array:
@@ -180,3 +182,45 @@ def _explained(data: PairedData, side: int, scores: Array, confounds: tuple[int,
     if not varying.any():
         raise ValueError(f"{'Xy'[side]} is constant on these rows: it has no variance to explain.")
     return np.square(loadings[varying]).mean(axis=0)
+
+
+def confound_basis(data: PairedData, confounds: tuple[int, ...]) -> Array:
+    """Return the confounds as uncorrelated columns of mean 0 and variance 1."""
+    if not confounds:
+        return np.zeros((len(data), 0))
+    values = np.vstack([to_dense(rows.views[0][:, list(confounds)]) for rows in data.chunks()])
+    shares = _row_weights(data)
+    values -= values[0]
+    values -= shares @ values
+    return values @ whitener(values.T @ (shares[:, None] * values), EXPLAINED)
+
+
+def partial_loadings(
+    data: PairedData, side: int, scores: Array, confounds: tuple[int, ...]
+) -> tuple[Array, Array]:
+    """Return each column's correlation with each score given the confounds, and which vary."""
+    basis, shares = confound_basis(data, confounds), _row_weights(data)
+    scores = scores - shares @ scores
+    scores -= basis @ (basis.T @ (shares[:, None] * scores))
+    targets = shares[:, None] * np.hstack([scores * inverse_root(shares @ scores**2), basis])
+    covariance = np.zeros((data.widths[side], targets.shape[1]))
+    columns, origin, start = None, None, 0
+    for rows in data.chunks():
+        block, own = rows.views[side], slice(start, start := start + len(rows))
+        share = shares[own].sum()
+        columns = update_columns(
+            columns, [block], shares[own] / share, share / shares[:start].sum()
+        )[0]
+        # The targets sum to 0, so any origin near the mean will do.
+        origin = columns.mean if origin is None else origin
+        covariance += Centered.about([block], origin).tdot(targets[own])
+    assert columns is not None
+    with_scores, with_confounds = np.hsplit(covariance, [scores.shape[1]])
+    variance = columns.variance - np.square(with_confounds).sum(axis=1)
+    varying = variance > EXPLAINED * columns.variance
+    return np.clip(with_scores * inverse_root(variance * varying)[:, None], -1.0, 1.0), varying
+
+
+def _row_weights(data: PairedData) -> Array:
+    weights = np.ones(len(data)) if data.weights is None else data.weights[data.positions()]
+    return weights / weights.sum()

@@ -22,8 +22,8 @@ from .._core.linalg import Array, Matrix
 from .._core.matrices import to_dense
 from .._core.warn import silence
 from .._inspection import prepares_views
-from ._drafts import snapshot
 from ._steps import is_fixed, is_imputer, leaves
+from ._updates import snapshot
 
 #: Their columns mean what their names say, whichever rows they were fitted on.
 _NAMED = (CountVectorizer, DictVectorizer, OneHotEncoder)

@@ -10,8 +10,8 @@ from sklearn.utils.metaestimators import available_if
 
 from . import _views as views
 from ._compact import compacted
-from ._drafts import all_or_nothing, snapshot
 from ._steps import accepted, is_absent, is_fixed
+from ._updates import all_or_nothing, snapshot
 
 
 class StreamingPipeline(Pipeline):

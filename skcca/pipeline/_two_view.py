@@ -15,12 +15,17 @@ from .._base.estimator import TwoViewEstimator
 from .._base.reads import LazyAttributes, as_output, fitted, on_snapshot
 from .._core.linalg import Array
 from . import _views as views
-from ._changes import follow_parameters, warn_if_rows_go_stale
 from ._compact import compacted
-from ._drafts import all_or_nothing, snapshot
-from ._inverse import gives_one_hot, invert, require_inverse
-from ._steps import can_stream, is_absent, leaves
-from ._tags import tags_behind
+from ._steps import (
+    can_stream,
+    gives_one_hot,
+    invert,
+    is_absent,
+    leaves,
+    require_inverse,
+    tags_behind,
+)
+from ._updates import all_or_nothing, follow_parameters, snapshot, warn_if_rows_go_stale
 
 _PARTS = ("x_transformer", "y_transformer", "estimator")
 

@@ -11,10 +11,8 @@ from .._core.linalg import Array
 from .._inputs.folds import scorable
 from .._inputs.params import draw_seed
 from .._inspection import paired_scores
-from ._correlations import FEWEST_ROWS, correlations
-from ._resampling import Runner, quietly
-from ._study import Study, split
-from ._table import by_component, frame
+from ._refitting import Runner, Study, quietly, split
+from ._utils import FEWEST_ROWS, by_component, correlations, frame
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -15,8 +15,8 @@ from .._inputs.targets import TARGET_TYPES
 from .._solvers.ridge.dense import plain_correlations
 from .._solvers.ridge.solution import without_confounds
 from ._residuals import Residuals
-from ._table import by_component, frame, table
-from ._whitened import go_together
+from ._stepwise import go_together
+from ._utils import by_component, frame, table
 
 #: A finding at this level is checked against the tails of at most so many rows.
 _LEVEL, _CHECKED_ROWS = 0.05, 20_000

@@ -20,10 +20,10 @@ from .._solvers.ridge import dense
 from .._solvers.ridge.dispatch import on_columns, require_dense_room, used_columns
 from .._solvers.ridge.regulariser import RidgeChoice
 from .._solvers.ridge.solution import without_confounds
-from ..metrics._loadings import confound_basis
-from ._correlations import correlations
-from ._nuisance import NOTHING, Nuisance
-from ._whitened import Whitened
+from ..metrics._correlation import confound_basis
+from ._exchangeability import NOTHING, Nuisance
+from ._stepwise import Whitened
+from ._utils import correlations
 
 #: Taking a group's mean from sparse rows fills them in. Larger groups become confounds instead.
 _LARGEST_FILLED_GROUP = 16

@@ -11,9 +11,8 @@ from .._core.linalg import Array
 from .._inputs.params import check_count, check_number, draw_seed
 from .._inputs.targets import read_labels
 from .._inspection import fitted_views, same_features, selects_columns, unwrap
-from ._resampling import Runner, quietly
-from ._study import Study
-from ._table import frame, table
+from ._refitting import Runner, Study, quietly
+from ._utils import frame, table
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -8,9 +8,8 @@ from .._inputs.params import check_verbose, draw_seed
 from ..metrics import redundancy, variance_explained
 from ._held_out import cross_validate
 from ._permutation import permute_study
-from ._resampling import Runner
-from ._study import Study
-from ._table import by_component, frame
+from ._refitting import Runner, Study
+from ._utils import by_component, frame
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -10,10 +10,9 @@ from sklearn.preprocessing import StandardScaler
 
 from skcca import CanonicalRidge
 from skcca.stats import permutation_test
-from skcca.stats._nuisance import Nuisance
-from skcca.stats._shuffles import Shuffles
-from skcca.stats._study import Study
-from skcca.stats._whitened import Whitened
+from skcca.stats._exchangeability import Nuisance, Shuffles
+from skcca.stats._refitting import Study
+from skcca.stats._stepwise import Whitened
 
 from ..estimators import make
 from ..helpers import equation_2

@@ -1,13 +1,15 @@
-"""Two-view tasks made from images."""
+"""Two-view tasks made from real data, from the ``SKCCA_DATA`` folder or else OpenML."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.datasets import load_digits
+from sklearn.datasets import fetch_openml, load_digits
 
 from .._core.linalg import Array
+from .._core.matrices import to_dense
 from .._inputs.params import check_choice, check_count, check_number
-from ._sources import download, read_local
 
 #: Each set's name on OpenML, and its colour channels. Test images are the last 10,000.
 _OPENML = {
@@ -129,3 +131,60 @@ def _images(name: str, subset: str, data_home: Any) -> tuple[Array, Array]:
         planes, labels = (a[rows] for a in download(name, data_home, name=openml_name, version=1))
         images = planes.reshape(len(planes), channels, -1).swapaxes(1, 2)
     return images.reshape(len(images), -1), labels.astype(np.int64).ravel()
+
+
+def fetch_mediamill(*, data_id: int | None = None, data_home: Any = None) -> tuple[Array, Array]:
+    """Load the Mediamill video data of Snoek et al. (2006).
+
+    It is read from ``mediamill.npz``, with the arrays ``features`` and ``labels``, in the
+    folder that the environment variable ``SKCCA_DATA`` names, if that file exists.
+    Otherwise it comes from OpenML.
+
+    Parameters
+    ----------
+    data_id : int, default=None
+        The OpenML data set to use. None looks up the name ``"mediamill"``, which is a guess that
+        has not been verified against OpenML. If that fails, give the id from its site.
+    data_home : str or path, default=None
+        scikit-learn's download cache.
+
+    Returns
+    -------
+    X : ndarray of shape (n_samples, 120)
+        Visual features.
+    y : ndarray of shape (n_samples, 101)
+        1 where a concept is present, else 0.
+    """
+    query: dict[str, Any] = {"name": "mediamill"} if data_id is None else {"data_id": data_id}
+    local = read_local("mediamill", ("features", "labels"))
+    features, labels = map(to_dense, local or download("mediamill", data_home, **query))
+    if np.ndim(labels) != 2:
+        raise ValueError(
+            "This Mediamill data has no matrix of concept labels. Pass the data_id of a "
+            "multi-label version, or provide mediamill.npz through SKCCA_DATA."
+        )
+    present = np.isin(np.char.lower(labels.astype(str)), ("1", "1.0", "true"))
+    return features.astype(np.float64), present.astype(np.float64)
+
+
+def read_local(stem: str, keys: tuple[str, ...]) -> list[Array] | None:
+    """Return arrays of ``$SKCCA_DATA/<stem>.npz``, or None if there is no such file."""
+    folder = os.environ.get("SKCCA_DATA")
+    if not folder or not (path := Path(folder).expanduser() / f"{stem}.npz").is_file():
+        return None
+    with np.load(path) as archive:
+        if missing := [key for key in keys if key not in archive]:
+            raise ValueError(f"{path} lacks the arrays {missing}. It needs {list(keys)}.")
+        return [archive[key] for key in keys]
+
+
+def download(stem: str, data_home: Any, /, **query: Any) -> tuple[Array, Array]:
+    """Return a data set's features and targets through scikit-learn's cache."""
+    try:
+        bunch = fetch_openml(**query, data_home=data_home, as_frame=False, parser="liac-arff")
+    except (OSError, ValueError) as error:  # OpenMLError is a ValueError, and is not public
+        raise OSError(
+            f"Could not fetch {stem} from OpenML ({error}). To work offline, put {stem}.npz in a "
+            "folder and set the environment variable SKCCA_DATA to it."
+        ) from error
+    return bunch.data, bunch.target

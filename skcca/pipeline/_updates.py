@@ -1,6 +1,7 @@
-"""A pipeline learns on copies of its steps, and takes all their states over at one instant.
+"""Updating a pipeline atomically, and checking what has changed between batches.
 
-So a refused batch changes nothing, and a thread that reads never sees half of an update.
+A pipeline learns on copies of its steps, and commits all their states under one lock. So a refused
+batch changes nothing, and a thread that reads never sees half of an update.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,13 +10,16 @@ from copy import deepcopy
 from threading import Lock
 from typing import Any, TypeVar
 
-from sklearn.base import BaseEstimator
+import numpy as np
+from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from .._base.estimator import TwoViewEstimator
 from .._base.reads import shallow_copy
+from .._core.warn import warn
 from .._inspection import prepares_views
+from ._steps import is_fixed
 
 _T = TypeVar("_T")
 FITTED_PARTS = ("x_transformer_", "y_transformer_", "estimator_")
@@ -87,3 +91,41 @@ def _learned(step: Any) -> dict[str, Any]:
     """Return a step's attributes but for its arguments, which must stay the objects they are."""
     arguments = step.get_params(deep=False) if hasattr(step, "get_params") else ()
     return {name: value for name, value in vars(step).items() if name not in arguments}
+
+
+def follow_parameters(estimator: Any, old: dict[str, Any], new: dict[str, Any]) -> None:
+    """Hand the fitted estimator its changed parameters, and refuse any other change."""
+    for name, value in new.items():
+        if name not in old or _same(old[name], value):
+            continue
+        if not name.startswith("estimator__"):
+            raise ValueError(
+                f"{name} changed in mid-stream, and the rows seen so far cannot follow. "
+                "Set it back, or call fit to start afresh."
+            )
+        estimator.set_params(**{name.removeprefix("estimator__"): clone(value, safe=False)})
+
+
+def _same(a: Any, b: Any) -> bool:
+    """Compare two values of a parameter, which may have been pickled or be NaN."""
+    if a is b:
+        return True
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        a, b = a.tolist(), b.tolist()
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(_same, a, b))
+    return np.isscalar(a) and np.isscalar(b) and bool(a == b or (a != a and b != b))
+
+
+def warn_if_rows_go_stale(estimator: Any, transformers: tuple[Any, Any]) -> None:
+    """Warn if an exact estimator keeps for ever the rows that a learning transformer gave it."""
+    if not hasattr(estimator, "merge") or getattr(estimator, "half_life", None) is not None:
+        return
+    for side, transformer in zip("xy", transformers, strict=True):
+        if not is_fixed(transformer):
+            warn(
+                f"{side}_transformer is still learning, while {type(estimator).__name__} keeps "
+                "earlier batches as they were transformed then, so the result differs from fit's. "
+                "Fit the transformer first and wrap it in sklearn.frozen.FrozenEstimator, use "
+                "scale=True in place of a scaler, or set half_life."
+            )

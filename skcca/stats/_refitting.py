@@ -1,13 +1,14 @@
-"""An estimator with its data: fitting it again, and finding out what that needs."""
+"""Refitting an estimator on subsets or permutations of its rows, in parallel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from joblib import Parallel, delayed, effective_n_jobs
 from scipy import sparse
-from sklearn import get_config
+from sklearn import config_context, get_config
 from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import check_cv
@@ -21,6 +22,7 @@ from .._inputs.containers import in_one_order, is_dask
 from .._inputs.folds import splits
 from .._inputs.frames import column_labels
 from .._inputs.pairs import PairedData
+from .._inputs.params import check_jobs, check_verbose
 from .._inputs.targets import read_labels
 from .._inspection import (
     confounds_of,
@@ -36,6 +38,9 @@ from .._ridge_cv import CanonicalRidgeCV
 _SAME = 1e-9
 #: Two fits of a random estimator to the same rows have loadings that agree within this.
 _SAME_FIT = 0.02
+_T = TypeVar("_T")
+#: Progress is printed this many times.
+_REPORTS = 20
 
 
 @dataclass(frozen=True)
@@ -279,3 +284,41 @@ def _gives(compute: Callable[[], Any], expected: Any, tolerance: float | None = 
             return a.shape == b.shape and np.allclose(a, b, 0, tolerance, equal_nan=True)
     except Exception:  # a step that is denied y or its column names may raise anything
         return False
+
+
+class Runner:
+    """Runs numbered jobs on joblib's workers, and prints its progress under ``name``."""
+
+    def __init__(self, name: str, n_jobs: int | None, verbose: int) -> None:
+        check_jobs(n_jobs)
+        check_verbose(verbose)
+        self._name, self._n_jobs, self._verbose = name, n_jobs, verbose
+
+    def map(self, job: Callable[[int], _T], count: int) -> list[_T]:
+        """Return the results of the jobs from 0 up to ``count``, in order."""
+        n_shares = max(effective_n_jobs(self._n_jobs), _REPORTS if self._verbose else 1)
+        shares = np.array_split(np.arange(count), min(n_shares, count))
+        results: list[_T] = []
+        for part in Parallel(n_jobs=self._n_jobs, return_as="generator")(
+            delayed(_run_all)(job, share.tolist(), get_config()) for share in shares
+        ):
+            results += part
+            if self._verbose:
+                print(f"[{self._name}] {len(results)} of {count}", flush=True)
+        return results
+
+    def draw(self, draw: Callable[[np.random.Generator], _T], count: int, seed: int) -> list[_T]:
+        """Call ``draw`` many times. Each call has its own seed, whatever the number of jobs."""
+        return self.map(lambda number: quietly(draw, np.random.default_rng([seed, number])), count)
+
+
+def _run_all(job: Callable[[int], _T], numbers: Sequence[int], config: dict[str, Any]) -> list[_T]:
+    """scikit-learn's own ``Parallel`` would also swap the warning filters, which threads share."""
+    with config_context(**config):
+        return list(map(job, numbers))
+
+
+def quietly(function: Callable[..., _T], *arguments: Any) -> _T:
+    """Call a function without its warnings. The fit to all the rows gave those that matter."""
+    with silence():
+        return function(*arguments)
