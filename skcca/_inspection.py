@@ -152,7 +152,7 @@ class FittedView:
 
 
 def has_several_views(model: Any) -> bool:
-    """Tell a ``MultiviewCCA``."""
+    """Tell a ``MultiviewCCA``. Call :func:`unwrap` first: a pipeline has the method too."""
     return hasattr(model, "transform_views")
 
 

@@ -48,6 +48,42 @@ def _has(method: str, *, inverting: tuple[str, ...] = ()) -> Callable[[Any], boo
     return check
 
 
+def _delegated(name: str, inputs: str, summary: str, returns: str, to: str | None = None) -> Any:
+    """Return a method that transforms its views, and passes them to the estimator's method.
+
+    ``inputs`` is its signature. The estimator's method has the same ``name``, unless ``to`` gives
+    another. ``summary`` and ``returns`` go into the docstring.
+    """
+    target = to or name
+
+    def x_only(self: Any, X: Any) -> Any:
+        return getattr(self._fitted_estimator, target)(*self._given(X))
+
+    def optional_y(self: Any, X: Any, y: Any = None) -> Any:
+        return getattr(self._fitted_estimator, target)(*self._given(X, y))
+
+    def either(self: Any, X: Any = None, y: Any = None) -> Any:
+        return getattr(self._fitted_estimator, target)(*self.prepare(X, y))
+
+    def both(self: Any, X: Any, y: Any) -> Any:
+        return either(self, X, y)
+
+    kind = "array-like, sparse matrix or iterable"
+    first = f"X : {kind}\n    The first view."
+    signatures: dict[str, tuple[Any, str]] = {
+        "X": (x_only, first),
+        "X, y=None": (optional_y, f"{first}\ny : {kind}, default=None\n    The second view."),
+        "X=None, y=None": (either, f"X, y : {kind}, default=None\n    Either view, or both."),
+        "X, y": (both, f"X, y : {kind}\n    The views."),
+    }
+    method, parameters = signatures[inputs]
+    method.__name__, method.__qualname__ = name, f"TwoViewPipeline.{name}"
+    method.__doc__ = (
+        f"{summary}\n\nParameters\n----------\n{parameters}\n\nReturns\n-------\n{returns}"
+    )
+    return available_if(_has(target))(on_snapshot(method))
+
+
 def _streams(pipeline: Any) -> bool:
     for name in _PARTS[:2]:
         if not can_stream(_part(pipeline, name)):
@@ -167,7 +203,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
             One column a component.
         """
         with all_or_nothing(self, learns_on=False) as draft:
-            return draft._scores(draft._fit(X, y, sample_weight, params))
+            return draft._scores("transform", draft._fit(X, y, sample_weight, params))
 
     @available_if(_streams)
     def partial_fit(
@@ -232,7 +268,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         x_scores or (x_scores, y_scores) : ndarray of shape (n_samples, n_components)
             A pair if ``y`` is given.
         """
-        scores = self._scores(*self._given(X, y))
+        scores = self._scores("transform", *self._given(X, y))
         return scores if y is None else (scores[0], as_output(self, scores[1], y))
 
     @available_if(_has("transform_y"))
@@ -250,10 +286,30 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         y_scores : ndarray of shape (n_samples, n_components)
             One column a component.
         """
-        prepared = self.prepare(y=y)[1]
-        with config_context(transform_output="default"):
-            scores = self.estimator_.transform_y(prepared)
-        return as_output(self, scores, y)
+        return as_output(self, self._scores("transform_y", self.prepare(y=y)[1]), y)
+
+    @available_if(_has("transform_views"))
+    @on_snapshot
+    def transform_views(self, X: Any, y: Any = None) -> dict[str, Any]:
+        """Return the scores of each view of a :class:`~skcca.MultiviewCCA`.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or iterable
+            The input of ``x_transformer``, in whose output the estimator finds its ``views``.
+        y : array-like, sparse matrix or iterable, default=None
+            If given, its scores are returned too, under "y".
+
+        Returns
+        -------
+        scores : dict of ndarray of shape (n_samples, n_components)
+            By the views' names.
+        """
+        by_view = self._scores("transform_views", *self._given(X, y))
+        return {
+            name: as_output(self, scores, y if name == "y" else X)
+            for name, scores in by_view.items()
+        }
 
     @available_if(_has("score"))
     @on_snapshot
@@ -309,56 +365,53 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
             return self._invert_y(estimator._likeliest_one_hot(*self._given(X)))
         return self._invert_y(self.predict_transformed(X))
 
-    @available_if(_has("predict"))
-    @on_snapshot
-    def predict_transformed(self, X: Any) -> Array:
-        """Return the estimator's prediction of ``y_transformer``'s output.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or iterable
-            The first view.
-
-        Returns
-        -------
-        y : ndarray of shape (n_samples,) or (n_samples, n_transformed_targets)
-            Such as the expected weight of each word.
-        """
-        return self._fitted_estimator.predict(*self._given(X))
-
-    @available_if(_has("predict_proba"))
-    @on_snapshot
-    def predict_proba(self, X: Any) -> Array:
-        """Return the estimator's probability of each class.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or iterable
-            The first view.
-
-        Returns
-        -------
-        probabilities : ndarray of shape (n_samples, n_classes)
-            In the order of ``classes_``.
-        """
-        return self._fitted_estimator.predict_proba(*self._given(X))
-
-    @available_if(_has("decision_function"))
-    @on_snapshot
-    def decision_function(self, X: Any) -> Array:
-        """Return the estimator's confidence in each class.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or iterable
-            The first view.
-
-        Returns
-        -------
-        decisions : ndarray of shape (n_samples,) or (n_samples, n_classes)
-            In the order of ``classes_``.
-        """
-        return self._fitted_estimator.decision_function(*self._given(X))
+    # The methods that return the estimator's result as it is.
+    predict_transformed = _delegated(
+        "predict_transformed",
+        "X",
+        "Return the estimator's prediction of ``y_transformer``'s output.",
+        "y : ndarray of shape (n_samples,) or (n_samples, n_transformed_targets)",
+        to="predict",
+    )
+    predict_proba = _delegated(
+        "predict_proba",
+        "X",
+        "Return the estimator's probability of each class, in the order of ``classes_``.",
+        "probabilities : ndarray of shape (n_samples, n_classes)",
+    )
+    predict_log_proba = _delegated(
+        "predict_log_proba",
+        "X",
+        "Return the estimator's log-probability of each class, in the order of ``classes_``.",
+        "log_probabilities : ndarray of shape (n_samples, n_classes)",
+    )
+    decision_function = _delegated(
+        "decision_function",
+        "X",
+        "Return the estimator's confidence in each class, in the order of ``classes_``.",
+        "decisions : ndarray of shape (n_samples,) or (n_samples, n_classes)",
+    )
+    score_samples = _delegated(
+        "score_samples",
+        "X, y=None",
+        "Return the log-likelihood of each transformed row: of X alone, if there is no y.",
+        "log_likelihood : ndarray of shape (n_samples,)\n"
+        "    A density over the transformed features, not in the views' own units.",
+    )
+    posterior = _delegated(
+        "posterior",
+        "X=None, y=None",
+        "Return the posterior of the latent variable given either view or both.",
+        "mean : ndarray of shape (n_samples, n_components)\n"
+        "covariance : ndarray of shape (n_components, n_components)\n"
+        "    The same for every row.",
+    )
+    encode_pairs = _delegated(
+        "encode_pairs",
+        "X, y",
+        "Return the codes that both views give together, with one column an atom.",
+        "codes : ndarray of shape (n_samples, n_components)",
+    )
 
     @available_if(_has("inverse_transform", inverting=("x_transformer",)))
     @on_snapshot
@@ -377,44 +430,6 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         """
         X = self._fitted_estimator.inverse_transform(Z)
         return invert(self.x_transformer_, X, "x_transformer")
-
-    @available_if(_has("score_samples"))
-    @on_snapshot
-    def score_samples(self, X: Any, y: Any = None) -> Array:
-        """Return the log-likelihood of each transformed row.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or iterable
-            The first view.
-        y : array-like, sparse matrix or iterable, default=None
-            The second view. Without it, the likelihood is that of X alone.
-
-        Returns
-        -------
-        log_likelihood : ndarray of shape (n_samples,)
-            A density over the transformed features, not in the views' own units.
-        """
-        return self._fitted_estimator.score_samples(*self._given(X, y))
-
-    @available_if(_has("posterior"))
-    @on_snapshot
-    def posterior(self, X: Any = None, y: Any = None) -> tuple[Array, Array]:
-        """Return the posterior of the latent variable given either view or both.
-
-        Parameters
-        ----------
-        X, y : array-like, sparse matrix or iterable, default=None
-            The views that are observed.
-
-        Returns
-        -------
-        mean : ndarray of shape (n_samples, n_components)
-            One posterior mean a row.
-        covariance : ndarray of shape (n_components, n_components)
-            The same for every row.
-        """
-        return self._fitted_estimator.posterior(*self.prepare(X, y))
 
     @available_if(_has("sample", inverting=("x_transformer", "y_transformer")))
     @on_snapshot
@@ -435,23 +450,6 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         """
         X, y = self._fitted_estimator.sample(n_samples, random_state)
         return invert(self.x_transformer_, X, "x_transformer"), self._invert_y(y)
-
-    @available_if(_has("encode_pairs"))
-    @on_snapshot
-    def encode_pairs(self, X: Any, y: Any) -> Array:
-        """Return the codes that both views give together.
-
-        Parameters
-        ----------
-        X, y : array-like, sparse matrix or iterable
-            The views.
-
-        Returns
-        -------
-        codes : ndarray of shape (n_samples, n_components)
-            One column an atom.
-        """
-        return self._fitted_estimator.encode_pairs(*self.prepare(X, y))
 
     @available_if(_has("get_feature_names_out"))
     @on_snapshot
@@ -603,10 +601,10 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         """Return the transformed X, and y only if there is one."""
         return self.prepare(X, y)[: 1 if y is None else 2]
 
-    def _scores(self, *prepared: Any) -> Any:
+    def _scores(self, method: str, *prepared: Any) -> Any:
         # The pipeline makes any table itself, with the index that a transformer may have dropped.
         with config_context(transform_output="default"):
-            return self.estimator_.transform(*prepared)
+            return getattr(self.estimator_, method)(*prepared)
 
     def _invert_y(self, values: Array) -> Array:
         return invert(self.y_transformer_, values, "y_transformer", is_vector=self._y_is_vector)

@@ -1,5 +1,6 @@
 """TwoViewPipeline, against the same steps done by hand."""
 
+import inspect
 import io
 import pickle
 
@@ -35,9 +36,11 @@ from sklearn.preprocessing import (
 )
 from sklearn.utils import estimator_checks, get_tags
 
+import skcca
 from skcca import (
     CanonicalRidge,
     CanonicalRidgeCV,
+    MultiviewCCA,
     ProbabilisticCanonicalRidge,
     SparseCovarianceCoder,
     metrics,
@@ -259,6 +262,60 @@ def test_encode_pairs(views):
     data = [StandardScaler().fit_transform(view) for view in views]
     expected = clone(coder).fit(*data).encode_pairs(*data)
     assert_allclose(scaled(coder).fit(*views).encode_pairs(*views), expected)
+
+
+def test_predict_log_proba(views):
+    X, y = views[0], labels_of(views[1])
+    pipeline = two(StandardScaler(), OrdinalEncoder(), CanonicalRidge(2, target_type="labels"))
+    expected = CanonicalRidge(2).fit(standard(X), y).predict_log_proba(standard(X))
+    assert_allclose(pipeline.fit(X, y).predict_log_proba(X), expected)
+    assert not hasattr(two().fit(*views), "predict_log_proba")
+
+
+def multiview():
+    return MultiviewCCA(2, views={"first": slice(0, 2), "rest": slice(2, None)})
+
+
+@pytest.mark.parametrize("with_y", [False, True])
+def test_transform_views(with_y, views):
+    given = views[: 1 + with_y]
+    model = multiview().fit(*map(standard, views))
+    expected = model.transform_views(*map(standard, given))
+    scores = scaled(multiview()).fit(*views).transform_views(*given)
+    assert list(scores) == ["first", "rest", "y"][: 2 + with_y]
+    for name in expected:
+        assert_allclose(scores[name], expected[name], atol=1e-9)
+    assert not hasattr(two(), "transform_views")
+
+
+def test_transform_views_gives_tables_with_the_index_that_a_transformer_dropped(views):
+    X, y = (pd.DataFrame(view, index=np.arange(400) + 7) for view in views)
+    scalers = (StandardScaler().set_output(transform="default") for _ in "xy")
+    pipeline = two(*scalers, multiview()).fit(X, y)
+    with config_context(transform_output="pandas"):
+        tables = list(pipeline.transform_views(X, y).values())
+    tables += pipeline.set_output(transform="pandas").transform_views(X, y).values()
+    for table in tables:
+        assert table.index.equals(X.index)
+        assert_array_equal(table.columns, pipeline.get_feature_names_out())
+
+
+def test_a_multiview_model_is_found_inside_the_pipeline(views):
+    result = stats.selection_frequency(scaled(multiview()), *views, 2, random_state=0)
+    assert list(result.frequency) == ["first", "rest", "y"]
+    with pytest.raises(TypeError, match=r"got MultiviewCCA\. For several views"):
+        stats.bootstrap(scaled(multiview()), *views)
+
+
+def test_the_pipeline_has_every_method_of_the_estimators_but_merge():
+    methods = {
+        name
+        for estimator in map(vars(skcca).get, skcca.__all__)
+        if hasattr(estimator, "fit")
+        for name, _ in inspect.getmembers(estimator, inspect.isfunction)
+        if not name.startswith("_") and not name.endswith("_request")
+    }
+    assert methods - set(dir(TwoViewPipeline)) == {"merge"}
 
 
 def test_methods_follow_the_estimator(views):
