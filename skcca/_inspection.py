@@ -71,7 +71,7 @@ def paired_scores(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
             "This needs y, and an estimator whose transform(X, y) returns both views' scores, "
             f"such as CanonicalRidge; got {type(model).__name__}."
         )
-    x_scores, y_scores = (np.asarray(on_host(own), dtype=np.float64) for own in method(X, y))
+    x_scores, y_scores = (np.asarray(on_host(view), dtype=np.float64) for view in method(X, y))
     return x_scores, y_scores
 
 
@@ -98,7 +98,7 @@ def feature_names(estimator: Any, view: str, count: int, given: Any = None) -> A
 
 
 def same_features(names: Array, other_names: Array, marks: Array) -> Array:
-    """Carry marks, which have a row for each of some other features, over to these."""
+    """Reindex the rows of ``marks`` from ``other_names`` to ``names``. Missing ones are 0."""
     if np.array_equal(names, other_names):
         return marks
     places = {name: place for place, name in enumerate(other_names)}
@@ -166,23 +166,25 @@ def fitted_views(estimator: Any, x_names: Any = None, y_names: Any = None) -> di
     if has_several_views(model):
         weights, loadings, columns = model.weights_, model.loadings_, model.columns_
     elif hasattr(model, "x_loadings_"):
-        own = np.setdiff1d(np.arange(model.n_features_in_), confounds_of(model))
-        weights, columns = {"X": model.x_weights_[own], "y": model.y_weights_}, {"X": own}
-        loadings = {"X": model.x_loadings_[own], "y": model.y_loadings_}
+        kept = np.setdiff1d(np.arange(model.n_features_in_), confounds_of(model))
+        weights, columns = {"X": model.x_weights_[kept], "y": model.y_weights_}, {"X": kept}
+        loadings = {"X": model.x_loadings_[kept], "y": model.y_loadings_}
     else:
         raise TypeError(f"This needs x_loadings_ or loadings_, which {type(model).__name__} lacks.")
     views, x_names = {}, feature_names(estimator, "X", model.n_features_in_, x_names)
     for name, matrix in weights.items():
         side = int(name not in columns)
-        own = np.arange(len(matrix)) if side else columns[name]
-        names = feature_names(estimator, "y", len(own), y_names) if side else x_names[own]
+        positions = np.arange(len(matrix)) if side else columns[name]
+        names = (
+            feature_names(estimator, "y", len(positions), y_names) if side else x_names[positions]
+        )
         is_labels = bool(side) and hasattr(model, "classes_")
-        views[name] = FittedView(side, own, names, matrix, loadings[name], is_labels)
+        views[name] = FittedView(side, positions, names, matrix, loadings[name], is_labels)
     return views
 
 
 def given_counts(parameters: Mapping[str, Any], views: Mapping[str, FittedView]) -> list[Any]:
-    """Return what a model's parameters say of each view's count of columns."""
+    """Return the number of non-zero weights that a model's parameters set for each view."""
     if "n_nonzero" in parameters:
         has_labels = any(view.is_labels for view in views.values())
         return counts_by_view(parameters["n_nonzero"], list(views), has_labels)

@@ -172,15 +172,15 @@ class SpecialOrthogonal(_Frames):
         return point @ ((planes * np.exp(-1j * angles)) @ planes.conj().T).real
 
     def inverse_retract(self, point: Array, other: Array) -> Array:
-        """Return the logarithm ``X logm(X.T Y)``, real even for half turns."""
+        """Return the logarithm ``X logm(X.T Y)``, real even for rotations by pi."""
         self._check(point, other)
         blocks, planes = schur(point.T @ other)
         sines, cosines = np.diag(blocks, -1), np.diag(blocks)
-        turning = np.flatnonzero(sines)
-        flipped = np.setdiff1d(np.flatnonzero(cosines < 0), [*turning, *(turning + 1)])
+        rotated = np.flatnonzero(sines)
+        flipped = np.setdiff1d(np.flatnonzero(cosines < 0), [*rotated, *(rotated + 1)])
         if len(flipped) % 2:
             raise ValueError("point and other must both be rotations, with determinant 1.")
         angles = np.zeros_like(blocks)
-        angles[turning + 1, turning] = np.arctan2(sines[turning], cosines[turning])
+        angles[rotated + 1, rotated] = np.arctan2(sines[rotated], cosines[rotated])
         angles[flipped[1::2], flipped[::2]] = np.pi
         return point @ planes @ (angles - angles.T) @ planes.T

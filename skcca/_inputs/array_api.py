@@ -150,7 +150,7 @@ class DevicePairs(PairedData):
         return summary.merged(SufficientStatistics(summary.widths, summary.half_life, moments))
 
     @property
-    def _home(self) -> DeviceView:
+    def _device_view(self) -> DeviceView:
         return next(view for view in self.views if isinstance(view, DeviceView))
 
     def _moments(self, half_life: float | None) -> Moments | None:
@@ -159,38 +159,38 @@ class DevicePairs(PairedData):
         A first pass finds the mean. Both are about the heaviest row, which keeps a constant
         column's scatter at exactly 0.
         """
-        home, positions = self._home, self.positions()
+        device, positions = self._device_view, self.positions()
         weights = np.ones(len(self)) if self.weights is None else self.weights[positions]
-        heaviest, xp = max(weights.max(), 1.0), _namespace(home.data)
+        heaviest, xp = max(weights.max(), 1.0), _namespace(device.data)
         weights = weights * fading(np.arange(len(self))[::-1], half_life)
         origin = self._joined(positions[[weights.argmax()]])
         size = max(_BLOCK_VALUES // sum(self.widths), 1)
         parts = [slice(start, start + size) for start in range(0, len(self), size)]
-        shift = squares = scatter = home.double(np.zeros(()))
+        shift = squares = scatter = device.double(np.zeros(()))
         for part in parts:
             rows = self._joined(part if self.index is None else positions[part])
             squares = squares + xp.sum(rows * rows)
-            shift = shift + home.double(weights[None, part] / weights.sum()) @ (rows - origin)
+            shift = shift + device.double(weights[None, part] / weights.sum()) @ (rows - origin)
         if not float(squares) * heaviest < LARGEST_SQUARES:
             return None
         for part in parts:
             rows = self._joined(part if self.index is None else positions[part]) - origin
             rows -= shift
-            rows *= home.double(np.sqrt(weights[part, None]))
+            rows *= device.double(np.sqrt(weights[part, None]))
             scatter = scatter + rows.mT @ rows
-        mean, scatter = (_copied_home(array) for array in (origin + shift, scatter))
+        mean, scatter = (_host_copy(array) for array in (origin + shift, scatter))
         return Moments(SampleCount.of(weights), mean[0], (scatter + scatter.T) / 2)
 
     def _joined(self, index: slice | Array) -> Any:
-        home = self._home
+        device = self._device_view
         parts = [
             view.rows(index)
-            if isinstance(view, DeviceView) and type(view.data) is type(home.data)
+            if isinstance(view, DeviceView) and type(view.data) is type(device.data)
             else view.take(index)
             for view in self.views
         ]
-        return _namespace(home.data).concat(list(map(home.double, parts)), axis=1)
+        return _namespace(device.data).concat(list(map(device.double, parts)), axis=1)
 
 
-def _copied_home(array: Any) -> Array:
+def _host_copy(array: Any) -> Array:
     return np.array(on_host(array))

@@ -79,20 +79,20 @@ class Partition:
         names, columns = tuple(views), list[Array]()
         for name, selector in views.items():
             given = selector(X) if callable(selector) else selector
-            own = np.array(selected_in_order(given, layout, f"views[{name!r}]"), dtype=int)
-            if not own.size:
+            selected = np.array(selected_in_order(given, layout, f"views[{name!r}]"), dtype=int)
+            if not selected.size:
                 raise ValueError(
                     f"views[{name!r}] is empty: it selects none of X's {layout.width} feature(s)."
                 )
-            if (taken := own[owners[own] != _FREE]).size:
+            if (taken := selected[owners[selected] != _FREE]).size:
                 owner = owners[taken[0]]
                 other = "confounds" if owner == _CONFOUND else f"views[{names[owner]!r}]"
                 raise ValueError(
                     f"views[{name!r}] and {other} overlap, in column {_label(layout, taken[0])!r}. "
                     "Give each column to one of them."
                 )
-            owners[own] = len(columns)
-            columns.append(own)
+            owners[selected] = len(columns)
+            columns.append(selected)
         return cls(names, tuple(columns))
 
     def unused(self, width: int, confounds: tuple[int, ...]) -> Array:
@@ -153,10 +153,10 @@ class Screen:
             raise ValueError(f"X contains NaN in the confound {label!r}. Drop or impute it first.")
         n_lacking = np.zeros(missing.shape[0], int)
         for name, columns in zip(self.partition.names, self.partition.columns, strict=True):
-            own = missing[:, columns]
-            lacks = (counts := own.sum(axis=1)) == len(columns)
+            in_view = missing[:, columns]
+            lacks = (counts := in_view.sum(axis=1)) == len(columns)
             if (partly := np.flatnonzero((counts > 0) & ~lacks)).size:
-                label = _label(self.layout, columns[own[partly].sum(axis=0).argmax()])
+                label = _label(self.layout, columns[in_view[partly].sum(axis=0).argmax()])
                 raise ValueError(
                     f"X contains NaN in column {label!r}, but not in all of the view {name!r}. "
                     "Only a whole view may be missing. Put an imputer first, such as SimpleImputer."

@@ -139,13 +139,13 @@ class DaskPairs(PairedData):
         parts = []
         for (start, stop), *views in zip(edges, *view_parts, strict=True):
             weights = None if self.weights is None else self.weights[start:stop]
-            own = (
+            rows = (
                 None
                 if index is None
                 else index[slice(*np.searchsorted(index, [start, stop]))] - start
             )
-            if own is None or len(own):
-                parts.append(delayed(PairedData)(tuple(views), weights, own))
+            if rows is None or len(rows):
+                parts.append(delayed(PairedData)(tuple(views), weights, rows))
         return parts
 
 

@@ -24,7 +24,7 @@ def settled(inputs: Sequence[Any]) -> tuple[Any, ...]:
     Dask plans each collection alone. Two sets of columns of one joined frame would each get a join
     of their own, and so would every later pass.
     """
-    shuffles = {place: own for place, own in enumerate(map(_shuffles, inputs)) if own}
+    shuffles = {place: keys for place, keys in enumerate(map(_shuffles, inputs)) if keys}
     shuffled = {place: inputs[place] for place in shuffles}
     if not shuffled or sum(data is not None for data in inputs) < 2:
         return tuple(inputs)

@@ -1,4 +1,4 @@
-"""What a data frame says about its columns and rows.
+"""Reading a data frame's column labels, column types and row index.
 
 Narwhals tells the libraries apart without importing them. Labels and indexes are read from
 the table itself, since Narwhals refuses to wrap one whose labels repeat.
@@ -80,8 +80,8 @@ def indexes_differ(first: Any, second: Any) -> bool:
     if _is_lazy(first) or _is_lazy(second):
         from .dask_order import local_indexes
 
-        own, other = local_indexes(first, second)
-        return not own.equals(other)
+        first_index, second_index = local_indexes(first, second)
+        return not first_index.equals(second_index)
     return not first.index.equals(second.index)
 
 

@@ -21,12 +21,13 @@ from .pairs import PairedData
 TARGET_TYPES = ("auto", "labels", "continuous")
 #: Under ``target_type="auto"``, whole numbers with more distinct values are continuous.
 MOST_AUTO_CLASSES = 20
-#: More values than the second of these are always in doubt. From the first up, X is asked.
-_FEWEST_VALUES, _DIGITS = 5, 10
-#: X is asked on a sample of at most this many rows and bytes.
+#: Numeric classes are tested for a trend in X from the first count up. Above the second they warn.
+_FEWEST_VALUES, _MOST_VALUES = 5, 10
+#: That test uses a sample of at most this many rows and bytes.
 _SAMPLE_ROWS, _SAMPLE_BYTES = 2000, 2**23
-#: A trend must exceed chance by this many standard errors, and be this share of all differences.
-_CLEAR, _STRAIGHT = 6.0, 0.85
+#: A trend must exceed chance by this many standard errors, and be this share of the
+#: sum of squares between classes.
+_TREND_Z, _TREND_SHARE = 6.0, 0.85
 
 
 @stored_as("target")
@@ -273,8 +274,8 @@ def _column_view(column: Array, target: Target) -> NumericView:
 
 def warn_if_rating(classes: Array, data: PairedData) -> None:
     """Warn if numeric ``classes``, which ``target_type="auto"`` chose, look ordered."""
-    asked = _FEWEST_VALUES <= len(classes) <= _DIGITS and data.is_local
-    if len(classes) > _DIGITS or (asked and _has_trend(classes, data)):
+    testable = _FEWEST_VALUES <= len(classes) <= _MOST_VALUES and data.is_local
+    if len(classes) > _MOST_VALUES or (testable and _has_trend(classes, data)):
         warn(
             f"y holds {len(classes)} distinct whole numbers, from {classes[0]:g} to "
             f"{classes[-1]:g}, and is read as classes with no order. Set target_type='continuous' "
@@ -285,8 +286,8 @@ def warn_if_rating(classes: Array, data: PairedData) -> None:
 def _has_trend(values: Array, data: PairedData) -> bool:
     """Tell whether X's class means lie along a line, in the order of the classes' ``values``.
 
-    In units of a column's variance, chance adds 1 to the trend's sum of squares, and 1 for each
-    class but one to the sum of squares between classes.
+    This is the linear contrast of a one-way ANOVA, summed over standardised columns. Each sum of
+    squares has its null expectation, its degrees of freedom, subtracted.
     """
     size = max(min(_SAMPLE_ROWS, int(_SAMPLE_BYTES / data.row_bytes)), 1)
     x, y = data.take(data.positions()[:: -(-len(data) // size)]).views
@@ -300,4 +301,4 @@ def _has_trend(values: Array, data: PairedData) -> bool:
     line, n_columns = values - shares @ values, np.count_nonzero(precision)
     trend = np.sum((cross @ line) ** 2) / (shares @ line**2) - n_columns
     between = np.sum(cross**2 @ reciprocal(shares)) - n_columns * (np.count_nonzero(shares) - 1)
-    return bool(trend > max(_CLEAR * np.sqrt(2 * n_columns), _STRAIGHT * between))
+    return bool(trend > max(_TREND_Z * np.sqrt(2 * n_columns), _TREND_SHARE * between))

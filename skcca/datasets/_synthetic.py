@@ -70,8 +70,8 @@ class _Population:
         self._x, self._y = (_View(width, len(self._rho), kind, rng) for width, rng in pairs)
 
     def draw(self, n_rows: int) -> tuple[Array, Array]:
-        first, own = np.hsplit(self._rng.standard_normal((n_rows, 2 * len(self._rho))), 2)
-        second = self._rho * first + np.sqrt(1 - self._rho**2) * own
+        first, noise = np.hsplit(self._rng.standard_normal((n_rows, 2 * len(self._rho))), 2)
+        second = self._rho * first + np.sqrt(1 - self._rho**2) * noise
         return self._x.draw(first), self._y.draw(second)
 
     def correlations(self) -> Array:
@@ -225,8 +225,8 @@ def make_sparse_views(
     check_number("correlation", correlation, maximum=1.0)
     check_number("autocorrelation", autocorrelation, maximum=0.999)
     rng, views, weights = np.random.default_rng(draw_seed(random_state)), [], []
-    first, own = rng.standard_normal((2, n_samples, 1))
-    for scores in (first, correlation * first + np.sqrt(1 - correlation**2) * own):
+    first, noise = rng.standard_normal((2, n_samples, 1))
+    for scores in (first, correlation * first + np.sqrt(1 - correlation**2) * noise):
         used, true = rng.permutation(n_features)[:n_nonzero], np.zeros(n_features)
         true[used] = rng.uniform(1, 3, n_nonzero) * (-1) ** rng.integers(2, size=n_nonzero)
         loadings = autocorrelation ** abs(np.arange(n_features)[:, None] - used) @ true[used]

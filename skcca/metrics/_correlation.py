@@ -206,14 +206,14 @@ def partial_loadings(
     covariance = np.zeros((data.widths[side], targets.shape[1]))
     columns, origin, start = None, None, 0
     for rows in data.chunks():
-        block, own = rows.views[side], slice(start, start := start + len(rows))
-        share = shares[own].sum()
+        block, span = rows.views[side], slice(start, start := start + len(rows))
+        share = shares[span].sum()
         columns = update_columns(
-            columns, [block], shares[own] / share, share / shares[:start].sum()
+            columns, [block], shares[span] / share, share / shares[:start].sum()
         )[0]
         # The targets sum to 0, so any origin near the mean will do.
         origin = columns.mean if origin is None else origin
-        covariance += Centered.about([block], origin).tdot(targets[own])
+        covariance += Centered.about([block], origin).tdot(targets[span])
     assert columns is not None
     with_scores, with_confounds = np.hsplit(covariance, [scores.shape[1]])
     variance = columns.variance - np.square(with_confounds).sum(axis=1)

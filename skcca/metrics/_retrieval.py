@@ -55,15 +55,15 @@ def retrieval_recall(x_scores: Any, y_scores: Any, k: int = 1, *, metric: str = 
         candidates, axis=0, return_inverse=True, return_counts=True
     )
     if metric == "cosine":
-        distinct, handicap = distinct * inverse_root((distinct**2).sum(axis=1))[:, None], 0.0
+        distinct, offset = distinct * inverse_root((distinct**2).sum(axis=1))[:, None], 0.0
     else:
         centre = distinct.mean(axis=0)
         queries, distinct = queries - centre, distinct - centre
-        handicap = (distinct**2).sum(axis=1) / 2
+        offset = (distinct**2).sum(axis=1) / 2
     found = 0.0
     for rows in gen_batches(len(queries), max(_BLOCK_VALUES // len(distinct), 1)):
-        similarity = queries[rows] @ distinct.T - handicap
-        own = np.take_along_axis(similarity, partner.reshape(-1, 1)[rows], axis=1)
-        better, tied = (similarity > own) @ counts, (similarity == own) @ counts
+        similarity = queries[rows] @ distinct.T - offset
+        to_partner = np.take_along_axis(similarity, partner.reshape(-1, 1)[rows], axis=1)
+        better, tied = (similarity > to_partner) @ counts, (similarity == to_partner) @ counts
         found += np.clip((k - better) / tied, 0, 1).sum()
     return float(found / len(queries))

@@ -17,7 +17,7 @@ from ._correlation import _as_columns
 
 #: With fewer rows a direction, unrelated layers have a mean canonical correlation near 0.4 or more.
 _ROWS_A_DIRECTION = 5
-#: CKA is doubtful once unrelated layers would get this much.
+#: CKA warns once its expected value for unrelated layers exceeds this.
 _CHANCE_CKA = 0.2
 
 
@@ -116,7 +116,7 @@ def linear_cka(A: Any, B: Any) -> float:
     0.5
     """
     layers = _Layers.of(A, B)
-    a, b = (own.values / own.values.max() for own in layers.spectra)
+    a, b = (spectrum.values / spectrum.values.max() for spectrum in layers.spectra)
     a, b = a / np.linalg.norm(a), b / np.linalg.norm(b)
     if (chance := a.sum() * b.sum() / (layers.n_rows - 1)) > _CHANCE_CKA:
         warn(

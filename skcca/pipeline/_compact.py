@@ -59,18 +59,21 @@ def _compacted(step: Any, old: Any, dtype: Any, before: Before, old_before: Befo
         raise TypeError(f"align_to must be a pipeline with the same steps; got {old!r:.200}.")
     copy = shallow_copy(step)
     if prepares_views(step):
-        for own in (step, old or step):
-            check_is_fitted(own)
-        before, old_before = _behind(before, step), _behind(old_before, old or step)
+        for pipeline in (step, old or step):
+            check_is_fitted(pipeline)
+        before, old_before = (
+            _with_transformers(before, step),
+            _with_transformers(old_before, old or step),
+        )
         inner = old and old.estimator_
         copy.estimator_ = _compacted(step.estimator_, inner, dtype, before, old_before)
         copy.x_transformer_, copy.y_transformer_ = (
             _compacted(part, None, dtype, before, before) for part in step._transformers
         )
         for name in ("estimator", "x_transformer", "y_transformer"):  # they may have been fitted
-            own, fitted = getattr(step, name), getattr(copy, f"{name}_")
-            is_frozen = isinstance(own, FrozenEstimator)
-            setattr(copy, name, fitted if is_frozen else clone(own, safe=False))
+            argument, fitted = getattr(step, name), getattr(copy, f"{name}_")
+            is_frozen = isinstance(argument, FrozenEstimator)
+            setattr(copy, name, fitted if is_frozen else clone(argument, safe=False))
         copy._parameters = copy.get_params()
         return copy
     parts = [part for _, part in step.steps]
@@ -78,8 +81,8 @@ def _compacted(step: Any, old: Any, dtype: Any, before: Before, old_before: Befo
     if old is not None:
         _require_nothing_learned(parts[last + 1 :])
         before, old_before = (
-            ([*own[0], *leaves(Pipeline(steps[:last]))], own[1])
-            for own, steps in ((before, step.steps), (old_before, old.steps))
+            ([*outer[0], *leaves(Pipeline(steps[:last]))], outer[1])
+            for outer, steps in ((before, step.steps), (old_before, old.steps))
         )
     inner = None if old is None else old.steps[last][1]
     copy.steps = [
@@ -95,7 +98,7 @@ def _are_alike(step: Any, old: Any) -> bool:
     return prepares_views(old)
 
 
-def _behind(before: Before, pipeline: Any) -> Before:
+def _with_transformers(before: Before, pipeline: Any) -> Before:
     x, y = pipeline._transformers
     return [*before[0], *leaves(x)], [*before[1], *leaves(y)]
 
@@ -111,21 +114,21 @@ def _require_nothing_learned(later: Sequence[Any]) -> None:
 
 def _aligned(model: Any, old: Any, dtype: Any, before: Before, old_before: Before) -> Any:
     """Align a model to one whose columns come from other fits of the same transformers."""
-    model, schema = model._pinned(), old._fitted_model.schema
+    model, old_schema = model._pinned(), old._fitted_model.schema
     starts = list(map(_first_change, before, old_before))
     changed = [start < len(steps) for start, steps in zip(starts, before, strict=True)]
     if not any(changed):
         return model.compact(align_to=old, dtype=dtype)
-    own = model._fitted_model.schema
+    schema = model._fitted_model.schema
     if not changed[0]:
-        own.x.require_same(schema.x, "X", type(model).__name__)
-    if not changed[1] or own.y.classes is not None:
-        own.y.require_same(schema.y, "align_to", type(model).__name__)
+        schema.x.require_same(old_schema.x, "X", type(model).__name__)
+    if not changed[1] or schema.y.classes is not None:
+        schema.y.require_same(old_schema.y, "align_to", type(model).__name__)
 
     def earlier(rows: Sequence[Matrix]) -> list[Array]:
         carried = [
-            _carried(view, before[side][starts[side] :], old_before[side][starts[side] :])
-            for side, view in enumerate(rows[: 1 if own.y.classes is not None else 2])
+            _to_old_features(view, before[side][starts[side] :], old_before[side][starts[side] :])
+            for side, view in enumerate(rows[: 1 if schema.y.classes is not None else 2])
         ]
         scores: list[Array] = old._linear_scores([*carried, *rows[len(carried) :]])
         return scores
@@ -149,20 +152,22 @@ def _is_same(step: Any, old: Any) -> bool:
         return False
 
 
-def _carried(rows: Matrix, steps: Sequence[Any], old_steps: Sequence[Any]) -> Matrix:
-    """Take the output of some transformers to what their earlier fits would give instead."""
+def _to_old_features(rows: Matrix, steps: Sequence[Any], old_steps: Sequence[Any]) -> Matrix:
+    """Map the output of some transformers to what their earlier fits would give instead."""
     if not steps:
         return rows
     step, old = steps[-1], old_steps[-1]
     if isinstance(step, _NAMED):
-        return rows @ _matching(step.get_feature_names_out(), old.get_feature_names_out())
+        return rows @ _column_map(step.get_feature_names_out(), old.get_feature_names_out())
     if hasattr(step, "inverse_transform") and not is_imputer(step) and not _has_model(step):
         with silence():
-            given = _carried(step.inverse_transform(to_dense(rows)), steps[:-1], old_steps[:-1])
+            given = _to_old_features(
+                step.inverse_transform(to_dense(rows)), steps[:-1], old_steps[:-1]
+            )
             carried = old.transform(given)
         return carried if sparse.issparse(carried) else np.asarray(carried)
     if isinstance(step, OneToOneFeatureMixin) or (is_imputer(step) and _keeps_columns(step, old)):
-        return _carried(rows, steps[:-1], old_steps[:-1])
+        return _to_old_features(rows, steps[:-1], old_steps[:-1])
     raise ValueError(
         f"align_to has another fit of {type(step).__name__}, whose columns cannot be matched with "
         "this one's. Fit that step once, and wrap it in sklearn.frozen.FrozenEstimator."
@@ -170,10 +175,10 @@ def _carried(rows: Matrix, steps: Sequence[Any], old_steps: Sequence[Any]) -> Ma
 
 
 def _keeps_columns(*imputers: Any) -> bool:
-    return all(len(own.get_feature_names_out()) == own.n_features_in_ for own in imputers)
+    return all(len(step.get_feature_names_out()) == step.n_features_in_ for step in imputers)
 
 
-def _matching(names: Array, old_names: Array) -> Matrix:
+def _column_map(names: Array, old_names: Array) -> Matrix:
     """Return the matrix that moves each column to the earlier one of its name, if there is one."""
     _, places, old_places = np.intersect1d(names, old_names, return_indices=True)
     shape = len(names), len(old_names)

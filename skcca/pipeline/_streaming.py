@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from . import _views as views
 from ._compact import compacted
 from ._steps import accepted, is_absent, is_fixed
-from ._updates import all_or_nothing, snapshot
+from ._updates import snapshot, transaction
 
 
 class StreamingPipeline(Pipeline):
@@ -76,8 +76,8 @@ class StreamingPipeline(Pipeline):
         self : StreamingPipeline
             The updated pipeline.
         """
-        with all_or_nothing(self) as draft:
-            draft._partial_fit(X, y, classes, sample_weight, params)
+        with transaction(self) as working:
+            working._partial_fit(X, y, classes, sample_weight, params)
         return self
 
     def compact(self, *, align_to: Any = None, dtype: Any = None) -> Self:
@@ -86,8 +86,8 @@ class StreamingPipeline(Pipeline):
         Parameters
         ----------
         align_to : StreamingPipeline, default=None
-            An earlier pipeline, or its compact copy, into whose axes the scores are turned. No step
-            that learns may follow the model. Those before it must be the same, or invertible.
+            An earlier pipeline, or its compact copy, into whose axes the scores are rotated. No
+            step that learns may follow the model. Those before it must be the same, or invertible.
         dtype : {np.float32, np.float64}, default=None
             The type of the stored weights.
 
@@ -159,9 +159,9 @@ def _isolated(name: str) -> Any:
     def method(self: StreamingPipeline, *args: Any, **kwargs: Any) -> Any:
         if not name.startswith("fit"):
             return inherited(snapshot(self))(*args, **kwargs)
-        with all_or_nothing(self) as draft:
-            result = inherited(draft)(*args, **kwargs)
-        return self if result is draft else result
+        with transaction(self) as working:
+            result = inherited(working)(*args, **kwargs)
+        return self if result is working else result
 
     return available_if(lambda pipeline: bool(inherited(pipeline)))(method)
 

@@ -18,14 +18,14 @@ from . import _views as views
 from ._compact import compacted
 from ._steps import (
     can_stream,
+    combined_tags,
     gives_one_hot,
     invert,
     is_absent,
     leaves,
     require_inverse,
-    tags_behind,
 )
-from ._updates import all_or_nothing, follow_parameters, snapshot, warn_if_rows_go_stale
+from ._updates import forward_changed_parameters, snapshot, transaction, warn_if_transformers_drift
 
 _PARTS = ("x_transformer", "y_transformer", "estimator")
 
@@ -148,8 +148,8 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
     (2000, 4)
     """
 
-    # Under metadata routing, the parts make the requests. score keeps its own as well: without
-    # one, scikit-learn 1.6 drops the weights from a search's scores in silence.
+    # Under metadata routing, the parts make the requests. score makes one too: without
+    # it, scikit-learn 1.6 drops the weights from a search's scores in silence.
     __metadata_request__fit: ClassVar = {"sample_weight": UNUSED}
     __metadata_request__partial_fit: ClassVar = {"classes": UNUSED, "sample_weight": UNUSED}
     __metadata_request__inverse_transform: ClassVar = {"Z": UNUSED}
@@ -183,8 +183,8 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         self : TwoViewPipeline
             The fitted pipeline. After an error it is as it was before the call.
         """
-        with all_or_nothing(self, learns_on=False) as draft:
-            draft._fit(X, y, sample_weight, params)
+        with transaction(self, copy_steps=False) as working:
+            working._fit(X, y, sample_weight, params)
         return self
 
     def fit_transform(
@@ -202,8 +202,8 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         x_scores : ndarray of shape (n_samples, n_components)
             One column a component.
         """
-        with all_or_nothing(self, learns_on=False) as draft:
-            return draft._scores("transform", draft._fit(X, y, sample_weight, params))
+        with transaction(self, copy_steps=False) as working:
+            return working._scores("transform", working._fit(X, y, sample_weight, params))
 
     @available_if(_streams)
     def partial_fit(
@@ -231,8 +231,8 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         self : TwoViewPipeline
             The updated pipeline.
         """
-        with all_or_nothing(self) as draft:
-            draft._partial_fit(X, y, classes, sample_weight)
+        with transaction(self) as working:
+            working._partial_fit(X, y, classes, sample_weight)
         return self
 
     @on_snapshot
@@ -250,7 +250,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
             The transformers' output. None for a view that was not given.
         """
         check_is_fitted(self)
-        return views.through(views.apply, self._transformers, X, y)
+        return views.map_views(views.apply, self._transformers, X, y)
 
     @on_snapshot
     def transform(self, X: Any, y: Any = None) -> Any:
@@ -479,7 +479,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         Parameters
         ----------
         align_to : TwoViewPipeline, default=None
-            An earlier pipeline, or its compact copy, into whose axes the scores are turned. Its
+            An earlier pipeline, or its compact copy, into whose axes the scores are rotated. Its
             transformers must be the same, or invertible, or vectorisers or encoders.
         dtype : {np.float32, np.float64}, default=None
             The type of the estimator's stored weights.
@@ -537,7 +537,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         self._start(y)
         self._require_y(y)
         for_x, for_y, rest = self._route(views.weight_argument(sample_weight, X), params)
-        X, y = views.through(views.learn, self._transformers, X, y, (for_x, for_y))
+        X, y = views.map_views(views.learn, self._transformers, X, y, (for_x, for_y))
         self.estimator_.fit(X, y, **rest)
         return X
 
@@ -545,15 +545,15 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         X, y, sample_weight = views.paired(X, y, sample_weight)
         weights = views.weight_argument(sample_weight, X)
         if self.__sklearn_is_fitted__():
-            action, parameters = views.update, self.get_params()
-            follow_parameters(self.estimator_, self._parameters, parameters)
+            action, parameters = views.next_batch, self.get_params()
+            forward_changed_parameters(self.estimator_, self._parameters, parameters)
             self._parameters = parameters
-            warn_if_rows_go_stale(self.estimator_, self._transformers)
+            warn_if_transformers_drift(self.estimator_, self._transformers)
         else:
-            action = views.begin
+            action = views.first_batch
             self._start(y)
         self._require_y(y)
-        X, y = views.through(action, self._transformers, X, y, (weights, weights))
+        X, y = views.map_views(action, self._transformers, X, y, (weights, weights))
         self.estimator_.partial_fit(X, y, **self._class_argument(classes), **weights)
 
     def _pinned(self) -> Self:
@@ -565,8 +565,8 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
             raise TypeError(
                 f"estimator must have fit, as CanonicalRidge does; got {self.estimator!r}."
             )
-        self.x_transformer_ = views.fresh(self.x_transformer, "x_transformer")
-        self.y_transformer_ = views.fresh(self.y_transformer, "y_transformer")
+        self.x_transformer_ = views.clone_transformer(self.x_transformer, "x_transformer")
+        self.y_transformer_ = views.clone_transformer(self.y_transformer, "y_transformer")
         self.estimator_ = clone(self.estimator)
         self._y_is_vector = views.needs_column(self.y_transformer_, y)
         self._parameters = self.get_params()
@@ -627,7 +627,7 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         return "estimator_" in vars(self)
 
     def __sklearn_tags__(self) -> Tags:
-        return tags_behind(self.x_transformer, _part(self, "estimator"))
+        return combined_tags(self.x_transformer, _part(self, "estimator"))
 
 
 def _fit_method(name: str, part: Any) -> str:

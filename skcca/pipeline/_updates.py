@@ -22,8 +22,8 @@ from .._inspection import prepares_views
 from ._steps import is_fixed
 
 _T = TypeVar("_T")
-FITTED_PARTS = ("x_transformer_", "y_transformer_", "estimator_")
-#: Held for the microseconds in which states are taken over, or are picked up by a reader.
+_FITTED_PARTS = ("x_transformer_", "y_transformer_", "estimator_")
+#: Held briefly, while a transaction commits or a reader takes a snapshot.
 _LOCK = Lock()
 
 
@@ -36,8 +36,8 @@ def _replace_parts(step: Any, change: Callable[[Any], Any]) -> None:
     if isinstance(step, Pipeline):
         step.steps = [(name, change(part)) for name, part in step.steps]
     elif _is_container(step):
-        own = vars(step)
-        own.update({name: change(own[name]) for name in FITTED_PARTS if name in own})
+        state = vars(step)
+        state.update({name: change(state[name]) for name in _FITTED_PARTS if name in state})
 
 
 def _can_change(step: Any) -> bool:
@@ -60,31 +60,32 @@ def snapshot(pipeline: _T) -> _T:
 
 
 @contextmanager
-def all_or_nothing(pipeline: _T, learns_on: bool = True) -> Iterator[_T]:
-    """Yield a draft to train, which the pipeline and its steps become if the block finishes.
+def transaction(pipeline: _T, copy_steps: bool = True) -> Iterator[_T]:
+    """Yield a working copy to train, and commit its state to the pipeline if no error is raised.
 
-    Unless it ``learns_on``, the draft must replace its steps, and does not get copies of them.
+    Without ``copy_steps`` the fitted steps are shared, and must be replaced, not updated.
     """
     pairs: dict[int, tuple[Any, Any]] = {}
 
-    def drafted(step: Any) -> Any:
+    def working_copy(step: Any) -> Any:
         is_estimator = isinstance(step, BaseEstimator) and not isinstance(step, FrozenEstimator)
         if not (is_estimator or _can_change(step)):
             return step
-        draft = shallow_copy(step)
-        pairs[id(draft)] = step, draft
+        working = shallow_copy(step)
+        pairs[id(working)] = step, working
         if _is_container(step):
-            _replace_parts(draft, drafted if learns_on else lambda part: part)
-        elif _can_change(step) and not isinstance(step, TwoViewEstimator):  # ours edit no array
-            vars(draft).update(deepcopy(_learned(step)))
-        return draft
+            _replace_parts(working, working_copy if copy_steps else lambda part: part)
+        elif _can_change(step) and not isinstance(step, TwoViewEstimator):
+            # Unlike skcca's estimators, other steps may update their arrays in place.
+            vars(working).update(deepcopy(_learned(step)))
+        return working
 
-    yield drafted(pipeline)
-    for _, draft in pairs.values():
-        _replace_parts(draft, lambda part: pairs.get(id(part), (part,))[0])
+    yield working_copy(pipeline)
+    for _, working in pairs.values():
+        _replace_parts(working, lambda part: pairs.get(id(part), (part,))[0])
     with _LOCK:
-        for step, draft in pairs.values():
-            step.__dict__ = vars(draft)
+        for step, working in pairs.values():
+            step.__dict__ = vars(working)
 
 
 def _learned(step: Any) -> dict[str, Any]:
@@ -93,8 +94,8 @@ def _learned(step: Any) -> dict[str, Any]:
     return {name: value for name, value in vars(step).items() if name not in arguments}
 
 
-def follow_parameters(estimator: Any, old: dict[str, Any], new: dict[str, Any]) -> None:
-    """Hand the fitted estimator its changed parameters, and refuse any other change."""
+def forward_changed_parameters(estimator: Any, old: dict[str, Any], new: dict[str, Any]) -> None:
+    """Set the changed parameters on the fitted estimator, and refuse any other change."""
     for name, value in new.items():
         if name not in old or _same(old[name], value):
             continue
@@ -117,7 +118,7 @@ def _same(a: Any, b: Any) -> bool:
     return np.isscalar(a) and np.isscalar(b) and bool(a == b or (a != a and b != b))
 
 
-def warn_if_rows_go_stale(estimator: Any, transformers: tuple[Any, Any]) -> None:
+def warn_if_transformers_drift(estimator: Any, transformers: tuple[Any, Any]) -> None:
     """Warn if an exact estimator keeps for ever the rows that a learning transformer gave it."""
     if not hasattr(estimator, "merge") or getattr(estimator, "half_life", None) is not None:
         return

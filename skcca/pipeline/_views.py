@@ -19,7 +19,7 @@ from ._steps import accepted, is_absent, is_fixed, leaves, tags_of
 Action = Callable[[Any, Any, Any, dict[str, Any]], Any]
 
 
-def fresh(transformer: Any, argument: str) -> Any:
+def clone_transformer(transformer: Any, argument: str) -> Any:
     """Return a clone of a transformer, or None if there is none."""
     if is_absent(transformer):
         return None
@@ -46,14 +46,14 @@ def learn(transformer: Any, view: Any, target: Any, arguments: dict[str, Any]) -
     return transformer.fit(*data, **arguments).transform(view)
 
 
-def begin(transformer: Any, view: Any, target: Any, arguments: dict[str, Any]) -> Any:
+def first_batch(transformer: Any, view: Any, target: Any, arguments: dict[str, Any]) -> Any:
     """Take a stream's first batch. Fitting a stateless transformer records its columns."""
     if is_fixed(transformer):
         return learn(transformer, view, target, {})
-    return update(transformer, view, target, arguments)
+    return next_batch(transformer, view, target, arguments)
 
 
-def update(transformer: Any, view: Any, target: Any, arguments: dict[str, Any]) -> Any:
+def next_batch(transformer: Any, view: Any, target: Any, arguments: dict[str, Any]) -> Any:
     """Learn from one more batch, and transform it."""
     if not is_fixed(transformer):
         transformer.partial_fit(view, target, **accepted(transformer.partial_fit, arguments))
@@ -85,7 +85,7 @@ def weight_argument(sample_weight: Any, X: Any) -> dict[str, Any]:
     return {"sample_weight": read_weights(sample_weight, n_rows) if n_rows else sample_weight}
 
 
-def through(
+def map_views(
     action: Action,
     transformers: tuple[Any, Any],
     X: Any,

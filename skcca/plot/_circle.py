@@ -80,8 +80,8 @@ class CorrelationCircleDisplay(Display):
         for name, view in fitted_views(estimator, x_names, y_names).items():
             pair = check_pair(components, view.loadings.shape[1])
             shown = view.selected(pair) if sparse else slice(None)
-            own = view.names[shown]
-            parts.append((view.loadings[shown][:, pair], own, np.full(len(own), name)))
+            labels = view.names[shown]
+            parts.append((view.loadings[shown][:, pair], labels, np.full(len(labels), name)))
         points, names, views = map(np.concatenate, zip(*parts, strict=True))
         if isinstance(threshold, str):
             radii = np.sort(np.hypot(*points.T))
@@ -114,10 +114,10 @@ class CorrelationCircleDisplay(Display):
         size = float(np.clip(2000 / max(len(order), 1), 3, 18))
         titles, entries, queues = list(dict.fromkeys(views.tolist())), {}, []
         for view, style in zip(titles, view_styles(len(titles)), strict=True):
-            own = order[views[order] == view]
-            title = counted(view, len(own), int(sum(views == view)))
-            entries[title] = ax.scatter(*points[own].T, s=size, alpha=0.7, label=view, **style)
-            queues.append([(feature, style["color"]) for feature in own[: self.n_labels]])
+            members = order[views[order] == view]
+            title = counted(view, len(members), int(sum(views == view)))
+            entries[title] = ax.scatter(*points[members].T, s=size, alpha=0.7, label=view, **style)
+            queues.append([(feature, style["color"]) for feature in members[: self.n_labels]])
         legend(ax, entries, above=True)
         self._name(ax, points, points[order], filter(None, chain(*zip_longest(*queues))))
 

@@ -84,7 +84,7 @@ def view_styles(count: int) -> list[dict[str, str]]:
 
 
 def counted(name: str, n_shown: int, n_all: int) -> str:
-    """Return a view's name, which says so if some of its features are left out."""
+    """Return a view's name, with a count if some of its features are left out."""
     return name if n_shown == n_all else f"{name} ({n_shown} of {n_all})"
 
 

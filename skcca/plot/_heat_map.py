@@ -87,7 +87,7 @@ class CrossCorrelationsDisplay(Display):
         if len(chosen) == 2:
             return cls(block(*chosen), names[0], names[1], titles[0], titles[1]).plot(ax)
         square = np.block([[block(a, b) for b in chosen] for a in chosen])
-        all_names, all_titles = (np.concatenate(own).tolist() for own in (names, titles))
+        all_names, all_titles = (np.concatenate(by_view).tolist() for by_view in (names, titles))
         return cls(square, all_names, all_names, all_titles, all_titles).plot(ax)
 
     def _size(self) -> tuple[float, float]:
@@ -104,7 +104,9 @@ class CrossCorrelationsDisplay(Display):
         ax.add_collection(LineCollection(lines, colors="0.3", linewidths=0.7, clip_on=False))
 
         titles = list(dict.fromkeys([*self.row_views, *self.column_views]))
-        colours = dict(zip(titles, (own["color"] for own in view_styles(len(titles))), strict=True))
+        colours = dict(
+            zip(titles, (style["color"] for style in view_styles(len(titles))), strict=True)
+        )
         legend(ax, {title: Patch(color=colour) for title, colour in colours.items()}, above=True)
         sides = (
             (ax.yaxis, ax.barh, self.row_order_, self.row_names, self.row_views, 1),
@@ -133,7 +135,7 @@ def _chosen_views(views: dict[str, FittedView], names: Any) -> dict[str, FittedV
 
 
 def _strongest(view: FittedView, component: int | None, top: int | None) -> tuple[Array, int]:
-    """Return the features to show, with the components taking turns, and how many they use."""
+    """Return the features to show, round-robin over the components, and how many they use."""
     if component is not None:
         check_component(component, view.loadings.shape[1])
     components = slice(None) if component is None else [component]

@@ -69,15 +69,17 @@ class LoadingsDisplay(Display):
         check_count("top", top, also=(None,))
         given = {"y_names" if (view := view_name(view)) == "y" else "x_names": feature_names}
         check_choice("view", view, list(views := fitted_views(estimator, **given)))
-        own = views[view]
-        check_component(component, own.loadings.shape[1])
-        loadings = own.loadings[:, component]
+        chosen = views[view]
+        check_component(component, chosen.loadings.shape[1])
+        loadings = chosen.loadings[:, component]
         shown = np.argsort(-abs(loadings))[:top]
         shown = shown[np.argsort(loadings[shown])]
         interval = None
         if bootstrap is not None:
-            interval = _ends(bootstrap, view, estimator)[:, own.columns[shown], component]
-        return cls(loadings[shown], own.names[shown].tolist(), view, component, interval).plot(ax)
+            interval = _ends(bootstrap, view, estimator)[:, chosen.columns[shown], component]
+        return cls(loadings[shown], chosen.names[shown].tolist(), view, component, interval).plot(
+            ax
+        )
 
     def _draw(self, ax: Any) -> None:
         _bars(ax, self.loadings, self.names, "C1" if self.view == "y" else "C0")
@@ -133,7 +135,7 @@ class SelectedLoadingsDisplay(Display):
     def _draw(self, ax: Any) -> None:
         counts = list(map(len, self.names.values()))
         colours = np.repeat([style["color"] for style in view_styles(len(counts))], counts)
-        names = [name for own in self.names.values() for name in own]
+        names = [name for by_view in self.names.values() for name in by_view]
         bars = _bars(ax, np.concatenate(list(self.loadings.values())), names, colours)
         ax.set(ylim=(len(names), -1), xlabel=f"Loading on component {self.component + 1}")
         ax.tick_params(axis="y", labelsize="x-small" if len(names) > 20 else None)

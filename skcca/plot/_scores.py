@@ -106,7 +106,7 @@ class SamplesDisplay(Display):
         """Draw what a fitted estimator's ``transform`` gives, or the scores of one ``view``.
 
         ``hue`` defaults to y if that is labels. Rows that lack the view are left out. A model that
-        was fitted on labels parts its training rows better than it will part new ones.
+        was fitted on labels separates its training rows better than it will new ones.
         """
         check_number("level", level, positive=True, maximum=0.9999, also=(None,))
         scores = _scores_of(estimator, X, y, view)
@@ -196,7 +196,7 @@ def _scatter(ax: Any, points: Array, hue: Array | None) -> list[tuple[Array, str
         return []
     classes, entries = [], {}
     for label, style in zip(labels, view_styles(len(labels)), strict=True):
-        classes.append((own := points[hue == label], style["color"]))
-        entries[str(label)] = ax.scatter(*own.T, label=str(label), **common, **style)
+        classes.append((members := points[hue == label], style["color"]))
+        entries[str(label)] = ax.scatter(*members.T, label=str(label), **common, **style)
     legend(ax, entries, ncols=1 + len(labels) // 7)
     return classes

@@ -24,7 +24,7 @@ from .._inspection import (
     unwrap,
 )
 from ..metrics._correlation import partial_loadings
-from ._refitting import Runner, Study, quietly, take
+from ._refitting import Refitter, Runner, quietly, take
 from ._utils import FEWEST_ROWS, by_component, correlations, fisher, frame, unit_columns
 
 #: With fewer independent rows or groups than this, the intervals are too short.
@@ -180,8 +180,8 @@ def bootstrap(
     check_count("n_resamples", n_resamples, minimum=2)
     check_number("confidence_level", confidence_level, positive=True, maximum=1.0)
     runner, seed = Runner("bootstrap", n_jobs, verbose), draw_seed(random_state)
-    study = Study.of(estimator, X, y, groups, seed)
-    resampler = Resampler.of(study, study.reference(estimator))
+    refitter = Refitter.of(estimator, X, y, groups, seed)
+    resampler = _Resampler.of(refitter, refitter.reference(estimator))
     if resampler.n_units == 1:
         raise ValueError("groups has a single group, so there is nothing to resample.")
     if resampler.n_units < _FEWEST_UNITS:
@@ -193,14 +193,14 @@ def bootstrap(
 
     model, tails = resampler.model, ((1 - confidence_level) / 2, (1 + confidence_level) / 2)
     training = model.canonical_correlations_
-    middle, *ends = _held_out_interval(np.array(held_out), training, tails)
+    median, *ends = _held_out_interval(np.array(held_out), training, tails)
     x_ends, y_ends = (np.quantile(view, tails, axis=0) for view in draws[:2])
     return BootstrapResult(
         Interval(training, *ends),
         Interval(model.x_loadings_, *x_ends),
         Interval(model.y_loadings_, *y_ends),
         confidence_level,
-        middle,
+        median,
         feature_names(resampler.reference, "X", len(model.x_loadings_)),
         feature_names(resampler.reference, "y", len(model.y_loadings_)),
         *(np.mean(view, axis=0) for view in draws[2:]),
@@ -208,29 +208,31 @@ def bootstrap(
 
 
 def _held_out_interval(draws: Array, training: Array, tails: tuple[float, float]) -> Array:
-    """Return the middle and the ends, as ``doc/methods/inference.rst`` derives them."""
+    """Return the median and the interval's ends, as ``doc/methods/inference.rst`` derives them."""
     draws = fisher(draws[~np.isnan(draws[:, 0])])
-    if len(draws) < 2:  # too few rows were ever left out to say anything
+    if len(draws) < 2:  # too few rows were ever left out for an estimate
         return np.array([np.nan, -1.0, 1.0])[:, None] * np.ones_like(training)
-    low, middle, high = np.quantile(draws, (tails[0], 0.5, tails[1]), axis=0)
-    spread, optimism = draws.std(axis=0), np.maximum(fisher(training) - middle, 0.0)
-    overfit = np.minimum(optimism * reciprocal(spread), 1.0)
+    low, median, high = np.quantile(draws, (tails[0], 0.5, tails[1]), axis=0)
+    std, optimism = draws.std(axis=0), np.maximum(fisher(training) - median, 0.0)
+    overfit = np.minimum(optimism * reciprocal(std), 1.0)
     stretch = np.sqrt((1 + _OVERFIT_VARIANCE * overfit) / _OUT_OF_BAG_VARIANCE)
-    gain = np.minimum(optimism / 3, _MOST_GAIN * spread)
-    ends = middle + stretch * (low - middle), middle + stretch * (high - middle) + gain
-    return np.tanh([middle, *ends])
+    gain = np.minimum(optimism / 3, _MOST_GAIN * std)
+    ends = median + stretch * (low - median), median + stretch * (high - median) + gain
+    return np.tanh([median, *ends])
 
 
 @dataclass(frozen=True)
-class Resampler:
-    """A study, its ``reference`` fit and that fit's scores, and the ``units`` to draw whole.
+class _Resampler:
+    """Draws one bootstrap resample, refits on it, and matches the result to the ``reference`` fit.
+
+    ``scores`` are the reference's, and ``units`` has the row or group to which each row belongs.
 
     A pipeline or search has the ``features`` that reach its model, and its searches' ``folds``.
     A bare model has neither, since it takes a resample as weights. A model that chooses columns has
     each view's feature ``names``, as a resample's fit will call them.
     """
 
-    study: Study
+    refitter: Refitter
     reference: Any
     scores: tuple[Array, Array]
     units: Array
@@ -240,15 +242,17 @@ class Resampler:
     names: list[Array]
 
     @classmethod
-    def of(cls, study: Study, reference: Any) -> "Resampler":
+    def of(cls, refitter: Refitter, reference: Any) -> "_Resampler":
         """Do once what all the resamples share."""
-        scores = paired_scores(reference, study.X, study.y)
-        units = np.arange(len(study)) if study.codes is None else study.codes
-        features = None if study.is_bare else read_as_fitted(reference, study.X, study.y)
-        folds = {} if study.is_bare else quietly(study.folds)
-        plain = study.for_refits()
-        names = _names(quietly(lambda: plain.fitted)) if selects_columns(study.model) else []
-        return cls(replace(plain), reference, scores, units, study.labels, features, folds, names)
+        scores = paired_scores(reference, refitter.X, refitter.y)
+        units = np.arange(len(refitter)) if refitter.group_codes is None else refitter.group_codes
+        features = None if refitter.is_bare else read_as_fitted(reference, refitter.X, refitter.y)
+        folds = {} if refitter.is_bare else quietly(refitter.folds)
+        plain = refitter.for_refits()
+        names = _names(quietly(lambda: plain.fitted)) if selects_columns(refitter.model) else []
+        return cls(
+            replace(plain), reference, scores, units, refitter.labels, features, folds, names
+        )
 
     @property
     def model(self) -> Any:
@@ -267,27 +271,31 @@ class Resampler:
         The correlations keep the resample's own order, since the reference has seen their rows.
         """
         counts, fitted = self._fitted(rng)
-        study, count = self.study, self.scores[0].shape[1]
+        refitter, count = self.refitter, self.scores[0].shape[1]
         rows = scorable(self.labels, np.arange(len(counts)), counts > 0)
         X, y = (
-            view if len(rows) == len(counts) else take(view, rows) for view in (study.X, study.y)
+            view if len(rows) == len(counts) else take(view, rows)
+            for view in (refitter.X, refitter.y)
         )
-        scores = [pad_columns(own[:, :count], count) for own in paired_scores(fitted, X, y)]
+        scores = [pad_columns(view[:, :count], count) for view in paired_scores(fitted, X, y)]
 
         held_out = np.full(count, np.nan)
         if (left_out := counts[rows] == 0).sum() >= FEWEST_ROWS:
             with suppress(ValueError):  # a view is constant on those rows
                 held_out = correlations(scores[0][left_out], scores[1][left_out], count)
 
+        # Match the components to the reference's by linear assignment on the scores' correlations.
         pairs = zip(self.scores, scores, strict=True)
-        likeness = np.add(*(unit_columns(old[rows]).T @ unit_columns(new) for old, new in pairs))
-        places, order = linear_sum_assignment(-abs(likeness))
-        signs = np.where(likeness[places, order] < 0, -1.0, 1.0)
-        loadings = self._loadings(fitted, [own[counts[rows] > 0] for own in scores], counts)
-        matched = [pad_columns(own, count)[:, order] for own in (*loadings, *self._chosen(fitted))]
+        similarity = np.add(*(unit_columns(old[rows]).T @ unit_columns(new) for old, new in pairs))
+        places, order = linear_sum_assignment(-abs(similarity))
+        signs = np.where(similarity[places, order] < 0, -1.0, 1.0)
+        loadings = self._loadings(fitted, [view[counts[rows] > 0] for view in scores], counts)
+        matched = [
+            pad_columns(part, count)[:, order] for part in (*loadings, *self._selected(fitted))
+        ]
         return held_out, matched[0] * signs, matched[1] * signs, *matched[2:]
 
-    def _chosen(self, fitted: Any) -> list[Array]:
+    def _selected(self, fitted: Any) -> list[Array]:
         """Mark the reference's features that each of a resample's components uses."""
         if not self.names:
             return []
@@ -311,15 +319,15 @@ class Resampler:
 
     def _fit(self, counts: Array) -> Any:
         if self.features is None:
-            return self.study.fit(sample_weight=counts)
+            return self.refitter.fit(sample_weight=counts)
         # All copies of a row stay in the same fold of a search.
         rows = np.repeat(np.arange(len(counts)), counts)
         settings = {}
         for name, folds in self.folds.items():
             moved = ([np.flatnonzero(np.isin(rows, part)) for part in fold] for fold in folds)
             settings[name] = [(train, test) for train, test in moved if len(test)]
-        estimator = clone(self.study.estimator).set_params(**settings)
-        return replace(self.study.rows(rows), estimator=estimator).fit()
+        estimator = clone(self.refitter.estimator).set_params(**settings)
+        return replace(self.refitter.rows(rows), estimator=estimator).fit()
 
     def _loadings(self, fitted: Any, scores: list[Array], counts: Array) -> list[Array]:
         """Correlate the reference's features with the scores of the rows that were drawn."""

@@ -13,25 +13,25 @@ from scipy import sparse
 from .._core.linalg import Array, inverse_root
 
 PERMUTE_CHOICES = ("within", "between", "between_same_size")
-#: A smaller share of a squared length is rounding error.
-NOTHING = 1e-10
-#: A row that is left a smaller share of its variance says nothing about its scale.
-_FIXED = 1e-5
+#: A smaller share of a squared norm is rounding error.
+ROUNDING_TOL = 1e-10
+#: A row whose leverage is this close to 1 carries no information about its scale.
+_MIN_RESIDUAL_SHARE = 1e-5
 
 
 @dataclass(frozen=True)
-class Shuffles:
-    """Rows are in ``units`` that move whole, and each unit stays within its ``block``.
+class PermutationScheme:
+    """Exchangeability blocks: ``units`` of rows move whole, each within its entry of ``blocks``.
 
-    ``centred`` has the groups whose own means are confounds, if there are any.
+    ``strata`` has each row's group, if the groups' means are removed as confounds.
     """
 
     units: Array
     blocks: Array
-    centred: Array | None = None
+    strata: Array | None = None
 
     @classmethod
-    def of(cls, codes: Array | None, permute: str, n_rows: int) -> "Shuffles":
+    def of(cls, codes: Array | None, permute: str, n_rows: int) -> "PermutationScheme":
         """Read the arguments of the test, given each row's group as a number from 0."""
         rows = np.arange(n_rows)
         if codes is None:
@@ -61,22 +61,26 @@ class Shuffles:
         return len(self.blocks) < len(self.units)
 
     def order(self, rng: np.random.Generator) -> Array:
-        """Return the row that moves to each place."""
+        """Draw a permutation, as the index of the row that moves to each position."""
         drawn = rng.permutation(len(self.blocks))
         source = np.empty_like(drawn)
-        source[_sorting(self.blocks)] = drawn[_sorting(self.blocks[drawn])]
+        source[_stable_argsort(self.blocks)] = drawn[_stable_argsort(self.blocks[drawn])]
         order = np.empty_like(self.units)
-        order[_sorting(source[self.units])] = _sorting(self.units)
+        order[_stable_argsort(source[self.units])] = _stable_argsort(self.units)
         return order
 
 
-def _sorting(keys: Array) -> Array:
+def _stable_argsort(keys: Array) -> Array:
     return np.argsort(keys, kind="stable")
 
 
 @dataclass(frozen=True)
 class Strata:
-    """Each row's group and its entry in that group's unit vector. All are 0 without groups."""
+    """Groups of weighted rows, whose means are removed without a dense indicator column each.
+
+    ``codes`` has each row's group, and ``entries`` its entry in that group's indicator vector of
+    unit norm. Both are 0 without groups.
+    """
 
     codes: Array
     entries: Array
@@ -97,13 +101,13 @@ class Strata:
         """Return rows less their groups' weighted means."""
         return rows - self.entries[:, None] * self._sums(rows)
 
-    def moved(self, rows: Array, order: Array) -> Array:
-        """Reorder centred rows within the groups, and turn them so that they are centred again."""
+    def permuted(self, rows: Array, order: Array) -> Array:
+        """Permute centred rows within the groups, and rotate them to be centred again."""
         rows, entries = rows[order], self.entries[order]
         if np.array_equal(entries, self.entries):
             return rows
-        turn = (self.entries + entries) / (1 + self._sums(entries[:, None])[:, 0])
-        return rows - turn[:, None] * self._sums(rows)
+        correction = (self.entries + entries) / (1 + self._sums(entries[:, None])[:, 0])
+        return rows - correction[:, None] * self._sums(rows)
 
     def _sums(self, rows: Array) -> Array:
         """Return, for each row, the product of the rows with its group's unit vector."""
@@ -113,9 +117,10 @@ class Strata:
 
 @dataclass(frozen=True)
 class Nuisance:
-    """The ``strata`` and an orthonormal ``basis`` of confounds, which are removed from the rows.
+    """What is regressed out of the rows: ``strata``, and an orthonormal ``basis`` of confounds.
 
-    The means of any ``families`` are not removed, but have a variance of their own.
+    ``families`` are groups that are permuted whole. Their means are not removed, but the variance
+    between them may differ from that within them.
     """
 
     basis: Array
@@ -126,35 +131,35 @@ class Nuisance:
     def of(cls, columns: Array, groups: Array | None) -> "Nuisance":
         """Describe columns of about unit length, which may be dependent."""
         strata = Strata.of(groups, np.ones(len(columns)))
-        return cls(_basis(strata.centred(columns)), strata)
+        return cls(_orthonormal_basis(strata.centred(columns)), strata)
 
     @property
-    def n_free(self) -> int:
-        """The degrees of freedom that the rows keep."""
+    def residual_df(self) -> int:
+        """The residual degrees of freedom."""
         return len(self.basis) - self.basis.shape[1] - self.strata.count
 
     def with_families(self, codes: Array) -> "Nuisance":
         """Give each confound one slope between families, and another within them."""
-        own = replace(self, families=Strata.of(codes, np.ones(len(codes))))
-        return replace(own, basis=_basis(own.split(self.basis)))
+        grouped = replace(self, families=Strata.of(codes, np.ones(len(codes))))
+        return replace(grouped, basis=_orthonormal_basis(grouped.split(self.basis)))
 
     def weighted(self, weights: Array) -> "Nuisance":
         """Return the nuisance of rows that have been multiplied by ``weights``."""
         strata = Strata.of(self.strata.codes if self.strata.count else None, weights)
-        basis = _basis(strata.centred(weights[:, None] * self.basis))
+        basis = _orthonormal_basis(strata.centred(weights[:, None] * self.basis))
         return replace(self, basis=basis, strata=strata)
 
     def extended(self, columns: Array) -> "Nuisance":
-        """Remove some more columns, of about unit length, as if they were confounds."""
-        more = _basis(self.removed_from(self.split(self.removed_from(columns))))
+        """Add columns of about unit norm to the confounds."""
+        more = _orthonormal_basis(self.removed_from(self.split(self.removed_from(columns))))
         return replace(self, basis=np.hstack([self.basis, more]))
 
-    def moved(self, rows: Array, order: Array) -> Array:
-        """Reorder residuals, and make them residuals again by the least rotation."""
-        rows, basis = self.strata.moved(rows, order), self.strata.moved(self.basis, order)
+    def permuted(self, rows: Array, order: Array) -> Array:
+        """Permute residuals, and take them back to the residual space by the least rotation."""
+        rows, basis = self.strata.permuted(rows, order), self.strata.permuted(self.basis, order)
         left, cosines, right = np.linalg.svd(self.basis.T @ basis)
-        own = self.basis @ left
-        return rows - (own + basis @ right.T) / (1 + cosines) @ (own.T @ rows)
+        principal = self.basis @ left
+        return rows - (principal + basis @ right.T) / (1 + cosines) @ (principal.T @ rows)
 
     def removed_from(self, rows: Array) -> Array:
         """Return the residuals of some rows."""
@@ -167,23 +172,26 @@ class Nuisance:
         within = self.families.centred(columns)
         return np.stack([columns - within, within], axis=2).reshape(len(columns), -1)
 
-    def free_shares(self, fixed: Array) -> Array:
-        """Return the share of each row's variance that the strata and orthonormal columns leave."""
+    def residual_shares(self, fixed: Array) -> Array:
+        """Return 1 minus each row's leverage, on the strata and some orthonormal columns."""
         free = 1 - np.square(fixed).sum(axis=1) - self.strata.entries**2
-        return free * (free > _FIXED)
+        return free * (free > _MIN_RESIDUAL_SHARE)
 
-    def by_chance(self, wide: Array, scores: Array) -> Array:
-        """Return what ``wide @ wide.T @ scores`` is on average, for unrelated residuals."""
+    def null_expectation(self, wide: Array, scores: Array) -> Array:
+        """Return the expectation of ``wide @ wide.T @ scores`` for independent residuals."""
         total = np.square(wide).sum()
         if self.families is None:
-            return scores * (total / max(self.n_free, 1))
-        within, size = self.families.centred(scores), np.square(self.families.centred(wide)).sum()
+            return scores * (total / max(self.residual_df, 1))
+        within, total_within = (
+            self.families.centred(scores),
+            np.square(self.families.centred(wide)).sum(),
+        )
         n_within = len(wide) - self.families.count
         n_within -= np.square(self.families.centred(self.basis)).sum()
-        between = (scores - within) * ((total - size) / max(self.n_free - n_within, 1))
-        return self.removed_from(between + within * (size / max(n_within, 1)))
+        between = (scores - within) * ((total - total_within) / max(self.residual_df - n_within, 1))
+        return self.removed_from(between + within * (total_within / max(n_within, 1)))
 
 
-def _basis(columns: Array) -> Array:
+def _orthonormal_basis(columns: Array) -> Array:
     left, singular, _ = np.linalg.svd(columns, full_matrices=False)
-    return left[:, singular**2 > NOTHING]
+    return left[:, singular**2 > ROUNDING_TOL]

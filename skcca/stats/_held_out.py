@@ -11,7 +11,7 @@ from .._core.linalg import Array
 from .._inputs.folds import scorable
 from .._inputs.params import draw_seed
 from .._inspection import paired_scores
-from ._refitting import Runner, Study, quietly, split
+from ._refitting import Refitter, Runner, quietly, split
 from ._utils import FEWEST_ROWS, by_component, correlations, frame
 
 
@@ -88,28 +88,30 @@ def cross_validated_correlations(
     (5, 2)
     """
     runner = Runner("cross_validated_correlations", n_jobs, verbose)
-    return cross_validate(Study.of(estimator, X, y, groups, draw_seed(None)), cv, runner)
+    return cross_validate(Refitter.of(estimator, X, y, groups, draw_seed(None)), cv, runner)
 
 
-def cross_validate(study: Study, cv: Any, runner: Runner) -> CrossValidationResult:
-    """Fit the study's estimator in each fold."""
-    if isinstance(cv, int | np.integer) and study.codes is not None:
-        cv = GroupKFold(min(cv, max(study.codes.max() + 1, 2)))
-    splits = [(train, scorable(study.labels, test, train)) for train, test in split(cv, study)]
-    job = partial(_fold, study.for_refits(), splits, study.model.n_components_)
+def cross_validate(refitter: Refitter, cv: Any, runner: Runner) -> CrossValidationResult:
+    """Fit the estimator in each fold, and correlate its scores on the test rows."""
+    if isinstance(cv, int | np.integer) and refitter.group_codes is not None:
+        cv = GroupKFold(min(cv, max(refitter.group_codes.max() + 1, 2)))
+    splits = [
+        (train, scorable(refitter.labels, test, train)) for train, test in split(cv, refitter)
+    ]
+    job = partial(_fold, refitter.for_refits(), splits, refitter.model.n_components_)
     folds = np.array(runner.map(job, len(splits)))
     return CrossValidationResult(folds, folds.mean(axis=0))
 
 
-def _fold(study: Study, splits: list[tuple[Array, Array]], count: int, number: int) -> Array:
+def _fold(refitter: Refitter, splits: list[tuple[Array, Array]], count: int, number: int) -> Array:
     train, test = splits[number]
     if len(test) < FEWEST_ROWS:
         raise ValueError(
             f"Fold {number + 1} has {len(test)} test rows to score, and a correlation needs "
             f"{FEWEST_ROWS}. Use fewer folds, and StratifiedKFold for labels."
         )
-    rows = study.rows(test)
-    x_scores, y_scores = quietly(lambda: paired_scores(study.rows(train).fitted, rows.X, rows.y))
+    rows = refitter.rows(test)
+    x_scores, y_scores = quietly(lambda: paired_scores(refitter.rows(train).fitted, rows.X, rows.y))
     try:
         return correlations(x_scores, y_scores, count)
     except ValueError as error:

@@ -15,13 +15,13 @@ from .._inputs.targets import TARGET_TYPES
 from .._solvers.ridge.dense import plain_correlations
 from .._solvers.ridge.solution import without_confounds
 from ._residuals import Residuals
-from ._stepwise import go_together
+from ._stepwise import share_a_scale
 from ._utils import by_component, frame, table
 
 #: A finding at this level is checked against the tails of at most so many rows.
 _LEVEL, _CHECKED_ROWS = 0.05, 20_000
-#: If the rows' lengths vary this many times as much as Gaussian ones in both views, a finding must
-#: reach the second level.
+#: If the rows' squared norms vary this many times as much as Gaussian ones in both views, a finding
+#: must reach the second level.
 _HEAVY, _HEAVY_LEVEL = 2.5, 0.01
 
 
@@ -169,7 +169,7 @@ def significance_test(
 def _check_tails(result: SignificanceResult, data: PairedData, confounds: tuple[int, ...]) -> None:
     """Warn if the last significant component may be owed to the rows' tails.
 
-    Under the null, Pillai's trace is too large by the mean product of the rows' lengths.
+    Under the null, Pillai's trace is too large by the mean product of the rows' squared norms.
     """
     last = int(np.cumprod(result.p_value <= _LEVEL).sum()) - 1
     if last < 0:
@@ -177,13 +177,13 @@ def _check_tails(result: SignificanceResult, data: PairedData, confounds: tuple[
     if (n_rows := len(data)) > _CHECKED_ROWS:
         data = data.subset(np.arange(0, n_rows, -(-n_rows // _CHECKED_ROWS)))
     residuals = Residuals.of(data, confounds)
-    lengths = residuals.whitened(last + 1).lengths(last)
-    if not lengths.size:
+    norms = residuals.statistic(last + 1).row_norms(last)
+    if not norms.size:
         return
     widths = np.array([view.rows.shape[1] - last for view in residuals.views])
-    heavy = (lengths.var(axis=1) * widths / 2 > _HEAVY).all()
-    if heavy or go_together(lengths):
-        trace = n_rows * np.square(result.correlations[last:]).sum() / lengths.prod(axis=0).mean()
+    heavy = (norms.var(axis=1) * widths / 2 > _HEAVY).all()
+    if heavy or share_a_scale(norms):
+        trace = n_rows * np.square(result.correlations[last:]).sum() / norms.prod(axis=0).mean()
         if stats.chi2.sf(trace, result.df_num[last]) > (_HEAVY_LEVEL if heavy else _LEVEL):
             warn(
                 f"The p-value of component {last + 1} may be too small, since both views have "

@@ -11,14 +11,20 @@ from .._core.linalg import Array, reciprocal
 from .._core.warn import warn
 from .._inputs.params import check_choice, check_count, draw_seed
 from .._solvers.solution import NotEnoughData
-from ._exchangeability import PERMUTE_CHOICES, Shuffles
-from ._refitting import Runner, Study, take
+from ._exchangeability import PERMUTE_CHOICES, PermutationScheme
+from ._refitting import Refitter, Runner, take
 from ._residuals import Residuals
-from ._stepwise import Searched, Whitened, dense_residuals, go_together, sparse_problem
+from ._stepwise import (
+    DenseStatistic,
+    SparseStatistic,
+    dense_residuals,
+    share_a_scale,
+    sparse_problem,
+)
 from ._utils import by_component, fisher, frame
 
-#: Values that differ by less than this share are equal.
-TIED = 1e-9
+#: Statistics that differ by less than this share are tied.
+_TIE_TOL = 1e-9
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -121,42 +127,44 @@ def permutation_test(
     [True, False]
     """
     runner, seed = Runner("permutation_test", n_jobs, verbose), draw_seed(random_state)
-    study = Study.of(estimator, X, y, groups, seed)
-    return permute_study(study, n_permutations, permute, seed, runner)
+    refitter = Refitter.of(estimator, X, y, groups, seed)
+    return run_permutations(refitter, n_permutations, permute, seed, runner)
 
 
-def permute_study(
-    study: Study, n_permutations: int, permute: str, seed: int, runner: Runner
+def run_permutations(
+    refitter: Refitter, n_permutations: int, permute: str, seed: int, runner: Runner
 ) -> PermutationResult:
-    """Run :func:`permutation_test` on a study."""
+    """Run :func:`permutation_test` on an estimator that is bound to its data."""
     check_count("n_permutations", n_permutations)
     check_choice("permute", permute, PERMUTE_CHOICES)
-    model, shuffles = study.model, Shuffles.of(study.codes, permute, len(study))
+    model = refitter.model
+    scheme = PermutationScheme.of(refitter.group_codes, permute, len(refitter))
     try:
-        forms = Forms.of(study, shuffles, model.n_components_)
+        statistics = _Statistics.of(refitter, scheme, model.n_components_)
     except NotEnoughData:
-        if shuffles.centred is None:
+        if scheme.strata is None:
             raise
         warn(
             "Once the groups' means and any confounds are removed, a view does not vary, so every "
             'p-value is 1. If y describes whole groups, use permute="between".'
         )
-        nothing = np.zeros((n_permutations, model.n_components_))
-        return PermutationResult(nothing[0], nothing[0] + 1, nothing[0], nothing)
-    draw: Callable[[np.random.Generator], Array] = forms.permuted
-    if study.looks_at_y():
-        draw = partial(forms.refitted, study.for_refits(), forms.yardstick())
-    null, observed = np.array(runner.draw(draw, n_permutations, seed)), forms.values
+        zeros = np.zeros((n_permutations, model.n_components_))
+        return PermutationResult(zeros[0], zeros[0] + 1, zeros[0], zeros)
+    draw: Callable[[np.random.Generator], Array] = statistics.permuted
+    if refitter.has_supervised_steps():
+        draw = partial(statistics.refitted, refitter.for_refits(), statistics.null_moments())
+    null, observed = np.array(runner.draw(draw, n_permutations, seed)), statistics.values
 
-    # A component whose rows share a scale takes the less favourable of its two forms.
-    exceeded = (null >= observed * (1 - TIED)).sum(axis=0)
-    worse = forms.shared & (exceeded[-1] > exceeded[0])
+    # A component whose rows share a scale takes the less favourable of its two variants.
+    exceeded = (null >= observed * (1 - _TIE_TOL)).sum(axis=0)
+    worse = statistics.shared_scale & (exceeded[-1] > exceeded[0])
     null, observed, exceeded = (
-        np.where(worse, own[..., -1, :], own[..., 0, :]) for own in (null, observed, exceeded)
+        np.where(worse, both[..., -1, :], both[..., 0, :]) for both in (null, observed, exceeded)
     )
-    statistic, correlations = forms.pairs()
+    statistic, correlations = statistics.leading_pairs()
+    # The running maximum of the p-values is the closed testing of Winkler et al. (2020).
     return PermutationResult(
-        model.canonical_correlations_ if shuffles.centred is None else correlations,
+        model.canonical_correlations_ if scheme.strata is None else correlations,
         np.maximum.accumulate((exceeded + 1) / (n_permutations + 1)),
         statistic,
         null * statistic * reciprocal(observed),
@@ -164,73 +172,76 @@ def permute_study(
 
 
 @dataclass(frozen=True)
-class Forms:
-    """The plain form of the problem, and after it any form with balanced rows.
+class _Statistics:
+    """The statistics of the test. ``variants`` has the unweighted one, then any robust one.
 
-    ``shared`` marks the components whose rows have a scale in common, and so need both.
+    ``shared_scale`` marks the components whose rows have a scale in common, and so need both.
     """
 
-    forms: tuple[Whitened | Searched, ...]
-    shared: Array
-    shuffles: Shuffles
+    variants: tuple[DenseStatistic | SparseStatistic, ...]
+    shared_scale: Array
+    scheme: PermutationScheme
     residuals: Residuals
 
     @classmethod
     def of(
-        cls, study: Study, shuffles: Shuffles, count: int, balance: bool | None = None
-    ) -> "Forms":
-        """Prepare ``count`` components. If ``balance`` is None, the rows' lengths decide."""
-        model, data, weights = study.model, study.data, None
+        cls, refitter: Refitter, scheme: PermutationScheme, count: int, robust: bool | None = None
+    ) -> "_Statistics":
+        """Prepare ``count`` components. If ``robust`` is None, the rows' norms decide."""
+        model, data, weights = refitter.model, refitter.data, None
         problem = sparse_problem(model, data)
-        residuals = Residuals.of_model(model, data, shuffles.centred, shrunk=problem is not None)
-        if shuffles.moves_groups:
-            nuisance = residuals.nuisance.with_families(shuffles.units)
-            residuals, weights = replace(residuals, nuisance=nuisance), np.ones(len(shuffles.units))
-        forms, factors = [residuals.whitened(count, weights)], [np.ones(len(data))]
-        # Outliers that make a component of their own push each real one to a later place.
-        shared = np.maximum.accumulate([
-            go_together(forms[0].lengths(j)) if balance is None else balance for j in range(count)
+        residuals = Residuals.of_model(model, data, scheme.strata, shrunk=problem is not None)
+        if scheme.moves_groups:
+            nuisance = residuals.nuisance.with_families(scheme.units)
+            residuals, weights = replace(residuals, nuisance=nuisance), np.ones(len(scheme.units))
+        variants, factors = [residuals.statistic(count, weights)], [np.ones(len(data))]
+        # Outliers that make a component of their own push each real one to a later position.
+        shared_scale = np.maximum.accumulate([
+            share_a_scale(variants[0].row_norms(j)) if robust is None else robust
+            for j in range(count)
         ])  # fmt: skip
-        if shared.any():
-            factors.append(residuals.balancing_weights(use_y=not hasattr(model, "classes_")))
-            forms.append(residuals.whitened(count, factors[-1]))
+        if shared_scale.any():
+            factors.append(residuals.robust_weights(use_y=not hasattr(model, "classes_")))
+            variants.append(residuals.statistic(count, factors[-1]))
         if problem is None:
-            return cls(tuple(forms), shared, shuffles, residuals)
-        rows, searched = dense_residuals(data, residuals.nuisance), []
-        for form, own in zip(forms, factors, strict=True):
-            views = [own[:, None] * view for view in rows]
-            searched.append(Searched.of(views, form.nuisance, problem, shuffles, count))
-        return cls(tuple(searched), shared, shuffles, residuals)
+            return cls(tuple(variants), shared_scale, scheme, residuals)
+        rows, sparse_variants = dense_residuals(data, residuals.nuisance), []
+        for variant, factor in zip(variants, factors, strict=True):
+            views = [factor[:, None] * view for view in rows]
+            sparse_variants.append(
+                SparseStatistic.of(views, variant.nuisance, problem, scheme, count)
+            )
+        return cls(tuple(sparse_variants), shared_scale, scheme, residuals)
 
-    def pairs(self) -> tuple[Array, Array]:
+    def leading_pairs(self) -> tuple[Array, Array]:
         """Return the statistics that are reported, and the components' plain correlations."""
-        if isinstance(plain := self.forms[0], Searched):
-            return plain.found[0], plain.found[1]
-        return self.residuals.pairs(plain.count)
+        if isinstance(plain := self.variants[0], SparseStatistic):
+            return plain.observed[0], plain.observed[1]
+        return self.residuals.leading_pairs(plain.count)
 
     @property
     def values(self) -> Array:
-        """The statistics, with a row for each form."""
-        return np.array([form.values for form in self.forms])
+        """The statistics, with a row for each variant."""
+        return np.array([variant.values for variant in self.variants])
 
     def permuted(self, rng: np.random.Generator) -> Array:
-        """Return the statistics after a shuffle."""
-        order = self.shuffles.order(rng)
-        return np.array([form.permuted(order) for form in self.forms])
+        """Return the statistics after one permutation."""
+        order = self.scheme.order(rng)
+        return np.array([variant.permuted(order) for variant in self.variants])
 
     def refitted(
-        self, study: Study, yardstick: tuple[Array, Array], rng: np.random.Generator
+        self, refitter: Refitter, moments: tuple[Array, Array], rng: np.random.Generator
     ) -> Array:
-        """Return the same for a model that is fitted again, on this one's ``yardstick``."""
-        shuffled = replace(study, y=take(study.y, self.shuffles.order(rng)))
+        """Refit after one permutation, and rescale its statistics to the null ``moments``."""
+        permuted = replace(refitter, y=take(refitter.y, self.scheme.order(rng)))
         try:
-            other = Forms.of(shuffled, self.shuffles, 1, len(self.forms) > 1)
-        except ValueError:  # such as a selector that finds nothing in shuffled rows
+            other = _Statistics.of(permuted, self.scheme, 1, len(self.variants) > 1)
+        except ValueError:  # such as a selector that finds nothing in permuted rows
             return np.zeros_like(self.values)
-        (mean, spread), (other_mean, other_spread) = yardstick, other.yardstick()
-        return np.tanh(mean + spread * (fisher(other.values) - other_mean) / other_spread)
+        (mean, std), (other_mean, other_std) = moments, other.null_moments()
+        return np.tanh(mean + std * (fisher(other.values) - other_mean) / other_std)
 
-    def yardstick(self) -> tuple[Array, Array]:
-        """Return each statistic's mean and spread on Fisher's scale, for unrelated rows."""
-        null = fisher(np.array([form.by_chance() for form in self.forms]))
-        return null.mean(axis=1), np.maximum(null.std(axis=1), TIED)
+    def null_moments(self) -> tuple[Array, Array]:
+        """Return each statistic's null mean and standard deviation, on Fisher's z scale."""
+        null = fisher(np.array([variant.null_sample() for variant in self.variants]))
+        return null.mean(axis=1), np.maximum(null.std(axis=1), _TIE_TOL)

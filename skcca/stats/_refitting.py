@@ -35,17 +35,17 @@ from .._inspection import (
 from .._ridge_cv import CanonicalRidgeCV
 
 #: Two ways to compute the same values agree within this share of the largest.
-_SAME = 1e-9
+_VALUE_TOL = 1e-9
 #: Two fits of a random estimator to the same rows have loadings that agree within this.
-_SAME_FIT = 0.02
+_LOADING_TOL = 0.02
 _T = TypeVar("_T")
 #: Progress is printed this many times.
 _REPORTS = 20
 
 
 @dataclass(frozen=True)
-class Study:
-    """An unfitted estimator, both views as it takes them, and any groups."""
+class Refitter:
+    """An unfitted estimator, bound to both views as it takes them and to any groups."""
 
     estimator: Any
     X: Any
@@ -53,9 +53,9 @@ class Study:
     groups: Any
 
     @classmethod
-    def of(cls, estimator: Any, X: Any, y: Any, groups: Any, seed: int) -> "Study":
-        """Copy the estimator, and seed any of its steps that is left to chance."""
-        copy = _thawed(clone(estimator))
+    def of(cls, estimator: Any, X: Any, y: Any, groups: Any, seed: int) -> "Refitter":
+        """Copy the estimator, and seed each step whose ``random_state`` is None."""
+        copy = _unfrozen(clone(estimator))
         unseeded = (
             name
             for name, value in copy.get_params().items()
@@ -120,7 +120,7 @@ class Study:
         return np.concatenate([rows.argmax(axis=1) for rows in self.data.views[1].blocks()])
 
     @cached_property
-    def codes(self) -> Array | None:
+    def group_codes(self) -> Array | None:
         """Each row's group as a number from 0."""
         if self.groups is None:
             return None
@@ -130,25 +130,25 @@ class Study:
         return np.unique(labels, return_inverse=True)[1]
 
     def reference(self, given: Any) -> Any:
-        """Return the ``given`` estimator if it is a fit of this study, and else the fitted clone.
+        """Return the ``given`` estimator if it was fitted on these rows, and else the fitted clone.
 
         Two fits differ a little, or in sign, wherever a step is random.
         """
 
-        def size(estimator: Any) -> Array:
+        def fingerprint(estimator: Any) -> Array:
             model = unwrap(estimator)[0]
             loadings = np.vstack([model.x_loadings_, model.y_loadings_])
             return np.append(abs(loadings), model.n_samples_seen_)
 
-        same = _gives(partial(size, given), size(self.model), _SAME_FIT)
+        same = _reproduces(partial(fingerprint, given), fingerprint(self.model), _LOADING_TOL)
         return given if same else self.fitted
 
-    def rows(self, index: Array) -> "Study":
-        """Return the study of some rows."""
+    def rows(self, index: Array) -> "Refitter":
+        """Return the same estimator, bound to a subset of the rows."""
         groups = None if self.groups is None else np.asarray(self.groups)[index]
         return replace(self, X=take(self.X, index), y=take(self.y, index), groups=groups)
 
-    def reading_y_as(self, labelled: bool) -> "Study":
+    def reading_y_as(self, labelled: bool) -> "Refitter":
         """Fix the reading of y. Some of the rows might be read as labels where all are not."""
         estimator = clone(self.estimator)
         names = [name for name in estimator.get_params() if name.endswith("target_type")]
@@ -156,26 +156,26 @@ class Study:
             estimator.set_params(**{names[0]: "labels" if labelled else "continuous"})
         return replace(self, estimator=estimator)
 
-    def for_refits(self) -> "Study":
+    def for_refits(self) -> "Refitter":
         """Fix the reading of y, and make arrays of tables if that changes nothing but the speed."""
         estimator = self.reading_y_as(self.labels is not None).estimator
         if self.is_bare:
             if confounds := confounds_of(self.model):
                 estimator.set_params(confounds=list(confounds))
             x, y = (_by_rows(view.data) for view in self.data.views)
-            return Study(estimator, x, y, self.groups)
-        plain = Study(estimator, _as_array(self.X), _as_array(self.y), self.groups)
+            return Refitter(estimator, x, y, self.groups)
+        plain = Refitter(estimator, _as_array(self.X), _as_array(self.y), self.groups)
         has_tables = plain.X is not self.X or plain.y is not self.y
-        if has_tables and _gives(lambda: plain.model.x_weights_, self.model.x_weights_):
+        if has_tables and _reproduces(lambda: plain.model.x_weights_, self.model.x_weights_):
             return plain
         return replace(self, estimator=estimator)
 
-    def looks_at_y(self) -> bool:
-        """Tell whether the pairing of the rows has any say in the features or the ridges.
+    def has_supervised_steps(self) -> bool:
+        """Tell whether the features or the ridges depend on y.
 
-        A step is cleared only if it does the same when it is fitted without y.
+        A step counts as unsupervised only if it gives the same output when fitted without y.
         """
-        if any(_has_a_choice(search) for search in searches(self.estimator).values()):
+        if any(_has_several_candidates(search) for search in searches(self.estimator).values()):
             return True
         if self.resamples_rows:
             return True
@@ -184,7 +184,7 @@ class Study:
             step = stage.x_transformer_ if prepares_views(stage) else stage
             if step is not None:
                 given, X = X, step.transform(X)
-                if not _gives(partial(_without_y, step, given), X):
+                if not _reproduces(partial(_transform_without_y, step, given), X):
                     return True
         return False
 
@@ -197,11 +197,13 @@ class Study:
         return found
 
 
-def split(cv: Any, study: Study) -> list[tuple[Array, Array]]:
+def split(cv: Any, refitter: Refitter) -> list[tuple[Array, Array]]:
     """Return the training and test rows of each fold, by position."""
-    rows = np.arange(len(study))
-    X, y = (rows if is_dask(view) else view for view in (study.X, study.y))
-    folds = splits(cv, X, y if study.labels is None else study.labels, study.labels, study.groups)
+    rows = np.arange(len(refitter))
+    X, y = (rows if is_dask(view) else view for view in (refitter.X, refitter.y))
+    folds = splits(
+        cv, X, y if refitter.labels is None else refitter.labels, refitter.labels, refitter.groups
+    )
     return [(rows[train], rows[test]) for train, test in folds]
 
 
@@ -227,23 +229,23 @@ def searches(estimator: Any) -> dict[str, Any]:
     }
 
 
-def _thawed(copy: Any) -> Any:
+def _unfrozen(copy: Any) -> Any:
     """Let the final model of a clone be fitted again. Frozen steps before it stay as they are."""
     if isinstance(copy, FrozenEstimator):
-        return _thawed(clone(copy.estimator))
+        return _unfrozen(clone(copy.estimator))
     if isinstance(copy, Pipeline):
         name, step = copy.steps[-1]
-        copy.steps = [*copy.steps[:-1], (name, _thawed(step))]
+        copy.steps = [*copy.steps[:-1], (name, _unfrozen(step))]
     elif hasattr(copy, "estimator"):
-        copy.estimator = _thawed(copy.estimator)
+        copy.estimator = _unfrozen(copy.estimator)
     return copy
 
 
-def _without_y(step: Any, X: Any) -> Any:
+def _transform_without_y(step: Any, X: Any) -> Any:
     return clone(step).fit(X, None).transform(X)
 
 
-def _has_a_choice(search: Any) -> bool:
+def _has_several_candidates(search: Any) -> bool:
     if not isinstance(search, CanonicalRidgeCV):
         return True
     return any(grid is None or np.size(grid) > 1 for grid in (search.k1s, search.k2s))
@@ -271,16 +273,16 @@ def _as_array(view: Any) -> Any:
     return np.ascontiguousarray(view) if is_table and not is_dask(view) else view
 
 
-def _gives(compute: Callable[[], Any], expected: Any, tolerance: float | None = None) -> bool:
-    """Tell whether a trial works, and has the expected result."""
+def _reproduces(compute: Callable[[], Any], expected: Any, tolerance: float | None = None) -> bool:
+    """Tell whether a computation succeeds, and returns the expected result."""
     try:
         with silence():
             a, b = (v if sparse.issparse(v) else np.asarray(v) for v in (compute(), expected))
             if sparse.issparse(b):
-                return bool(abs(a - b).max() <= _SAME * abs(b).max())
+                return bool(abs(a - b).max() <= _VALUE_TOL * abs(b).max())
             if a.dtype.kind != "f":
                 return np.array_equal(a, b)
-            tolerance = tolerance or _SAME * np.nanmax(abs(b))
+            tolerance = tolerance or _VALUE_TOL * np.nanmax(abs(b))
             return a.shape == b.shape and np.allclose(a, b, 0, tolerance, equal_nan=True)
     except Exception:  # a step that is denied y or its column names may raise anything
         return False

@@ -1,4 +1,4 @@
-"""Both views as whitened rows, clear of the confounds, and made as exchangeable as can be.
+"""Both views as whitened rows, with the confounds regressed out and optional robust weights.
 
 ``doc/methods/inference.rst`` gives the reasons.
 """
@@ -21,17 +21,17 @@ from .._solvers.ridge.dispatch import on_columns, require_dense_room, used_colum
 from .._solvers.ridge.regulariser import RidgeChoice
 from .._solvers.ridge.solution import without_confounds
 from ..metrics._correlation import confound_basis
-from ._exchangeability import NOTHING, Nuisance
-from ._stepwise import Whitened
+from ._exchangeability import ROUNDING_TOL, Nuisance
+from ._stepwise import DenseStatistic
 from ._utils import correlations
 
 #: Taking a group's mean from sparse rows fills them in. Larger groups become confounds instead.
 _LARGEST_FILLED_GROUP = 16
-#: Rows are weighted as for a t distribution with these degrees of freedom, in so many rounds.
-_TAIL, _ROUNDS = 3.0, 5
+#: Robust weights are those of a t distribution with these degrees of freedom, after so many steps.
+_T_DF, _N_STEPS = 3.0, 5
 
 
-class View(NamedTuple):
+class WhitenedView(NamedTuple):
     """Rows in coordinates in which ``gain * rows.T @ rows + diag(ridge)`` is the identity."""
 
     rows: Array
@@ -40,7 +40,7 @@ class View(NamedTuple):
 
     def rewhitened(self, rows: Array) -> Array:
         """Return other rows in those coordinates, whitened under the same ridge."""
-        values, axes = eigenpairs(self.gain * rows.T @ rows + np.diag(self.ridge), NOTHING)
+        values, axes = eigenpairs(self.gain * rows.T @ rows + np.diag(self.ridge), ROUNDING_TOL)
         return rows @ (axes / np.sqrt(values))
 
 
@@ -48,7 +48,7 @@ class View(NamedTuple):
 class Residuals:
     """Whitened views from which the ``nuisance`` has been removed."""
 
-    views: tuple[View, ...]
+    views: tuple[WhitenedView, ...]
     nuisance: Nuisance
 
     @classmethod
@@ -76,36 +76,38 @@ class Residuals:
         views = _whitened_views(data, confounds, ridges, scale)
         return cls(tuple(v._replace(rows=nuisance.removed_from(v.rows)) for v in views), nuisance)
 
-    def pairs(self, count: int) -> tuple[Array, Array]:
+    def leading_pairs(self, count: int) -> tuple[Array, Array]:
         """Return the leading pairs' regularised correlations, and their plain ones."""
         a, b = (view.rows for view in self.views)
         left, values, right = np.linalg.svd(a.T @ b, full_matrices=False)
         a, b, values = a @ left[:, :count], b @ right[:count].T, values[:count]
         return pad_columns(values, count), correlations(a, b, count)
 
-    def whitened(self, count: int, weights: Array | None = None) -> Whitened:
-        """Return the rows, times any ``weights``, ready to shuffle. No value exceeds 1."""
+    def statistic(self, count: int, weights: Array | None = None) -> DenseStatistic:
+        """Return the rows, times any ``weights``, ready to permute. No statistic exceeds 1."""
         if weights is None:
-            return Whitened.of([view.rows for view in self.views], self.nuisance, count)
+            return DenseStatistic.of([view.rows for view in self.views], self.nuisance, count)
         views, nuisance = self._weighted(weights)
         views = [rows / (np.linalg.norm(rows, 2) or 1.0) if rows.size else rows for rows in views]
-        return Whitened.of(views, nuisance, count)
+        return DenseStatistic.of(views, nuisance, count)
 
-    def balancing_weights(self, use_y: bool) -> Array:
-        """Return weights that undo any scale which a row has in both views."""
+    def robust_weights(self, use_y: bool) -> Array:
+        """Return weights that undo a scale which a row has in both views, by reweighted fits."""
         weights = np.ones(len(self.nuisance.basis))
-        for _ in range(_ROUNDS):
+        for _ in range(_N_STEPS):
             views, nuisance = self._weighted(weights)
-            free = nuisance.free_shares(nuisance.basis)
+            free = nuisance.residual_shares(nuisance.basis)
             if not (known := free > 0).any():
                 break
-            spread = np.full(known.sum(), _TAIL)
+            scales = np.full(known.sum(), _T_DF)
             for view, rows in zip(self.views[: 1 + use_y], views, strict=False):
-                length = np.square(rows).sum(axis=1)[known] / free[known]
-                # The row's length if it had been left out of the whitening, and without its weight.
-                length /= np.maximum(1 - view.gain * length, NOTHING) * weights[known] ** 2
-                spread += _dimension(view.rows) * length * reciprocal(np.median(length))
-            weights[known] = np.sqrt(np.median(spread) / spread).clip(min=NOTHING**0.25)
+                distance = np.square(rows).sum(axis=1)[known] / free[known]
+                # The leave-one-out squared Mahalanobis distance, without the row's weight.
+                distance /= np.maximum(1 - view.gain * distance, ROUNDING_TOL) * weights[known] ** 2
+                scales += (
+                    _effective_dimension(view.rows) * distance * reciprocal(np.median(distance))
+                )
+            weights[known] = np.sqrt(np.median(scales) / scales).clip(min=ROUNDING_TOL**0.25)
         return weights
 
     def _weighted(self, weights: Array) -> tuple[list[Array], Nuisance]:
@@ -118,8 +120,8 @@ class Residuals:
         return views, nuisance
 
 
-def _dimension(rows: Array) -> float:
-    """Return the effective number of some orthogonal columns."""
+def _effective_dimension(rows: Array) -> float:
+    """Return the effective number of some orthogonal columns: their participation ratio."""
     squares = np.square(rows).sum(axis=0)
     return float(squares.sum() ** 2 / np.square(squares).sum())
 
@@ -135,23 +137,23 @@ def _ridges(model: Any) -> list[RidgeChoice]:
 
 def _whitened_views(
     data: PairedData, confounds: tuple[int, ...], ridges: Sequence[RidgeChoice], scale: bool
-) -> list[View]:
+) -> list[WhitenedView]:
     """Return each view's rows on its whitened axes, with the confounds' effects still in them."""
     scatter = without_confounds(data.summary().scatter(), confounds)[0]
     means, columns = scatter.marginals.means, used_columns(scatter.marginals)
     scatter = on_columns(scatter, columns)
     require_dense_room(scatter.marginals.widths, len(data), 0)
     whitened = []
-    for side, mean, own, spectrum, k in zip(
+    for side, mean, used, spectrum, k in zip(
         (0, 1), means, columns, *dense.decompose(scatter, ridges, scale), strict=True
     ):
         blocks = (
-            Centered.about([rows.views[side]], mean).restricted(own) for rows in data.chunks()
+            Centered.about([rows.views[side]], mean).restricted(used) for rows in data.chunks()
         )
         scores = np.vstack(list(map(spectrum.reduce, blocks)))
         gains, first = dense.relative_gains(spectrum, k)
         ridge = 1 - spectrum.values / (spectrum.values + k)
-        whitened.append(View(scores * gains / np.sqrt(spectrum.values), first**2, ridge))
+        whitened.append(WhitenedView(scores * gains / np.sqrt(spectrum.values), first**2, ridge))
     return whitened
 
 

@@ -1,4 +1,4 @@
-"""How often each column is chosen again, when a model is fitted on a part of the rows."""
+"""Stability selection: how often each column is selected on subsamples of the rows."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +11,13 @@ from .._core.linalg import Array
 from .._inputs.params import check_count, check_number, draw_seed
 from .._inputs.targets import read_labels
 from .._inspection import fitted_views, same_features, selects_columns, unwrap
-from ._refitting import Runner, Study, quietly
+from ._refitting import Refitter, Runner, quietly
 from ._utils import frame, table
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class SelectionResult:
-    """The result of :func:`selection_frequency`. It prints the signature, steadiest first.
+    """The result of :func:`selection_frequency`. It prints the signature, most frequent first.
 
     Attributes
     ----------
@@ -39,11 +39,13 @@ class SelectionResult:
 
     def __repr__(self) -> str:
         *columns, (_, selected) = self._columns().items()
-        return table({name.capitalize(): own[selected].tolist() for name, own in columns}, ".2f")
+        return table(
+            {name.capitalize(): values[selected].tolist() for name, values in columns}, ".2f"
+        )
 
     def _columns(self) -> dict[str, Array]:
-        views = {view: np.full(len(own), view) for view, own in self.names.items()}
-        orders = {view: np.argsort(-own, kind="stable") for view, own in self.frequency.items()}
+        views = {view: np.full(len(names), view) for view, names in self.names.items()}
+        orders = {view: np.argsort(-f, kind="stable") for view, f in self.frequency.items()}
         parts = views, self.names, self.frequency, self.selected
         return {
             heading: np.concatenate([part[view][order] for view, order in orders.items()])
@@ -112,24 +114,26 @@ def selection_frequency(
     check_count("n_resamples", n_resamples, minimum=2)
     check_number("train_size", train_size, positive=True, maximum=0.99)
     runner, seed = Runner("selection_frequency", n_jobs, verbose), draw_seed(random_state)
-    study = Study.of(estimator, X, y, groups, seed)
-    if not selects_columns(model := unwrap(study.fitted)[0]):
+    refitter = Refitter.of(estimator, X, y, groups, seed)
+    if not selects_columns(model := unwrap(refitter.fitted)[0]):
         raise TypeError(
             "estimator must be a SparseCCA or a MultiviewCCA, or a Pipeline or search that ends in "
             f"one; got {type(model).__name__}."
         )
-    views = {name: view for name, view in fitted_views(study.fitted).items() if not view.is_labels}
-    labels = read_labels(study.y, "y") if hasattr(model, "classes_") else None
+    views = {
+        name: view for name, view in fitted_views(refitter.fitted).items() if not view.is_labels
+    }
+    labels = read_labels(refitter.y, "y") if hasattr(model, "classes_") else None
     kind = ShuffleSplit if labels is None else StratifiedShuffleSplit
     splitter = (kind if groups is None else GroupShuffleSplit)(
         n_resamples, train_size=float(train_size), random_state=seed
     )
-    rows = np.zeros(study.X.shape[0] if sparse.issparse(study.X) else len(study.X))
-    parts = [train for train, _ in splitter.split(rows, labels, study.groups)]
-    study = study.reading_y_as(labelled=labels is not None)
+    rows = np.zeros(refitter.X.shape[0] if sparse.issparse(refitter.X) else len(refitter.X))
+    parts = [train for train, _ in splitter.split(rows, labels, refitter.groups)]
+    refitter = refitter.reading_y_as(labelled=labels is not None)
 
     def chosen(number: int) -> list[Array]:
-        found = fitted_views(quietly(study.rows(np.sort(parts[number])).fit))
+        found = fitted_views(quietly(refitter.rows(np.sort(parts[number])).fit))
         return [
             same_features(view.names, found[name].names, found[name].selected())
             for name, view in views.items()
@@ -137,7 +141,7 @@ def selection_frequency(
 
     draws = zip(views, *runner.map(chosen, n_resamples), strict=True)
     return SelectionResult(
-        {name: np.mean(own, axis=0) for name, *own in draws},
+        {name: np.mean(masks, axis=0) for name, *masks in draws},
         {name: view.selected() for name, view in views.items()},
         {name: view.names for name, view in views.items()},
     )

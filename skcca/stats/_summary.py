@@ -7,8 +7,8 @@ from .._core.linalg import Array
 from .._inputs.params import check_verbose, draw_seed
 from ..metrics import redundancy, variance_explained
 from ._held_out import cross_validate
-from ._permutation import permute_study
-from ._refitting import Runner, Study
+from ._permutation import run_permutations
+from ._refitting import Refitter, Runner
 from ._utils import by_component, frame
 
 
@@ -107,13 +107,13 @@ def summary(
     """
     check_verbose(verbose)
     runner, seed = Runner("summary", n_jobs, max(verbose - 1, 0)), draw_seed(random_state)
-    study = Study.of(estimator, X, y, groups, seed)
+    refitter = Refitter.of(estimator, X, y, groups, seed)
     result = SummaryResult(
-        study.model.canonical_correlations_,
-        cross_validate(study, cv, runner).mean,
-        permute_study(study, n_permutations, permute, seed, runner).p_value,
-        *variance_explained(study.fitted, X, y),
-        *redundancy(study.fitted, X, y),
+        refitter.model.canonical_correlations_,
+        cross_validate(refitter, cv, runner).mean,
+        run_permutations(refitter, n_permutations, permute, seed, runner).p_value,
+        *variance_explained(refitter.fitted, X, y),
+        *redundancy(refitter.fitted, X, y),
     )
     if verbose:
         print(result)

@@ -8,7 +8,7 @@ import numpy as np
 from .._core.correlation import paired_correlations
 from .._core.linalg import Array, column_dot, inverse_root, pad_columns
 
-#: Fewer rows have a correlation of 1 or -1, if any.
+#: On fewer rows a correlation is 1, -1 or undefined.
 FEWEST_ROWS = 3
 
 

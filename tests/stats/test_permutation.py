@@ -10,9 +10,9 @@ from sklearn.preprocessing import StandardScaler
 
 from skcca import CanonicalRidge
 from skcca.stats import permutation_test
-from skcca.stats._exchangeability import Nuisance, Shuffles
-from skcca.stats._refitting import Study
-from skcca.stats._stepwise import Whitened
+from skcca.stats._exchangeability import Nuisance, PermutationScheme
+from skcca.stats._refitting import Refitter
+from skcca.stats._stepwise import DenseStatistic
 
 from ..estimators import make
 from ..helpers import equation_2
@@ -77,25 +77,25 @@ def test_what_is_removed_is_the_signal_and_not_the_loudest_column():
     assert np.mean(result.null_distribution[:, 1] >= result.statistic[1]) > 0.05
 
 
-def test_shuffled_rows_are_turned_by_the_least_rotation_that_clears_the_confounds():
+def test_permuted_rows_get_the_least_rotation_that_removes_the_confounds():
     rng = np.random.default_rng(0)
     nuisance, order = linalg.orth(rng.normal(size=(12, 3))), rng.permutation(12)
     outside = np.eye(12) - nuisance @ nuisance.T
     a, b = outside @ rng.normal(size=(12, 4)), outside @ rng.normal(size=(12, 5))
-    reflections = (2 * own - np.eye(12) for own in (outside, outside[order][:, order]))
-    turned = linalg.sqrtm(np.matmul(*reflections)).real @ b[order]
-    assert_allclose(nuisance.T @ turned, 0, atol=1e-9)
-    found = Whitened.of([a, b], Nuisance.of(nuisance, None), 1).permuted(order)
-    assert_allclose(found, linalg.svdvals(a.T @ turned)[0])
+    reflections = (2 * p - np.eye(12) for p in (outside, outside[order][:, order]))
+    rotated = linalg.sqrtm(np.matmul(*reflections)).real @ b[order]
+    assert_allclose(nuisance.T @ rotated, 0, atol=1e-9)
+    found = DenseStatistic.of([a, b], Nuisance.of(nuisance, None), 1).permuted(order)
+    assert_allclose(found, linalg.svdvals(a.T @ rotated)[0])
 
 
-def test_weighted_groups_are_turned_like_any_other_confounds():
+def test_weighted_groups_are_rotated_like_any_other_confounds():
     rng, groups = np.random.default_rng(0), np.arange(12) % 3
-    weights, order = rng.lognormal(size=12), Shuffles.of(groups, "within", 12).order(rng)
+    weights, order = rng.lognormal(size=12), PermutationScheme.of(groups, "within", 12).order(rng)
     strata, dense = Nuisance.of(np.ones((12, 1)), groups), Nuisance.of(np.eye(3)[groups], None)
-    forms = [own.weighted(weights) for own in (strata, dense)]
-    rows = [forms[0].removed_from(rng.normal(size=(12, width))) for width in (4, 5)]
-    assert_allclose(*(Whitened.of(rows, own, 1).permuted(order) for own in forms))
+    weighted = [nuisance.weighted(weights) for nuisance in (strata, dense)]
+    rows = [weighted[0].removed_from(rng.normal(size=(12, width))) for width in (4, 5)]
+    assert_allclose(*(DenseStatistic.of(rows, each, 1).permuted(order) for each in weighted))
 
 
 @pytest.mark.slow
@@ -151,7 +151,7 @@ def test_families_are_exchanged_whole():
 @pytest.mark.parametrize("permute", ["within", "between_same_size"])
 def test_shuffles_keep_their_structure_and_reach_every_order(permute):
     groups, rng = np.array([0, 1, 2, 0, 1, 3, 4]), np.random.default_rng(0)
-    orders = np.array([Shuffles.of(groups, permute, 7).order(rng) for _ in range(300)])
+    orders = np.array([PermutationScheme.of(groups, permute, 7).order(rng) for _ in range(300)])
     assert_array_equal(np.sort(orders), np.tile(np.arange(7), (300, 1)))
     if permute == "within":
         assert (groups[orders] == groups).all() and len(np.unique(orders, axis=0)) == 4
@@ -211,7 +211,7 @@ def test_a_selector_may_find_nothing_in_permuted_rows():
     ],
 )
 def test_only_what_looks_at_y_is_refitted(model, looks, views):
-    assert Study.of(model, views[0], np.arange(400) % 3, None, 0).looks_at_y() == looks
+    assert Refitter.of(model, views[0], np.arange(400) % 3, None, 0).has_supervised_steps() == looks
 
 
 @pytest.mark.parametrize(
