@@ -206,9 +206,9 @@ def test_predict_inverts_a_frozen_transformer_that_knows_names(views):
 )
 def test_encoded_labels_come_back_as_labels(encoder, views):
     X, y = views[0], labels_of(views[1])
-    assert_array_equal(
-        two(y=encoder).fit(X, list(y)).predict(X), CanonicalRidge(2).fit(X, y).predict(X)
-    )
+    pipeline, expected = two(y=encoder).fit(X, list(y)), CanonicalRidge(2).fit(X, y).predict(X)
+    assert_array_equal(pipeline.predict(X), expected)
+    assert_array_equal(pipeline.compact().predict(X), expected)
 
 
 @pytest.mark.parametrize(
