@@ -48,7 +48,7 @@ from ._inputs.views import (
     without_unused_text,
 )
 from ._models.multiview import MultiviewModel
-from ._solvers.multiview.criterion import linked_pairs
+from ._solvers.eigenproblem import linked_pairs
 from ._solvers.multiview.dispatch import MultiviewProblem, MultiviewSolution, solve_multiview
 from ._storage.learned import Learned
 

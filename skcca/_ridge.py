@@ -13,6 +13,7 @@ from ._core.sufficient_stats import SufficientStatistics
 from ._inputs.pairs import PairedData
 from ._inputs.params import check_choice, check_count, check_flag, check_number, check_ridge
 from ._inputs.reading import Schema, check_components, confound_positions
+from ._solvers.regulariser import RidgeChoice
 from ._solvers.ridge.dispatch import (
     SOLVER_NAMES,
     RidgeProblem,
@@ -20,7 +21,6 @@ from ._solvers.ridge.dispatch import (
     require_dense_room,
     solve_ridge,
 )
-from ._solvers.ridge.regulariser import RidgeChoice
 from ._solvers.ridge.solution import RidgeSolution
 from ._storage.learned import Learned
 

@@ -17,7 +17,7 @@ from ._inputs.params import (
     check_number,
 )
 from ._inputs.reading import Schema, check_components
-from ._solvers.solution import look_forced
+from ._solvers.solution import looks_forced
 from ._solvers.stochastic.batch import StochasticSettings
 from ._solvers.stochastic.training import (
     SOLVERS,
@@ -227,7 +227,7 @@ class StochasticRiemannianCCA(
         solution: StreamSolution = learned.state.solution or solve_stream(learned.state)
         if dict(learned.fixed)["n_components"] is None:
             solution = solution.without_zeros()
-        forced = look_forced(solution, problem.ridges, problem.scale, solution.samples)
+        forced = looks_forced(solution, problem.ridges, problem.scale)
         warn_if_degenerate(solution, forced)
         if solution.warning and not forced:
             warn(solution.warning, ConvergenceWarning)

@@ -5,7 +5,7 @@ from sklearn.exceptions import ConvergenceWarning
 from .._core.running_stats import RunningStats
 from .._core.warn import warn
 from .._inputs.reading import Schema
-from .._solvers.multiview.criterion import Components
+from .._solvers.eigenproblem import Components
 from .._solvers.ridge.solution import RidgeSolution
 from .._solvers.solution import Solution
 

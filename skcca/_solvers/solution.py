@@ -14,10 +14,7 @@ from .._models.alignment import CompactOptions, Spread, narrowed, narrowed_map, 
 from .._models.lda import Discriminant
 from .._models.linear import Confounds, LinearModel
 from .._models.protocol import Lazy
-
-#: A ridge below this share of an eigenvalue is too small to matter in that direction.
-FAINT_RIDGE = 0.1
-_NEAR_ONE = 0.99
+from .regulariser import correlations_are_forced, rough_eigenvalues
 
 
 class NotEnoughData(ValueError):
@@ -194,22 +191,11 @@ def require_variation(n_rows: int, *variances: Array) -> None:
         )
 
 
-def correlations_are_forced(free: Sequence[int], n_rows: int) -> bool:
-    """Tell whether some correlation must be 1, given each view's unregularised directions."""
-    return bool(sum(max(count, 1) for count in free) >= n_rows)
-
-
-def look_forced(
-    solution: Solution, ridges: Sequence[float], scale: bool, samples: SampleCount
-) -> bool:
-    """Judge :func:`correlations_are_forced` from the columns, where no spectrum is known."""
-    near_one, free = solution.correlations.max(initial=0.0) > _NEAR_ONE, []
-    for view, k in zip(solution.views, ridges, strict=True):
-        variances = np.square(view.std[view.std > 0]) ** (not scale)
-        # With more columns than rows, their variance gathers in fewer directions.
-        sizes = variances * samples.dof * max(len(variances) / samples.n_rows, 1.0)
-        free.append(np.sum(k <= FAINT_RIDGE * sizes * near_one))
-    return correlations_are_forced(free, samples.n_rows)
+def looks_forced(solution: Solution, ridges: Sequence[float], scale: bool) -> bool:
+    """Judge :func:`correlations_are_forced` for a solution whose spectra are not known."""
+    samples, largest = solution.samples, solution.correlations.max(initial=0.0)
+    spectra = [rough_eigenvalues(view.std**2, samples, scale, largest) for view in solution.views]
+    return correlations_are_forced(spectra, ridges, samples.n_rows)
 
 
 def finish(

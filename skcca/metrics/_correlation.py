@@ -16,10 +16,10 @@ from .._inputs.containers import in_one_order, read_view
 from .._inputs.pairs import PairedData
 from .._inputs.reading import read_new
 from .._inspection import confounds_of, final_step, paired_scores, read_as_fitted
+from .._solvers.preparation import Prepared
+from .._solvers.regulariser import correlations_are_forced
 from .._solvers.ridge.dense import plain_correlations
-from .._solvers.ridge.dispatch import on_columns, require_dense_room, used_columns
-from .._solvers.ridge.solution import without_confounds
-from .._solvers.solution import correlations_are_forced
+from .._solvers.ridge.dispatch import require_dense_room
 
 
 def canonical_correlations(A: Any, B: Any, *, sample_weight: Any = None) -> Array:
@@ -158,11 +158,12 @@ def _shares(estimator: Any, X: Any, y: Any, *, crossed: bool) -> tuple[Array, Ar
 
 
 def _exact_correlations(data: PairedData, confounds: tuple[int, ...] = ()) -> Array:
-    scatter = without_confounds(data.summary().scatter(), confounds)[0]
-    scatter = on_columns(scatter, used_columns(scatter.marginals))
+    scatter = Prepared.of(data.summary().scatter(), confounds).scatter
     require_dense_room(scatter.marginals.widths, len(data), 0)
     correlations, ranks = plain_correlations(scatter)
-    if correlations_are_forced(ranks, scatter.marginals.samples.n_rows):
+    if correlations_are_forced(
+        list(map(np.ones, ranks)), (0.0, 0.0), scatter.marginals.samples.n_rows
+    ):
         warn(
             f"The views have too many columns for the number of rows (ranks {ranks[0]} and "
             f"{ranks[1]}, with {len(data)} rows), so correlations of 1 are forced whatever the "

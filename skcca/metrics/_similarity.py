@@ -12,7 +12,8 @@ from .._core.warn import warn
 from .._inputs.containers import in_one_order, read_view
 from .._inputs.params import check_number
 from .._inputs.reading import weighted
-from .._solvers.ridge.dispatch import dense_bytes, on_columns, used_columns
+from .._solvers.preparation import Prepared
+from .._solvers.ridge.dispatch import dense_bytes
 from ._correlation import _as_columns
 
 #: With fewer rows a direction, unrelated layers have a mean canonical correlation near 0.4 or more.
@@ -150,7 +151,7 @@ def _scatter(A: Any, B: Any) -> Scatter:
     for name, diagonal in zip("AB", scatter.marginals.diagonals, strict=True):
         if not diagonal.any():
             raise ValueError(f"{name} is the same in every row. Give rows in which it varies.")
-    scatter = on_columns(scatter, used_columns(scatter.marginals))
+    scatter = Prepared.of(scatter).scatter
     require_memory(
         dense_bytes(scatter.marginals.widths, len(a), 0),
         f"Comparing {len(a):,} rows of {sum(scatter.marginals.widths):,} units",

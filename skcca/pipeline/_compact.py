@@ -16,16 +16,14 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.validation import check_is_fitted
 
-from skcca._models.alignment import ReferenceScores
-from skcca.pipeline._steps import gives_one_hot
-
 from .._base.attributes import shallow_copy
 from .._base.compact import CompactMixin
 from .._core.linalg import Array, Matrix
 from .._core.matrices import to_dense
 from .._core.warn import silence
 from .._inspection import prepares_views
-from ._steps import is_fixed, is_imputer, leaves
+from .._models.alignment import ReferenceScores
+from ._steps import gives_one_hot, is_fixed, is_imputer, leaves
 from ._updates import snapshot
 
 #: Their columns mean what their names say, whichever rows they were fitted on.

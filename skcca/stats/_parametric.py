@@ -11,8 +11,8 @@ from .._core.warn import warn
 from .._inputs.pairs import PairedData
 from .._inputs.params import TARGET_TYPES, check_choice
 from .._inputs.reading import read_confounded
+from .._solvers.preparation import Prepared
 from .._solvers.ridge.dense import plain_correlations
-from .._solvers.ridge.solution import without_confounds
 from ._residuals import Residuals
 from ._stepwise import share_a_scale
 from ._utils import by_component, frame, table
@@ -130,7 +130,7 @@ def significance_test(
     """
     check_choice("target_type", target_type, TARGET_TYPES)
     schema, data = read_confounded(confounds, X, y, None, target_type)
-    scatter = without_confounds(data.summary().scatter(), schema.confounds or ())[0]
+    scatter = Prepared.of(data.summary().scatter(), schema.confounds or ()).scatter
     rho, (p, q) = plain_correlations(scatter)
     n, squares = scatter.marginals.samples.n_rows, rho**2
     if p + q >= n - 1 or squares[0] > 1 - 1e-10:

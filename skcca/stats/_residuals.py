@@ -16,10 +16,10 @@ from .._core.rows import joined
 from .._inputs.pairs import PairedData
 from .._inputs.reading import read_new
 from .._inspection import confounds_of
+from .._solvers.preparation import Prepared
+from .._solvers.regulariser import RidgeChoice
 from .._solvers.ridge import dense
-from .._solvers.ridge.dispatch import on_columns, require_dense_room, used_columns
-from .._solvers.ridge.regulariser import RidgeChoice
-from .._solvers.ridge.solution import without_confounds
+from .._solvers.ridge.dispatch import require_dense_room
 from ..metrics._correlation import confound_basis
 from ._exchangeability import ROUNDING_TOL, Nuisance
 from ._stepwise import DenseStatistic
@@ -139,9 +139,8 @@ def _whitened_views(
     data: PairedData, confounds: tuple[int, ...], ridges: Sequence[RidgeChoice], scale: bool
 ) -> list[WhitenedView]:
     """Return each view's rows on its whitened axes, with the confounds' effects still in them."""
-    scatter = without_confounds(data.summary().scatter(), confounds)[0]
-    means, columns = scatter.marginals.means, used_columns(scatter.marginals)
-    scatter = on_columns(scatter, columns)
+    prepared = Prepared.of(data.summary().scatter(), confounds)
+    scatter, means, columns = prepared.scatter, prepared.means, prepared.columns
     require_dense_room(scatter.marginals.widths, len(data), 0)
     whitened = []
     for side, mean, used, spectrum, k in zip(

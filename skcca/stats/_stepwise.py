@@ -274,13 +274,11 @@ def _search(
     assert problem.counts is not None
     counts, bound = (problem.counts[component],), 1.0
     problem = problem._replace(counts=counts)
-    criterion = problem.criterion(_scatter(rows))
-    found, diagonals = problem.solve(criterion), criterion.scatter.marginals.diagonals
+    eigen = problem.eigenproblem(_scatter(rows))
+    found, diagonals = problem.solve(eigen), eigen.scatter.marginals.diagonals
     if not found.values.size:
         return 0.0, np.zeros((len(rows[0]), 2))
-    for regulariser, diagonal, count in zip(
-        criterion.regularisers, diagonals, counts[0], strict=True
-    ):
+    for regulariser, diagonal, count in zip(eigen.regularisers, diagonals, counts[0], strict=True):
         largest = np.sort(diagonal * reciprocal(regulariser.penalty))[-count:].sum()
         bound /= regulariser.gain + float(reciprocal(largest))
     scores = np.hstack(list(map(np.matmul, rows, found.weights)))

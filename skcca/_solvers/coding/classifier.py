@@ -10,7 +10,7 @@ from ..._core.centered import Centered
 from ..._core.column_stats import SampleCount
 from ..._core.linalg import EPS, Array, column_dot, inverse_root, reciprocal
 from ..._models.lda import Discriminant, class_means
-from ..ridge.regulariser import shrinkage_ridge
+from ..regulariser import shrinkage_ridge
 from .dictionary import blend, diagonal, divide, outer, plus_diagonal
 
 #: A column's variance within classes is at least this share of its squared unit.

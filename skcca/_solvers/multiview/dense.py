@@ -9,11 +9,10 @@ import numpy as np
 from ..._core.linalg import Array
 from ..._core.scatter.protocol import Scatter
 from ..._core.scatter.spectrum import Spectrum, reduced, view_spectrum
+from ..eigenproblem import Components, Eigenproblem
+from ..regulariser import Regulariser, correlations_are_forced
 from ..ridge.dispatch import require_dense_room
-from ..ridge.regulariser import Regulariser
-from ..solution import FAINT_RIDGE, correlations_are_forced
 from ..sparse.deflation import Deflation
-from .criterion import Components, Criterion
 
 #: A view has no part in a component if its share of the length is below this.
 _NO_PART = 1e-10
@@ -54,9 +53,9 @@ class Axes:
         return matrix - self.costly @ (self.cut * (self.costly.T @ matrix))
 
 
-def spectrum_of(criterion: Criterion, scatter: Scatter, view: int) -> Spectrum:
-    """Decompose a view of the criterion's scatter, or of a part of it, for its ridge."""
-    return view_spectrum(scatter, view, criterion.ridges[view] or None, criterion.scale)
+def spectrum_of(eigen: Eigenproblem[Scatter], scatter: Scatter, view: int) -> Spectrum:
+    """Decompose a view of the eigenproblem's scatter, or of a part of it, for its ridge."""
+    return view_spectrum(scatter, view, eigen.ridges[view] or None, eigen.scale)
 
 
 def require_room(scatter: Scatter, widths: Sequence[int], n_components: int) -> None:
@@ -70,43 +69,40 @@ def total_rank(scatter: Scatter, widths: Sequence[int]) -> int:
     return sum(min(width, n_rows) for width in widths)
 
 
-def solve(criterion: Criterion, n_components: int | None, bounding: Sequence[int]) -> Components:
+def solve(
+    eigen: Eigenproblem[Scatter], n_components: int | None, bounding: Sequence[int]
+) -> Components:
     """Return the leading components; for None, as many as the ``bounding`` views' ranks allow."""
-    scatter, marginals = criterion.scatter, criterion.scatter.marginals
+    scatter, marginals = eigen.scatter, eigen.scatter.marginals
     most = min(marginals.samples.n_rows, *(marginals.widths[view] for view in bounding))
     require_room(scatter, marginals.widths, n_components or most)
-    spectra = [spectrum_of(criterion, scatter, view) for view in criterion.views]
+    spectra = [spectrum_of(eigen, scatter, view) for view in eigen.views]
     count = n_components or min(len(spectra[view].values) for view in bounding)
     nothing = Deflation.of(scatter, [np.zeros((width, 0)) for width in marginals.widths])
-    return leading(criterion, scatter, spectra, nothing, count)
+    return leading(eigen, scatter, spectra, nothing, count)
 
 
 def leading(
-    criterion: Criterion,
+    eigen: Eigenproblem[Scatter],
     scatter: Scatter,
     spectra: Sequence[Spectrum],
     earlier: Deflation,
     count: int,
 ) -> Components:
-    """Return up to ``count`` components of positive value, on some of the criterion's columns."""
-    costs = map(earlier.cost, criterion.views)
-    axes = list(map(Axes.of, spectra, criterion.regularisers, costs))
+    """Return up to ``count`` components of positive value, on some columns of each view."""
+    costs = map(earlier.cost, eigen.views)
+    axes = list(map(Axes.of, spectra, eigen.regularisers, costs))
     edges = np.cumsum([0, *(len(spectrum.values) for spectrum in spectra)])
     spans, matrix = [slice(*ends) for ends in pairwise(edges)], np.zeros((edges[-1], edges[-1]))
-    for a, b in np.argwhere(np.tril(criterion.links)):
+    for a, b in np.argwhere(np.tril(eigen.links)):
         block = axes[a].whitened(axes[b].whitened(reduced(scatter, spectra, b, a)).T)
         left, right = earlier.explained(a, b)
         block -= axes[a].coordinates(left) @ axes[b].coordinates(right).T
-        matrix[spans[a], spans[b]] = criterion.links[a, b] * block
+        matrix[spans[a], spans[b]] = eigen.links[a, b] * block
     values, vectors = np.linalg.eigh(matrix)
-    rank = min(count, int(np.sum(values > criterion.null_value)))
+    rank = min(count, int(np.sum(values > eigen.null_value)))
     parts = [vectors[span, ::-1][:, :rank] for span in spans]
     parts = [part * (np.linalg.norm(part, axis=0) > _NO_PART) for part in parts]
-
-    pairs = zip(spectra, criterion.ridges, strict=True)
-    free = [int(np.sum(k <= FAINT_RIDGE * spectrum.values)) for spectrum, k in pairs]
-    forced = any(
-        correlations_are_forced((free[a], free[b]), scatter.marginals.samples.n_rows)
-        for a, b in criterion.linked_pairs()
-    )
+    n_rows, pairs = scatter.marginals.samples.n_rows, eigen.linked_pairs()
+    forced = correlations_are_forced([s.values for s in spectra], eigen.ridges, n_rows, pairs)
     return Components(list(map(Axes.weights, axes, parts)), values[::-1][:rank], forced)

@@ -16,20 +16,14 @@ from ..._models.alignment import (
     procrustes_alignment,
 )
 from ..._models.multiview import MultiviewModel, slopes_of
-from ..ridge.dispatch import (
-    RidgeProblem,
-    dense_bytes,
-    on_columns,
-    solve_ridge,
-    used_columns,
-    worth_keeping,
-)
-from ..ridge.regulariser import RidgeChoice
-from ..ridge.solution import RidgeSolution, assemble, with_confounds, without_confounds
+from ..eigenproblem import Components, Eigenproblem, is_a_pair
+from ..preparation import Prepared, View
+from ..regulariser import RidgeChoice
+from ..ridge.dispatch import RidgeProblem, dense_bytes, solve_ridge
+from ..ridge.solution import RidgeSolution, assemble
 from ..solution import NotEnoughData, ViewSolution, require_rows, signs
-from ..sparse.search import SparseSearch, is_selective
+from ..sparse.search import SparseSearch, is_selective, sparse_ridge
 from . import dense, iterative
-from .criterion import Components, Criterion, is_a_pair
 
 #: Up to this many axes in all, and this many for each component, the closed form is used.
 _DENSE_RANK, _RANK_A_COMPONENT = 4000, 50
@@ -57,46 +51,48 @@ class MultiviewProblem(NamedTuple):
         """Tell whether any column that varies must be left out."""
         return self.counts is not None and is_selective(scatter.marginals, np.array(self.counts))
 
-    def criterion(self, scatter: Scatter) -> Criterion:
-        """Return the criterion, with automatic ridges for each view's largest count."""
-        most = None if self.counts is None else np.max(self.counts, axis=0).tolist()
-        return Criterion.of(scatter, self.ridges, self.scale, np.array(self.design), most)
+    def eigenproblem(self, scatter: Scatter) -> Eigenproblem[Scatter]:
+        """Return the eigenproblem, with automatic ridges for each view's largest count."""
+        most = scatter.marginals.widths if self.counts is None else np.max(self.counts, axis=0)
+        ridges = [
+            sparse_ridge(scatter, view, self.scale, int(most[view])) if isinstance(k, str) else k
+            for view, k in enumerate(self.ridges)
+        ]
+        is_automatic = [isinstance(k, str) for k in self.ridges]
+        return Eigenproblem.of(scatter, ridges, self.scale, np.array(self.design), is_automatic)
 
-    def solve(self, criterion: Criterion, seed: int = 0) -> Components:
+    def solve(self, eigen: Eigenproblem[Scatter], seed: int = 0) -> Components:
         """Return the components, from the solver that suits them."""
-        scatter, count = criterion.scatter, self.n_components
+        scatter, count = eigen.scatter, self.n_components
         if self.selects(scatter):
-            return SparseSearch(criterion, self.n_init, seed).solve(np.array(self.counts))
+            return SparseSearch(eigen, self.n_init, seed).solve(np.array(self.counts))
         if is_a_pair(np.array(self.design)):
-            return _whole_pair(criterion, count)
+            return _whole_pair(eigen, count)
         widths = scatter.marginals.widths
         rank = dense.total_rank(scatter, widths)
         if count and rank > max(_DENSE_RANK, _RANK_A_COMPONENT * count):
-            found = iterative.solve(criterion, count)
+            found = iterative.solve(eigen, count)
             if found.converged or dense_bytes(widths, rank, count) > memory_limit():
                 return found
-        return dense.solve(criterion, count, self.bounding)
+        return dense.solve(eigen, count, self.bounding)
 
 
 def solve_pair(
     scatter: Scatter, problem: MultiviewProblem, seed: int
 ) -> tuple[RidgeSolution, Components | None]:
     """Solve for X and y. If columns were left out, also return what the search found."""
-    scatter, regression = without_confounds(scatter, problem.confounds)
-    means, columns = scatter.marginals.means, used_columns(scatter.marginals)
+    prepared = Prepared.of(scatter, problem.confounds)
+    scatter, width = prepared.scatter, problem.n_components or 1
     if not problem.selects(scatter):
-        whole = solve_ridge(
-            scatter, RidgeProblem(problem.n_components, problem.ridges, problem.scale)
-        )
-        return with_confounds(whole, regression), None
-    scatter, width = on_columns(scatter, columns), problem.n_components or 1
-    found = problem.solve(criterion := problem.criterion(scatter), seed)
+        whole = RidgeProblem(problem.n_components, problem.ridges, problem.scale)
+        return prepared.restore(solve_ridge(scatter, whole)), None
+    found = problem.solve(eigen := problem.eigenproblem(scatter), seed)
     weights = [pad_columns(own, max(len(found.values), 1)) for own in found.weights]
-    values = pad_columns(criterion.factor * found.values, weights[0].shape[1])
+    values = pad_columns(eigen.factor * found.values, weights[0].shape[1])
     solution = assemble(scatter.marginals, weights, scatter.products(weights), values, width)
     solution = RidgeSolution(
         **vars(replace(solution, rank=len(found.values))),
-        ridges=criterion.ridges,
+        ridges=eigen.ridges,
         solver="search",
         residuals=np.zeros(width),
         n_iter=1,
@@ -104,18 +100,18 @@ def solve_pair(
         forced=found.forced,
         unresolved=(),
     )
-    return with_confounds(solution.among(columns, means), regression), found
+    return prepared.restore(solution), found
 
 
-def _whole_pair(criterion: Criterion, n_components: int | None) -> Components:
-    scatter = criterion.scatter
-    found = solve_ridge(scatter, RidgeProblem(n_components, criterion.ridges, criterion.scale))
+def _whole_pair(eigen: Eigenproblem[Scatter], n_components: int | None) -> Components:
+    scatter = eigen.scatter
+    found = solve_ridge(scatter, RidgeProblem(n_components, eigen.ridges, eigen.scale))
     weights, dof = [], scatter.marginals.samples.dof
-    for view, own in zip(found.views, criterion.regularisers, strict=True):
+    for view, own in zip(found.views, eigen.regularisers, strict=True):
         unit = view.widen(view.weights)[:, : found.rank]
         lengths = own.gain * dof + own.penalty @ np.square(unit)
         weights.append(unit * inverse_root(2 * lengths))
-    values = 2 * criterion.links[0, 1] * column_dot(weights[0], scatter.products(weights)[0][1])
+    values = 2 * eigen.links[0, 1] * column_dot(weights[0], scatter.products(weights)[0][1])
     return Components(weights, values, found.forced, found.converged)
 
 
@@ -177,20 +173,18 @@ def solve_multiview(
     require_rows(scatter.marginals.samples.n_rows)
     means, n_in_x = scatter.marginals.means, len(columns)
     sources = [0] * n_in_x + [1] * (len(means) - 1)
-    given = [*map(np.sort, columns), *(np.arange(len(mean)) for mean in means[1:])]
-    _require_variation(scatter, names, given, sources, "is constant in every column")
-    scatter, regression = without_confounds(scatter, problem.confounds)
-    _require_variation(scatter, names, given, sources, "is wholly explained by the confounds")
-    diagonals = scatter.marginals.diagonals
-    kept = [own[worth_keeping(diagonals[a][own])] for own, a in zip(given, sources, strict=True)]
-
-    criterion = problem.criterion(scatter.restricted(kept, sources))
-    found = problem.solve(criterion, seed)
+    positions = [*map(np.sort, columns), *(np.arange(len(mean)) for mean in means[1:])]
+    names = [name if name in ("X", "y") else f"the view {name!r} of X" for name in names]
+    given = list(map(View, names, sources, positions))
+    _require_variation(scatter, given)
+    prepared = Prepared.of(scatter, problem.confounds, given)
+    eigen, regression = problem.eigenproblem(prepared.scatter), prepared.regression
+    found = problem.solve(eigen, seed)
     width = problem.n_components or max(len(found.values), 1)
-    views, mixes, crosses = _standardised(criterion.scatter, found.weights, width)
+    views, mixes, crosses = _standardised(eigen.scatter, found.weights, width)
     views = [
         replace(view, mean=means[source], columns=own)
-        for view, own, source in zip(views, kept, sources, strict=True)
+        for view, own, source in zip(views, prepared.columns, sources, strict=True)
     ]
     slopes = regression.slopes if regression else [np.zeros((len(mean), 0)) for mean in means]
     gram = np.vstack([view.weights.T @ cross for view, cross in zip(views, crosses, strict=True)])
@@ -202,14 +196,14 @@ def solve_multiview(
             -slopes[a][view.columns].T @ view.weights
             for view, a in zip(views, sources, strict=True)
         ),
-        mixes * criterion.view_weights[:, None],
+        mixes * eigen.view_weights[:, None],
         (gram + gram.T) / 2,
         crosses[-1][:, : n_in_x * width] if sources[-1] else np.zeros((0, n_in_x * width)),
-        scatter.marginals.samples,
+        prepared.scatter.marginals.samples,
     )
-    values = pad_columns(criterion.factor * found.values, width)
+    values = pad_columns(eigen.factor * found.values, width)
     return MultiviewSolution(
-        tuple(views), maps, crosses, values, criterion.ridges, found._replace(weights=[])
+        tuple(views), maps, crosses, values, eigen.ridges, found._replace(weights=[])
     )
 
 
@@ -231,11 +225,10 @@ def _standardised(
     return list(map(ViewSolution.times, views, factors)), mixes, crosses
 
 
-def _require_variation(
-    scatter: Scatter, names: Sequence[str], columns: Sequence[Array], sources: list[int], fault: str
-) -> None:
-    for name, own, source in zip(names, columns, sources, strict=True):
-        if not scatter.marginals.diagonals[source][own].any():
-            view = name if name in ("X", "y") else f"The view {name!r} of X"
+def _require_variation(scatter: Scatter, views: Sequence[View]) -> None:
+    for name, source, columns in views:
+        if not scatter.marginals.diagonals[source][columns].any():
             hint = " For labels, give more than one class." * source
-            raise NotEnoughData(f"{view} {fault}. Give rows in which it varies.{hint}")
+            raise NotEnoughData(
+                f"Every column of {name} is constant. Give rows in which it varies.{hint}"
+            )

@@ -8,9 +8,10 @@ from scipy.sparse.linalg import lobpcg
 
 from ..._core.linalg import Array, inverse_root
 from ..._core.memory import require_memory
+from ..._core.scatter.protocol import Scatter
 from ..._core.warn import silence
-from ..solution import FAINT_RIDGE, correlations_are_forced
-from .criterion import Components, Criterion
+from ..eigenproblem import Components, Eigenproblem
+from ..regulariser import correlations_are_forced, rough_eigenvalues
 from .dense import Axes, spectrum_of
 
 #: A view of up to this many columns is whitened exactly. A wider one is only standardised.
@@ -37,20 +38,20 @@ class _Standardised:
     weights = coordinates
 
 
-class _Pencil:
-    """Products with ``A`` and ``B``, which LOBPCG asks for in turn and one pass gives."""
+class _Operators:
+    """``A`` and ``B`` in whitened coordinates. One pass gives both, which SciPy asks for apart."""
 
-    def __init__(self, criterion: Criterion) -> None:
-        self._criterion, self._frames = criterion, list[Axes | _Standardised]()
+    def __init__(self, eigen: Eigenproblem[Scatter]) -> None:
+        self._eigen, self._frames = eigen, list[Axes | _Standardised]()
         self.sizes, self._last = [], (np.zeros(0),) * 3
-        for view, diagonal in enumerate(criterion.diagonals):
+        for view, diagonal in enumerate(eigen.diagonals):
             if len(diagonal) > _WHITENED:
                 self._frames.append(_Standardised(inverse_root(diagonal)))
                 self.sizes.append(len(diagonal))
             else:
-                spectrum = spectrum_of(criterion, criterion.scatter, view)
+                spectrum = spectrum_of(eigen, eigen.scatter, view)
                 no_cost = np.zeros((len(diagonal), 0))
-                self._frames.append(Axes.of(spectrum, criterion.regularisers[view], no_cost))
+                self._frames.append(Axes.of(spectrum, eigen.regularisers[view], no_cost))
                 self.sizes.append(len(spectrum.values))
 
     def weights(self, block: Array) -> list[Array]:
@@ -65,39 +66,35 @@ class _Pencil:
 
     def _products(self, block: Array) -> Sequence[Array]:
         if not np.array_equal(block, self._last[0]):
-            criterion, weights, a, b = self._criterion, self.weights(block), [], []
-            for view, row in enumerate(criterion.scatter.products(weights)):
-                own, frame = criterion.regularisers[view], self._frames[view]
-                a.append(frame.coordinates(np.tensordot(criterion.links[view], row, 1)))
-                ridged = own.gain * row[view] + own.penalty[:, None] * weights[view]
-                b.append(frame.coordinates(ridged))
+            eigen, weights, a, b = self._eigen, self.weights(block), [], []
+            for view, row in enumerate(eigen.scatter.products(weights)):
+                frame = self._frames[view]
+                a.append(frame.coordinates(np.tensordot(eigen.links[view], row, 1)))
+                b.append(frame.coordinates(eigen.regularise(view, weights[view], row[view])))
             self._last = block.copy(), np.vstack(a), np.vstack(b) + _JITTER * block
         return [part.copy() for part in self._last[1:]]
 
 
-def solve(criterion: Criterion, n_components: int) -> Components:
+def solve(eigen: Eigenproblem[Scatter], n_components: int) -> Components:
     """Return the leading components of positive value."""
-    marginals, carried = criterion.scatter.marginals, n_components + _SPARE
+    marginals, carried = eigen.scatter.marginals, n_components + _SPARE
     require_memory(
         8.0 * _COPIES * carried * sum(marginals.widths),
         f"Finding {n_components:,} components of {sum(marginals.widths):,} columns that vary",
         "Lower n_components, or use fewer columns.",
     )
-    pencil, tolerance = _Pencil(criterion), _TOLERANCE * criterion.links.max()
-    start = pencil.a(np.random.default_rng(0).standard_normal((sum(pencil.sizes), carried)))
+    operators, tolerance = _Operators(eigen), _TOLERANCE * eigen.links.max()
+    start = operators.a(np.random.default_rng(0).standard_normal((sum(operators.sizes), carried)))
     with silence():  # convergence is judged below
-        values, block = lobpcg(pencil.a, start, pencil.b, tol=tolerance, maxiter=_MOST_STEPS)
+        values, block = lobpcg(operators.a, start, operators.b, tol=tolerance, maxiter=_MOST_STEPS)
     kept = np.flatnonzero(values[:n_components] > tolerance**2)
     values, block = values[kept], block[:, kept]
-    residuals = np.linalg.norm(pencil.a(block) - values * pencil.b(block), axis=0)
-
-    # With more columns than rows, their variance gathers in fewer directions.
-    n_rows, free = marginals.samples.n_rows, []
-    for diagonal, own in zip(marginals.diagonals, criterion.regularisers, strict=True):
-        sizes = (diagonal * own.unit**2)[diagonal > 0] * max(len(diagonal) / n_rows, 1.0)
-        free.append(int(np.sum(own.k <= FAINT_RIDGE * sizes)))
-    pairs = criterion.linked_pairs()
-    forced = any(correlations_are_forced((free[a], free[b]), n_rows) for a, b in pairs)
-    return Components(
-        pencil.weights(block), values, forced, bool((residuals < 2 * tolerance).all())
-    )
+    residuals = np.linalg.norm(operators.a(block) - values * operators.b(block), axis=0)
+    weights, samples = operators.weights(block), marginals.samples
+    largest = eigen.largest_correlation(weights)
+    spectra = [
+        rough_eigenvalues(diagonal / samples.dof, samples, eigen.scale, largest)
+        for diagonal in marginals.diagonals
+    ]
+    forced = correlations_are_forced(spectra, eigen.ridges, samples.n_rows, eigen.linked_pairs())
+    return Components(weights, values, forced, bool((residuals < 2 * tolerance).all()))

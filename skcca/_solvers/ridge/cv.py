@@ -12,13 +12,13 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from ..._core.linalg import Array, inverse_root, pad_columns
-from ..._core.scatter.partial import PartialScatter
 from ..._core.scatter.protocol import Scatter, ridge_unit
 from ..._core.sufficient_stats import SufficientStatistics
 from ..._core.warn import Report
+from ..preparation import Prepared
 from ..solution import NotEnoughData, require_rows
-from .dispatch import RidgeProblem, choose_solver, on_columns, used_columns
-from .solution import RidgeSolver, without_confounds
+from .dispatch import RidgeProblem, choose_solver
+from .solution import RidgeSolver
 
 #: The default grid, in units of the view's mean positive eigenvalue.
 _DEFAULT_GRID = np.array([1e-3, 1e-2, 0.1, 0.3, 1.0, 3.0, 100.0])
@@ -63,8 +63,7 @@ def search_ridges(
     n_jobs: int | None,
 ) -> tuple[RidgeSearch, int]:
     """Score the grids, of which None is the default; also count the unconverged candidates."""
-    scatter = without_confounds(total.scatter(), problem.confounds)[0]
-    scatter = on_columns(scatter, used_columns(scatter.marginals))
+    scatter = Prepared.of(total.scatter(), problem.confounds).scatter
     n_candidates = prod(len(_WIDE_GRID if grid is None else grid) for grid in given)
     solver = choose_solver(scatter, problem, report, n_candidates)
     grids = [
@@ -116,10 +115,8 @@ def _score_fold(
     """Fit every pair of ridges on ``train``, and measure its scores on ``test``."""
     began = time.perf_counter()
     require_rows(train.n_rows)
-    fitted, regression = without_confounds(train.scatter(), problem.confounds)
-    held_out = PartialScatter.held_out(test.scatter(), regression) if regression else test.scatter()
-    columns = used_columns(fitted.marginals)
-    fitted, held_out = on_columns(fitted, columns), on_columns(held_out, columns)
+    prepared = Prepared.of(train.scatter(), problem.confounds)
+    fitted, held_out = prepared.scatter, prepared.held_out(test.scatter())
     results = solver.held_out(fitted, held_out, grids, problem.scale, problem.n_components)
     width = max(result.scatters.shape[1] for result in results)
     dof, own, shifted = fitted.marginals.samples.dof, [], []

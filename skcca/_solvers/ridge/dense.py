@@ -8,9 +8,15 @@ import numpy as np
 from ..._core.linalg import SINGLE_EPS, Array, column_dot, inverse_root, pad_columns
 from ..._core.scatter.protocol import Products, Scatter, product_noise
 from ..._core.scatter.spectrum import Spectrum, reduced, view_spectrum
-from ..solution import FAINT_RIDGE, correlations_are_forced, require_variation
-from .eigenproblem import relative_residuals, singular_factor
-from .regulariser import Regulariser, RidgeChoice, shrinkage_ridge
+from ..regulariser import (
+    Regulariser,
+    RidgeChoice,
+    correlations_are_forced,
+    shrinkage_ridge,
+    singular_factor,
+)
+from ..solution import require_variation
+from .residuals import relative_residuals
 from .solution import HeldOut, RidgeSolution, assemble
 
 #: An axis is resolved if its variance is this many times the products' rounding. It can be
@@ -127,7 +133,6 @@ def solve(
     regularisers = list(map(Regulariser.in_units, marginals.diagonals, ridges, units))
     products, width = scatter.products(weights), n_components or len(singular)
     residuals = _residuals(spectra, regularisers, (x_mix, y_mix), products)
-    free = [int(np.sum(k <= FAINT_RIDGE * s.values)) for s, k in zip(spectra, ridges, strict=True)]
     return RidgeSolution(
         **vars(assemble(marginals, weights, products, singular, width)),
         ridges=tuple(ridges),
@@ -135,7 +140,9 @@ def solve(
         residuals=pad_columns(residuals, width),
         n_iter=1,
         converged=True,
-        forced=correlations_are_forced(free, marginals.samples.n_rows),
+        forced=correlations_are_forced(
+            [s.values for s in spectra], ridges, marginals.samples.n_rows
+        ),
         unresolved=unresolved_views(scatter, regularisers),
     )
 

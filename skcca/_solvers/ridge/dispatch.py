@@ -1,24 +1,19 @@
-"""Choosing an exact solver by its cost, and leaving out the columns that need no work."""
+"""Where canonical ridge is solved: choosing the dense or the iterative solver by its cost."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
-from ..._core.linalg import Array
 from ..._core.memory import memory_limit, require_memory
-from ..._core.scatter.protocol import Marginals, Scatter
+from ..._core.scatter.protocol import Scatter
 from ..._core.warn import Report, silent
-from ..solution import require_variation
+from ..preparation import Prepared
+from ..regulariser import RidgeChoice
 from .dense import DenseSolver
 from .iterative import IterativeSolver, carried_columns, most_components
-from .regulariser import RidgeChoice
-from .solution import RidgeSolution, RidgeSolver, with_confounds, without_confounds
+from .solution import RidgeSolution, RidgeSolver
 
 SOLVER_NAMES = ("auto", "dense", "iterative")
-#: Constant columns are cut out of a view once they are this share of it.
-_UNUSED_SHARE = 0.2
 # Costs are in multiplications of dense BLAS, of which two cores do about 5e10 a second.
 #: A symmetric eigendecomposition, over the cube of its size.
 _EIGH_COST = 8.0
@@ -52,30 +47,11 @@ class RidgeProblem(NamedTuple):
 
 def solve_ridge(scatter: Scatter, problem: RidgeProblem, report: Report = silent) -> RidgeSolution:
     """Solve canonical ridge on the columns that vary, with the solver that suits them."""
-    scatter, regression = without_confounds(scatter, problem.confounds)
-    means, columns = scatter.marginals.means, used_columns(scatter.marginals)
-    scatter = on_columns(scatter, columns)
+    prepared = Prepared.of(scatter, problem.confounds)
+    scatter = prepared.scatter
     solver = choose_solver(scatter, problem, report)
     solution = solver.solve(scatter, problem.ridges, problem.scale, problem.n_components)
-    return with_confounds(solution.among(columns, means), regression)
-
-
-def used_columns(marginals: Marginals) -> list[Array]:
-    """Return the columns of each view to work on, if both vary."""
-    require_variation(marginals.samples.n_rows, *marginals.diagonals)
-    return list(map(worth_keeping, marginals.diagonals))
-
-
-def worth_keeping(diagonal: Array) -> Array:
-    """Return the positions of all of a view's columns, unless many are constant."""
-    few = np.mean(diagonal == 0) < _UNUSED_SHARE
-    return np.arange(len(diagonal)) if few else np.flatnonzero(diagonal)
-
-
-def on_columns(scatter: Scatter, columns: Sequence[Array]) -> Scatter:
-    """Restrict a scatter, without a copy if nothing is left out."""
-    whole = sum(map(len, columns)) == sum(scatter.marginals.widths)
-    return scatter if whole else scatter.restricted(columns)
+    return prepared.restore(solution)
 
 
 def choose_solver(

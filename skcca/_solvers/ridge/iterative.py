@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
-from ..._core.scatter.protocol import Marginals, Products, Scatter
+from ..._core.scatter.protocol import Marginals, Products, Scatter, ScatterOperator
 from ..._core.warn import Report
-from ..solution import Solution, look_forced, require_variation
+from ..eigenproblem import Eigenproblem
+from ..regulariser import RidgeChoice, automatic_ridge
+from ..solution import Solution, looks_forced, require_variation
 from .dense import unresolved_views
-from .eigenproblem import NULL_VALUE, Pencil
 from .lobpcg import Lobpcg, Progress, RitzPairs
 from .preconditioner import Core, Preconditioner, Preconditioning
-from .regulariser import RidgeChoice, automatic_ridge
+from .residuals import NULL_VALUE
 from .solution import HeldOut, RidgeSolution, RidgeSolver, assemble
 
 #: The length of the random part of a start, cold and warm, beside pairs of length 1. It lets
@@ -49,20 +50,20 @@ class IterativeSolver:
             automatic_ridge(scatter, view, scale) if isinstance(k, str) else float(k)
             for view, k in enumerate(ridges)
         ]
-        pencil = Pencil.of(scatter, numbers, scale)
+        eigen = Eigenproblem.of(scatter, numbers, scale)
         count = n_components or most_components(scatter.marginals)
 
         def progress(step: int, total: float, residual: float) -> None:
-            objective = pencil.factor * total
+            objective = eigen.factor * total
             self.report(f"iteration {step}: objective {objective:.6f}, residual {residual:.2g}")
 
         core = Core(scatter, self.core_sizes, scale)
-        preconditioner = Preconditioner.of(scatter, core, pencil.regularisers, count)
-        pairs = self._run(pencil, preconditioner, count, None, progress)
+        preconditioner = Preconditioner.of(scatter, core, eigen.regularisers, count)
+        pairs = self._run(eigen, preconditioner, count, None, progress)
         del core, preconditioner
         if self.fallback and not pairs.converged:
             return self.fallback.solve(scatter, ridges, scale, n_components)
-        solution = solution_of(pencil, pairs, count, n_components)
+        solution = solution_of(eigen, pairs, count, n_components)
         return RidgeSolution(
             **vars(solution),
             ridges=tuple(numbers),
@@ -70,8 +71,8 @@ class IterativeSolver:
             residuals=pad_columns(pairs.residuals[: solution.rank], solution.width),
             n_iter=max(pairs.n_iter, 1),
             converged=pairs.converged,
-            forced=look_forced(solution, numbers, scale, scatter.marginals.samples),
-            unresolved=unresolved_views(scatter, pencil.regularisers),
+            forced=looks_forced(solution, numbers, scale),
+            unresolved=unresolved_views(scatter, eigen.regularisers),
         )
 
     def smallest_eigenvalue(self, scatter: Scatter, view: int, scale: bool) -> float | None:
@@ -94,12 +95,12 @@ class IterativeSolver:
         neighbours: dict[tuple[bool, ...], tuple[Array, ...]] = {}
         for place in _snake(grids):
             ridges = [float(grid[index]) for grid, index in zip(grids, place, strict=True)]
-            pencil = Pencil.of(train, ridges, scale)
-            preconditioner = Preconditioner.of(train, core, pencil.regularisers, count)
+            eigen = Eigenproblem.of(train, ridges, scale)
+            preconditioner = Preconditioner.of(train, core, eigen.regularisers, count)
             # Weights found in other units, or outside the rows' span, would carry over for good.
             cored = (len(part.columns) > 0 for part in preconditioner.parts)
             kind = *(k > 0 for k in ridges), *cored
-            pairs = self._run(pencil, preconditioner, count, neighbours.get(kind), lambda *_: None)
+            pairs = self._run(eigen, preconditioner, count, neighbours.get(kind), lambda *_: None)
             self.report(f"k1={ridges[0]:.3g}, k2={ridges[1]:.3g}: {pairs.n_iter} iterations")
             if self.fallback and not pairs.converged:
                 return self.fallback.held_out(train, test, grids, scale, n_components)
@@ -109,27 +110,29 @@ class IterativeSolver:
 
     def _run(
         self,
-        pencil: Pencil,
+        eigen: Eigenproblem[ScatterOperator],
         preconditioner: Preconditioner,
         count: int,
         warm: Sequence[Array] | None,
         progress: Progress,
     ) -> RitzPairs:
         start = (
-            warm_start(pencil, preconditioner, count, warm)
+            warm_start(eigen, preconditioner, count, warm)
             if warm
-            else _cold_start(pencil, preconditioner, count)
+            else _cold_start(eigen, preconditioner, count)
         )
-        run = Lobpcg(pencil, preconditioner, start, count)
+        run = Lobpcg(eigen, preconditioner, start, count)
         del start
         return run.run(self.tol, self.max_iter, progress)
 
 
-def solution_of(pencil: Pencil, pairs: RitzPairs, count: int, width: int | None) -> Solution:
+def solution_of(
+    eigen: Eigenproblem[ScatterOperator], pairs: RitzPairs, count: int, width: int | None
+) -> Solution:
     """Return the leading ``count`` pairs, padded to ``width`` if that is given."""
-    scatter, weights = pencil.scatter, _leading(pairs, count)
+    scatter, weights = eigen.scatter, _leading(pairs, count)
     rank = weights[0].shape[1]
-    singular, products = pencil.factor * pairs.values[:rank], scatter.products(weights)
+    singular, products = eigen.factor * pairs.values[:rank], scatter.products(weights)
     return assemble(scatter.marginals, weights, products, singular, width or max(rank, 1))
 
 
@@ -140,9 +143,11 @@ def most_components(marginals: Marginals) -> int:
     )
 
 
-def _cold_start(pencil: Pencil, preconditioner: Preconditioner, count: int) -> list[Array]:
+def _cold_start(
+    eigen: Eigenproblem[ScatterOperator], preconditioner: Preconditioner, count: int
+) -> list[Array]:
     """Return the core's leading pairs, plus noise."""
-    start, images = _noise(pencil, preconditioner, count, _COLD_NOISE)
+    start, images = _noise(eigen, preconditioner, count, _COLD_NOISE)
     pairs = preconditioner.leading_weights(images)
     for weights, part, given in zip(start, preconditioner.parts, pairs, strict=True):
         weights[part.columns, : given.shape[1]] += given
@@ -150,28 +155,31 @@ def _cold_start(pencil: Pencil, preconditioner: Preconditioner, count: int) -> l
 
 
 def warm_start(
-    pencil: Pencil, preconditioner: Preconditioning, count: int, warm: Sequence[Array]
+    eigen: Eigenproblem[ScatterOperator],
+    preconditioner: Preconditioning,
+    count: int,
+    warm: Sequence[Array],
 ) -> list[Array]:
     """Return weights of length 1 in B, plus noise."""
-    start = _noise(pencil, preconditioner, count, _WARM_NOISE)[0]
+    start = _noise(eigen, preconditioner, count, _WARM_NOISE)[0]
     for weights, given in zip(start, warm, strict=True):
         weights[:, : given.shape[1]] += given
     return start
 
 
 def _noise(
-    pencil: Pencil, preconditioner: Preconditioning, count: int, size: float
+    eigen: Eigenproblem[ScatterOperator], preconditioner: Preconditioning, count: int, size: float
 ) -> tuple[list[Array], list[Array]]:
     """Return random weights of a given length, and the vectors that they were solved from.
 
     The noise is the same on every run. It goes through the scatter, so that it holds no
     weights that the rows cannot see.
     """
-    rng, diagonals = np.random.default_rng(0), pencil.scatter.marginals.diagonals
+    rng, diagonals = np.random.default_rng(0), eigen.scatter.marginals.diagonals
     noise = [rng.uniform(-1, 1, (len(d), carried_columns(count))) for d in diagonals]
     for columns, diagonal in zip(noise, diagonals, strict=True):
         columns *= inverse_root(diagonal)[:, None]
-    images = _own(pencil.scatter.products(noise))
+    images = _own(eigen.scatter.products(noise))
     del noise
     start = preconditioner.solve(images)
     for weights, image in zip(start, images, strict=True):

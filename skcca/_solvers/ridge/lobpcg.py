@@ -21,8 +21,10 @@ from ..._core.linalg import (
     some_columns,
 )
 from ..._core.parallel import for_each_view, inner_products, row_tiles, squared_lengths
-from .eigenproblem import ROUNDING, Pencil, Span, relative_residuals, residual_scales
+from ..._core.scatter.protocol import ScatterOperator
+from ..eigenproblem import Eigenproblem
 from .preconditioner import Preconditioning, Residuals
+from .residuals import ROUNDING, Span, norm_ratio, relative_residuals, residual_scales, spans_of
 
 #: Single precision pays from this cost of a step's products, and suits diagonals in this range.
 _SINGLE_COST, _SINGLE_RANGE = 1e8, (1e-8, 1e12)
@@ -64,17 +66,17 @@ class Lobpcg:
 
     def __init__(
         self,
-        pencil: Pencil,
+        eigen: Eigenproblem[ScatterOperator],
         preconditioner: Preconditioning,
         start: Sequence[Array],
         count: int,
     ) -> None:
-        self._pencil, self._preconditioner, self._count = pencil, preconditioner, count
-        self._pairs, self._values = paired(pencil, start)
+        self._eigen, self._preconditioner, self._count = eigen, preconditioner, count
+        self._pairs, self._values = paired(eigen, start)
         self._changes: list[Span] = []
         self._age = 0  # steps since the pairs' products were exact
         self._understatement, self._certain = _UNDERSTATEMENT, True
-        self._single = _suits_single(pencil, start[0].shape[1])
+        self._single = _suits_single(eigen, start[0].shape[1])
 
     def run(self, tol: float, max_iter: int, progress: Progress) -> RitzPairs:
         """Step until the wanted pairs' residuals are within ``tol``, as exact products show."""
@@ -110,7 +112,7 @@ class Lobpcg:
         """Return ``A w - value * B w``, in the precision of the directions."""
 
         def residual(view: int) -> Array:
-            own, cross = self._pairs[view].own, self._pairs[1 - view].cross
+            own, cross = self._pairs[view].image, self._pairs[1 - view].cross
             result: Array = np.empty(own.shape, np.float32 if self._single else np.float64)
             values = self._values.astype(own.dtype)
             for rows in row_tiles(own):
@@ -118,22 +120,24 @@ class Lobpcg:
             return result
 
         return self._preconditioner.measure(
-            for_each_view(residual, [span.own for span in self._pairs])
+            for_each_view(residual, [span.image for span in self._pairs])
         )
 
     def _relative(self, norms: Array) -> Array:
-        relative = relative_residuals(norms, self._values, self._count, self._pencil.factor)
+        relative = relative_residuals(norms, self._values, self._count, self._eigen.factor)
         return self._understatement * relative
 
     def _step(self, residuals: Residuals, active: Array) -> None:
         """Move to the best pairs in the wider span. Only ``active`` pairs add directions."""
-        new = self._pencil.spans(self._preconditioner.directions(residuals, self._values, active))
+        new = spans_of(
+            self._eigen, self._preconditioner.directions(residuals, self._values, active)
+        )
         directions = [[span, *self._changes[view : view + 1]] for view, span in enumerate(new)]
         # An error in a direction's length must stay below the differences between the values.
-        room = max(1 - self._pencil.factor * self._values[: self._count][-1], _LEAST_ROOM)
+        room = max(1 - self._eigen.factor * self._values[: self._count][-1], _LEAST_ROOM)
         floor = _TRUSTED_ROUNDINGS * (SINGLE_EPS if self._single else EPS) / room
         self._values, faintest = improve(
-            self._pencil, self._pairs, self._values, residuals.vectors, directions, active, floor
+            self._eigen, self._pairs, self._values, residuals.vectors, directions, active, floor
         )
         self._changes, self._age = new, self._age + 1
         if self._single and faintest < _SINGLE_MARGIN * floor:
@@ -141,18 +145,18 @@ class Lobpcg:
 
     def _is_stale(self, coarseness: float) -> bool:
         """Tell whether rounding in the carried products may be holding the pairs back."""
-        if self._pairs[0].own.dtype == np.float32 and (
+        if self._pairs[0].image.dtype == np.float32 and (
             coarseness < _SINGLE_UNTIL or not self._single
         ):
             return True
-        return self._age >= _REFRESH_PERIOD or self._pencil.factor * self._values[0] > _IMPOSSIBLE
+        return self._age >= _REFRESH_PERIOD or self._eigen.factor * self._values[0] > _IMPOSSIBLE
 
     def _refresh(self) -> None:
         """Replace the carried products, and distrust what made them if they had drifted."""
         carried, weights = self._values, [span.weights for span in self._pairs]
         self._pairs, self._age = [], 0
-        self._pairs, self._values = paired(self._pencil, weights)
-        scales = residual_scales(self._values, self._count, self._pencil.factor)
+        self._pairs, self._values = paired(self._eigen, weights)
+        scales = residual_scales(self._values, self._count, self._eigen.factor)
         drift = abs(self._values - carried[: len(scales)]) - ROUNDING * self._values[0]
         if (drift > _DRIFT * scales)[: self._count].any():
             self._changes, self._single = [], False
@@ -169,21 +173,21 @@ class Lobpcg:
         signs = np.random.default_rng(0).choice([-1.0, 1.0], len(relative))
         mix = (pad_columns(signs * relative, len(norms)) * reciprocal(norms))[:, None]
         vectors = [
-            other.cross @ mix - span.own @ (self._values[:, None] * mix)
+            other.cross @ mix - span.image @ (self._values[:, None] * mix)
             for span, other in zip(self._pairs, self._pairs[::-1], strict=True)
         ]
         floor = ROUNDING * self._values[0] * float(np.linalg.norm(mix))
-        ratio, self._certain = self._pencil.understatement(
-            self._preconditioner, vectors, _PROBE_TOL, floor
+        ratio, self._certain = norm_ratio(
+            self._eigen, self._preconditioner, vectors, _PROBE_TOL, floor
         )
         self._understatement = max(ratio, 1.0)
 
 
-def _suits_single(pencil: Pencil, width: int) -> bool:
-    diagonals, (low, high) = pencil.diagonals, _SINGLE_RANGE
-    largest = max(d.max() for d in (*diagonals, *pencil.scatter.marginals.diagonals))
+def _suits_single(eigen: Eigenproblem[ScatterOperator], width: int) -> bool:
+    diagonals, (low, high) = eigen.diagonals, _SINGLE_RANGE
+    largest = max(d.max() for d in (*diagonals, *eigen.scatter.marginals.diagonals))
     in_range = largest < high and min(d[d > 0].min() for d in diagonals) > low
-    return bool(in_range and pencil.scatter.product_cost * width > _SINGLE_COST)
+    return bool(in_range and eigen.scatter.product_cost * width > _SINGLE_COST)
 
 
 #: Combinations of double-precision columns count as dependent below this squared length.
@@ -204,13 +208,15 @@ class _Side(NamedTuple):
     faintest: float
 
 
-def paired(pencil: Pencil, weights: Sequence[Array]) -> tuple[list[Span], Array]:
+def paired(
+    eigen: Eigenproblem[ScatterOperator], weights: Sequence[Array]
+) -> tuple[list[Span], Array]:
     """Return the pairs within the span of some weights, and their values."""
-    spans = pencil.spans([part.astype(np.float64, copy=False) for part in weights])
+    spans = spans_of(eigen, [part.astype(np.float64, copy=False) for part in weights])
 
     def whiten(view: int) -> Array:
-        span, diagonal = spans[view], pencil.diagonals[view]
-        gram = inner_products([span.weights], [span.own])
+        span, diagonal = spans[view], eigen.diagonals[view]
+        gram = inner_products([span.weights], [span.image])
         return _whitener(gram, squared_lengths(span.weights, diagonal), _DEPENDENT)
 
     x_white, y_white = for_each_view(whiten, weights)
@@ -221,7 +227,7 @@ def paired(pencil: Pencil, weights: Sequence[Array]) -> tuple[list[Span], Array]
 
 
 def improve(
-    pencil: Pencil,
+    eigen: Eigenproblem[ScatterOperator],
     pairs: Sequence[Span],
     values: Array,
     residuals: Sequence[Array],
@@ -241,7 +247,7 @@ def improve(
     """
     m, shapes = len(values), [span.weights for span in pairs]
     x, y = for_each_view(
-        lambda a: _side(pairs[a], residuals[a], directions[a], pencil.diagonals[a], floor), shapes
+        lambda a: _side(pairs[a], residuals[a], directions[a], eigen.diagonals[a], floor), shapes
     )
     narrow = int(len(shapes[1]) < len(shapes[0]))
     cross = inner_products(
@@ -269,7 +275,7 @@ def _side(
     pairs: Span, residuals: Array, directions: Sequence[Span], diagonal: Array, floor: float
 ) -> _Side:
     weights, m = [span.weights for span in directions], residuals.shape[1]
-    partners = [pairs.own, residuals, *(span.own for span in directions)]
+    partners = [pairs.image, residuals, *(span.image for span in directions)]
     overlap, pull, gram = np.split(inner_products(partners, weights), [m, 2 * m])
     lengths = np.concatenate([squared_lengths(part, diagonal) for part in weights])
     ratios = np.divide(np.diag(gram), lengths, out=np.ones(len(gram)), where=lengths > 0)
@@ -281,7 +287,7 @@ def _move(
     pairs: Span, kept: Array, directions: Sequence[Span], change: Array, active: Array
 ) -> None:
     """Set ``pairs`` to ``pairs @ kept + directions @ change``, and their products likewise."""
-    kept, first = kept.astype(pairs.own.dtype), directions[0].own
+    kept, first = kept.astype(pairs.image.dtype), directions[0].image
     newest, older = np.split(change.astype(first.dtype), [first.shape[1]])
     for moved, block, *others in zip(pairs, *directions, strict=True):
         for rows in row_tiles(moved):

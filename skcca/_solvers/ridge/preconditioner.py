@@ -15,7 +15,7 @@ from ..._core.linalg import Array, column_dot, reciprocal, some_columns
 from ..._core.parallel import for_each_view, squared_lengths
 from ..._core.scatter.protocol import Marginals, Scatter
 from ..._core.scatter.spectrum import Spectrum, reduced, view_spectrum
-from .regulariser import Regulariser
+from ..regulariser import Regulariser
 
 #: A core of all the columns and a few rows may hold this many values.
 _MOST_CORE_VALUES = 2**25

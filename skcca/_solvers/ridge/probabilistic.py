@@ -17,8 +17,8 @@ from ..._models.lda import Discriminant
 from ..._models.linear import LinearModel
 from ..._models.probabilistic import GaussianModel, Marginal
 from ..._models.protocol import Lazy
+from ..regulariser import RidgeChoice
 from . import dense
-from .regulariser import RidgeChoice
 from .solution import RidgeSolution
 
 #: Keeps the likelihood finite when correlations of 1 are forced.

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._core.linalg import Array, column_dot, inverse_root
 from ..._core.scatter.protocol import Scatter, times
-from ..multiview.criterion import Criterion
+from ..eigenproblem import Eigenproblem
 from ..multiview.dense import Axes
 from .deflation import Deflation
 from .starts import Starts
@@ -60,13 +60,13 @@ class WholeView:
 class SparseView:
     """A view that keeps a few columns. ``cost`` is that of :class:`Earlier`."""
 
-    criterion: Criterion
+    eigen: Eigenproblem[Scatter]
     view: int
     cost: Array
 
     def respond(self, pull: Array, old: Direction, image: Array, size: int) -> Direction:
         """See :class:`BlockUpdate`. The residuals name candidates, and exact gains choose."""
-        regulariser, unit = self.criterion.regularisers[self.view], self._unit
+        regulariser, unit = self.eigen.regularisers[self.view], self._unit
         (n_starts, n_held), n_live = old.support.shape, int(np.count_nonzero(unit))
         each = np.arange(n_starts)[:, None]
         residual = regulariser.gain * image + self.cost @ (self.cost.T @ old.weights)
@@ -87,23 +87,23 @@ class SparseView:
 
     @cached_property
     def _unit(self) -> Array:
-        diagonal = self.criterion.diagonals[self.view]
+        diagonal = self.eigen.diagonals[self.view]
         return inverse_root(diagonal + np.square(self.cost).sum(axis=1)) * (diagonal > 0)
 
     @cached_property
     def _whole(self) -> Array:
-        return self.criterion.scatter.block(self.view, self.view)
+        return self.eigen.scatter.block(self.view, self.view)
 
     def _grams(self, pools: Array) -> Array:
         """Return ``B`` on each pool of columns, scaled to a unit diagonal."""
         if len(self._unit) <= _WHOLE_COLUMNS:
             grams = _cut(self._whole, pools)
         else:
-            scatter, places = _on_union(self.criterion.scatter, self.view, pools)
+            scatter, places = _on_union(self.eigen.scatter, self.view, pools)
             groups = np.array_split(places, min(-(-pools.size // _GROUP_COLUMNS), len(pools)))
             parts = (_on_union(scatter, 0, group) for group in groups)
             grams = np.concatenate([_cut(part.block(0, 0), own) for part, own in parts])
-        grams *= self.criterion.regularisers[self.view].gain
+        grams *= self.eigen.regularisers[self.view].gain
         grams += self.cost[pools] @ self.cost[pools].swapaxes(1, 2)
         grams *= self._unit[pools][:, :, None]
         grams *= self._unit[pools][:, None, :]
@@ -128,10 +128,14 @@ class MultiStartALS:
     """
 
     def __init__(
-        self, criterion: Criterion, earlier: Deflation, views: Sequence[BlockUpdate], starts: Starts
+        self,
+        eigen: Eigenproblem[Scatter],
+        earlier: Deflation,
+        views: Sequence[BlockUpdate],
+        starts: Starts,
     ) -> None:
-        self._criterion, self._views = criterion, views
-        self._links = criterion.links * (1 - np.eye(len(views)))
+        self._eigen, self._views = eigen, views
+        self._links = eigen.links * (1 - np.eye(len(views)))
         self._explained = {
             (a, b): earlier.explained(a, b) for a, b in np.argwhere(self._links).tolist()
         }
@@ -139,8 +143,8 @@ class MultiStartALS:
         self.values, self._mixes = np.zeros(n_starts), np.ones((n_starts, len(views)))
         self._covariances = np.zeros((n_starts, len(views), len(views)))
         self._images: dict[tuple[int, int], Array] = {}
-        self.directions = [self._first(view, starts) for view in criterion.views]
-        for view in criterion.views:
+        self.directions = [self._first(view, starts) for view in eigen.views]
+        for view in eigen.views:
             self._multiply(view)
 
     def run(self, counts: Sequence[int]) -> tuple[float, list[Array]]:
@@ -161,7 +165,7 @@ class MultiStartALS:
 
     def _first(self, view: int, starts: Starts) -> Direction:
         """Return single columns for the starts that are in this view, and zeros for the others."""
-        diagonal, own = self._criterion.diagonals[view], np.flatnonzero(starts.views == view)
+        diagonal, own = self._eigen.diagonals[view], np.flatnonzero(starts.views == view)
         support = np.full(len(starts.views), (diagonal > 0).argmax())
         support[own], weights = starts.columns[own], np.zeros((len(diagonal), len(support)))
         weights[support[own], own] = diagonal[support[own]] ** -0.5
@@ -182,7 +186,7 @@ class MultiStartALS:
 
     def _multiply(self, view: int) -> None:
         weights = self.directions[view].weights
-        for other, image in enumerate(times(self._criterion.scatter, view, weights)):
+        for other, image in enumerate(times(self._eigen.scatter, view, weights)):
             if self._links[other, view]:
                 left, right = self._explained[other, view]
                 image = image - left @ (right.T @ weights) if left.size else image

@@ -8,20 +8,41 @@ import numpy as np
 
 from ..._core.linalg import Array
 from ..._core.memory import require_memory
-from ..._core.scatter.protocol import Marginals
+from ..._core.scatter.protocol import Marginals, Scatter, ridge_unit
 from ..._core.scatter.spectrum import Spectrum
+from ..eigenproblem import Components, Eigenproblem
 from ..multiview import dense
-from ..multiview.criterion import Components, Criterion, selection_cost
+from ..regulariser import NEAR_ONE, automatic_ridge
 from .als import BlockUpdate, MultiStartALS, SparseView, WholeView
 from .deflation import Deflation
-from .rare_columns import rests_on_rare
+from .rare_columns import rests_on_rare, ridge_against_rare
 from .starts import Starts, number_of_starts, strongest_columns
 
 #: Starts race in heats, whose weights together have at most this many values, or so few starts.
 _HEAT_VALUES, _SMALLEST_HEAT = 10**6, 10
 #: Matrices of a support's size squared that are alive at once.
 _SQUARE_COPIES = 100
-_NEAR_ONE = 0.99
+
+
+def selection_cost(width: int, count: int) -> float:
+    """Return about the logarithm of the number of ways to choose ``count`` columns."""
+    return float(count * np.log(width / count))
+
+
+def sparse_ridge(scatter: Scatter, view: int, scale: bool, count: int) -> float:
+    """Return a ridge for ``count`` chosen columns, which tends to the whole view's as they grow.
+
+    ``doc/methods/sparse.rst`` gives the reason.
+    """
+    whole, marginals = automatic_ridge(scatter, view, scale), scatter.marginals
+    diagonal, samples = marginals.diagonals[view], marginals.samples
+    if count >= (width := int(np.count_nonzero(diagonal))):
+        return whole
+    typical = float(diagonal @ ridge_unit(marginals, view, scale) ** 2) / width
+    load = (count + 2 * selection_cost(width, count)) / samples.counted_rows
+    gains = 1 / (1 + load**2), 1 / (1 + whole / typical)
+    ridge = typical * (1 / float(np.average(gains, weights=(width - count, count))) - 1)
+    return ridge if scale else max(ridge, ridge_against_rare(marginals, view))
 
 
 def is_selective(marginals: Marginals, counts: Array) -> bool:
@@ -33,13 +54,13 @@ def is_selective(marginals: Marginals, counts: Array) -> bool:
 class SparseSearch:
     """Races ``n_init`` starts for each component. ``seed`` only samples very wide views."""
 
-    criterion: Criterion
+    eigen: Eigenproblem[Scatter]
     n_init: int | str
     seed: int
 
     def solve(self, counts: Array) -> Components:
         """Return a component for each row of ``counts``, until no covariance is left."""
-        scatter, widths = self.criterion.scatter, self.criterion.scatter.marginals.widths
+        scatter, widths = self.eigen.scatter, self.eigen.scatter.marginals.widths
         counts = np.where(counts < list(map(len, self._live)), counts, 0)
         whole = np.compress((counts == 0).any(axis=0), widths).tolist()
         dense.require_room(scatter, whole, len(counts))
@@ -64,7 +85,7 @@ class SparseSearch:
 
     @cached_property
     def _live(self) -> list[Array]:
-        return list(map(np.flatnonzero, self.criterion.diagonals))
+        return list(map(np.flatnonzero, self.eigen.diagonals))
 
     @cached_property
     def _spectra(self) -> dict[int, Spectrum]:
@@ -72,41 +93,41 @@ class SparseSearch:
 
     def _spectrum(self, view: int) -> Spectrum:
         if view not in self._spectra:
-            self._spectra[view] = dense.spectrum_of(self.criterion, self.criterion.scatter, view)
+            self._spectra[view] = dense.spectrum_of(self.eigen, self.eigen.scatter, view)
         return self._spectra[view]
 
     def _is_luck(self, weights: Sequence[Array], counts: Sequence[int]) -> bool:
         """Tell whether two views correlate almost perfectly, as the best choice in noise would."""
-        scatter = self.criterion.scatter
+        scatter = self.eigen.scatter
         products, n_rows = scatter.products(weights), scatter.marginals.samples.n_rows
         costs = [
             count + 2 * selection_cost(len(live), count) if count else 0.0
             for count, live in zip(counts, self._live, strict=True)
         ]
-        for a, b in self.criterion.linked_pairs():
+        for a, b in self.eigen.linked_pairs():
             own, other, cross = (
                 np.vdot(weights[i], products[i][j]) for i, j in ((a, a), (b, b), (a, b))
             )
             by_chance = -np.expm1(-(costs[a] + costs[b]) / max(n_rows - counts[a] - counts[b], 1))
-            if by_chance > _NEAR_ONE**2 and cross**2 > _NEAR_ONE**2 * own * other:
+            if by_chance > NEAR_ONE**2 and cross**2 > NEAR_ONE**2 * own * other:
                 return True
         return False
 
     def _next(self, earlier: Deflation, counts: Sequence[int]) -> Components:
         """Choose columns where a count is above 0, and solve exactly on those."""
-        criterion, widths = self.criterion, self.criterion.scatter.marginals.widths
+        eigen, widths = self.eigen, self.eigen.scatter.marginals.widths
         columns, sampled = list(map(np.arange, widths)), False
         if any(counts):
-            n_starts = number_of_starts(self.n_init, criterion.scatter.marginals.samples)
-            starts = strongest_columns(criterion, earlier, n_starts, self.seed)
+            n_starts = number_of_starts(self.n_init, eigen.scatter.marginals.samples)
+            starts = strongest_columns(eigen, earlier, n_starts, self.seed)
             chosen, sampled = self._best_supports(earlier, counts, starts), starts.share < 1
-            columns = [chosen[a] if counts[a] else columns[a] for a in criterion.views]
-        scatter = criterion.scatter.restricted(columns)
+            columns = [chosen[a] if counts[a] else columns[a] for a in eigen.views]
+        scatter = eigen.scatter.restricted(columns)
         spectra = [
-            dense.spectrum_of(criterion, scatter, view) if count else self._spectrum(view)
+            dense.spectrum_of(eigen, scatter, view) if count else self._spectrum(view)
             for view, count in enumerate(counts)
         ]
-        found = dense.leading(criterion, scatter, spectra, earlier.restricted(columns), 1)
+        found = dense.leading(eigen, scatter, spectra, earlier.restricted(columns), 1)
         weights = [np.zeros((width, len(found.values))) for width in widths]
         for wide, own, part in zip(weights, columns, found.weights, strict=True):
             wide[own] = part
@@ -115,18 +136,18 @@ class SparseSearch:
     def _best_supports(
         self, earlier: Deflation, counts: Sequence[int], starts: Starts
     ) -> list[Array]:
-        criterion, views = self.criterion, list[BlockUpdate]()
-        for view, regulariser in enumerate(criterion.regularisers):
+        eigen, views = self.eigen, list[BlockUpdate]()
+        for view, regulariser in enumerate(eigen.regularisers):
             cost = earlier.cost(view)
             if counts[view]:
-                views.append(SparseView(criterion, view, cost))
+                views.append(SparseView(eigen, view, cost))
             else:
                 views.append(WholeView(dense.Axes.of(self._spectrum(view), regulariser, cost)))
-        size = max(_HEAT_VALUES // sum(criterion.scatter.marginals.widths), _SMALLEST_HEAT)
+        size = max(_HEAT_VALUES // sum(eigen.scatter.marginals.widths), _SMALLEST_HEAT)
         n_heats = -(-len(starts.views) // size)
         heats = (
             Starts(starts.views[heat::n_heats], starts.columns[heat::n_heats], starts.share)
             for heat in range(n_heats)
         )
-        results = (MultiStartALS(criterion, earlier, views, heat).run(counts) for heat in heats)
+        results = (MultiStartALS(eigen, earlier, views, heat).run(counts) for heat in heats)
         return max(results, key=lambda result: result[0])[1]

@@ -13,7 +13,8 @@ from scipy import sparse
 
 from ..._core.column_stats import SampleCount
 from ..._core.linalg import Array, inverse_root
-from ..multiview.criterion import Criterion
+from ..._core.scatter.protocol import Scatter
+from ..eigenproblem import Eigenproblem
 from .deflation import Deflation
 
 #: Correlations are formed for this many columns of each view at a time.
@@ -41,41 +42,43 @@ def number_of_starts(n_init: int | str, samples: SampleCount) -> int:
     return n_init
 
 
-def strongest_columns(criterion: Criterion, earlier: Deflation, count: int, seed: int) -> Starts:
+def strongest_columns(
+    eigen: Eigenproblem[Scatter], earlier: Deflation, count: int, seed: int
+) -> Starts:
     """Return up to ``count`` columns. If there are too many pairs, ``seed`` samples them."""
-    live = list(map(np.flatnonzero, criterion.diagonals))
+    live = list(map(np.flatnonzero, eigen.diagonals))
     units = [
-        inverse_root(criterion.diagonals[view] + np.square(earlier.cost(view)).sum(axis=1))
-        for view in criterion.views
+        inverse_root(eigen.diagonals[view] + np.square(earlier.cost(view)).sum(axis=1))
+        for view in eigen.views
     ]
-    pairs, rng = criterion.linked_pairs(), np.random.default_rng(seed)
+    pairs, rng = eigen.linked_pairs(), np.random.default_rng(seed)
     n_pairs = sum(len(live[a]) * len(live[b]) for a, b in pairs)
     share = min(max(count, _MOST_STARTS) * _PAIRS_A_START / n_pairs, 1.0)
     strengths = [np.zeros(len(unit)) for unit in units]
     for a, b in pairs:
-        correlations = _correlations(criterion, earlier, units, a, b)
+        correlations = _correlations(eigen, earlier, units, a, b)
         sample = np.sort(rng.permutation(live[a])[: int(np.ceil(share * len(live[a])))])
-        link = (criterion.links[a, b] / criterion.links.max()) ** 2**_SQUARINGS
+        link = (eigen.links[a, b] / eigen.links.max()) ** 2**_SQUARINGS
         for rows, columns in product(_tiles(sample), _tiles(live[b])):
             tile = correlations(rows, columns)
             for _ in range(_SQUARINGS):
                 np.square(tile, out=tile)
             strengths[a][rows] += link * (tile @ np.ones(len(columns), tile.dtype)).astype(float)
             strengths[b][columns] += link * (np.ones(len(rows), tile.dtype) @ tile).astype(float)
-    views = np.repeat(criterion.views, list(map(len, live)))
+    views = np.repeat(eigen.views, list(map(len, live)))
     strength = np.concatenate([own[columns] for own, columns in zip(strengths, live, strict=True)])
     best = np.argsort(-strength, kind="stable")[:count]
     return Starts(views[best], np.concatenate(live)[best], share)
 
 
 def _correlations(
-    criterion: Criterion, earlier: Deflation, units: Sequence[Array], a: int, b: int
+    eigen: Eigenproblem[Scatter], earlier: Deflation, units: Sequence[Array], a: int, b: int
 ) -> Callable[[Array, Array], Array]:
     """Return the map from some columns of two views to a new tile of what is left of ``S[a, b]``.
 
     Few dense rows give it in one product, for which single precision is enough.
     """
-    (left, right), few = earlier.explained(a, b), criterion.scatter.few_rows()
+    (left, right), few = earlier.explained(a, b), eigen.scatter.few_rows()
     if few and not any(sparse.issparse(few[0][view].data) for view in (a, b)):
         first, second = (
             np.hstack([few[0][view].data.T * np.sqrt(few[1]), part]) * units[view][:, None]
@@ -85,7 +88,7 @@ def _correlations(
         return lambda rows, columns: first[rows] @ second[columns].T
 
     def from_blocks(rows: Array, columns: Array) -> Array:
-        tile = criterion.scatter.restricted([rows, columns], [a, b]).block(0, 1)
+        tile = eigen.scatter.restricted([rows, columns], [a, b]).block(0, 1)
         tile = (tile - left[rows] @ right[columns].T if left.size else tile) * units[b][columns]
         tile *= units[a][rows, None]
         return tile

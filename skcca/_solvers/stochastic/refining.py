@@ -11,12 +11,12 @@ from ..._core.running_stats import RunningStats
 from ..._core.scatter.protocol import Marginals, ScatterOperator
 from ..._core.scatter.reread import RereadScatter, RowSource
 from ..._core.scatter.storages import RowScatter
+from ..eigenproblem import Eigenproblem
+from ..regulariser import Regulariser
 from ..ridge.dense import DenseSolver
-from ..ridge.eigenproblem import Pencil
 from ..ridge.iterative import carried_columns, solution_of, warm_start
 from ..ridge.lobpcg import Lobpcg
 from ..ridge.preconditioner import Residuals, is_underdetermined, within_the_rows
-from ..ridge.regulariser import Regulariser
 from ..solution import Solution
 from .batch import LEAST_RIDGE_GAIN, StochasticSettings
 from .protocol import LaterPasses
@@ -66,19 +66,21 @@ def exact_solution(
         solution = solution.among(columns, whole.marginals.means)
         passes.record(objective(solution, seen, settings))
         return solution, True
-    pencil = Pencil.of(scatter, settings.ridges, settings.scale)
-    pairs = _from_sketch(pencil, views, count).run(
+    eigen = Eigenproblem.of(scatter, settings.ridges, settings.scale)
+    pairs = _from_sketch(eigen, views, count).run(
         passes.tol**0.5, passes.count - 1, lambda step, total, residual: passes.record(total)
     )
-    solution = solution_of(pencil, pairs, count, count)
+    solution = solution_of(eigen, pairs, count, count)
     return solution.among(columns, whole.marginals.means), pairs.converged
 
 
-def _from_sketch(pencil: Pencil, views: Sequence[SketchView], count: int) -> Lobpcg:
+def _from_sketch(
+    eigen: Eigenproblem[ScatterOperator], views: Sequence[SketchView], count: int
+) -> Lobpcg:
     """Start at the sketch's weights, with its metrics as the preconditioner."""
-    marginals, warm = pencil.scatter.marginals, []
+    marginals, warm = eigen.scatter.marginals, []
     inverses: list[Callable[[Array], Array]] = []
-    for side, (view, ridge) in enumerate(zip(views, pencil.regularisers, strict=True)):
+    for side, (view, ridge) in enumerate(zip(views, eigen.regularisers, strict=True)):
         # The sketch is in units of the covariance, and B is this many times larger.
         factor = marginals.samples.weight * max(ridge.gain, LEAST_RIDGE_GAIN)
         warm.append(view.weights[:, : carried_columns(count)] / factor**0.5)
@@ -90,7 +92,7 @@ def _from_sketch(pencil: Pencil, views: Sequence[SketchView], count: int) -> Lob
             inverse = view.metric.inverse(variance, ridge.penalty / factor)
             inverses.append(partial(_divided, inverse, factor))
     by_metrics = _ByMetrics(inverses)
-    return Lobpcg(pencil, by_metrics, warm_start(pencil, by_metrics, count, warm), count)
+    return Lobpcg(eigen, by_metrics, warm_start(eigen, by_metrics, count, warm), count)
 
 
 def _divided(function: Callable[[Array], Array], divisor: float, vectors: Array) -> Array:

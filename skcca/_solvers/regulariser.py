@@ -1,15 +1,21 @@
 """A view's ridge: its units, its automatic choice, and a form that is finite at infinity."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from ..._core.column_stats import SampleCount
-from ..._core.linalg import Array
-from ..._core.scatter.protocol import Marginals, Scatter, ridge_unit
+from .._core.column_stats import SampleCount
+from .._core.linalg import Array
+from .._core.scatter.protocol import Marginals, Scatter, ridge_unit
 
 #: A ridge as users give it: a number, or "auto".
 RidgeChoice = float | str
+#: A ridge below this share of an eigenvalue is too small to matter in that direction.
+_FAINT_RIDGE = 0.1
+#: A correlation above this is as good as perfect.
+NEAR_ONE = 0.99
 
 
 def shrinkage_ridge(samples: SampleCount, width: int, trace: float, squares: float) -> float:
@@ -59,7 +65,7 @@ class Regulariser:
         typical = float(diagonal @ unit**2) / int(np.count_nonzero(unit))
         return cls(k, unit, typical / (typical + k), typical / (1 + typical / k) if k else 0.0)
 
-    @property
+    @cached_property
     def penalty(self) -> Array:
         """The diagonal that is added."""
         return np.divide(
@@ -69,3 +75,33 @@ class Regulariser:
     def eigenvalues(self, plain: Array) -> Array:
         """Return B's eigenvalues in the ridge's units, given the scatter's."""
         return self.gain * plain + self.share
+
+
+def singular_factor(regularisers: Sequence[Regulariser]) -> float:
+    """Return what turns values against the regularisers' matrices into singular values."""
+    return float(np.prod([regulariser.gain**0.5 for regulariser in regularisers]))
+
+
+def correlations_are_forced(
+    eigenvalues: Sequence[Array],
+    ridges: Sequence[float],
+    n_rows: int,
+    pairs: Sequence[tuple[int, int]] = ((0, 1),),
+) -> bool:
+    """Tell whether any data of this shape would give some pair of views a correlation of 1.
+
+    That happens once the directions that their ridges leave free outnumber the rows.
+    """
+    views = zip(eigenvalues, ridges, strict=True)
+    free = [max(int(np.sum(k <= _FAINT_RIDGE * values)), 1) for values, k in views]
+    return any(free[a] + free[b] >= n_rows for a, b in pairs)
+
+
+def rough_eigenvalues(variances: Array, samples: SampleCount, scale: bool, largest: float) -> Array:
+    """Return stand-ins for a view's eigenvalues in that test, given the ``largest`` correlation.
+
+    With more columns than rows, their variance gathers in fewer directions. The guess is crude, so
+    unless a correlation did come out near 1, it is 0 and only a view with no ridge counts.
+    """
+    variances = np.ones(np.count_nonzero(variances)) if scale else variances[variances > 0]
+    return variances * samples.dof * max(len(variances) / samples.n_rows, 1) * (largest > NEAR_ONE)

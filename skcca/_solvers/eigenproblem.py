@@ -1,0 +1,144 @@
+"""CCA of two or more views as the generalised eigenproblem ``A w = value * B w``."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from .._core.linalg import Array, column_dot, inverse_root
+from .._core.parallel import row_tiles
+from .._core.scatter.protocol import ScatterOperator
+from .regulariser import Regulariser, singular_factor
+
+#: A view's weight is at least this share of the largest, however large its ridge. That keeps the
+#: direction which it has in the limit.
+_LEAST_VIEW_WEIGHT = 1e-6
+#: Values below this share of the strongest link are rounding error.
+_NULL_VALUE = 1e-12
+
+
+#: The design of canonical ridge.
+PAIR = 1 - np.eye(2)
+
+_ScatterT = TypeVar("_ScatterT", bound=ScatterOperator, covariant=True)
+_AnyScatter = TypeVar("_AnyScatter", bound=ScatterOperator)
+
+
+class Components(NamedTuple):
+    """Each view's weights, of length 1 in ``B`` all together, and the eigenvalues.
+
+    ``forced`` means that any data of this shape would give a correlation of 1. A sparse search
+    adds whether it only ``sampled`` the pairs of columns, and whether it chose ``rare`` ones.
+    """
+
+    weights: list[Array]
+    values: Array
+    forced: bool
+    converged: bool = True
+    sampled: bool = False
+    rare: bool = False
+
+
+@dataclass(frozen=True)
+class Eigenproblem(Generic[_ScatterT]):
+    """``A`` has the blocks ``links[a, b] * S[a, b]``, and ``B`` each view's regulariser.
+
+    Those are scaled to stay finite as a ridge grows. So a view's weights are multiplied by its
+    entry in ``view_weights``, and the values by ``factor``, to solve the problem as users state it.
+    """
+
+    scatter: _ScatterT
+    regularisers: tuple[Regulariser, ...]
+    links: Array
+    view_weights: Array
+    factor: float
+    scale: bool
+
+    @staticmethod
+    def of(
+        scatter: _AnyScatter,
+        ridges: Sequence[float],
+        scale: bool,
+        design: Array = PAIR,
+        keeps_trace: Sequence[bool] = (),
+    ) -> "Eigenproblem[_AnyScatter]":
+        """Add ridges, in standardised units if ``scale`` is set, and weigh blocks by ``design``.
+
+        Among three or more views, one with a large ridge counts for little. A view that
+        ``keeps_trace`` is shrunk towards a multiple of the identity instead, and counts in full.
+        """
+        marginals = scatter.marginals
+        regularisers = tuple(Regulariser.of(marginals, a, k, scale) for a, k in enumerate(ridges))
+        if is_a_pair(design):
+            view_weights, factor = np.ones(2), singular_factor(regularisers)
+        else:
+            view_weights, factor = _view_weights(regularisers, keeps_trace)
+        links = design * np.outer(view_weights, view_weights)
+        return Eigenproblem(scatter, regularisers, links, view_weights, factor, scale)
+
+    @property
+    def views(self) -> range:
+        """The views' numbers."""
+        return range(len(self.links))
+
+    @property
+    def ridges(self) -> tuple[float, ...]:
+        """The ridges as numbers."""
+        return tuple(regulariser.k for regulariser in self.regularisers)
+
+    @cached_property
+    def diagonals(self) -> list[Array]:
+        """The diagonal of ``B``, by view. It is 0 for a constant column."""
+        parts = zip(self.regularisers, self.scatter.marginals.diagonals, strict=True)
+        return [ridge.gain * diagonal + ridge.penalty for ridge, diagonal in parts]
+
+    @property
+    def null_value(self) -> float:
+        """The value at or below which a component lies beyond the rank."""
+        return _NULL_VALUE * float(self.links.max())
+
+    def linked_pairs(self) -> list[tuple[int, int]]:
+        """Return the pairs of different views that count, the earlier view first."""
+        return linked_pairs(self.links)
+
+    def largest_correlation(self, weights: Sequence[Array]) -> float:
+        """Return the largest correlation of two linked views' scores, in any component."""
+        products = self.scatter.products(weights)
+        scales = [inverse_root(column_dot(weights[a], products[a][a])) for a in self.views]
+        correlations = [
+            column_dot(weights[a], products[a][b]) * scales[a] * scales[b]
+            for a, b in self.linked_pairs()
+        ]
+        return float(np.abs(correlations).max(initial=0.0))
+
+    def regularise(self, view: int, weights: Array, product: Array) -> Array:
+        """Turn a view's scatter times its weights into its block of ``B`` times them, in place."""
+        regulariser = self.regularisers[view]
+        penalty = regulariser.penalty.astype(product.dtype)[:, None]
+        for rows in row_tiles(product) if regulariser.k else ():
+            product[rows] *= regulariser.gain
+            product[rows] += penalty[rows] * weights[rows]
+        return product
+
+
+def is_a_pair(design: Array) -> bool:
+    """Tell whether the problem is canonical ridge's."""
+    return len(design) == 2 and not design.trace()
+
+
+def linked_pairs(design: Array) -> list[tuple[int, int]]:
+    """Return the pairs of different views that a design links, the earlier view first."""
+    return [(int(a), int(b)) for a, b in np.argwhere(np.triu(design, 1))]
+
+
+def _view_weights(
+    regularisers: Sequence[Regulariser], keeps_trace: Sequence[bool]
+) -> tuple[Array, float]:
+    """Return the root of each view's gain over the largest, and that largest gain."""
+    pairs = zip(regularisers, keeps_trace, strict=True)
+    gains = np.array([1.0 if keeps else ridge.gain for ridge, keeps in pairs])
+    if not (factor := float(gains.max())):  # the limit of ridges that grow alike
+        gains = np.array([ridge.share for ridge in regularisers])
+    return np.maximum(np.sqrt(gains / gains.max()), _LEAST_VIEW_WEIGHT), factor

@@ -1,0 +1,119 @@
+"""The first step of every exact solve: regressing out confounds, and dropping constant columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from .._core.linalg import Array
+from .._core.scatter.partial import PartialScatter, Regression
+from .._core.scatter.protocol import Scatter
+from .._models.linear import Confounds
+from .solution import NotEnoughData, Solution, require_variation
+
+#: Constant columns are cut out of a view once they are this share of it.
+_UNUSED_SHARE = 0.2
+
+_SolutionT = TypeVar("_SolutionT", bound=Solution)
+
+
+class View(NamedTuple):
+    """Some sorted ``columns`` of X (``source`` 0) or y (1), and what messages call them."""
+
+    name: str
+    source: int
+    columns: Array
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The ``scatter`` to solve, whose views are some ``columns`` of X and y less any confounds.
+
+    ``means`` are those of all the columns of X and y.
+    """
+
+    scatter: Scatter
+    columns: tuple[Array, ...]
+    means: tuple[Array, ...]
+    regression: Regression | None
+
+    @classmethod
+    def of(
+        cls, scatter: Scatter, confounds: Sequence[int] = (), views: Sequence[View] = ()
+    ) -> "Prepared":
+        """Prepare some ``views``, by default X and y. ``confounds`` are sorted positions in X."""
+        marginals, regression = scatter.marginals, None
+        if not views:
+            require_variation(marginals.samples.n_rows, *marginals.diagonals)
+            views = [View("Xy"[a], a, np.arange(width)) for a, width in enumerate(marginals.widths)]
+        if len(confounds):
+            scatter, regression = _without_confounds(scatter, confounds, views)
+        diagonals, sources = scatter.marginals.diagonals, [view.source for view in views]
+        columns = tuple(_worth_keeping(view, diagonals[view.source]) for view in views)
+        return cls(_restricted(scatter, columns, sources), columns, marginals.means, regression)
+
+    def held_out(self, scatter: Scatter) -> Scatter:
+        """Treat the scatter of other rows of X and y in the same way."""
+        if self.regression:
+            scatter = PartialScatter.held_out(scatter, self.regression)
+        return _restricted(scatter, self.columns, [0, 1])
+
+    def restore(self, solution: _SolutionT) -> _SolutionT:
+        """Return a solution of ``scatter`` as one for all the columns of X and y."""
+        solution = solution.among(self.columns, self.means)
+        return _with_confounds(solution, self.regression) if self.regression else solution
+
+
+def _worth_keeping(view: View, diagonal: Array) -> Array:
+    """Return all of a view's columns, unless many are constant."""
+    varies = diagonal[view.columns] > 0
+    return view.columns if np.mean(~varies) < _UNUSED_SHARE else view.columns[varies]
+
+
+def _restricted(scatter: Scatter, columns: Sequence[Array], sources: list[int]) -> Scatter:
+    """Restrict a scatter, without a copy if nothing changes."""
+    is_whole = sources == [0, 1] and list(map(len, columns)) == scatter.marginals.widths
+    return scatter if is_whole else scatter.restricted(columns, sources)
+
+
+def _without_confounds(
+    scatter: Scatter, confounds: Sequence[int], views: Sequence[View]
+) -> tuple[Scatter, Regression]:
+    """Regress the confounds out of X and y, if anything of each view is then left."""
+    partial, regression = PartialScatter.fitted(scatter, np.array(confounds))
+    if partial.marginals.samples.n_rows < 2:
+        raise NotEnoughData(
+            f"{len(confounds)} confounds leave nothing of {scatter.marginals.samples.n_rows} rows "
+            "to correlate. Give more rows, or fewer confounds."
+        )
+    for name, source, columns in views:
+        if not partial.marginals.diagonals[source][columns].any():
+            raise NotEnoughData(
+                f"The confounds explain all of {name}, so nothing is left to correlate. Leave out "
+                "those that determine it."
+            )
+    return partial, regression
+
+
+def _with_confounds(solution: _SolutionT, regression: Regression) -> _SolutionT:
+    """Give the confounds the weights that subtract them from each view's scores."""
+    x, y = solution.views
+    x_part, y_part = (
+        -(slopes if view.columns is None else slopes[view.columns]).T @ view.weights
+        for view, slopes in zip(solution.views, regression.slopes, strict=True)
+    )
+    columns = None if x.columns is None else np.union1d(x.columns, regression.columns)
+    kept = slice(None) if columns is None else columns
+    std, weights, covariance, on_scores = (
+        x.widen(part)[kept]
+        for part in (x.std, x.weights.copy(), x.covariance, solution.regressions[0])
+    )
+    places = regression.columns if columns is None else np.searchsorted(columns, regression.columns)
+    weights[places] = x_part
+    return replace(
+        solution,
+        views=(replace(x, std=std, weights=weights, covariance=covariance, columns=columns), y),
+        regressions=(on_scores, solution.regressions[1]),
+        confounds=Confounds(regression.columns, y_part),
+    )
