@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from .._core.column_stats import SampleCount
-from .._core.linalg import Array
+from .._core.linalg import Array, reciprocal
 from .._core.scatter.protocol import Marginals, Scatter, ridge_unit
 
 #: A ridge as users give it: a number, or "auto".
@@ -16,6 +16,8 @@ RidgeChoice = float | str
 _FAINT_RIDGE = 0.1
 #: A correlation above this is as good as perfect.
 NEAR_ONE = 0.99
+#: A ridge is as good as infinite once the scatter has this share of the sum.
+LEAST_RIDGE_GAIN = 1e-14
 
 
 def shrinkage_ridge(samples: SampleCount, width: int, trace: float, squares: float) -> float:
@@ -61,9 +63,11 @@ class Regulariser:
 
     @classmethod
     def in_units(cls, diagonal: Array, k: float, unit: Array) -> "Regulariser":
-        """Express the ridge ``k``, for a scatter with this diagonal."""
+        """Express the ridge ``k``, for a scatter or a covariance with this diagonal."""
+        if not (k and unit.any()):
+            return cls(k, unit, 1.0, 0.0)
         typical = float(diagonal @ unit**2) / int(np.count_nonzero(unit))
-        return cls(k, unit, typical / (typical + k), typical / (1 + typical / k) if k else 0.0)
+        return cls(k, unit, typical / (typical + k), typical / (1 + typical / k))
 
     @cached_property
     def penalty(self) -> Array:
@@ -71,6 +75,20 @@ class Regulariser:
         return np.divide(
             self.share, self.unit**2, out=np.zeros_like(self.unit), where=self.unit > 0
         )
+
+    @property
+    def plain_penalty(self) -> Array:
+        """The diagonal that does the same when it is added to ``S`` itself."""
+        return self.penalty / max(self.gain, LEAST_RIDGE_GAIN)
+
+    def lengths(self, weights: Array) -> Array:
+        """Return the Gram matrix of ``weights`` in the ridge's units."""
+        scaled = reciprocal(self.unit)[:, None] * weights
+        return scaled.T @ scaled
+
+    def gram(self, weights: Array, plain: Array) -> Array:
+        """Return the Gram matrix of ``weights`` in B, given the ``plain`` one in S."""
+        return self.gain * plain + self.share * self.lengths(weights)
 
     def eigenvalues(self, plain: Array) -> Array:
         """Return B's eigenvalues in the ridge's units, given the scatter's."""

@@ -61,7 +61,20 @@ def _stochastic_stream(old: Plain) -> Plain:
     settings, solution = old["settings"] | {"solver": old["solver"]}, old["solution"]
     if solution:
         solution = solution | {"n_outliers": old["state"]["n_outliers"], "warning": None}
-    return _stream(old, settings=settings, solution=solution)
+    state = old["state"]
+    if state and old["solver"] == "rsg+" and not settings["scale"]:
+        state = state | {"iterates": _in_input_units(state["iterates"], state["statistics"])}
+    return _stream(old, settings=settings, state=state, solution=solution)
+
+
+def _in_input_units(iterates: Plain, stats: Plain) -> Plain:
+    """Version 2 measured the lengths of RSG+'s weights in units of the view's mean variance."""
+    pairs = zip(iterates["average"]["views"], stats["columns"], strict=True)
+    views = tuple(
+        view | {"lengths": view["lengths"] / (columns["variance"].mean() or 1.0)}
+        for view, columns in pairs
+    )
+    return iterates | {"average": iterates["average"] | {"views": views}}
 
 
 def _deep_stream(old: Plain) -> Plain:

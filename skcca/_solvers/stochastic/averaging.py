@@ -11,7 +11,8 @@ import numpy as np
 from ..._core.linalg import Array, canonical_pairs, column_dot, eigenpairs, inverse_root, whitener
 from ..._core.running_stats import RunningStats
 from ...manifolds import Stiefel
-from .batch import StochasticBatch, StochasticSettings, StreamRidge, stream_ridges
+from ..regulariser import Regulariser
+from .batch import StochasticBatch, StochasticSettings, stream_ridges
 from .protocol import PairedView, Pairs, side_by_side
 
 #: Iterate t enters the average with a weight that grows as t to this power.
@@ -46,7 +47,7 @@ class Average:
 
     @classmethod
     def of(
-        cls, weights: Sequence[Array], covariances: Sequence[Array], ridges: Sequence[StreamRidge]
+        cls, weights: Sequence[Array], covariances: Sequence[Array], ridges: Sequence[Regulariser]
     ) -> "Average":
         """Take weights, and each view's covariance with both views' scores."""
         parts = list(zip(weights, covariances, ridges, strict=True))
@@ -104,7 +105,7 @@ class Average:
         )
 
 
-def _whitener(view: AveragedView, plain: Array, variance: Array, ridge: StreamRidge) -> Array:
+def _whitener(view: AveragedView, plain: Array, variance: Array, ridge: Regulariser) -> Array:
     """Whiten the averaged weights, within the rank of the view.
 
     Measurements of a moving average blur that rank. The view's covariance with the scores is a

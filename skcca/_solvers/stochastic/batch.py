@@ -8,12 +8,10 @@ import numpy as np
 
 from ..._core.centered import Centered
 from ..._core.column_stats import ColumnStats, SampleCount
-from ..._core.linalg import EPS, Array
+from ..._core.linalg import EPS, Array, inverse_root
 from ..._core.rows import Block, block_weights, fading
 from ..._core.running_stats import RunningStats
-
-#: A ridge is as good as infinite once the covariance has this share of the sum.
-LEAST_RIDGE_GAIN = 1e-14
+from ..regulariser import Regulariser
 
 
 class StochasticSettings(NamedTuple):
@@ -34,49 +32,13 @@ class StochasticSettings(NamedTuple):
     solver: str = "preconditioned"
 
 
-def stream_ridges(stats: RunningStats, settings: StochasticSettings) -> tuple["StreamRidge", ...]:
-    """Return both views' regularisation."""
-    pairs = zip(settings.ridges, stats.columns, strict=True)
-    return tuple(StreamRidge.of(k, own, stats.samples, settings.scale) for k, own in pairs)
-
-
-@dataclass(frozen=True)
-class StreamRidge:
-    """A view's regularised covariance, ``gain * C + share * diag(unit)``.
-
-    It is proportional to ``S + k I``, with a factor that keeps it finite as k grows.
-    """
-
-    gain: float
-    share: float
-    unit: Array
-
-    @classmethod
-    def of(cls, k: float, columns: ColumnStats, samples: SampleCount, scale: bool) -> "StreamRidge":
-        """Express the ridge ``k`` for the rows seen so far."""
-        unit = columns.variance if scale else np.full_like(columns.mean, columns.variance.mean())
-        scatter = samples.dof if scale else unit[0] * samples.weight
-        if k == 0 or scatter == 0:
-            return cls(1.0, 0.0, unit)
-        return cls(scatter / (scatter + k), 1 / (1 + scatter / k), unit)
-
-    @property
-    def penalty(self) -> Array:
-        """The diagonal that is added."""
-        return self.share * self.unit
-
-    @property
-    def plain_penalty(self) -> Array:
-        """The diagonal that does the same when added to ``C`` itself."""
-        return self.penalty / max(self.gain, LEAST_RIDGE_GAIN)
-
-    def lengths(self, weights: Array) -> Array:
-        """Return the Gram matrix of ``weights`` in the ridge's units."""
-        return weights.T @ (self.unit[:, None] * weights)
-
-    def gram(self, weights: Array, plain: Array) -> Array:
-        """Regularise the covariance ``plain`` of the scores that ``weights`` give."""
-        return self.gain * plain + self.share * self.lengths(weights)
+def stream_ridges(stats: RunningStats, settings: StochasticSettings) -> tuple[Regulariser, ...]:
+    """Return both views' ridges, as they are added to the covariances of the rows so far."""
+    divisor, ridges = stats.samples.dof if settings.scale else stats.samples.weight, []
+    for k, columns in zip(settings.ridges, stats.columns, strict=True):
+        unit = inverse_root(columns.variance) if settings.scale else (columns.variance > 0) * 1.0
+        ridges.append(Regulariser.in_units(columns.variance, k / divisor, unit))
+    return tuple(ridges)
 
 
 @dataclass(frozen=True)
@@ -85,7 +47,7 @@ class ViewBatch:
 
     rows: Centered
     columns: ColumnStats
-    ridge: StreamRidge
+    ridge: Regulariser
     mean_step: Array
 
 

@@ -12,13 +12,13 @@ from ..._core.scatter.protocol import Marginals, ScatterOperator
 from ..._core.scatter.reread import RereadScatter, RowSource
 from ..._core.scatter.storages import RowScatter
 from ..eigenproblem import Eigenproblem
-from ..regulariser import Regulariser
+from ..regulariser import LEAST_RIDGE_GAIN, Regulariser
 from ..ridge.dense import DenseSolver
 from ..ridge.iterative import carried_columns, solution_of, warm_start
 from ..ridge.lobpcg import Lobpcg
 from ..ridge.preconditioner import Residuals, is_underdetermined, within_the_rows
 from ..solution import Solution
-from .batch import LEAST_RIDGE_GAIN, StochasticSettings
+from .batch import StochasticSettings
 from .protocol import LaterPasses
 from .step import SketchView
 

@@ -17,7 +17,7 @@ from ..._core.rows import Block, feed
 from ..._core.running_stats import RunningStats
 from ...manifolds import Grassmann, SpecialOrthogonal, Stiefel
 from .averaging import Average
-from .batch import StochasticBatch, StochasticSettings, ViewBatch, revisit, stream_ridges
+from .batch import StochasticBatch, StochasticSettings, revisit, stream_ridges
 from .protocol import LaterPasses, Pairs, Refined
 from .refining import objective, scatter_of
 
@@ -63,13 +63,13 @@ RsgIterates = tuple[RsgFactors, ...]
 
 
 def advance(
-    factors: RsgIterates, batch: StochasticBatch, scale: bool, step_size: float
+    factors: RsgIterates, batch: StochasticBatch, step_size: float
 ) -> tuple[RsgIterates, tuple[Array, ...], tuple[Array, ...]]:
     """Whiten the frames on a block, then step along all three gradients.
 
     Returns the moved factors, and the weights and scores at which the gradients were taken.
     """
-    units = [_units(view, scale) for view in batch.views]
+    units = _units(batch)
     frame_scores = [
         view.rows.dot(unit * old.frame)
         for old, view, unit in zip(factors, batch.views, units, strict=True)
@@ -92,11 +92,11 @@ def advance(
     return tuple(moved), tuple(weights), scores
 
 
-def weights_of(factors: RsgIterates, batch: StochasticBatch, scale: bool) -> tuple[Array, ...]:
+def weights_of(factors: RsgIterates, batch: StochasticBatch) -> tuple[Array, ...]:
     """Return each view's weights, in the units of its columns."""
     return tuple(
-        _units(view, scale) * own.frame @ own.whitening @ own.rotation
-        for own, view in zip(factors, batch.views, strict=True)
+        unit * view.frame @ view.whitening @ view.rotation
+        for view, unit in zip(factors, _units(batch), strict=True)
     )
 
 
@@ -158,9 +158,9 @@ def grassmann_average(
     return Grassmann(*frame.shape).project(frame, unit * rows.tdot(coefficients))
 
 
-def first_factors(batch: StochasticBatch, k: int, scale: bool, seed: int) -> RsgIterates:
+def first_factors(batch: StochasticBatch, k: int, seed: int) -> RsgIterates:
     """Start at the first block's principal subspaces, paired by their correlations."""
-    rng, units = np.random.default_rng(seed), [_units(view, scale) for view in batch.views]
+    rng, units = np.random.default_rng(seed), _units(batch)
     factors, scores = [], []
     for view, unit in zip(batch.views, units, strict=True):
         stiefel = Stiefel(len(unit), k)
@@ -203,10 +203,9 @@ def _group_grams(rows: Centered, unit: Array, k: int, used: int) -> Array:
     return products.reshape(-1, k, k) - shifts.reshape(-1, k, 1) - shifts.reshape(-1, 1, k)
 
 
-def _units(view: ViewBatch, scale: bool) -> Array:
-    """Return, as a column, the factors that take a view to the units that the frame lives in."""
-    variance = view.columns.variance
-    return (inverse_root(variance) if scale else (variance > 0) * 1.0)[:, None]
+def _units(batch: StochasticBatch) -> list[Array]:
+    """Return, as columns, the factors that take each view to the units that its frame lives in."""
+    return [view.ridge.unit[:, None] for view in batch.views]
 
 
 def _unit_columns(gradient: Array) -> Array:
@@ -241,8 +240,8 @@ class RsgSolver:
 
     def start(self, batch: StochasticBatch, settings: StochasticSettings) -> RsgState:
         """Start at the block's principal subspaces."""
-        factors = first_factors(batch, settings.n_components, settings.scale, settings.seed)
-        weights = weights_of(factors, batch, settings.scale)
+        factors = first_factors(batch, settings.n_components, settings.seed)
+        weights = weights_of(factors, batch)
         weighted = batch.weights * batch.scores(weights)
         covariances = [view.rows.tdot(weighted) for view in batch.views]
         return RsgState(factors, Average.of(weights, covariances, [v.ridge for v in batch.views]))
@@ -258,7 +257,7 @@ class RsgSolver:
         """Take one stochastic step, or start again if a view had not varied yet."""
         if not all(weights.any() for weights in old.average.weights):
             return self.start(batch, settings)
-        moved, weights, scores = advance(old.factors, batch, settings.scale, settings.step_size)
+        moved, weights, scores = advance(old.factors, batch, settings.step_size)
         return RsgState(moved, old.average.updated(batch, weights, scores))
 
     def pairs(self, old: RsgState, seen: RunningStats, settings: StochasticSettings) -> Pairs:

@@ -32,11 +32,11 @@ def batches(X, y, size=100, ridge=0.0, scale=False):
     ]
 
 
-def trained(factors, blocks, scale=False, step_size=1.0):
+def trained(factors, blocks, step_size=1.0):
     """Return the factors after each block."""
     path = []
     for batch in blocks:
-        factors = rsg.advance(factors, batch, scale, step_size)[0]
+        factors = rsg.advance(factors, batch, step_size)[0]
         path.append(factors)
     return path
 
@@ -172,7 +172,7 @@ def test_rotation_gradient_pairs_the_columns_of_fixed_frames(monkeypatch):
 @pytest.mark.parametrize(("k", "step_size"), [(1, 1.0), (3, 1.0), (3, 100.0)])
 def test_every_iterate_stays_on_its_manifold(k, step_size):
     blocks = batches(*load_split_digits())
-    first = rsg.first_factors(blocks[0], k, False, 0)
+    first = rsg.first_factors(blocks[0], k, 0)
     path = [first, *trained(first, 3 * blocks, step_size=step_size)]
     assert largest_angle(first[0].frame, path[-1][0].frame) > 0.1
     for own in (own for factors in path for own in factors):
@@ -190,7 +190,7 @@ def test_whitening_constraint_holds_on_the_whole_data(ridge, scale):
     X, y = X * [6, 3, 1.5, 1, 1, 1], y * [1.5, 6, 3, 1, 1, 1]
     blocks = batches(X, y, ridge=ridge, scale=scale)
     first = tuple(replace(own, gram=np.eye(3)) for own in random_factors((X, y), 3))
-    path = trained(first, blocks, scale)
+    path = trained(first, blocks)
     for side, view in enumerate((X, y)):
         covariance = np.corrcoef(view.T) if scale else np.cov(view.T)
         # The ridge is added to the scatter of 100 rows, and the sum keeps the view's trace.
@@ -205,7 +205,7 @@ def test_start_is_the_first_blocks_pca_paired_by_cca():
     for sign in (1, -1):  # one of these needs a reflection
         X, y = gaussian_views(100, [6, 5, 4, 1, 1], np.array([0.9, 0.5, 0.7, 0.9, 0]))
         y = y * sign
-        first = rsg.first_factors(batches(X, y)[0], 3, False, 0)
+        first = rsg.first_factors(batches(X, y)[0], 3, 0)
         for own, view in zip(first, (X, y), strict=True):
             assert largest_angle(own.frame, np.linalg.eigh(np.cov(view.T))[1][:, -3:]) < 1e-6
             assert_allclose(np.cov((view @ weights(own)).T, ddof=0), np.eye(3), atol=1e-8)
