@@ -53,25 +53,28 @@ def pad_columns(matrix: Array, width: int) -> Array:
     return padded
 
 
-def eigenpairs(gram: Array, tolerance: float | None = None) -> tuple[Array, Array]:
+def eigenpairs(
+    gram: Array, tolerance: float | None = None, least: float = 0.0
+) -> tuple[Array, Array]:
     """Return a semi-definite matrix's eigenvalues above rounding, largest first, and vectors.
 
-    ``tolerance`` is relative to the largest eigenvalue.
+    ``tolerance`` is relative to the largest eigenvalue, or to ``least`` if that is larger.
     """
     values, vectors = np.linalg.eigh(gram)
     if tolerance is None:
         tolerance = max(len(gram), 100) * EPS
-    keep = values > tolerance * values.max(initial=0.0)
+    keep = values > tolerance * values.max(initial=least)
     return values[keep][::-1], vectors[:, keep][:, ::-1]
 
 
-def whitener(gram: Array, tolerance: float | None = None) -> Array:
+def whitener(gram: Array, tolerance: float | None = None, squares: Array | None = None) -> Array:
     """Return ``W`` with ``W.T @ gram @ W = I`` and one column per unit of rank.
 
-    The matrix is equilibrated first, so that its rank does not depend on units.
+    The matrix is equilibrated first, so that its rank does not depend on units. If terms have
+    cancelled in it, give the ``squares`` to which each column's rounding is relative.
     """
-    scale = inverse_root(np.diag(gram))
-    values, vectors = eigenpairs(gram * scale * scale[:, None], tolerance)
+    scale = inverse_root(np.diag(gram) if squares is None else squares)
+    values, vectors = eigenpairs((gram + gram.T) / 2 * scale * scale[:, None], tolerance, 1.0)
     return scale[:, None] * vectors / np.sqrt(values)
 
 

@@ -15,10 +15,10 @@ from ..._core.linalg import (
     EPS,
     SINGLE_EPS,
     Array,
-    inverse_root,
     pad_columns,
     reciprocal,
     some_columns,
+    whitener,
 )
 from ..._core.parallel import for_each_view, inner_products, row_tiles, squared_lengths
 from ..._core.scatter.protocol import ScatterOperator
@@ -217,7 +217,7 @@ def paired(
     def whiten(view: int) -> Array:
         span, diagonal = spans[view], eigen.diagonals[view]
         gram = inner_products([span.weights], [span.image])
-        return _whitener(gram, squared_lengths(span.weights, diagonal), _DEPENDENT)
+        return whitener(gram, _DEPENDENT, squared_lengths(span.weights, diagonal))
 
     x_white, y_white = for_each_view(whiten, weights)
     cross = x_white.T @ (spans[0].weights.T @ spans[1].cross) @ y_white
@@ -279,8 +279,8 @@ def _side(
     overlap, pull, gram = np.split(inner_products(partners, weights), [m, 2 * m])
     lengths = np.concatenate([squared_lengths(part, diagonal) for part in weights])
     ratios = np.divide(np.diag(gram), lengths, out=np.ones(len(gram)), where=lengths > 0)
-    whitener = _whitener(gram - overlap.T @ overlap, lengths, floor)
-    return _Side(overlap, pull, whitener, float(ratios[: weights[0].shape[1]].min()))
+    white = whitener(gram - overlap.T @ overlap, floor, lengths)
+    return _Side(overlap, pull, white, float(ratios[: weights[0].shape[1]].min()))
 
 
 def _move(
@@ -296,11 +296,3 @@ def _move(
                 step += other[rows] @ older
             np.add(moved[rows] @ kept, step, out=moved[rows])
             block[rows] = some_columns(step, active)
-
-
-def _whitener(gram: Array, lengths: Array, floor: float) -> Array:
-    """Return the map to orthonormal combinations, less those that rounding could account for."""
-    scale = inverse_root(lengths)
-    values, vectors = np.linalg.eigh((gram + gram.T) / 2 * scale * scale[:, None])
-    kept = values > floor * values.max(initial=1.0)
-    return scale[:, None] * vectors[:, kept] / np.sqrt(values[kept])

@@ -85,7 +85,7 @@ class Average:
         split, ridges = self.views[0].weights.shape[1], stream_ridges(seen, settings)
         sides = slice(split), slice(split, None)
         x_white, y_white = (
-            _whitener(view, self.gram[side, side], own.variance, ridge)
+            _within_rank(view, self.gram[side, side], own.variance, ridge)
             for view, side, own, ridge in zip(self.views, sides, seen.columns, ridges, strict=True)
         )
         found = canonical_pairs(x_white, self.gram[sides], y_white)
@@ -105,7 +105,7 @@ class Average:
         )
 
 
-def _whitener(view: AveragedView, plain: Array, variance: Array, ridge: Regulariser) -> Array:
+def _within_rank(view: AveragedView, plain: Array, variance: Array, ridge: Regulariser) -> Array:
     """Whiten the averaged weights, within the rank of the view.
 
     Measurements of a moving average blur that rank. The view's covariance with the scores is a

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
+from ..._core.linalg import Array, column_dot, inverse_root, pad_columns, whitener
 from ..._core.parallel import row_tiles
 from .metric import Metric, ViewBlock
 
@@ -98,7 +98,8 @@ def implicit_step(
         both = np.hstack([scores[side], block.rows.dot(direction)])
         both *= roots
         gram = _gram(view, direction, past, block.penalty, 1 - rate) + both.T @ both
-        return _Span(metric, direction, past, both, _whitener(gram))
+        white = whitener(gram, _DEPENDENT, np.maximum(np.diag(gram), 1.0))
+        return _Span(metric, direction, past, both, white)
 
     # 4. The retraction: canonical ridge within the span.
     x, y = span(0), span(1)
@@ -145,11 +146,3 @@ def _probes(
     metric, weights = metric.solved(noise, block)
     weights -= view.weights @ (view.image().T @ weights)
     return metric, block.rows.dot(weights)
-
-
-def _whitener(gram: Array) -> Array:
-    """Return the map to orthonormal combinations of columns whose length was about 1."""
-    scale = inverse_root(np.maximum(np.diag(gram), 1.0))
-    values, vectors = np.linalg.eigh((gram + gram.T) / 2 * scale * scale[:, None])
-    kept = values > _DEPENDENT
-    return scale[:, None] * vectors[:, kept] / np.sqrt(values[kept])
