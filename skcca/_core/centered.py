@@ -1,6 +1,6 @@
 """Centred rows as an operator, so that sparse rows stay sparse."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,10 +16,6 @@ _TILE_HEIGHTS, _TILE_WORK = (256, 128, 64), 10**6
 _CENTERED_VALUES = 50_000
 #: Single precision pays from this many values, and is safe up to squares of this size.
 _ROUNDED_VALUES, _ROUNDED_SQUARES = 2**17, 1e16
-
-
-#: Returns an unset array of a given shape.
-Allocator = Callable[[tuple[int, int]], Array]
 
 
 @dataclass(frozen=True)
@@ -137,13 +133,12 @@ def project(rows: Matrix, mean: Array, weights: Array) -> Array:
 
 
 def center_and_sum(
-    pieces: Sequence[Matrix], origin: Array, weights: Array, single: Allocator | None = None
+    pieces: Sequence[Matrix], origin: Array, weights: Array, single: bool = False
 ) -> tuple[Centered, Array, Array, Array]:
     """Return the rows about ``origin``, with their weighted sums, squares and peak squares.
 
-    Given ``single``, which allocates it, a large dense block of moderate values is kept in single
-    precision. That halves the cost of its products. It is centred and summed in double
-    precision first.
+    With ``single``, a large dense block of moderate values is kept in single precision, which
+    halves the cost of its products. It is centred and summed in double precision first.
     """
     width = len(origin)
     if any(sparse.issparse(piece) for piece in pieces):
@@ -159,7 +154,9 @@ def center_and_sum(
 
     if single and len(weights) * width >= _ROUNDED_VALUES:
         with np.errstate(all="ignore"):
-            result = _center_dense(pieces, origin, weights, single((len(weights), width)))
+            result = _center_dense(
+                pieces, origin, weights, np.empty((len(weights), width), np.float32)
+            )
         _, sums, _, peak = result
         peak = peak[(peak > 0) | (sums != 0)]
         if ((peak > 1 / _ROUNDED_SQUARES) & (peak < _ROUNDED_SQUARES)).all():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .centered import Allocator, Centered, center_and_sum
+from .centered import Centered, center_and_sum
 from .linalg import EPS, Array, Matrix
 from .matrices import row_at
 
@@ -102,7 +102,7 @@ def update_columns(
     pieces: Sequence[Matrix],
     weights: Array,
     share: float,
-    single: Allocator | None = None,
+    single: bool = False,
 ) -> tuple[ColumnStats, Centered, Array]:
     """Take in a block whose ``weights`` sum to 1 and which holds ``share`` of all weight.
 

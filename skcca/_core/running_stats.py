@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,6 @@ from .linalg import Array, Matrix, reciprocal
 from .matrices import row_at, stack
 from .outliers import ClipBounds
 from .rows import Block, Rows, block_weights, by_view, fading
-from .scratch import single_block
 
 
 @dataclass(frozen=True)
@@ -79,8 +77,7 @@ class RunningStats:
                 whole = pieces[0] if len(pieces) == 1 else stack(pieces)
                 bounds = scale.bounds.after(whole, old, self.samples.n_rows)
                 pieces = (bounds.clip(whole),)
-            allocator = partial(single_block, side) if single else None
-            stats, rows, mean_square = update_columns(old, pieces, weights, share, allocator)
+            stats, rows, mean_square = update_columns(old, pieces, weights, share, single)
             views.append(CentredView(pieces, rows, stats.mean - (old or stats).mean))
             if scale:
                 deviation = (1 - share) * scale.deviation + share * _mean_deviation(rows, weights)
