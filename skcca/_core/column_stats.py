@@ -92,6 +92,10 @@ class ColumnStats:
             np.where(alive, self.mean, row), self.variance * alive, self.peak * alive
         )
 
+    def restricted(self, columns: Array) -> "ColumnStats":
+        """Keep some columns."""
+        return ColumnStats(self.mean[columns], self.variance[columns], self.peak[columns])
+
     def faded(self, factor: float) -> "ColumnStats":
         """Let old extremes fade with their rows."""
         return ColumnStats(self.mean, self.variance, self.peak * factor)

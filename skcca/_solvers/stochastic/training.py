@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.linalg import pad_columns
+from ..._core.linalg import Array, pad_columns
 from ..._core.memory import require_memory
-from ..._core.outliers import wild_rows
+from ..._core.outliers import outlying_rows
 from ..._core.rows import Block, by_view, joined
 from ..._core.running_stats import RunningStats
 from ..._core.scatter.reread import RowSource
@@ -94,17 +94,17 @@ class Stepper:
     ) -> StochasticState:
         """Return the state after one more block."""
         seen = state.statistics if state else RunningStats()
-        batch, n_wild = observe(seen, block, self.settings), 0
-        if not self.reread and (wild := _wild(seen, batch, block)).any():
-            block, n_wild = (joined(block)[~wild],), int(wild.sum())
-            if state and wild.all():
-                return replace(state, n_outliers=state.n_outliers + n_wild)
+        batch, n_dropped = observe(seen, block, self.settings), 0
+        if not self.reread and (dropped := _outlying_rows(seen, batch, block)).any():
+            block, n_dropped = (joined(block)[~dropped],), int(dropped.sum())
+            if state and dropped.all():
+                return replace(state, n_outliers=state.n_outliers + n_dropped)
             batch = observe(seen, block, self.settings)
         columns = [view.columns.variance for view in batch.views]
         self.require_room([(len(own), int(np.count_nonzero(own))) for own in columns])
         with reporting_divergence(self.settings):
             state = self._step(state, batch, is_full) if state else self._start(block, batch)
-        return replace(state, n_outliers=state.n_outliers + n_wild)
+        return replace(state, n_outliers=state.n_outliers + n_dropped)
 
     def require_room(self, sizes: list[tuple[int, int]]) -> None:
         """Refuse views that are too large, given their numbers of columns and of used ones."""
@@ -151,9 +151,11 @@ def reporting_divergence(settings: StochasticSettings) -> Iterator[None]:
         ) from error
 
 
-def _wild(seen: RunningStats, batch: StochasticBatch, block: Block) -> np.ndarray:
+def _outlying_rows(seen: RunningStats, batch: StochasticBatch, block: Block) -> Array:
     views = zip(by_view(block), seen.columns or (None, None), batch.views, strict=True)
-    x, y = (wild_rows(pieces, old, new.columns) for pieces, old, new in views)
+    x, y = (
+        outlying_rows(pieces, old, new.columns, seen.samples.n_rows) for pieces, old, new in views
+    )
     return x | y
 
 
