@@ -86,7 +86,7 @@ class MultiviewCCA(
     ridge : float, "auto" or dict, default=1.0
         Added to the diagonal of a view's centred scatter matrix. A dict gives one by name, and 1
         to the rest. ``"auto"`` shrinks the scatter instead, by :class:`SparseCCA`'s rule, and
-        keeps its trace, so that no view loses its say.
+        keeps its trace, so that every view counts in full.
     method : {"sumcor", "maxvar"}, default="sumcor"
         The criterion.
     design : array-like of shape (n_views, n_views), default=None
@@ -316,8 +316,8 @@ class MultiviewCCA(
         }
         for y_view in rest:
             added = x_view.addend(rotated(partial(model.reported.confounds_part, -1)))
-            own = y_view.map_plus(rotated(model.reported.projections[-1]), added)
-            scores["y"] = as_output(self, own, y)
+            y_scores = y_view.map_plus(rotated(model.reported.projections[-1]), added)
+            scores["y"] = as_output(self, y_scores, y)
         return scores
 
     @available_if(_may_have_y)
@@ -444,16 +444,16 @@ class MultiviewCCA(
         schema = self._schema
         return screened(super()._read_x(without_unused_text(X, schema)), schema, allows_gaps=True)
 
-    def _require_same_columns(self, own: Schema, other: Schema, whose: str) -> None:
-        if bool(own.y.width) != bool(other.y.width):
+    def _require_same_columns(self, schema: Schema, other: Schema, whose: str) -> None:
+        if bool(schema.y.width) != bool(other.y.width):
             raise ValueError(
                 "Only one of the two models was fitted with y. Give both y, or neither."
             )
-        super()._require_same_columns(own, other, whose)
-        require_same_views(own, other, f"in {whose}")
+        super()._require_same_columns(schema, other, whose)
+        require_same_views(schema, other, f"in {whose}")
         check_views(self.views)
         if not any(map(callable, [self.confounds, *(self.views or {}).values()])):
-            selected = as_selected(own, self.views, self.confounds, None)
+            selected = as_selected(schema, self.views, self.confounds, None)
             require_same_views(selected, other, f"in {whose}")
 
     def _by_name(self, values: Any) -> dict[str, Any]:
@@ -463,7 +463,7 @@ class MultiviewCCA(
         """Return a matrix of each view, with a row for each of its columns in the user's order."""
         orders: list[Any] = [*partition_of(self._schema).columns, slice(None)]
         parts = zip(self._model.projections, matrices, orders, strict=False)
-        return self._by_name(view.widen(matrix)[own].copy() for view, matrix, own in parts)
+        return self._by_name(view.widen(matrix)[order].copy() for view, matrix, order in parts)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -201,7 +201,7 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
         require_solvable(problem, data)
         require_rows(len(data))
         folds = Folds.of(self.cv, data, *splitter_arguments(X, y, schema, data), groups)
-        statistics = folds.summaries(single=np.dtype(self.compute_dtype) == np.float32)
+        statistics = folds.statistics(single=np.dtype(self.compute_dtype) == np.float32)
         found, n_unconverged = search_ridges(*statistics, grids, problem, self._report, self.n_jobs)
         if n_unconverged:
             warn(

@@ -44,7 +44,7 @@ class SparseCovarianceCoder(
     features keep what the label needs even where that is a small part of the variance.
 
     With ``k1`` and ``k2`` at ``"auto"``, results do not depend on any column's units. A column
-    with wild cells, such as a sentinel for a missing value, is clipped, with a warning.
+    with outliers, such as a sentinel for a missing value, is clipped, with a warning.
 
     With labels, :meth:`predict` joins discriminant analysis of the codes with shrinkage
     discriminant analysis of X, as far as each does well on rows that it has not seen. The model
@@ -62,9 +62,9 @@ class SparseCovarianceCoder(
         The same for codes from X alone.
     k1, k2 : float or "auto", default="auto"
         Added to the diagonal of each view's residual scatter, so the noise variance is at
-        least ``k / n_samples``. A smaller value gives that view more say. ``"auto"`` keeps
+        least ``k / n_samples``. A smaller value gives that view more weight. ``"auto"`` keeps
         that floor at a share of each column's own size: 0.05 for y, and for X the
-        largest, up to 1, that does not hide what X says about y in the first rows.
+        largest, up to 1, that keeps X's correlation with y in the first rows.
     positive_code : bool, default=True
         Whether codes are non-negative.
     label_contrast : bool, default=True
@@ -90,7 +90,7 @@ class SparseCovarianceCoder(
         correlation with an atom.
     scale : bool, default=False
         Whether ``k1`` and ``k2`` apply to standardised columns. ``"auto"`` does not need it,
-        and on text it gives rare words too much say.
+        and on text it gives rare words too much weight.
     target_type : {"auto", "labels", "continuous"}, default="auto"
         How to read a one-column y. Labels are one-hot coded.
     n_jobs : int, default=None

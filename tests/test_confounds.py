@@ -172,7 +172,7 @@ def test_the_sum_of_squares_survives_a_column_that_is_nearly_explained():
     X, y = study()
     X[:, 3] = X[:, 1] + 1e-5 * X[:, 3]
     scatter = PartialScatter.fitted(
-        read_new(X, y, None, "auto")[1].summary().scatter(), np.array(FIRST)
+        read_new(X, y, None, "auto")[1].statistics().scatter(), np.array(FIRST)
     )[0]
     left = residuals(X, y)[0]
     unit = np.append(np.zeros(3), 1 / np.linalg.norm(left, axis=0))

@@ -15,7 +15,7 @@ TAILS = {
     "t3": lambda rng, shape, scale: rng.standard_t(3, shape) / 3**0.5,
     "lognormal": lambda rng, shape, scale: (rng.lognormal(size=shape) - 1.65) / 2.16,
     "t3 rows": lambda rng, shape, scale: rng.standard_normal(shape) * scale,
-    "one wild row": lambda rng, shape, scale: (
+    "one outlier": lambda rng, shape, scale: (
         rng.standard_normal(shape) * np.where(scale == scale.max(), 10, 1)
     ),
 }
@@ -111,7 +111,7 @@ SETTINGS = {
     "lognormal cells, wide": Setting(60, WIDE, 0.3, tails="lognormal"),
     "t3 rows, narrow": Setting(100, NARROW, 0.6, 0.0, "t3 rows"),
     "t3 rows, wide": Setting(60, WIDE, 0.3, tails="t3 rows"),
-    "one wild row, wide and narrow": Setting(64, (500, 10), 0.6, tails="one wild row"),
+    "one outlier, wide and narrow": Setting(64, (500, 10), 0.6, tails="one outlier"),
     "15 confounds, narrow": Setting(60, NARROW, 0.8, 0.0, confounds=15),
     "15 confounds, wide": Setting(60, WIDE, 0.3, confounds=15),
     "15 confounds, t3 cells": Setting(60, NARROW, 0.8, 0.0, "t3", confounds=15),

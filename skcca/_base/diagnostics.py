@@ -56,7 +56,7 @@ def warn_if_beyond_rank(width: int, rank: int) -> None:
 
 
 def warn_of_search(found: Components, ridges: str) -> None:
-    """Warn if the chosen columns may be luck, or may not be the best."""
+    """Warn if the chosen columns may be due to chance, or may not be the best."""
     if found.rare:
         warn(
             "A component rests on columns that are 0 in all but a few rows. Such columns correlate "
@@ -85,7 +85,7 @@ def warn_of_clipping(stats: RunningStats, schema: Schema) -> None:
             first, (low, high) = bounds.columns[0], bounds.limits
             label = layout.labels[first] if layout.labels else int(first)
             warn(
-                f"{name} has wild cells, far beyond all others in their column, so the model clips "
+                f"{name} has outliers, far beyond all others in their column, so the model clips "
                 f"{len(bounds.columns)} column(s), in new rows too: {label!r}, for one, to between "
                 f"{low[0]:.3g} and {high[0]:.3g}. If they stand for missing values, impute them. "
                 "If they are real, take logarithms."

@@ -1,1 +1,1 @@
-"""Building blocks on plain arrays: linear algebra, rows, moments and state records."""
+"""Building blocks on plain arrays: linear algebra, blocks of rows and their statistics."""

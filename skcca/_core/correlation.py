@@ -61,8 +61,8 @@ def linked_correlations(
     for a, b in pairs:
         rows = ~np.isnan(scores[a][:, 0] + scores[b][:, 0])
         if rows.sum() > 1 or len(rows) == 1:
-            own = scores[a][rows], scores[b][rows], weights[rows]
-            found.append(paired_correlations(*own, (names[a], names[b])))
+            shared = scores[a][rows], scores[b][rows], weights[rows]
+            found.append(paired_correlations(*shared, (names[a], names[b])))
     if not found:
         raise ValueError(
             "No linked pair of views has two rows in common, so there is no correlation to score. "

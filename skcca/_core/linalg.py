@@ -102,11 +102,11 @@ def solve_definite(matrix: Array, right: Array) -> Array:
         return np.linalg.solve(matrix, right)
     root, result = np.linalg.cholesky(matrix), right.copy()
     blocks = [slice(at, at + _DIRECT_INVERSE) for at in range(0, len(root), _DIRECT_INVERSE)]
-    steps = [(own, np.linalg.inv(root[own, own])) for own in blocks]
-    for own, inverse in steps:
-        result[own] = inverse @ (result[own] - root[own, : own.start] @ result[: own.start])
-    for own, inverse in reversed(steps):
-        result[own] = inverse.T @ (result[own] - root[own.stop :, own].T @ result[own.stop :])
+    steps = [(part, np.linalg.inv(root[part, part])) for part in blocks]
+    for part, inverse in steps:
+        result[part] = inverse @ (result[part] - root[part, : part.start] @ result[: part.start])
+    for part, inverse in reversed(steps):
+        result[part] = inverse.T @ (result[part] - root[part.stop :, part].T @ result[part.stop :])
     return result
 
 

@@ -120,8 +120,8 @@ def _in_single_precision(
     if all(origin.dtype == np.float32 for origin in origins):
         # Nothing was lost in a cast, so only a constant column leaves no trace in any sum.
         safe |= (shift == 0) & ~scatter.any(axis=0)
-    doubtful = np.split(~safe, np.cumsum([len(origin) for origin in origins])[:-1])
-    if any(_varying(*view).any() for view in zip(views, origins, doubtful, strict=True)):
+    unsafe = np.split(~safe, np.cumsum([len(origin) for origin in origins])[:-1])
+    if any(_varying(*view).any() for view in zip(views, origins, unsafe, strict=True)):
         return None
     return np.concatenate(origins) + shift, scatter
 

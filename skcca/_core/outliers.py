@@ -131,4 +131,4 @@ def outlying_rows(
     rows = stack([take_columns(piece, columns) for piece in pieces])
     bounds = ClipBounds().after(rows, old and old.restricted(columns), n_seen)
     values, (low, high) = to_dense(rows[:, bounds.columns]), bounds.limits
-    return ((values < low) | (values > high)).any(axis=1)
+    return np.count_nonzero((values < low) | (values > high), axis=1) > 0

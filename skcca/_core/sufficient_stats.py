@@ -71,40 +71,42 @@ class SufficientStatistics:
 
     def extended(self, chunks: Iterable[Rows]) -> "SufficientStatistics":
         """Take in later rows."""
-        summary, rest = self, iter(chunks)
+        statistics, rest = self, iter(chunks)
         for chunk in rest:
-            if not (summary.review_bytes or any(map(sparse.issparse, chunk.views))):
-                return summary._fed(chain([chunk], rest))
-            summary = summary._keeping(Rows(tuple(map(lean, chunk.views)), chunk.weights.copy()))
-        return summary
+            if not (statistics.review_bytes or any(map(sparse.issparse, chunk.views))):
+                return statistics._fed(chain([chunk], rest))
+            statistics = statistics._keeping(
+                Rows(tuple(map(lean, chunk.views)), chunk.weights.copy())
+            )
+        return statistics
 
     def merged(self, later: "SufficientStatistics") -> "SufficientStatistics":
-        """Take in the summary of later rows."""
-        summary = self.with_input_eps(later.input_eps)
+        """Take in the statistics of later rows."""
+        statistics = self.with_input_eps(later.input_eps)
         if later.moments is None:
             if not (self.review_bytes or later.review_bytes):
                 n_rows = self.n_rows + later.n_rows
                 require_room(dense_state_bytes(self.widths, n_rows), self.widths, n_rows)
-            return summary.extended(later.pending)
+            return statistics.extended(later.pending)
         if isinstance(self.moments, Moments) or isinstance(later.moments, Moments):
             moments = replace(later, pending=()).dense_moments()
             if self.n_rows:
                 moments = self.dense_moments().followed_by(moments, self.half_life)
-            return summary._with_dense(moments).extended(later.pending)
+            return statistics._with_dense(moments).extended(later.pending)
         if self.pending and self.half_life:  # their age must count the later moments' rows
             rows = joined(self.pending)
             self._require_room(estimated_growth(self.moments, rows))
-            summary = summary._with_sparse(SparseMoments.of(rows, self.half_life), ())
-        return summary._with_sparse(later.moments, summary.pending).extended(later.pending)
+            statistics = statistics._with_sparse(SparseMoments.of(rows, self.half_life), ())
+        return statistics._with_sparse(later.moments, statistics.pending).extended(later.pending)
 
     def compacted(self) -> "SufficientStatistics":
         """Return the smallest form, with any rows that stay in one piece."""
-        summary = self._reviewed() if self.review_bytes and self.pending else self
-        if summary.pending and not summary._reads_rows:
-            return summary._with_dense(summary.dense_moments())
-        if len(summary.pending) <= 1:
-            return summary
-        return replace(summary, pending=(joined(summary.pending),))
+        statistics = self._reviewed() if self.review_bytes and self.pending else self
+        if statistics.pending and not statistics._reads_rows:
+            return statistics._with_dense(statistics.dense_moments())
+        if len(statistics.pending) <= 1:
+            return statistics
+        return replace(statistics, pending=(joined(statistics.pending),))
 
     def scatter(self) -> Scatter:
         """Return the scatter of all the rows."""
@@ -153,8 +155,8 @@ class SufficientStatistics:
     def _keeping(self, rows: Rows) -> "SufficientStatistics":
         """Let sparse rows wait."""
         limit = self.review_bytes or _FIRST_REVIEW_BYTES
-        summary = replace(self, pending=appended(self.pending, rows), review_bytes=limit)
-        return summary._reviewed() if _bytes_of(summary.pending) >= limit else summary
+        statistics = replace(self, pending=appended(self.pending, rows), review_bytes=limit)
+        return statistics._reviewed() if _bytes_of(statistics.pending) >= limit else statistics
 
     def _reviewed(self) -> "SufficientStatistics":
         """Put the waiting sparse rows in the smallest of the three forms."""
@@ -163,14 +165,14 @@ class SufficientStatistics:
         self._require_room(_bytes_of(self.pending))
         rows = joined(self.pending) if len(self.pending) > 1 else self.pending[0]
         moments, rows = _without_forgotten(self.moments, rows, self.half_life)
-        summary = replace(self, moments=moments, pending=(rows,))
+        statistics = replace(self, moments=moments, pending=(rows,))
         as_rows, as_sparse = _bytes_of([rows]), estimated_growth(moments, rows)
         held = moments.n_bytes if moments else 0
         if 8 * sum(self.widths) ** 2 <= held + min(as_rows, as_sparse):
-            return summary._with_dense(summary.dense_moments())
+            return statistics._with_dense(statistics.dense_moments())
         if as_sparse < as_rows:
-            return summary._with_sparse(SparseMoments.of(rows, self.half_life), ())
-        return replace(summary, review_bytes=max(2 * as_rows, _FIRST_REVIEW_BYTES))
+            return statistics._with_sparse(SparseMoments.of(rows, self.half_life), ())
+        return replace(statistics, review_bytes=max(2 * as_rows, _FIRST_REVIEW_BYTES))
 
     def _with_dense(self, moments: Moments) -> "SufficientStatistics":
         """Hold dense moments alone. Sparse rows then wait until they pay for an update."""

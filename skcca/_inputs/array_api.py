@@ -139,15 +139,17 @@ class DeviceView(NumericView):
 class DevicePairs(PairedData):
     """Paired data of which at least one view is on a device, and none is sparse."""
 
-    def _extend(self, summary: SufficientStatistics) -> SufficientStatistics:
+    def _extend(self, statistics: SufficientStatistics) -> SufficientStatistics:
         """Multiply on the device, unless the rows are less to copy than their scatter."""
         if len(self) < sum(self.widths) or any(view.screen for view in self.views):
-            return super()._extend(summary)
+            return super()._extend(statistics)
         with np.errstate(all="ignore"):
-            moments = self._moments(summary.half_life)
+            moments = self._moments(statistics.half_life)
         if moments is None:  # the host names the value that is at fault
-            return super()._extend(summary)
-        return summary.merged(SufficientStatistics(summary.widths, summary.half_life, moments))
+            return super()._extend(statistics)
+        return statistics.merged(
+            SufficientStatistics(statistics.widths, statistics.half_life, moments)
+        )
 
     @property
     def _device_view(self) -> DeviceView:

@@ -107,12 +107,12 @@ class DaskPairs(PairedData):
             part = parts[position].compute()
             yield from (part if self.seed is None else part.shuffled(rng)).chunks()
 
-    def _extend(self, summary: SufficientStatistics) -> SufficientStatistics:
+    def _extend(self, statistics: SufficientStatistics) -> SufficientStatistics:
         summarise = partial(
             _summarise,
-            SufficientStatistics(summary.widths, summary.half_life, single=summary.single),
+            SufficientStatistics(statistics.widths, statistics.half_life, single=statistics.single),
         )
-        return summary.merged(self._reduced(summarise, _merge)) if len(self) else summary
+        return statistics.merged(self._reduced(summarise, _merge)) if len(self) else statistics
 
     def total(self, summand: Summand) -> list[Array]:
         """Add up a function of the chunks, on the workers."""
@@ -172,5 +172,5 @@ def _summarise(empty: SufficientStatistics, part: PairedData) -> SufficientStati
     return part.added_to(empty).compacted()
 
 
-def _merge(summaries: list[SufficientStatistics]) -> SufficientStatistics:
-    return reduce(SufficientStatistics.merged, summaries).compacted()
+def _merge(statistics: list[SufficientStatistics]) -> SufficientStatistics:
+    return reduce(SufficientStatistics.merged, statistics).compacted()

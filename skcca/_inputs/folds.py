@@ -74,7 +74,7 @@ class Folds:
             trains.append(None if is_rest else positions[train])
         return cls(data, tuple(tests), tuple(trains), tuple(scored))
 
-    def summaries(
+    def statistics(
         self, single: bool
     ) -> tuple[SufficientStatistics, Iterator[SufficientStatistics], list[SufficientStatistics]]:
         """Summarise all the rows, each training fold in turn, and each fold's scored rows.
@@ -82,9 +82,9 @@ class Folds:
         If each row is tested once and trains all the other folds, the data is read once.
         """
         data = self.data
-        tests = [data.subset(test).summary(single) for test in self.tests]
+        tests = [data.subset(test).statistics(single) for test in self.tests]
         scored = [
-            whole if len(rows) == len(test) else data.subset(rows).summary(single)
+            whole if len(rows) == len(test) else data.subset(rows).statistics(single)
             for whole, test, rows in zip(tests, self.tests, self.scored, strict=True)
         ]
         if all(train is None for train in self.trains) and _covers(self.tests, data.n_given):
@@ -98,7 +98,11 @@ class Folds:
             np.delete(np.arange(data.n_given), test) if train is None else train
             for train, test in zip(self.trains, self.tests, strict=True)
         )
-        return data.summary(single), (data.subset(rows).summary(single) for rows in trains), scored
+        return (
+            data.statistics(single),
+            (data.subset(rows).statistics(single) for rows in trains),
+            scored,
+        )
 
 
 def _covers(parts: Sequence[Array], n_rows: int) -> bool:
@@ -110,7 +114,7 @@ def _complements(
 ) -> Iterator[SufficientStatistics]:
     """Yield, for each part, ``outside`` merged with all the other parts.
 
-    Halving takes n log n merges and holds log n summaries. Subtracting a part from the
+    Halving takes n log n merges and holds log n states. Subtracting a part from the
     total would be shorter, but leaves rounding noise in columns that become constant.
     """
     if len(parts) == 1:

@@ -57,27 +57,31 @@ class PairedData:
             return SampleCount(len(self), float(len(self)))
         return SampleCount.of(self.weights[self.positions()])
 
-    def added_to(self, summary: SufficientStatistics, single: bool = False) -> SufficientStatistics:
-        """Return ``summary`` followed by these rows, which ``single`` multiplies in float32.
+    def added_to(
+        self, statistics: SufficientStatistics, single: bool = False
+    ) -> SufficientStatistics:
+        """Return ``statistics`` followed by these rows, which ``single`` multiplies in float32.
 
-        What dense views will take is known, and is refused at once if it is too much. A summary
-        checks its sparse forms as they grow.
+        What dense views will take is known, and is refused at once if it is too much. Sparse
+        forms are checked as they grow.
         """
-        n_rows = summary.n_rows + len(self)
+        n_rows = statistics.n_rows + len(self)
         if dense_state_bytes(self.widths, n_rows) > memory_limit():
             dense = [view.layout.width for view in self.views if not view.stored_sparse()]
             require_room(dense_state_bytes(dense, n_rows), self.widths, n_rows)
-        summary = summary if summary.single == single else replace(summary, single=single)
-        views = tuple(view.unwidened() for view in self.views) if summary.single else None
+        statistics = (
+            statistics if statistics.single == single else replace(statistics, single=single)
+        )
+        views = tuple(view.unwidened() for view in self.views) if statistics.single else None
         data = replace(self, views=views) if views else self
-        return data._extend(summary.with_input_eps(self.input_eps))
+        return data._extend(statistics.with_input_eps(self.input_eps))
 
-    def summary(self, single: bool = False) -> SufficientStatistics:
-        """Return the summary of these rows alone. ``single`` multiplies them in float32."""
+    def statistics(self, single: bool = False) -> SufficientStatistics:
+        """Return the statistics of these rows alone. ``single`` multiplies them in float32."""
         return self.added_to(SufficientStatistics(self.widths), single).compacted()
 
-    def _extend(self, summary: SufficientStatistics) -> SufficientStatistics:
-        return summary.extended(self.chunks())
+    def _extend(self, statistics: SufficientStatistics) -> SufficientStatistics:
+        return statistics.extended(self.chunks())
 
     def densified(self) -> "PairedData":
         """Return the same rows, read in dense blocks."""

@@ -209,7 +209,7 @@ def check_components(n_components: Any, schema: Schema, n_confounds: int = 0) ->
 def require_same_confounds(selector: Any, X: Any, schema: Schema) -> None:
     """Refuse a later batch for which a callable selects other columns."""
     if callable(selector):
-        old, new = (confound_positions(own, schema) for own in (selector, selector(X)))
+        old, new = (confound_positions(given, schema) for given in (selector, selector(X)))
         if new != old:
             raise ValueError(
                 f"confounds selects columns {new} of this batch, but {old} of the first. Give the "

@@ -91,9 +91,9 @@ def view_widths(schema: Schema) -> list[int]:
     return [*map(len, partition_of(schema).columns), *schema.widths[1:]]
 
 
-def require_same_views(own: Schema, other: Schema, whose: str) -> None:
+def require_same_views(schema: Schema, other: Schema, whose: str) -> None:
     """Refuse to join rows that are cut into other views."""
-    if own.confounds != other.confounds or not partition_of(own).is_same(partition_of(other)):
+    if schema.confounds != other.confounds or not partition_of(schema).is_same(partition_of(other)):
         raise ValueError(
             f"views and confounds select other columns {whose} than they did when the model was "
             "first fitted, and it cannot follow. Set them back, or call fit to start afresh."
@@ -128,7 +128,7 @@ def counts_by_view(n_nonzero: Any, names: Sequence[str], has_labels: bool) -> li
 def labelled_values(argument: str, value: Any) -> dict[str, Any]:
     """Return one value, or those of a dict, under labels for messages."""
     if isinstance(value, Mapping):
-        return {f"{argument}[{name!r}]": own for name, own in value.items()}
+        return {f"{argument}[{name!r}]": entry for name, entry in value.items()}
     return {argument: value}
 
 

@@ -102,8 +102,8 @@ class MultiviewModel:
     def all_scores(self, views: Sequence[Matrix]) -> list[Array]:
         """Return each view's scores, for paired rows of X and any y."""
         x, *rest = views
-        own = [self.scores(view, x) for view in range(self.n_in_x)]
-        return own + [self.projections[-1](y) + self.confounds_part(-1, x) for y in rest]
+        in_x = [self.scores(view, x) for view in range(self.n_in_x)]
+        return in_x + [self.projections[-1](y) + self.confounds_part(-1, x) for y in rest]
 
     def confounds_part(self, view: int, rows: Matrix) -> Array:
         """Return what the confounds in some rows of X add to a view's scores."""

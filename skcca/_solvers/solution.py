@@ -153,8 +153,8 @@ class Solution:
         """Place a solution for some ``columns`` among all, which have these ``means``."""
         parts = zip(self.views, columns, means, strict=True)
         views = tuple(
-            view if len(own) == len(mean) else replace(view, mean=mean, columns=own)
-            for view, own, mean in parts
+            view if len(kept) == len(mean) else replace(view, mean=mean, columns=kept)
+            for view, kept, mean in parts
         )
         return replace(self, views=views)
 
@@ -246,11 +246,11 @@ def signs(views: Sequence[ViewSolution], factors: Sequence[Array]) -> Array:
     other views' loadings then decide, then the score of the origin, and only last the column order.
     """
     scaled = list(zip(views, factors, strict=True))
-    loadings = [_loadings(view, own) for view, own in scaled]
+    loadings = [_loadings(view, factor) for view, factor in scaled]
     first = (abs(loadings[0]) > 1e-6).argmax(axis=0)
     votes = np.array([
         *map(_cubes, loadings),
-        *(view.mean @ view.weights * own for view, own in scaled),
+        *(view.mean @ view.weights * factor for view, factor in scaled),
         loadings[0][first, np.arange(len(first))],
     ])  # fmt: skip
     decisive = (abs(votes) > 1e-7).argmax(axis=0)

@@ -158,7 +158,7 @@ def _shares(estimator: Any, X: Any, y: Any, *, crossed: bool) -> tuple[Array, Ar
 
 
 def _exact_correlations(data: PairedData, confounds: tuple[int, ...] = ()) -> Array:
-    scatter = Prepared.of(data.summary().scatter(), confounds).scatter
+    scatter = Prepared.of(data.statistics().scatter(), confounds).scatter
     require_dense_room(scatter.marginals.widths, len(data), 0)
     correlations, ranks = plain_correlations(scatter)
     if correlations_are_forced(

@@ -147,7 +147,7 @@ def _scatter(A: Any, B: Any) -> Scatter:
     a, b = map(read_view, map(_as_columns, in_one_order(A, B)), "AB")
     if len(a) != len(b):
         raise ValueError(f"A and B need the same rows; got {len(a)} and {len(b)}.")
-    scatter = weighted((a, b), None).summary().scatter()
+    scatter = weighted((a, b), None).statistics().scatter()
     for name, diagonal in zip("AB", scatter.marginals.diagonals, strict=True):
         if not diagonal.any():
             raise ValueError(f"{name} is the same in every row. Give rows in which it varies.")

@@ -52,6 +52,6 @@ class LazyBuffers(nn.Module):
     ) -> None:
         for name, buffer in list(self.named_buffers(recurse=False)):
             if (given := state_dict.get(prefix + name)) is not None:
-                own = torch.empty_like(given, device=buffer.device)
-                setattr(self, name, own if given.numel() else _unshaped(buffer.device))
+                shaped = torch.empty_like(given, device=buffer.device)
+                setattr(self, name, shaped if given.numel() else _unshaped(buffer.device))
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

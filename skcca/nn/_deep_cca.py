@@ -39,7 +39,7 @@ class DeepCCA(PairedScoresMixin[DeepModel], OnlineEstimator[NetworkSettings, Dee
         Maps from a batch of rows to features. They are copied, with their current weights,
         and see the rows as given unless ``scale`` is set. None gives a multilayer
         perceptron, whose results do not depend on a column's units. For it, and with ``scale``,
-        wild cells are clipped, with a warning. Weights that the two share stay shared, so one
+        outliers are clipped, with a warning. Weights that the two share stay shared, so one
         module for both gives a Siamese network.
     layer_sizes : tuple of int, default=(512, 512, 64)
         The perceptrons' layers, with ReLU between them. The last is the features' width.
@@ -58,7 +58,7 @@ class DeepCCA(PairedScoresMixin[DeepModel], OnlineEstimator[NetworkSettings, Dee
     n_iter_no_change : int, default=3
         :meth:`fit` stops after this many epochs in a row without a gain, and keeps the best.
     tol : float, default=1e-3
-        The smallest rise in the mean correlation that counts as a gain.
+        The smallest increase in the mean correlation that counts as a gain.
     scale : bool, default=False
         Whether to standardise each column first.
     target_type : {"auto", "labels", "continuous"}, default="auto"

@@ -121,9 +121,9 @@ class StreamingCCALoss(nn.Module):
             if (directions := self._directions(features, w)) is None:
                 return (0 * h1.sum() + 0 * h2.sum()).expand(self.n_components)
             scores = directions.project(features)
-            if not all(torch.isfinite(own.detach().square().sum()) for own in scores):
+            if not all(torch.isfinite(part.detach().square().sum()) for part in scores):
                 scores, w = directions.project(tuple(h.double() for h in features)), w.double()
-            a, b = (_orthonormal(own, w) for own in scores)
+            a, b = (_orthonormal(part, w) for part in scores)
             within_rank = torch.arange(self.n_components, device=h1.device) < directions.rank
             values = (a * b).sum(dim=1) * within_rank
         return values.to(torch.promote_types(h1.dtype, h2.dtype))
@@ -153,7 +153,7 @@ class StreamingCCALoss(nn.Module):
         calls = vars(self).setdefault("_calls", deque(maxlen=_REMEMBERED_CALLS))
         mark = torch.stack([h.abs().mean() for h in features])
         if calls and ModuleTracker().is_bw:  # a checkpoint repeats a call, on the same features
-            gaps = torch.stack([(own.to(mark) - mark).abs().sum() for own, _ in calls])
+            gaps = torch.stack([(found.to(mark) - mark).abs().sum() for found, _ in calls])
             repeated: _Directions | None = calls[int(gaps.nan_to_num(torch.inf).argmin())][1]
             return repeated
         directions = _Directions.of(self.tracker)

@@ -26,21 +26,21 @@ def measure(networks: Networks, stats: RunningStats, chunks: Iterable[Rows]) -> 
     require_variation(stats.samples.n_rows, *(columns.variance for columns in stats.columns))
     if not networks.loss.tracker.n_updates:
         raise NotEnoughData("The encoders' features have been constant in every batch so far.")
-    summary = None
+    statistics = None
     sums: list[Array] = [np.zeros(())] * 2
     for rows in chunks:
         views = stats.clip(rows).views
         a, b = (networks.project(side, views[side], stats) for side in (0, 1))
         if not (np.isfinite(a).all() and np.isfinite(b).all()):
             raise ValueError("The encoders' features are not finite. Lower learning_rate.")
-        summary = (summary or SufficientStatistics((a.shape[1], b.shape[1]))).extended(
+        statistics = (statistics or SufficientStatistics((a.shape[1], b.shape[1]))).extended(
             [Rows((a, b), rows.weights)]
         )
         weighted = rows.weights[:, None] * np.column_stack([a, np.ones(len(a))])
         for side, (view, columns) in enumerate(zip(views, stats.columns, strict=True)):
             sums[side] = sums[side] + Centered.about([view], columns.mean).tdot(weighted)
-    assert summary is not None
-    moments = summary.dense_moments()
+    assert statistics is not None
+    moments = statistics.dense_moments()
     products, means = [], []
     for total, columns in zip(sums, stats.columns, strict=True):
         products.append(total[:, :-1] - np.outer(total[:, -1], moments.mean[: total.shape[1] - 1]))

@@ -93,7 +93,7 @@ class Tracker(LazyBuffers):
 
     def _step(self, features: tuple[Tensor, ...], row_weights: Tensor) -> None:
         count, w, m = int(self.n_updates), row_weights[:, None], len(self.gram) // 2
-        # Small batches say less, so they get smaller rates.
+        # Small batches are noisier, so they get smaller rates.
         size = min(len(w) / (4 * m), 1.0)
         rate = max(self.momentum * size, 1 / (count + 1))
         step = size * max(self.step_size, 0.5 / (1 + count / _WARM_UP))
@@ -112,14 +112,17 @@ class Tracker(LazyBuffers):
             gram = torch.lerp(self.gram, gram, max(_WHITENING_RATE * size, 1 / (count + 1)))
         if not torch.isfinite(gram).all():
             return
-        turns, criterion = _whiten_and_pair(gram)
+        transforms, criterion = _whiten_and_pair(gram)
         # Each pair keeps its sign from step to step, so that weights can be averaged.
-        signs = torch.where(turns[0].diagonal() < 0, -1, 1)
-        turns = turns[0] * signs, turns[1] * signs
-        parts = [part @ turn for part, turn in zip(scores.split(m, dim=1), turns, strict=True)]
+        signs = torch.where(transforms[0].diagonal() < 0, -1, 1)
+        transforms = transforms[0] * signs, transforms[1] * signs
+        parts = [
+            part @ transform
+            for part, transform in zip(scores.split(m, dim=1), transforms, strict=True)
+        ]
 
         for side, (state, centred, scale) in enumerate(zip(states, rows, scales, strict=True)):
-            weights = state["weights"] @ turns[side]
+            weights = state["weights"] @ transforms[side]
             gradient = centred.T @ (w * (parts[1 - side] - parts[side] * criterion))
             gradient -= penalties[side] * weights * criterion
             left_out = ((state["variance"] * scale**2).sum() - state["spectrum"].sum()).clip(min=0)

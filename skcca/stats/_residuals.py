@@ -139,7 +139,7 @@ def _whitened_views(
     data: PairedData, confounds: tuple[int, ...], ridges: Sequence[RidgeChoice], scale: bool
 ) -> list[WhitenedView]:
     """Return each view's rows on its whitened axes, with the confounds' effects still in them."""
-    prepared = Prepared.of(data.summary().scatter(), confounds)
+    prepared = Prepared.of(data.statistics().scatter(), confounds)
     scatter, means, columns = prepared.scatter, prepared.means, prepared.columns
     require_dense_room(scatter.marginals.widths, len(data), 0)
     whitened = []

@@ -100,10 +100,10 @@ def test_the_default_encoders_do_not_depend_on_units(views):
 
 @pytest.mark.parametrize("side", [0, 1])
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
-def test_the_default_encoders_clip_a_wild_cell(method, side):
+def test_the_default_encoders_clip_an_outlying_cell(method, side):
     clean = np.random.default_rng(0).standard_normal((2000, 2))
     given, model = [clean.copy(), clean.copy()], make("deep", learning_rate=0.01)
     given[side][1500, 0] = 1e9
-    with pytest.warns(UserWarning, match=f"{'Xy'[side]} has wild cells"):
+    with pytest.warns(UserWarning, match=f"{'Xy'[side]} has outliers"):
         assert getattr(model, method)(*given).score(clean, clean) > 1.9
     assert abs(model.predict(clean) - clean).mean() < 0.35  # the mean would give 0.8

@@ -66,7 +66,7 @@ def test_with_one_target_the_partial_test_compares_nested_regressions():
     assert result.f_value[0] == pytest.approx((small - large) / 3 / (large / 22))
 
 
-def test_a_finding_that_rests_on_one_wild_row_is_warned_of():
+def test_a_finding_that_rests_on_one_outlying_row_is_warned_of():
     X, y = np.random.default_rng(0).standard_normal((2, 100, 4))
     X[0], y[0] = 30 * X[0], 30 * y[0]
     with pytest.warns(UserWarning, match="component 1 may be too small.*permutation_test"):

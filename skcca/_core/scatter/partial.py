@@ -92,13 +92,15 @@ class PartialScatter:
         cls, whole: Scatter, regression: Regression, crosses: Sequence[Array]
     ) -> "PartialScatter":
         old, columns, slopes = whole.marginals, regression.columns, regression.slopes
-        own, mean = crosses[0][columns], old.means[0][columns]
-        halves = tuple(cross - part @ own / 2 for cross, part in zip(crosses, slopes, strict=True))
+        square, mean = crosses[0][columns], old.means[0][columns]
+        halves = tuple(
+            cross - part @ square / 2 for cross, part in zip(crosses, slopes, strict=True)
+        )
         means = tuple(
             before - part @ (mean - regression.mean)
             for before, part in zip(old.means, slopes, strict=True)
         )
-        cancelled = tuple(np.square(part) @ np.diag(own) for part in slopes)
+        cancelled = tuple(np.square(part) @ np.diag(square) for part in slopes)
         inherited = rounding_scatter(old, 0)[columns]
         rounding = tuple(np.square(part) @ inherited for part in slopes)
         new, diagonals = replace(old, means=means, cancelled=cancelled, inherited=rounding), []
@@ -129,12 +131,12 @@ class PartialScatter:
         dtype = weights[0].dtype
         safe = np.float64 if any(map(np.any, self._delicate)) else dtype
         weights = [
-            np.multiply(own, live[:, None], dtype=safe)
-            for own, live in zip(weights, self._live, strict=True)
+            np.multiply(columns, live[:, None], dtype=safe)
+            for columns, live in zip(weights, self._live, strict=True)
         ]
         products = self.whole.products(weights)
-        for b, own in enumerate(weights):
-            along, halved = self.slopes[b].T @ own, self.halves[b].T @ own
+        for b, columns in enumerate(weights):
+            along, halved = self.slopes[b].T @ columns, self.halves[b].T @ columns
             for a, row in enumerate(products):
                 row[b] -= self.slopes[a] @ halved + self.halves[a] @ along
                 row[b][~self._live[a]] = 0.0
@@ -158,8 +160,8 @@ class PartialScatter:
         total += 2 * (np.vdot(slopes.T @ slopes, halves.T @ halves) + np.vdot(mixed, mixed.T))
         places = np.flatnonzero(delicate)
         for start in range(0, len(places), _STRIP):
-            own = places[start : start + _STRIP]
-            strip = times(self, view, _selector(len(unit), own))[view] * unit[own]
+            chosen = places[start : start + _STRIP]
+            strip = times(self, view, _selector(len(unit), chosen))[view] * unit[chosen]
             total += (unit**2 + plain**2) @ np.square(strip).sum(axis=1)
         return float(total)
 

@@ -111,7 +111,7 @@ def pick(
 ) -> tuple[Array, ...]:
     """Index one vector a view by that view's columns."""
     pairs = zip(of_sources(vectors, sources), columns, strict=True)
-    return tuple(vector[own] for vector, own in pairs)
+    return tuple(vector[kept] for vector, kept in pairs)
 
 
 def times(scatter: Scatter, view: int, weights: Array) -> list[Array]:

@@ -73,12 +73,12 @@ class RereadScatter:
     def products(self, weights: Sequence[Array]) -> Products:
         """See :class:`ScatterOperator`."""
         parts = self.source.total(partial(_products, self.columns, self.marginals.means, weights))
-        edges = np.cumsum([own.shape[1] for own in weights])[:-1]
-        return [[np.ascontiguousarray(own) for own in np.hsplit(part, edges)] for part in parts]
+        edges = np.cumsum([block.shape[1] for block in weights])[:-1]
+        return [[np.ascontiguousarray(block) for block in np.hsplit(part, edges)] for part in parts]
 
     def restricted(self, columns: Sequence[Array]) -> "RereadScatter":
         """See :class:`ScatterOperator`."""
-        kept = tuple(old[own] for old, own in zip(self.columns, columns, strict=True))
+        kept = tuple(old[new] for old, new in zip(self.columns, columns, strict=True))
         return RereadScatter(self.marginals.restricted(columns), self.source, kept)
 
 
@@ -86,7 +86,7 @@ def _products(
     columns: Sequence[Array], means: Sequence[Array], weights: Sequence[Array], rows: Rows
 ) -> list[Array]:
     parts = zip(rows.views, columns, means, strict=True)
-    views = [Centered.about([take_columns(view, own)], mean) for view, own, mean in parts]
-    scores = np.hstack([view.dot(own) for view, own in zip(views, weights, strict=True)])
+    views = [Centered.about([take_columns(view, kept)], mean) for view, kept, mean in parts]
+    scores = np.hstack([view.dot(block) for view, block in zip(views, weights, strict=True)])
     scores *= rows.weights[:, None]
     return [view.tdot(scores) for view in views]

@@ -95,7 +95,7 @@ class DenseScatter:
     def restricted(self, columns: Sequence[Array], sources: Sources = None) -> "DenseScatter":
         """See :class:`Scatter`."""
         pairs = zip(columns, of_sources(self._spans, sources), strict=True)
-        kept = np.concatenate([own + span.start for own, span in pairs])
+        kept = np.concatenate([places + span.start for places, span in pairs])
         marginals = self.marginals.restricted(columns, sources)
         return DenseScatter(marginals, self.matrix[np.ix_(kept, kept)])
 
@@ -138,8 +138,8 @@ class RowScatter:
         dtype = weights[0].dtype
         views = self._single if dtype == np.float32 else [view.data for view in self.rows]
         scores = _multiply(list(zip(views, weights, strict=True)))
-        for part, view, own in zip(scores, self.rows, weights, strict=True):
-            part -= view.offset.astype(dtype) @ own
+        for part, view, block in zip(scores, self.rows, weights, strict=True):
+            part -= view.offset.astype(dtype) @ block
             if (self.weights != 1).any():
                 part *= self.weights.astype(dtype)[:, None]
         flat = iter(_multiply([(view.T, part) for view in views for part in scores]))
@@ -170,7 +170,7 @@ class RowScatter:
     def restricted(self, columns: Sequence[Array], sources: Sources = None) -> "RowScatter":
         """See :class:`Scatter`."""
         pairs = zip(of_sources(self.rows, sources), columns, strict=True)
-        rows = tuple(view.restricted(own) for view, own in pairs)
+        rows = tuple(view.restricted(kept) for view, kept in pairs)
         return RowScatter(self.marginals.restricted(columns, sources), rows, self.weights)
 
     def few_rows(self) -> tuple[tuple[Centered, ...], Array] | None:

@@ -23,7 +23,7 @@ _GROUP_ROWS = 50
 _TALL, _SPARE_ATOMS = 4, 16
 #: Rounds before the first spare atom is dropped, and between two drops.
 _FULL_ROUNDS, _DROP_PERIOD = 12, 2
-#: Shares of the median worth below which an atom is dead, or weak.
+#: Shares of the median utility below which an atom is dead, or weak.
 _DEAD_SHARE, _WEAK_SHARE = 0.005, 0.4
 #: Weak atoms are replaced at this period, up to this step.
 _SEARCH_PERIOD, _SEARCH_STEPS = 8, 96
@@ -46,7 +46,7 @@ def first_atoms(
 ) -> list[Array]:
     """Return means of rows of one class, or of rows close in canonical ridge scores.
 
-    The latter may come with spare atoms, for :func:`thinned`.
+    The latter may come with spare atoms, for :func:`pruned`.
     """
     if labels is not None:
         return _group_means(
@@ -57,10 +57,10 @@ def first_atoms(
     return _group_means(_near_groups(rows, views, n_atoms, rng), views, weights, rng)
 
 
-def late_atoms(
+def _atoms_for_new_classes(
     labels: Array,
     has_atoms: Array,
-    owners: Array,
+    atom_classes: Array,
     usage: Array,
     views: Sequence[Centered],
     weights: Array,
@@ -68,11 +68,11 @@ def late_atoms(
 ) -> tuple[Array, list[Array]]:
     """Return the atoms to hand over to a block's new classes, and where those start.
 
-    Each new class gets an even share. The classes that own most give up their least used.
+    Each new class gets an even share. The classes that have most give up their least used.
     """
     late = np.setdiff1d(labels, np.flatnonzero(has_atoms))
     count = len(late) * (len(usage) // (has_atoms.sum() + len(late)))
-    taken = np.lexsort((owners, usage, -ranks_within(owners, -usage)))[:count]
+    taken = np.lexsort((atom_classes, usage, -ranks_within(atom_classes, -usage)))[:count]
     return taken, _group_means(_class_groups(labels, late, count, rng), views, weights, rng)
 
 
@@ -86,7 +86,7 @@ def _group_means(
     return [view.tdot(mixing) for view in views]
 
 
-def thinned(
+def pruned(
     atoms: list[Array],
     n_atoms: int,
     problem_of: Callable[[Array], Lasso],
@@ -109,7 +109,7 @@ def thinned(
         block = CodedBlock(CodeMoments.of(codes, views, weights), squares, priors, 1.0, len(codes))
         atoms, noises, _ = least_squares(dictionary, None, block)
         if n_rounds > _FULL_ROUNDS and n_rounds % _DROP_PERIOD == 0:
-            worst = atom_worth(weights[:, 0] @ codes**2, problem.gram, True).argmin()
+            worst = atom_utility(weights[:, 0] @ codes**2, problem.gram, True).argmin()
             atoms = [np.delete(part, worst, axis=1) for part in atoms]
     return atoms
 
@@ -150,36 +150,41 @@ def _near_groups(
     return groups
 
 
-def atom_worth(usage: Array, gram: Array, signed: bool) -> Array:
+def atom_utility(usage: Array, gram: Array, signed: bool) -> Array:
     """Return the part of each atom's mean squared code that no busier atom could take over."""
     likeness = (abs(gram) if signed else np.maximum(gram, 0)) * (usage[:, None] < usage)
     return usage * (1 - likeness.max(axis=1) ** 2)
 
 
-def replace_spent_atoms(
+def replace_unused_atoms(
     atoms: Sequence[Array], state: CodingState[object], rows: CodedRows, rate: float
 ) -> tuple[Array, Array]:
-    """Start spent atoms again, in place, from the worst-fitted rows.
+    """Reinitialise unused atoms, in place, from the worst-fitted rows.
 
     Returns each atom's recent mean squared code, and 1 if it was kept or 0 if not.
     """
     usage = rows.weights[:, 0] @ rows.codes**2
     usage = usage if state.usage is None else blend(state.usage, usage, rate)
-    owners = None if state.has_atoms is None else atoms[1].argmax(axis=0)
-    spent = _spent_atoms(
-        usage, rows.problem.gram, not rows.problem.positive, state.labelled, state.n_steps, owners
+    atom_classes = None if state.has_atoms is None else atoms[1].argmax(axis=0)
+    unused = _unused_atoms(
+        usage,
+        rows.problem.gram,
+        not rows.problem.positive,
+        state.labelled,
+        state.n_steps,
+        atom_classes,
     )
     kept = np.ones(len(usage))
-    if len(spent) and usage.any():
+    if len(unused) and usage.any():
         misfit = _misfit(rows.views, rows.dictionary, rows.codes)
-        fresh = _replacements(rows.views, rows.dictionary.atoms, rows.codes, misfit, len(spent))
+        fresh = _replacements(rows.views, rows.dictionary.atoms, rows.codes, misfit, len(unused))
         for part, new_part in zip(atoms, fresh, strict=True):
-            part[:, spent] = new_part
-        kept[spent], usage[spent] = 0.0, np.median(usage)
+            part[:, unused] = new_part
+        kept[unused], usage[unused] = 0.0, np.median(usage)
     return usage, kept
 
 
-def serve_late_classes(
+def reassign_to_new_classes(
     atoms: Sequence[Array],
     usage: Array,
     kept: Array,
@@ -189,13 +194,16 @@ def serve_late_classes(
 ) -> Array | None:
     """Hand atoms to classes that appear for the first time; return which have now appeared.
 
-    ``atoms``, ``use`` and ``kept`` change in place.
+    ``atoms``, ``usage`` and ``kept`` change in place.
     """
     if state.has_atoms is None or batch.labels is None or state.has_atoms[batch.labels].all():
         return state.has_atoms
-    rng, owners = np.random.default_rng([settings.seed, state.n_steps, 2]), atoms[1].argmax(axis=0)
-    taken, fresh = late_atoms(
-        batch.labels, state.has_atoms, owners, usage, batch.views, batch.weights, rng
+    rng, atom_classes = (
+        np.random.default_rng([settings.seed, state.n_steps, 2]),
+        atoms[1].argmax(axis=0),
+    )
+    taken, fresh = _atoms_for_new_classes(
+        batch.labels, state.has_atoms, atom_classes, usage, batch.views, batch.weights, rng
     )
     for part, new_part in zip(atoms, fresh, strict=True):
         part[:, taken] = new_part
@@ -203,24 +211,31 @@ def serve_late_classes(
     return state.has_atoms | np.isin(np.arange(len(state.has_atoms)), batch.labels)
 
 
-def _spent_atoms(
-    usage: Array, gram: Array, signed: bool, labelled: bool, n_steps: int, owners: Array | None
+def _unused_atoms(
+    usage: Array,
+    gram: Array,
+    signed: bool,
+    labelled: bool,
+    n_steps: int,
+    atom_classes: Array | None,
 ) -> Array:
     """Return a few atoms to start again, given each one's mean squared code.
 
-    Worthless atoms always go. Early on, weak ones do too: they mark a local optimum, in which
+    Dead atoms always go. Early on, weak ones do too: they mark a local optimum, in which
     two atoms share one pattern while another pattern has none. With labels that gains nothing,
-    and the weak atom may be a class's only one. Given the atoms' ``owners``, a class keeps its best
+    and the weak atom may be a class's only one. Given ``atom_classes``, a class keeps its best
     atom in use, however rare it is.
     """
-    worth = atom_worth(usage, gram, signed)
+    utility = atom_utility(usage, gram, signed)
     searching = not labelled and 0 < n_steps <= _SEARCH_STEPS and n_steps % _SEARCH_PERIOD == 0
-    spent = np.flatnonzero(worth <= (_WEAK_SHARE if searching else _DEAD_SHARE) * np.median(worth))
-    if owners is not None:
-        best = np.zeros(owners.max() + 1)
-        np.maximum.at(best, owners, usage)
-        spent = spent[(usage[spent] < best[owners[spent]]) | (usage[spent] == 0)]
-    return spent[np.argsort(worth[spent])][: max(len(usage) // 16, 1)]
+    unused = np.flatnonzero(
+        utility <= (_WEAK_SHARE if searching else _DEAD_SHARE) * np.median(utility)
+    )
+    if atom_classes is not None:
+        best = np.zeros(atom_classes.max() + 1)
+        np.maximum.at(best, atom_classes, usage)
+        unused = unused[(usage[unused] < best[atom_classes[unused]]) | (usage[unused] == 0)]
+    return unused[np.argsort(utility[unused])][: max(len(usage) // 16, 1)]
 
 
 def _replacements(

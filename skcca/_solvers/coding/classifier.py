@@ -22,10 +22,10 @@ _WIDTH_FACTOR, _MOST_FACTOR = 2.0, 5.0
 _FEWEST_ROWS, _MOST_ROWS, _VALUES = 256, 2048, 2**17
 #: The weights to try. Small ones also temper a classifier that is too sure of itself.
 _WEIGHTS = np.append(0.0, 2 ** np.arange(-10, 1.1, 0.5))
-#: In units of log-likelihood, the price of using the codes, and of halving the total weight.
-_CODES_PRICE, _HALVING_PRICE = 2.0, 0.2
+#: In units of log-likelihood, the penalty for using the codes, and for halving the total weight.
+_CODES_PENALTY, _HALVING_PENALTY = 2.0, 0.2
 #: This share of the labels counts as drawn at random, so that no one row decides.
-_STRAY_SHARE = 0.002
+_LABEL_NOISE = 0.002
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class ClassMoments:
         """Return the classifier of X less its mean.
 
         Correlations within classes shrink by the OAS formula. A column's variance within them
-        gets a row's worth of its unit, as a rare column's own says little.
+        gets a row's worth of its unit, as a rare column's estimate is poor.
         """
         priors = self.means[1]
         means = class_means(self.cross.T, priors).T
@@ -102,7 +102,7 @@ class HeldOutScores:
 
     @classmethod
     def none(cls, n_classes: int) -> "HeldOutScores":
-        """Make room for trials."""
+        """Return a record with no row filled."""
         size = min(_MOST_ROWS, max(_VALUES // n_classes, _FEWEST_ROWS))
         linear, coded = np.zeros((2, size, n_classes))
         return cls(linear, coded, np.zeros(size, int), np.zeros(size))
@@ -122,14 +122,14 @@ class HeldOutScores:
             return 1.0, 0.0
         evidence, labels = np.array([self.linear[filled], self.coded[filled]]), self.labels[filled]
         counts = self.weights[filled] / SampleCount.of(self.weights).typical_weight
-        rows, stray = np.arange(len(counts)), _STRAY_SHARE / len(log_priors)
+        rows, stray = np.arange(len(counts)), _LABEL_NOISE / len(log_priors)
 
         def cost(weights: tuple[float, float]) -> float:
             linear, coded = weights
             chances = special.softmax(np.tensordot(weights, evidence, 1) + log_priors, axis=1)
             misfit = -counts @ np.log(chances[rows, labels] + stray)
             halvings = abs(np.log2(max(linear + coded, _WEIGHTS[1] / 2)))
-            return float(misfit + _CODES_PRICE * (coded > 0) + _HALVING_PRICE * halvings)
+            return float(misfit + _CODES_PENALTY * (coded > 0) + _HALVING_PENALTY * halvings)
 
         coarse = np.append(0.0, _WEIGHTS[1::4])
         start = min(product(coarse, coarse), key=cost)

@@ -15,7 +15,7 @@ from ..ridge import dense
 
 #: ``"auto"`` floors, as shares of the squared units: X's candidates, and y's.
 _X_SHARES, _Y_SHARE = np.logspace(0, -6, 25), 0.05
-#: X's floor may hide at most this much of what X says about y.
+#: X's floor may hide at most this much of X's squared correlation with y.
 _HIDDEN = 0.1
 
 
@@ -30,7 +30,9 @@ def automatic_shares(rows: Rows, units: Sequence[Array]) -> tuple[float, float]:
     keeps nearly all of the squared canonical ridge correlations beyond those of chance.
     """
     pairs = zip(rows.views, units, strict=True)
-    scaled = Rows(tuple(view @ sparse.diags_array(own**-0.5) for view, own in pairs), rows.weights)
+    scaled = Rows(
+        tuple(view @ sparse.diags_array(unit**-0.5) for view, unit in pairs), rows.weights
+    )
     scatter = SufficientStatistics(tuple(map(len, units)), pending=(scaled,)).scatter()
     if not all(diagonal.any() for diagonal in scatter.marginals.diagonals):
         return HIGHEST_SHARES

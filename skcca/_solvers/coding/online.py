@@ -115,7 +115,7 @@ def label_contrast(
     code: Callable[[Lasso, Array], Array],
     rng: np.random.Generator,
 ) -> Array:
-    """Return the pull on X's atoms under the true labels, less that under guessed ones.
+    """Return the gradient for X's atoms under the true labels, less that under guessed ones.
 
     ``true`` has the moments of the rows' codes, and ``code`` is the function that made those.
     """

@@ -1,4 +1,4 @@
-"""Keeping a few rows of each class, to stand in for it while a stream holds only others.
+"""A replay buffer: a few rows of each class, which stand in for it while a stream lacks it.
 
 The coder's averages forget, and its atoms follow the latest rows. A stream that is sorted by
 class would otherwise end as a model of its last class.
@@ -14,7 +14,7 @@ from ..._core.rows import Rows, joined
 
 #: The sample has this many rows, or the second number for each class, within this many bytes.
 _ROWS, _CLASS_ROWS, _BYTES = 1024, 32, 2**26
-#: A block is lopsided if it lacks this share of the stream's mix of classes, and its shortfall
+#: A block is imbalanced if it lacks this share of the stream's mix of classes, and its shortfall
 #: is this many times what chance gives.
 _LACKING, _BEYOND_CHANCE = 0.02, 3.0
 
@@ -51,15 +51,15 @@ class ReplayBuffer:
         return cls(joined([*pieces, rows[kept[kept >= n_old] - n_old]]), labels[kept], keys[kept])
 
     def balancing(self, rows: Rows, labels: Array, shares: Array) -> Rows | None:
-        """Return a lopsided block with enough of these rows to give the classes their ``shares``.
+        """Return an imbalanced block with buffered rows to give the classes their ``shares``.
 
-        The total weight stays the same. A block that is not lopsided gives None.
+        The total weight stays the same. A block that is not imbalanced gives None.
         """
         samples = SampleCount.of(rows.weights)
-        own = np.bincount(labels, rows.weights, len(shares)) / samples.weight
+        present = np.bincount(labels, rows.weights, len(shares)) / samples.weight
         held = np.bincount(self.labels, minlength=len(shares))
-        shares = np.maximum(shares, 0.0) * ((held > 0) | (own > 0))
-        lacking = np.maximum(shares - own, 0.0).sum()
+        shares = np.maximum(shares, 0.0) * ((held > 0) | (present > 0))
+        lacking = np.maximum(shares - present, 0.0).sum()
         chance = np.minimum(np.sqrt(shares / (2 * np.pi * samples.effective_rows)), shares).sum()
         if lacking < max(_LACKING, _BEYOND_CHANCE * chance):
             return None

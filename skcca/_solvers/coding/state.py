@@ -60,10 +60,10 @@ class Visit:
 class CodingState(Generic[_SolverStateT_co]):
     """What has been learned. There is no dictionary until both views have varied.
 
-    ``use`` is each atom's recent mean squared code, and ``readout`` the moments of codes from
+    ``usage`` is each atom's recent mean squared code, and ``readout`` the moments of codes from
     X alone with y. The first block sets the floors of ``"auto"``, and whether y is one-hot.
-    If it is, ``served`` masks the classes that have been given atoms, ``sample`` keeps rows of
-    each, and ``linear`` and ``trials`` join the readout.
+    If it is, ``has_atoms`` masks the classes that have been given atoms, ``replay`` keeps rows of
+    each, and ``linear`` and ``held_out`` join the readout.
     """
 
     stats: RunningStats
@@ -144,8 +144,8 @@ class CodingSolver(Protocol[SolverStateT]):
 class CodingBatch:
     """A block's rows, also centred, with each view's mean square.
 
-    ``weights`` is a column that sums to 1, and ``samples`` counts the stream's own rows. If it is
-    ``rehearsed``, earlier rows have joined those. ``labels`` are set if y is one-hot.
+    ``weights`` is a column that sums to 1, and ``samples`` counts the stream's own rows. If it
+    ``is_replayed``, buffered rows have joined those. ``labels`` are set if y is one-hot.
     """
 
     rows: Rows

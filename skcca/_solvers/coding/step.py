@@ -12,7 +12,7 @@ from ..._core.linalg import Array
 from ..._core.rows import Block, Rows, block_weights, joined
 from ..._core.running_stats import RunningStats
 from ..._models.lasso import Lasso
-from .atoms import default_count, first_atoms, replace_spent_atoms, serve_late_classes, thinned
+from .atoms import default_count, first_atoms, pruned, reassign_to_new_classes, replace_unused_atoms
 from .classifier import ClassMoments, HeldOutScores
 from .dictionary import CodedBlock, CodedRows, Dictionary, mean_square
 from .noise_floor import HIGHEST_SHARES, automatic_shares, floor_units
@@ -34,9 +34,9 @@ _FORGETTING = 3.0
 #: For this many steps or passes, whichever end first, ``fit`` averages over at most one pass.
 #: Then it slows down to settle.
 _EAGER_STEPS, _EAGER_PASSES = 108, 12
-#: The readouts are tried on one block in this many.
+#: The classifiers are scored on one block in this many.
 _HELD_OUT_PERIOD = 4
-#: A rehearsed block is at least this share of the readout: earlier ones had other atoms.
+#: A replayed block is at least this share of the readout: earlier ones had other atoms.
 _REPLAYED_SHARE = 0.5
 
 
@@ -68,8 +68,8 @@ def step(
     rows = _code(solver, state.dictionary, batch, settings, state.centres_codes)
     coded = _summarise(rows, batch, priors_of(state, settings, prior_weight), rate)
     atoms, noises, solver_state = solver.update(state, rows, coded, settings)
-    usage, kept = replace_spent_atoms(atoms, state, rows, rate)
-    has_atoms = serve_late_classes(atoms, usage, kept, state, batch, settings)
+    usage, kept = replace_unused_atoms(atoms, state, rows, rate)
+    has_atoms = reassign_to_new_classes(atoms, usage, kept, state, batch, settings)
     dictionary, lengths = _normalised(atoms, noises, state, settings)
 
     readout = None
@@ -112,7 +112,7 @@ def _start(
     priors, rng = priors_of(state, settings, prior_weight), np.random.default_rng(settings.seed)
     problem_of = partial(Lasso, alpha=settings.alpha, positive=settings.positive)
     atoms = first_atoms(labels, batch.rows, batch.views, batch.weights, n_atoms, rng)
-    atoms = thinned(atoms, n_atoms, problem_of, batch.views, batch.weights, batch.squares, priors)
+    atoms = pruned(atoms, n_atoms, problem_of, batch.views, batch.weights, batch.squares, priors)
     noises, solver_state = solver.start(batch.squares, priors)
     dictionary = Dictionary.normalised(atoms, noises)[0]
     return replace(state, dictionary=dictionary, solver_state=solver_state)
@@ -121,7 +121,7 @@ def _start(
 def _held_out_scores(
     earlier: CodingState[object], batch: CodingBatch, settings: CodingSettings
 ) -> HeldOutScores | None:
-    """Now and then, add to the trials what the model says of a block before learning from it."""
+    """Now and then, score a block before learning from it: progressive validation."""
     is_due = earlier.n_steps % _HELD_OUT_PERIOD == 1 and not batch.is_replayed
     if not (is_due and earlier.held_out and earlier.readout) or batch.labels is None:
         return earlier.held_out

@@ -28,8 +28,8 @@ from .step import step
 _FIRST_ROWS, _FIRST_VALUES = 2048, 2**22
 #: The objective is followed on a fixed sample of at most this many rows and dense values.
 _SAMPLE_ROWS, _SAMPLE_VALUES = 2048, 2**21
-#: Convergence is judged by how far the atoms turn in this many steps, or passes if those are less.
-_TURN_STEPS, _TURN_PASSES = 36, 6
+#: Convergence is judged by how far the atoms move in this many steps, or passes if those are less.
+_WINDOW_STEPS, _WINDOW_PASSES = 36, 6
 #: The classes' sample is cross-validated in this many folds, by fits of up to this many steps.
 _FOLDS, _FOLD_STEPS = 4, 8
 #: A linear classifier of this many times its rows is far better than a fold's, and is tried itself.
@@ -70,9 +70,9 @@ def fit_coder(
     """Make passes until the atoms settle; return the stream, and whether they did settle."""
     rng, converged = np.random.default_rng(settings.seed), False
     run = _passes(settings, rows.widths, rows.sample_count(), lambda: rows.shuffled(rng).chunks())
-    for state, value, rotation in islice(run, passes.max_iter):  # noqa: B007
+    for state, value, change in islice(run, passes.max_iter):  # noqa: B007
         passes.record(value)
-        if converged := rotation <= passes.tol:
+        if converged := change <= passes.tol:
             break
     return Stream(settings, with_readout(state, rows.chunks(), settings)), converged
 
@@ -83,21 +83,21 @@ def _passes(
     total: SampleCount,
     read: Callable[[], Iterable[Rows]],
 ) -> Iterator[tuple[CodingState[object], float, float]]:
-    """Yield the state, the objective and how fast the atoms are rotating, after each pass."""
+    """Yield the state, the objective and how fast the atoms are changing, after each pass."""
     size = max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // sum(widths)), 64)
     sample, anchor, window = _head(read(), size), None, 0
     for state in states(settings, widths, total, read):
         assert state.dictionary is not None
         # A pass over few rows is a few steps, and moves little however far there is to go.
-        # So the turn is measured over several passes, and extrapolated until they are done.
-        window = window or min(_TURN_STEPS, _TURN_PASSES * state.n_steps)
-        n_steps, rotation = window, np.inf
+        # So the change is measured over several passes, and extrapolated until they are done.
+        window = window or min(_WINDOW_STEPS, _WINDOW_PASSES * state.n_steps)
+        n_steps, change = window, np.inf
         if anchor is not None:
             n_steps = state.n_steps - anchor[0]
-            rotation = _turn(anchor[1], state.dictionary) * max(window / n_steps, 1) ** 2
+            change = _cosine_distance(anchor[1], state.dictionary) * max(window / n_steps, 1) ** 2
         if n_steps >= window:
             anchor = state.n_steps, state.dictionary.atoms
-        yield state, objective(state, sample, settings, total.weight), rotation
+        yield state, objective(state, sample, settings, total.weight), change
 
 
 def states(
@@ -116,7 +116,7 @@ def states(
         yield replace(state, stats=replace(state.stats, samples=total))
 
 
-def _turn(atoms: Sequence[Array], new: Dictionary) -> float:
+def _cosine_distance(atoms: Sequence[Array], new: Dictionary) -> float:
     """Return the mean of 1 minus each old atom's cosine with its successor."""
     old = Dictionary.normalised(atoms, new.noises)[0]
     cosines = column_dot(old.atoms[0], new.filters[0]) + column_dot(old.atoms[1], new.filters[1])
@@ -160,7 +160,7 @@ def _head(chunks: Iterable[Rows], size: int) -> Rows:
 
 
 def held_out_scores(state: CodingState[object], settings: CodingSettings) -> HeldOutScores | None:
-    """Return the state's trials if those are enough, and else cross-validate on its sample.
+    """Return the state's held-out scores if they are enough, or cross-validate on its buffer.
 
     That takes several short fits, so it waits until a class is asked for.
     """
@@ -174,7 +174,9 @@ def held_out_scores(state: CodingState[object], settings: CodingSettings) -> Hel
         train, test = rows[np.flatnonzero(folds != fold)], np.flatnonzero(folds == fold)
         run = states(settings, widths, SampleCount.of(train.weights), partial(iter, [train]))
         with suppress(NotEnoughData):
-            short = next(own for own in run if own.n_steps >= min(state.n_steps, _FOLD_STEPS))
+            short = next(
+                fitted for fitted in run if fitted.n_steps >= min(state.n_steps, _FOLD_STEPS)
+            )
             if state.stats.samples.n_rows > _FAR_MORE * len(rows):
                 short = replace(short, linear=state.linear)
             model = Readout(with_readout(short, [train], settings), settings)

@@ -87,7 +87,7 @@ def solve_pair(
         whole = RidgeProblem(problem.n_components, problem.ridges, problem.scale)
         return prepared.restore(solve_ridge(scatter, whole)), None
     found = problem.solve(eigen := problem.eigenproblem(scatter), seed)
-    weights = [pad_columns(own, max(len(found.values), 1)) for own in found.weights]
+    weights = [pad_columns(part, max(len(found.values), 1)) for part in found.weights]
     values = pad_columns(eigen.factor * found.values, weights[0].shape[1])
     solution = assemble(scatter.marginals, weights, scatter.products(weights), values, width)
     solution = RidgeSolution(
@@ -107,9 +107,9 @@ def _whole_pair(eigen: Eigenproblem[Scatter], n_components: int | None) -> Compo
     scatter = eigen.scatter
     found = solve_ridge(scatter, RidgeProblem(n_components, eigen.ridges, eigen.scale))
     weights, dof = [], scatter.marginals.samples.dof
-    for view, own in zip(found.views, eigen.regularisers, strict=True):
+    for view, ridge in zip(found.views, eigen.regularisers, strict=True):
         unit = view.widen(view.weights)[:, : found.rank]
-        lengths = own.gain * dof + own.penalty @ np.square(unit)
+        lengths = ridge.gain * dof + ridge.penalty @ np.square(unit)
         weights.append(unit * inverse_root(2 * lengths))
     values = 2 * eigen.links[0, 1] * column_dot(weights[0], scatter.products(weights)[0][1])
     return Components(weights, values, found.forced, found.converged)
@@ -183,14 +183,14 @@ def solve_multiview(
     width = problem.n_components or max(len(found.values), 1)
     views, mixes, crosses = _standardised(eigen.scatter, found.weights, width)
     views = [
-        replace(view, mean=means[source], columns=own)
-        for view, own, source in zip(views, prepared.columns, sources, strict=True)
+        replace(view, mean=means[source], columns=kept)
+        for view, kept, source in zip(views, prepared.columns, sources, strict=True)
     ]
     slopes = regression.slopes if regression else [np.zeros((len(mean), 0)) for mean in means]
     gram = np.vstack([view.weights.T @ cross for view, cross in zip(views, crosses, strict=True)])
     maps = MultiviewModel(
         tuple(view.project for view in views),
-        np.array([own[0] for own in columns]),
+        np.array([part[0] for part in columns]),
         np.array(problem.confounds, dtype=int),
         tuple(
             -slopes[a][view.columns].T @ view.weights
@@ -211,12 +211,14 @@ def _standardised(
     scatter: Scatter, weights: Sequence[Array], width: int
 ) -> tuple[list[ViewSolution], Array, tuple[Array, ...]]:
     """Return oriented views with unit-variance scores, the spreads that those had, and crosses."""
-    marginals, weights = scatter.marginals, [pad_columns(own, width) for own in weights]
+    marginals, weights = scatter.marginals, [pad_columns(part, width) for part in weights]
     dof = marginals.samples.dof
     products = [[part / dof for part in row] for row in scatter.products(weights)]
     views = [
-        ViewSolution(marginals.means[a], np.sqrt(marginals.diagonals[a] / dof), own, products[a][a])
-        for a, own in enumerate(weights)
+        ViewSolution(
+            marginals.means[a], np.sqrt(marginals.diagonals[a] / dof), part, products[a][a]
+        )
+        for a, part in enumerate(weights)
     ]
     variances = np.array([column_dot(view.weights, view.covariance) for view in views])
     factors = inverse_root(variances)

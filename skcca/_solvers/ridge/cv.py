@@ -1,4 +1,4 @@
-"""Cross-validating a grid of ridges from summaries of the folds."""
+"""Cross-validating a grid of ridges from the folds' sufficient statistics."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -47,7 +47,7 @@ class FoldResult(NamedTuple):
     is the time a candidate, and ``converged`` has one entry each.
     """
 
-    own: Array
+    centred: Array
     shifted: Array
     seconds: float
     converged: Array
@@ -119,14 +119,14 @@ def _score_fold(
     fitted, held_out = prepared.scatter, prepared.held_out(test.scatter())
     results = solver.held_out(fitted, held_out, grids, problem.scale, problem.n_components)
     width = max(result.scatters.shape[1] for result in results)
-    dof, own, shifted = fitted.marginals.samples.dof, [], []
+    dof, centred, shifted = fitted.marginals.samples.dof, [], []
     for scatters, (a, b), _ in results:
-        own.append(pad_columns(dof * scatters, width))
+        centred.append(pad_columns(dof * scatters, width))
         gaps = dof * held_out.marginals.samples.weight * np.array([a * a, b * b, a * b])
-        shifted.append(own[-1] + pad_columns(gaps, width))
+        shifted.append(centred[-1] + pad_columns(gaps, width))
     seconds = (time.perf_counter() - began) / len(results)
     return FoldResult(
-        np.array(own), np.array(shifted), seconds, np.array([r.converged for r in results])
+        np.array(centred), np.array(shifted), seconds, np.array([r.converged for r in results])
     )
 
 
@@ -135,7 +135,7 @@ def _scores(
 ) -> tuple[Array, Array]:
     """Return the candidates' scores by fold and overall, pooling folds that have none alone."""
     if all(map(_can_be_scored, tests)):
-        by_fold = np.array([_total_correlation(result.own) for result in results])
+        by_fold = np.array([_total_correlation(result.centred) for result in results])
         return by_fold, by_fold.mean(axis=0)
     width = max(result.shifted.shape[-1] for result in results)
     pooled = reduce(np.add, (pad_columns(result.shifted, width) for result in results))

@@ -174,16 +174,16 @@ def _residuals(
     products: Products,
 ) -> Array:
     """Check the pairs against the scatter's own products, on the axes, where B is diagonal."""
-    own, other, lengths = [], [], []
+    images, other, lengths = [], [], []
     for view, (spectrum, regulariser) in enumerate(zip(spectra, regularisers, strict=True)):
         root = np.sqrt(regulariser.eigenvalues(spectrum.values))[:, None]
         lengths.append(np.linalg.norm(root * mixes[view], axis=0))
-        own.append(root * mixes[view] / lengths[view])
+        images.append(root * mixes[view] / lengths[view])
         other.append(spectrum.coordinates(products[view][1 - view]) / root)
     other = [other[0] / lengths[1], other[1] / lengths[0]]
-    values = column_dot(own[0], other[0])
+    values = column_dot(images[0], other[0])
     squares = np.sum(
-        [((b - values * a) ** 2).sum(axis=0) for a, b in zip(own, other, strict=True)], axis=0
+        [((b - values * a) ** 2).sum(axis=0) for a, b in zip(images, other, strict=True)], axis=0
     )
     return relative_residuals(
         np.sqrt(squares / 2), values, len(values), singular_factor(regularisers)

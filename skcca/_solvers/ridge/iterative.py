@@ -179,7 +179,7 @@ def _noise(
     noise = [rng.uniform(-1, 1, (len(d), carried_columns(count))) for d in diagonals]
     for columns, diagonal in zip(noise, diagonals, strict=True):
         columns *= inverse_root(diagonal)[:, None]
-    images = _own(eigen.scatter.products(noise))
+    images = _diagonal_blocks(eigen.scatter.products(noise))
     del noise
     start = preconditioner.solve(images)
     for weights, image in zip(start, images, strict=True):
@@ -187,7 +187,7 @@ def _noise(
     return start, images
 
 
-def _own(products: Products) -> list[Array]:
+def _diagonal_blocks(products: Products) -> list[Array]:
     return [row[view] for view, row in enumerate(products)]
 
 
@@ -200,12 +200,12 @@ def _leading(pairs: RitzPairs, count: int) -> list[Array]:
 def _snake(grids: Sequence[Array]) -> Iterator[tuple[int, int]]:
     """Yield each place of the grid next to the one before, from the largest and easiest ridges."""
     first, second = (np.argsort(grid)[::-1].tolist() for grid in grids)
-    for rotation, row in enumerate(first):
-        yield from ((row, column) for column in second[:: -1 if rotation % 2 else 1])
+    for number, row in enumerate(first):
+        yield from ((row, column) for column in second[:: -1 if number % 2 else 1])
 
 
 def _measured(train: Scatter, test: Scatter, weights: Sequence[Array], converged: bool) -> HeldOut:
-    pairs = zip(weights, _own(train.products(weights)), strict=True)
+    pairs = zip(weights, _diagonal_blocks(train.products(weights)), strict=True)
     u, v = (columns * inverse_root(column_dot(columns, image)) for columns, image in pairs)
     (xx, xy), (_, yy) = test.products([u, v])
     means = zip(test.marginals.means, train.marginals.means, (u, v), strict=True)

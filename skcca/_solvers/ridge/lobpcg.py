@@ -30,7 +30,7 @@ from .residuals import ROUNDING, Span, norm_ratio, relative_residuals, residual_
 _SINGLE_COST, _SINGLE_RANGE = 1e8, (1e-8, 1e12)
 #: A direction counts if its squared length is this many roundings, over the room below a
 #: singular value of 1. That room is taken to be at least this.
-_TRUSTED_ROUNDINGS, _LEAST_ROOM = 10.0, 1e-4
+_LEAST_ROUNDINGS, _LEAST_ROOM = 10.0, 1e-4
 #: Single precision is given up once a new direction is within this factor of not counting.
 _SINGLE_MARGIN = 30.0
 #: The pairs are in single precision too between these residuals, relative to the largest value.
@@ -43,7 +43,7 @@ _DRIFT = 0.01
 _LOCKED = 0.8
 #: A first guess of how much the preconditioner understates a residual, and the tolerance of
 #: the solve that measures it.
-_UNDERSTATEMENT, _PROBE_TOL = 1.3, 1e-4
+_NORM_RATIO, _PROBE_TOL = 1.3, 1e-4
 
 
 #: Is told the step, the sum of the wanted values and their largest residual.
@@ -72,10 +72,10 @@ class Lobpcg:
         count: int,
     ) -> None:
         self._eigen, self._preconditioner, self._count = eigen, preconditioner, count
-        self._pairs, self._values = paired(eigen, start)
+        self._pairs, self._values = ritz_pairs(eigen, start)
         self._changes: list[Span] = []
         self._age = 0  # steps since the pairs' products were exact
-        self._understatement, self._certain = _UNDERSTATEMENT, True
+        self._norm_ratio, self._certain = _NORM_RATIO, True
         self._single = _suits_single(eigen, start[0].shape[1])
 
     def run(self, tol: float, max_iter: int, progress: Progress) -> RitzPairs:
@@ -89,20 +89,20 @@ class Lobpcg:
                     del residuals
                     self._refresh()
                     continue
-                self._probe(norms)
+                self._measure_norm_ratio(norms)
             relative = self._relative(norms)
             progress(n_iter, float(self._values[wanted].sum()), relative[wanted].max())
             if is_last or relative[wanted].max() <= tol:
                 break
-            coarseness = norms[wanted].max() * reciprocal(self._values[0])
-            if self._single and n_iter == 0 and coarseness > _SINGLE_FROM:
+            error = norms[wanted].max() * reciprocal(self._values[0])
+            if self._single and n_iter == 0 and error > _SINGLE_FROM:
                 self._pairs = [
                     Span(*(a.astype(np.float32) for a in self._pairs.pop(0))) for _ in "xy"
                 ]
             self._step(residuals, relative > _LOCKED * tol)
             del residuals
             n_iter += 1
-            if self._is_stale(coarseness):
+            if self._is_stale(error):
                 self._refresh()
         weights, relative = tuple(span.weights for span in self._pairs), relative[wanted]
         converged = self._certain and bool((relative <= tol).all())
@@ -112,11 +112,11 @@ class Lobpcg:
         """Return ``A w - value * B w``, in the precision of the directions."""
 
         def residual(view: int) -> Array:
-            own, cross = self._pairs[view].image, self._pairs[1 - view].cross
-            result: Array = np.empty(own.shape, np.float32 if self._single else np.float64)
-            values = self._values.astype(own.dtype)
-            for rows in row_tiles(own):
-                np.subtract(cross[rows], own[rows] * values, out=result[rows])
+            image, cross = self._pairs[view].image, self._pairs[1 - view].cross
+            result: Array = np.empty(image.shape, np.float32 if self._single else np.float64)
+            values = self._values.astype(image.dtype)
+            for rows in row_tiles(image):
+                np.subtract(cross[rows], image[rows] * values, out=result[rows])
             return result
 
         return self._preconditioner.measure(
@@ -125,7 +125,7 @@ class Lobpcg:
 
     def _relative(self, norms: Array) -> Array:
         relative = relative_residuals(norms, self._values, self._count, self._eigen.factor)
-        return self._understatement * relative
+        return self._norm_ratio * relative
 
     def _step(self, residuals: Residuals, active: Array) -> None:
         """Move to the best pairs in the wider span. Only ``active`` pairs add directions."""
@@ -135,33 +135,31 @@ class Lobpcg:
         directions = [[span, *self._changes[view : view + 1]] for view, span in enumerate(new)]
         # An error in a direction's length must stay below the differences between the values.
         room = max(1 - self._eigen.factor * self._values[: self._count][-1], _LEAST_ROOM)
-        floor = _TRUSTED_ROUNDINGS * (SINGLE_EPS if self._single else EPS) / room
-        self._values, faintest = improve(
+        floor = _LEAST_ROUNDINGS * (SINGLE_EPS if self._single else EPS) / room
+        self._values, least_ratio = rayleigh_ritz(
             self._eigen, self._pairs, self._values, residuals.vectors, directions, active, floor
         )
         self._changes, self._age = new, self._age + 1
-        if self._single and faintest < _SINGLE_MARGIN * floor:
+        if self._single and least_ratio < _SINGLE_MARGIN * floor:
             self._changes, self._single = [], False
 
-    def _is_stale(self, coarseness: float) -> bool:
+    def _is_stale(self, error: float) -> bool:
         """Tell whether rounding in the carried products may be holding the pairs back."""
-        if self._pairs[0].image.dtype == np.float32 and (
-            coarseness < _SINGLE_UNTIL or not self._single
-        ):
+        if self._pairs[0].image.dtype == np.float32 and (error < _SINGLE_UNTIL or not self._single):
             return True
         return self._age >= _REFRESH_PERIOD or self._eigen.factor * self._values[0] > _IMPOSSIBLE
 
     def _refresh(self) -> None:
-        """Replace the carried products, and distrust what made them if they had drifted."""
+        """Replace the carried products, and leave single precision if they had drifted."""
         carried, weights = self._values, [span.weights for span in self._pairs]
         self._pairs, self._age = [], 0
-        self._pairs, self._values = paired(self._eigen, weights)
+        self._pairs, self._values = ritz_pairs(self._eigen, weights)
         scales = residual_scales(self._values, self._count, self._eigen.factor)
         drift = abs(self._values - carried[: len(scales)]) - ROUNDING * self._values[0]
         if (drift > _DRIFT * scales)[: self._count].any():
             self._changes, self._single = [], False
 
-    def _probe(self, norms: Array) -> None:
+    def _measure_norm_ratio(self, norms: Array) -> None:
         """Measure how much larger the residuals are in ``inv(B)`` than in the preconditioner.
 
         A residual along a direction of little variance looks small until B is inverted. One
@@ -180,7 +178,7 @@ class Lobpcg:
         ratio, self._certain = norm_ratio(
             self._eigen, self._preconditioner, vectors, _PROBE_TOL, floor
         )
-        self._understatement = max(ratio, 1.0)
+        self._norm_ratio = max(ratio, 1.0)
 
 
 def _suits_single(eigen: Eigenproblem[ScatterOperator], width: int) -> bool:
@@ -194,21 +192,21 @@ def _suits_single(eigen: Eigenproblem[ScatterOperator], width: int) -> bool:
 _DEPENDENT = 1e3 * EPS
 
 
-class _Side(NamedTuple):
+class _Projected(NamedTuple):
     """One view's directions, seen from its pairs.
 
-    ``overlap`` is their B-product with the pairs, and ``pull`` their product with the residuals.
-    ``whitener`` makes what is left of them orthonormal. ``faintest`` is the least ratio of a new
-    direction's squared length in B to that in B's diagonal.
+    ``overlap`` is their B-product with the pairs, and ``gradient`` their product with the
+    residuals. ``whitener`` makes what is left of them orthonormal. ``least_ratio`` is that of a new
+    direction's squared length in B to the one in B's diagonal.
     """
 
     overlap: Array
-    pull: Array
+    gradient: Array
     whitener: Array
-    faintest: float
+    least_ratio: float
 
 
-def paired(
+def ritz_pairs(
     eigen: Eigenproblem[ScatterOperator], weights: Sequence[Array]
 ) -> tuple[list[Span], Array]:
     """Return the pairs within the span of some weights, and their values."""
@@ -226,7 +224,7 @@ def paired(
     return [Span(*(part @ mix for part in spans.pop(0))) for mix in mixes], values
 
 
-def improve(
+def rayleigh_ritz(
     eigen: Eigenproblem[ScatterOperator],
     pairs: Sequence[Span],
     values: Array,
@@ -247,7 +245,7 @@ def improve(
     """
     m, shapes = len(values), [span.weights for span in pairs]
     x, y = for_each_view(
-        lambda a: _side(pairs[a], residuals[a], directions[a], eigen.diagonals[a], floor), shapes
+        lambda a: _project(pairs[a], residuals[a], directions[a], eigen.diagonals[a], floor), shapes
     )
     narrow = int(len(shapes[1]) < len(shapes[0]))
     cross = inner_products(
@@ -255,10 +253,10 @@ def improve(
         [span.cross for span in directions[1 - narrow]],
     )
     cross = cross.T if narrow else cross
-    cross -= x.overlap.T @ (y.pull + values[:, None] * y.overlap) + x.pull.T @ y.overlap
+    cross -= x.overlap.T @ (y.gradient + values[:, None] * y.overlap) + x.gradient.T @ y.overlap
     small = np.block([
-        [np.diag(values), y.pull @ y.whitener],
-        [(x.pull @ x.whitener).T, x.whitener.T @ cross @ y.whitener],
+        [np.diag(values), y.gradient @ y.whitener],
+        [(x.gradient @ x.whitener).T, x.whitener.T @ cross @ y.whitener],
     ])  # fmt: skip
     left, singular, right = np.linalg.svd(small, full_matrices=False)
 
@@ -268,19 +266,19 @@ def improve(
         _move(pairs[view], vectors[:m] - side.overlap @ change, directions[view], change, active)
 
     for_each_view(move, shapes)
-    return singular[:m], min(x.faintest, y.faintest)
+    return singular[:m], min(x.least_ratio, y.least_ratio)
 
 
-def _side(
+def _project(
     pairs: Span, residuals: Array, directions: Sequence[Span], diagonal: Array, floor: float
-) -> _Side:
+) -> _Projected:
     weights, m = [span.weights for span in directions], residuals.shape[1]
     partners = [pairs.image, residuals, *(span.image for span in directions)]
-    overlap, pull, gram = np.split(inner_products(partners, weights), [m, 2 * m])
+    overlap, gradient, gram = np.split(inner_products(partners, weights), [m, 2 * m])
     lengths = np.concatenate([squared_lengths(part, diagonal) for part in weights])
     ratios = np.divide(np.diag(gram), lengths, out=np.ones(len(gram)), where=lengths > 0)
     white = whitener(gram - overlap.T @ overlap, floor, lengths)
-    return _Side(overlap, pull, white, float(ratios[: weights[0].shape[1]].min()))
+    return _Projected(overlap, gradient, white, float(ratios[: weights[0].shape[1]].min()))
 
 
 def _move(

@@ -158,10 +158,10 @@ class Preconditioner:
 
         On a pair of the core, that matrix is ``1 - s / value`` for the sum of both views'
         coordinates and ``1 + s / value`` for their difference. The core misses the pair's own
-        value by some margin, and is not trusted to tell apart values closer than that.
+        value by some margin, and cannot tell apart values closer than that.
         """
-        own = np.append(self.values, np.zeros(len(values)))[: len(values)]
-        margins = np.max([abs(values - own), residuals.norms, values / _MOST_AMPLIFIED], axis=0)
+        in_core = np.append(self.values, np.zeros(len(values)))[: len(values)]
+        margins = np.max([abs(values - in_core), residuals.norms, values / _MOST_AMPLIFIED], axis=0)
         values, margins, strong = values[active], margins[active], self.values[:, None]
         dtype, typed = residuals.vectors[0].dtype, self._like(residuals.vectors[0])
         whitened = [part[:, active].astype(dtype) for part in residuals.prepared]

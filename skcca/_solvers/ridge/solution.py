@@ -20,7 +20,7 @@ _UNRELATED, _SMALL_PART = 1e-9, 0.01
 class RidgeSolution(Solution):
     """A solution with the numeric ridges that it used, and how it was reached.
 
-    ``forced`` says that any data of this shape would give a correlation of 1. ``unresolved``
+    ``forced`` means that any data of this shape would give a correlation of 1. ``unresolved``
     lists the views in which the rounding of single-precision products matters.
     """
 
@@ -79,11 +79,11 @@ def assemble(
         for part in row:
             part /= dof
     gram = np.block(
-        [[own.T @ part for part in row] for own, row in zip(weights, products, strict=True)]
+        [[left.T @ part for part in row] for left, row in zip(weights, products, strict=True)]
     )
     lengths = np.split(np.sqrt(abs(np.diag(gram))), 2)
     for view in (0, 1):
-        _silence_unrelated(
+        _zero_unrelated(
             view, weights[view], products[view], marginals.diagonals[view] / dof, lengths
         )
     x, y = (
@@ -95,7 +95,7 @@ def assemble(
     return finish(x, y, products[1][0], gram, np.minimum(singular, 1.0), width, marginals.samples)
 
 
-def _silence_unrelated(
+def _zero_unrelated(
     view: int,
     weights: Array,
     covariances: Sequence[Array],
@@ -111,8 +111,8 @@ def _silence_unrelated(
     rows = np.flatnonzero(
         (abs(covariances[other][:, :1]) < np.outer(bound, lengths[other][:1])).all(axis=1)
     )
-    bound, own = bound[rows, None], variance[rows, None] * weights[rows]
+    bound, direct = bound[rows, None], variance[rows, None] * weights[rows]
     unrelated = abs(covariances[other][rows]) < bound * lengths[other]
-    unrelated &= abs(covariances[view][rows] - own) < bound * lengths[view]
-    unrelated &= abs(own) < _SMALL_PART / _UNRELATED * bound * lengths[view]
+    unrelated &= abs(covariances[view][rows] - direct) < bound * lengths[view]
+    unrelated &= abs(direct) < _SMALL_PART / _UNRELATED * bound * lengths[view]
     weights[rows[unrelated.all(axis=1)]] = 0.0

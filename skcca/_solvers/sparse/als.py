@@ -22,11 +22,11 @@ _GROUP_COLUMNS, _WHOLE_COLUMNS = 256, 1500
 #: Supports grow by this factor a round.
 _GROWTH = 1.4
 #: Beyond this size of a support, the starts become fewer as the supports grow, down to so many.
-_CROWDED, _FINALISTS = 16, 3
+_LARGE_SUPPORT, _FEWEST_STARTS = 16, 3
 #: A start has settled once a round adds less than this share to its value.
 _SETTLED = 1e-4
-#: Starts whose values agree this closely have met.
-_MET = 1e-7
+#: Starts whose values agree this closely are duplicates.
+_DUPLICATE = 1e-7
 
 
 class Direction(NamedTuple):
@@ -37,9 +37,9 @@ class Direction(NamedTuple):
 
 
 class BlockUpdate(Protocol):
-    """A view that can answer a pull: the product of ``A`` with the other views' weights."""
+    """One view's step. Its ``target`` is the product of ``A`` with the other views' weights."""
 
-    def respond(self, pull: Array, old: Direction, image: Array, size: int) -> Direction:
+    def update(self, target: Array, old: Direction, image: Array, size: int) -> Direction:
         """Regress on ``size`` columns. ``image`` is the view's scatter times the old weights."""
 
 
@@ -49,39 +49,39 @@ class WholeView:
 
     axes: Axes
 
-    def respond(self, pull: Array, old: Direction, image: Array, size: int) -> Direction:
+    def update(self, target: Array, old: Direction, image: Array, size: int) -> Direction:
         """See :class:`BlockUpdate`."""
-        coordinates = self.axes.coordinates(pull)
+        coordinates = self.axes.coordinates(target)
         lengths = column_dot(coordinates, coordinates)
         return Direction(self.axes.weights(coordinates * inverse_root(lengths)), old.support)
 
 
 @dataclass(frozen=True)
 class SparseView:
-    """A view that keeps a few columns. ``cost`` is that of :class:`Earlier`."""
+    """A view that keeps a few columns. ``cost`` is that of :class:`Deflation`."""
 
     eigen: Eigenproblem[Scatter]
     view: int
     cost: Array
 
-    def respond(self, pull: Array, old: Direction, image: Array, size: int) -> Direction:
+    def update(self, target: Array, old: Direction, image: Array, size: int) -> Direction:
         """See :class:`BlockUpdate`. The residuals name candidates, and exact gains choose."""
         regulariser, unit = self.eigen.regularisers[self.view], self._unit
         (n_starts, n_held), n_live = old.support.shape, int(np.count_nonzero(unit))
         each = np.arange(n_starts)[:, None]
         residual = regulariser.gain * image + self.cost @ (self.cost.T @ old.weights)
-        residual *= column_dot(pull, old.weights)
-        residual -= pull
+        residual *= column_dot(target, old.weights)
+        residual -= target
         weakness = -abs(np.multiply(residual.T, unit, order="C"))
         weakness[:, unit == 0] = weakness[each, old.support] = np.inf
         n_new = min(size - n_held + max(size // 2, _FEWEST_CANDIDATES), n_live - n_held)
         pools = np.hstack([old.support, np.argpartition(weakness, n_new - 1)[:, :n_new]])
 
-        targets = pull[pools, each] * unit[pools]
+        targets = target[pools, each] * unit[pools]
         n_swaps = min(max(size // 4, _FEWEST_SWAPS), _MOST_SWAPS)
         places, coefficients = best_subsets(self._grams(pools), targets, n_held, size, n_swaps)
         lengths = (coefficients * targets[each, places]).sum(axis=1, keepdims=True)
-        support, weights = pools[each, places], np.zeros_like(pull)
+        support, weights = pools[each, places], np.zeros_like(target)
         weights[support, each] = coefficients * unit[support] * inverse_root(lengths)
         return Direction(weights, support)
 
@@ -102,7 +102,7 @@ class SparseView:
             scatter, places = _on_union(self.eigen.scatter, self.view, pools)
             groups = np.array_split(places, min(-(-pools.size // _GROUP_COLUMNS), len(pools)))
             parts = (_on_union(scatter, 0, group) for group in groups)
-            grams = np.concatenate([_cut(part.block(0, 0), own) for part, own in parts])
+            grams = np.concatenate([_cut(part.block(0, 0), local) for part, local in parts])
         grams *= self.eigen.regularisers[self.view].gain
         grams += self.cost[pools] @ self.cost[pools].swapaxes(1, 2)
         grams *= self._unit[pools][:, :, None]
@@ -154,33 +154,35 @@ class MultiStartALS:
             before, grown = self.values, size >= max(counts)
             size = min(max(size + 1, int(size * _GROWTH)), max(counts))
             for view, count in enumerate(counts):
-                self._update(view, min(size, count), mixed=bool(before.any()))
-            self._weigh()
+                self._update(view, min(size, count), is_started=bool(before.any()))
+            self._solve_mixes()
             settled = grown and bool((self.values <= before * (1 + _SETTLED)).all())
             if settled or not self.values.any():
                 best = int(self.values.argmax())
                 return float(self.values[best]), [np.sort(d.support[best]) for d in self.directions]
-            room = len(self.values) // 2 if grown else int(n_starts * (_CROWDED / size) ** 1.5)
-            self._keep(max(room, _FINALISTS))
+            room = (
+                len(self.values) // 2 if grown else int(n_starts * (_LARGE_SUPPORT / size) ** 1.5)
+            )
+            self._keep(max(room, _FEWEST_STARTS))
 
     def _first(self, view: int, starts: Starts) -> Direction:
         """Return single columns for the starts that are in this view, and zeros for the others."""
-        diagonal, own = self._eigen.diagonals[view], np.flatnonzero(starts.views == view)
+        diagonal, here = self._eigen.diagonals[view], np.flatnonzero(starts.views == view)
         support = np.full(len(starts.views), (diagonal > 0).argmax())
-        support[own], weights = starts.columns[own], np.zeros((len(diagonal), len(support)))
-        weights[support[own], own] = diagonal[support[own]] ** -0.5
+        support[here], weights = starts.columns[here], np.zeros((len(diagonal), len(support)))
+        weights[support[here], here] = diagonal[support[here]] ** -0.5
         return Direction(weights, support[:, None])
 
-    def _update(self, view: int, size: int, mixed: bool) -> None:
-        """Let one view answer the others. Where they are all silent, it stays as it is."""
-        if mixed:
-            self._weigh()
-        old, pull = self.directions[view], np.zeros_like(self.directions[view].weights)
+    def _update(self, view: int, size: int, is_started: bool) -> None:
+        """Regress one view on the others. A start in which those are all 0 stays as it is."""
+        if is_started:
+            self._solve_mixes()
+        old, target = self.directions[view], np.zeros_like(self.directions[view].weights)
         for other in np.flatnonzero(self._links[view]).tolist():
-            pull += self._images[view, other] * (self._links[view, other] * self._mixes[:, other])
-        silent = ~pull.any(axis=0)
-        new = self._views[view].respond(pull, old, self._images[view, view], size)
-        new.weights[:, silent] = old.weights[:, silent]
+            target += self._images[view, other] * (self._links[view, other] * self._mixes[:, other])
+        is_zero = ~target.any(axis=0)
+        new = self._views[view].update(target, old, self._images[view, view], size)
+        new.weights[:, is_zero] = old.weights[:, is_zero]
         self.directions[view] = new
         self._multiply(view)
 
@@ -194,7 +196,7 @@ class MultiStartALS:
                 self._covariances[:, view, other] = self._covariances[:, other, view] = covariance
             self._images[other, view] = image
 
-    def _weigh(self) -> None:
+    def _solve_mixes(self) -> None:
         """Solve each start's eigenproblem within the directions that it has."""
         values, vectors = np.linalg.eigh(self._covariances * self._links)
         self.values, self._mixes = np.maximum(values[:, -1], 0.0), vectors[:, :, -1]
@@ -203,7 +205,7 @@ class MultiStartALS:
         """Go on with the best ``count`` starts that differ."""
         order = np.argsort(-self.values, kind="stable")
         ranked = self.values[order]
-        kept = order[np.append(True, ranked[1:] < ranked[:-1] * (1 - _MET))][:count]
+        kept = order[np.append(True, ranked[1:] < ranked[:-1] * (1 - _DUPLICATE))][:count]
         if len(kept) == len(order):
             return
         self.values, self._mixes = self.values[kept], self._mixes[kept]

@@ -33,19 +33,21 @@ class Deflation:
     @classmethod
     def of(cls, scatter: Scatter, weights: Sequence[Array]) -> "Deflation":
         """Describe the scores of some weights, which may have no column."""
-        products = [[own] * len(weights) for own in weights]
+        products = [[block] * len(weights) for block in weights]
         if weights[0].size:
             products = scatter.products(weights)
-        whites = [whitener(own.T @ products[a][a], _DEPENDENT) for a, own in enumerate(weights)]
+        whites = [whitener(block.T @ products[a][a], _DEPENDENT) for a, block in enumerate(weights)]
         products = [list(map(np.matmul, row, whites)) for row in products]
         rows = zip(weights, whites, products, strict=True)
-        return cls(products, [[(own @ white).T @ part for part in row] for own, white, row in rows])
+        return cls(
+            products, [[(block @ white).T @ part for part in row] for block, white, row in rows]
+        )
 
     def explained(self, a: int, b: int) -> tuple[Array, Array]:
         """Return ``left`` and ``right``, whose ``left @ right.T`` is taken from ``S[a, b]``."""
-        own, other = self.products[a], self.products[b]
-        left = np.hstack([own[a], own[b] - own[a] @ self.overlaps[a][b]])
-        return left, np.hstack([other[a], other[b]])
+        first, second = self.products[a], self.products[b]
+        left = np.hstack([first[a], first[b] - first[a] @ self.overlaps[a][b]])
+        return left, np.hstack([second[a], second[b]])
 
     def cost(self, view: int) -> Array:
         """Return the ``F`` whose ``F @ F.T`` is added to a view's block of ``B``."""
@@ -54,4 +56,4 @@ class Deflation:
     def restricted(self, columns: Sequence[Array]) -> "Deflation":
         """Keep some columns of each view."""
         rows = zip(self.products, columns, strict=True)
-        return Deflation([list(pick(row, [own] * len(row))) for row, own in rows], self.overlaps)
+        return Deflation([list(pick(row, [kept] * len(row))) for row, kept in rows], self.overlaps)

@@ -18,8 +18,8 @@ from .deflation import Deflation
 from .rare_columns import rests_on_rare, ridge_against_rare
 from .starts import Starts, number_of_starts, strongest_columns
 
-#: Starts race in heats, whose weights together have at most this many values, or so few starts.
-_HEAT_VALUES, _SMALLEST_HEAT = 10**6, 10
+#: Starts run in batches, whose weights together have at most this many values, or so few starts.
+_BATCH_VALUES, _SMALLEST_BATCH = 10**6, 10
 #: Matrices of a support's size squared that are alive at once.
 _SQUARE_COPIES = 100
 
@@ -52,7 +52,7 @@ def is_selective(marginals: Marginals, counts: Array) -> bool:
 
 @dataclass(frozen=True)
 class SparseSearch:
-    """Races ``n_init`` starts for each component. ``seed`` only samples very wide views."""
+    """Runs ``n_init`` starts for each component. ``seed`` only samples very wide views."""
 
     eigen: Eigenproblem[Scatter]
     n_init: int | str
@@ -71,13 +71,13 @@ class SparseSearch:
         )
         weights, values = [np.zeros((width, 0)) for width in widths], np.zeros(0)
         forced = sampled = False
-        for own in counts.tolist():
-            found = self._next(Deflation.of(scatter, weights), own)
+        for sizes in counts.tolist():
+            found = self._next(Deflation.of(scatter, weights), sizes)
             if not found.values.size:
                 break
             weights = list(map(np.hstack, zip(weights, found.weights, strict=True)))
             values = np.append(values, found.values)
-            forced = forced or self._is_luck(found.weights, own)
+            forced = forced or self._is_by_chance(found.weights, sizes)
             forced, sampled = forced or found.forced, sampled or found.sampled
         chosen = np.flatnonzero(counts.any(axis=0)).tolist()
         rare = any(rests_on_rare(scatter.marginals, view, weights[view]) for view in chosen)
@@ -96,7 +96,7 @@ class SparseSearch:
             self._spectra[view] = dense.spectrum_of(self.eigen, self.eigen.scatter, view)
         return self._spectra[view]
 
-    def _is_luck(self, weights: Sequence[Array], counts: Sequence[int]) -> bool:
+    def _is_by_chance(self, weights: Sequence[Array], counts: Sequence[int]) -> bool:
         """Tell whether two views correlate almost perfectly, as the best choice in noise would."""
         scatter = self.eigen.scatter
         products, n_rows = scatter.products(weights), scatter.marginals.samples.n_rows
@@ -105,11 +105,11 @@ class SparseSearch:
             for count, live in zip(counts, self._live, strict=True)
         ]
         for a, b in self.eigen.linked_pairs():
-            own, other, cross = (
+            first, second, cross = (
                 np.vdot(weights[i], products[i][j]) for i, j in ((a, a), (b, b), (a, b))
             )
             by_chance = -np.expm1(-(costs[a] + costs[b]) / max(n_rows - counts[a] - counts[b], 1))
-            if by_chance > NEAR_ONE**2 and cross**2 > NEAR_ONE**2 * own * other:
+            if by_chance > NEAR_ONE**2 and cross**2 > NEAR_ONE**2 * first * second:
                 return True
         return False
 
@@ -129,8 +129,8 @@ class SparseSearch:
         ]
         found = dense.leading(eigen, scatter, spectra, earlier.restricted(columns), 1)
         weights = [np.zeros((width, len(found.values))) for width in widths]
-        for wide, own, part in zip(weights, columns, found.weights, strict=True):
-            wide[own] = part
+        for wide, kept, part in zip(weights, columns, found.weights, strict=True):
+            wide[kept] = part
         return found._replace(weights=weights, sampled=sampled)
 
     def _best_supports(
@@ -143,11 +143,11 @@ class SparseSearch:
                 views.append(SparseView(eigen, view, cost))
             else:
                 views.append(WholeView(dense.Axes.of(self._spectrum(view), regulariser, cost)))
-        size = max(_HEAT_VALUES // sum(eigen.scatter.marginals.widths), _SMALLEST_HEAT)
-        n_heats = -(-len(starts.views) // size)
-        heats = (
-            Starts(starts.views[heat::n_heats], starts.columns[heat::n_heats], starts.share)
-            for heat in range(n_heats)
+        size = max(_BATCH_VALUES // sum(eigen.scatter.marginals.widths), _SMALLEST_BATCH)
+        n_batches = -(-len(starts.views) // size)
+        batches = (
+            Starts(starts.views[batch::n_batches], starts.columns[batch::n_batches], starts.share)
+            for batch in range(n_batches)
         )
-        results = (MultiStartALS(eigen, earlier, views, heat).run(counts) for heat in heats)
+        results = (MultiStartALS(eigen, earlier, views, batch).run(counts) for batch in batches)
         return max(results, key=lambda result: result[0])[1]

@@ -19,7 +19,7 @@ from .deflation import Deflation
 
 #: Correlations are formed for this many columns of each view at a time.
 _TILE = 768
-#: Unless users say, there is a start for each row, within these limits.
+#: By default there is a start for each row, within these limits.
 _FEWEST_STARTS, _MOST_STARTS = 30, 300
 #: Each start pays for looking at this many pairs of columns, as if there were at least the most.
 _PAIRS_A_START = 10**7
@@ -66,7 +66,9 @@ def strongest_columns(
             strengths[a][rows] += link * (tile @ np.ones(len(columns), tile.dtype)).astype(float)
             strengths[b][columns] += link * (np.ones(len(rows), tile.dtype) @ tile).astype(float)
     views = np.repeat(eigen.views, list(map(len, live)))
-    strength = np.concatenate([own[columns] for own, columns in zip(strengths, live, strict=True)])
+    strength = np.concatenate(
+        [values[columns] for values, columns in zip(strengths, live, strict=True)]
+    )
     best = np.argsort(-strength, kind="stable")[:count]
     return Starts(views[best], np.concatenate(live)[best], share)
 

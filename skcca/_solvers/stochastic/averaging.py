@@ -64,20 +64,22 @@ class Average:
     ) -> "Average":
         """Record how the average did on the block, then move it towards the new ``weights``.
 
-        They are turned to face it, as only their span matters. Their ``scores`` set that turn.
+        Only their span matters, so a Procrustes rotation of their ``scores`` aligns them with it.
         """
-        own_scores, m = batch.scores(self.weights), weights[0].shape[1]
-        weighted = batch.weights * own_scores
+        averaged_scores, m = batch.scores(self.weights), weights[0].shape[1]
+        weighted = batch.weights * averaged_scores
         overlap = scores[0].T @ weighted[:, :m] + scores[1].T @ weighted[:, m:]
         rate, measure_rate = _rate(batch, _AVERAGING_POWER), _rate(batch, _measuring_power(batch))
         mix, views = rate * Stiefel(m, m).nearest_point(overlap), []
-        for old, new, own in zip(self.views, batch.views, weights, strict=True):
+        for old, new, iterate in zip(self.views, batch.views, weights, strict=True):
             covariance = (1 - measure_rate) * old.covariance + new.rows.tdot(
                 measure_rate * weighted
             )
             lengths = old.lengths + measure_rate * (new.ridge.lengths(old.weights) - old.lengths)
-            views.append(AveragedView((1 - rate) * old.weights + own @ mix, covariance, lengths))
-        gram = (1 - measure_rate) * self.gram + measure_rate * (own_scores.T @ weighted)
+            views.append(
+                AveragedView((1 - rate) * old.weights + iterate @ mix, covariance, lengths)
+            )
+        gram = (1 - measure_rate) * self.gram + measure_rate * (averaged_scores.T @ weighted)
         return Average(tuple(views), gram)
 
     def pairs(self, seen: RunningStats, settings: StochasticSettings) -> Pairs:
@@ -85,8 +87,10 @@ class Average:
         split, ridges = self.views[0].weights.shape[1], stream_ridges(seen, settings)
         sides = slice(split), slice(split, None)
         x_white, y_white = (
-            _within_rank(view, self.gram[side, side], own.variance, ridge)
-            for view, side, own, ridge in zip(self.views, sides, seen.columns, ridges, strict=True)
+            _within_rank(view, self.gram[side, side], columns.variance, ridge)
+            for view, side, columns, ridge in zip(
+                self.views, sides, seen.columns, ridges, strict=True
+            )
         )
         found = canonical_pairs(x_white, self.gram[sides], y_white)
         x_mix, values, y_mix = (part[..., : settings.n_components] for part in found)

@@ -210,14 +210,14 @@ def empty_metric(columns: ColumnStats, wanted: int | None) -> Metric:
 def _sample(block: ViewBlock, rng: np.random.Generator) -> tuple[Centered, Array]:
     """Draw rows in proportion to their weight and squared length, and weight them to match.
 
-    A row that would pull hard on the weights, as one with a rare column does, is always drawn.
+    This is importance sampling. A row of high leverage, as with a rare column, is always drawn.
     """
     rows, width = block.rows, max(int(np.count_nonzero(block.variance)), 1)
     stride = min(block.n_rows / (_ROWS_PER_COLUMN * width), width / _LEAST_SAMPLED_WIDTH)
     if stride <= 1:
         return rows, block.weights
-    pull = block.weights * len(block.weights) * np.maximum(block.lengths, 0.5)
-    chances = np.minimum(pull / stride, 1.0)
+    importance = block.weights * len(block.weights) * np.maximum(block.lengths, 0.5)
+    chances = np.minimum(importance / stride, 1.0)
     drawn = rng.random(len(chances)) < chances
     return Centered(rows.data[drawn], rows.offset), block.weights[drawn] / chances[drawn]
 

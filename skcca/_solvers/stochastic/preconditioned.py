@@ -138,7 +138,9 @@ class PreconditionedSolver:
         rng = np.random.default_rng([settings.seed, batch.samples.n_rows])
         views, blocks = _blocks(old.views, batch)
         metrics = [v.metric.updated(block, rng) for v, block in zip(views, blocks, strict=True)]
-        past = [own.variance[view.columns] for view, own in zip(views, seen.columns, strict=True)]
+        past = [
+            stats.variance[view.columns] for view, stats in zip(views, seen.columns, strict=True)
+        ]
         gain = settings.step_size * _gain(old.values, blocks, batch, drift, settings.n_components)
         rate = min(batch.rate(gain), max(batch.share, _MOST_RATE))
         moved, values = implicit_step(views, old.values, metrics, blocks, past, rate, rng)
@@ -148,15 +150,15 @@ class PreconditionedSolver:
         """Return the leading pairs, made orthogonal without the prior."""
         live = slice(np.count_nonzero(old.values[: settings.n_components]))
         grams, mixes, n_free = [], list[Array](), 0.0
-        for view, ridge, own in zip(
+        for view, ridge, stats in zip(
             old.views, stream_ridges(seen, settings), seen.columns, strict=True
         ):
             weights, asked = view.weights[:, live], ridge.plain_penalty[view.columns]
             grams.append(weights.T @ view.covariance[:, live])
             added = weights.T @ (asked[:, None] * weights) if ridge.share else 0.0
-            mixes.append(_in_turn((grams[-1] + grams[-1].T) / 2 + added))
-            n_free += _free_columns(own.variance[view.columns], asked)
-        x_mix, y_mix = (mix[:, : min(own.shape[1] for own in mixes)] for mix in mixes)
+            mixes.append(_gram_schmidt((grams[-1] + grams[-1].T) / 2 + added))
+            n_free += _free_columns(stats.variance[view.columns], asked)
+        x_mix, y_mix = (mix[:, : min(part.shape[1] for part in mixes)] for mix in mixes)
         views = tuple(
             PairedView(view.columns, view.weights[:, live] @ mix, view.covariance[:, live] @ mix)
             for view, mix in zip(old.views, (x_mix, y_mix), strict=True)
@@ -173,8 +175,8 @@ class PreconditionedSolver:
         solution, converged = exact_solution(old.views, seen, passes, settings)
         biased = (seen.samples.dof / seen.samples.weight) ** 0.5
         views = [
-            PairedView(own.columns, view.weights / biased, view.covariance * biased)
-            for own, view in zip(old.views, solution.views, strict=True)
+            PairedView(sketched.columns, view.weights / biased, view.covariance * biased)
+            for sketched, view in zip(old.views, solution.views, strict=True)
         ]
         metrics = [view.metric for view in old.views]
         iterates = sketch_from(views, solution.correlations, metrics, seen, settings)
@@ -189,7 +191,7 @@ def sketch_from(
     settings: StochasticSettings,
 ) -> Sketch:
     """Return the sketch of pairs that are optimal for the rows seen, with scores of variance 1."""
-    m = _carried_columns(settings.n_components, [len(own.mean) for own in seen.columns])
+    m = _carried_columns(settings.n_components, [len(stats.mean) for stats in seen.columns])
     views, values = [], correlations
     for view, metric, ridge in zip(pairs, metrics, stream_ridges(seen, settings), strict=True):
         penalty = ridge.plain_penalty[view.columns]
@@ -199,8 +201,8 @@ def sketch_from(
     return Sketch(tuple(views), pad_columns(values, m), 1 / seen.samples.effective_rows)
 
 
-def _in_turn(gram: Array) -> Array:
-    """Return the triangular map that makes columns orthonormal in turn, while each adds a part."""
+def _gram_schmidt(gram: Array) -> Array:
+    """Return the triangular map that orthonormalises columns, up to the first dependent one."""
     scale = inverse_root(np.diag(gram))
     values, vectors = np.linalg.eigh(gram * scale * scale[:, None])
     upper = np.linalg.qr(np.sqrt(np.maximum(values, 0))[:, None] * vectors.T)[1]
@@ -257,12 +259,12 @@ def _blocks(
     Its penalty is the ridge that was asked for, and the prior.
     """
     views, blocks, sizes, n_rows = [], [], [], batch.samples.effective_rows
-    for view, own, rows in zip(old, batch.views, batch.added_rows, strict=True):
-        views.append(_covering(view, own.columns.variance))
+    for view, new, rows in zip(old, batch.views, batch.added_rows, strict=True):
+        views.append(_covering(view, new.columns.variance))
         columns = views[-1].columns
-        variance, penalty = own.columns.variance[columns], own.ridge.plain_penalty[columns]
+        variance, penalty = new.columns.variance[columns], new.ridge.plain_penalty[columns]
         penalty += max(_PRIOR * _free_columns(variance, penalty) / n_rows - 1, 0) * variance
-        peak = own.columns.peak[columns]
+        peak = new.columns.peak[columns]
         penalty = np.maximum(penalty, _LEAST_CELLS / n_rows * peak - variance)
         units = reciprocal(np.array([variance, peak]) + penalty)
         rows, weights = rows.restricted(columns), batch.weights[:, 0]

@@ -60,7 +60,8 @@ class Pairs:
     def standardised(self, width: int) -> tuple[PairedView, ...]:
         """Return ``width`` pairs whose scores have a variance of 1, or are 0 beyond the rank."""
         return tuple(
-            view.times(own, width) for view, own in zip(self.views, self.factors, strict=True)
+            view.times(factors, width)
+            for view, factors in zip(self.views, self.factors, strict=True)
         )
 
     def solution(self, seen: RunningStats, width: int) -> Solution:
@@ -68,16 +69,16 @@ class Pairs:
         unbiased = seen.samples.weight / seen.samples.dof
         x, y = (
             ViewSolution(
-                own.mean[view.columns],
-                np.sqrt(own.variance[view.columns] * unbiased),
-                view.weights * (own.variance[view.columns, None] > 0),
+                stats.mean[view.columns],
+                np.sqrt(stats.variance[view.columns] * unbiased),
+                view.weights * (stats.variance[view.columns, None] > 0),
                 view.covariance * unbiased,
             )
-            for view, own in zip(self.views, seen.columns, strict=True)
+            for view, stats in zip(self.views, seen.columns, strict=True)
         )
         cross, gram = self.y_with_x_scores * unbiased, self.gram * unbiased
         return finish(x, y, cross, gram, self.singular_values, width, seen.samples).among(
-            [view.columns for view in self.views], [own.mean for own in seen.columns]
+            [view.columns for view in self.views], [stats.mean for stats in seen.columns]
         )
 
 
@@ -133,7 +134,7 @@ class StochasticSolver(Protocol[IteratesT]):
         drift: float,
         settings: StochasticSettings,
     ) -> IteratesT:
-        """Take in a block, after the rows ``seen``. ``drift`` is the :class:`Audit`'s."""
+        """Take in a block, after the rows ``seen``. ``drift`` is the validation's."""
 
     def pairs(self, old: IteratesT, seen: RunningStats, settings: StochasticSettings) -> Pairs:
         """Return the leading pairs."""

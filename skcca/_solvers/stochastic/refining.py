@@ -36,7 +36,7 @@ class _ByMetrics:
 
     def solve(self, vectors: Sequence[Array]) -> list[Array]:
         pairs = zip(self.inverses, vectors, strict=True)
-        return [inverse(own).astype(own.dtype, copy=False) for inverse, own in pairs]
+        return [inverse(part).astype(part.dtype, copy=False) for inverse, part in pairs]
 
     def measure(self, vectors: list[Array]) -> Residuals:
         solved = self.solve(vectors)
@@ -62,7 +62,9 @@ def exact_solution(
     scatter, count = whole.restricted(columns), settings.n_components
     if isinstance(scatter, RowScatter) and scatter.few_rows() and len(passes.rows) <= _FEW_ROWS:
         closed = DenseSolver().solve(scatter, settings.ridges, settings.scale, count)
-        solution = Solution(**{own.name: getattr(closed, own.name) for own in fields(Solution)})
+        solution = Solution(
+            **{field.name: getattr(closed, field.name) for field in fields(Solution)}
+        )
         solution = solution.among(columns, whole.marginals.means)
         passes.record(objective(solution, seen, settings))
         return solution, True
@@ -118,5 +120,7 @@ def objective(solution: Solution, seen: RunningStats, settings: StochasticSettin
 
 
 def _marginals(seen: RunningStats, input_eps: tuple[float, ...]) -> Marginals:
-    diagonals = tuple(own.variance * seen.samples.weight for own in seen.columns)
-    return Marginals(seen.samples, tuple(own.mean for own in seen.columns), diagonals, input_eps)
+    diagonals = tuple(stats.variance * seen.samples.weight for stats in seen.columns)
+    return Marginals(
+        seen.samples, tuple(stats.mean for stats in seen.columns), diagonals, input_eps
+    )

@@ -75,8 +75,8 @@ def advance(
         for old, view, unit in zip(factors, batch.views, units, strict=True)
     ]
     factors = _update_grams(factors, batch, units, frame_scores)
-    whitenings = [own.whitening for own in factors]
-    mixes = [whitening @ own.rotation for whitening, own in zip(whitenings, factors, strict=True)]
+    whitenings = [view.whitening for view in factors]
+    mixes = [whitening @ view.rotation for whitening, view in zip(whitenings, factors, strict=True)]
     scores = tuple(part @ mix for part, mix in zip(frame_scores, mixes, strict=True))
 
     length, moved, weights = step_size * batch.relative_weight, [], []
@@ -109,14 +109,14 @@ def frame_gradient(frame: Array, rows: Centered, unit: Array, mix: Array, partne
 
 
 def rotation_gradient(white_scores: Array, partner: Array) -> Array:
-    """Return the objective's Euclidean gradient for Q, given the scores before Q turns them."""
+    """Return the objective's Euclidean gradient for Q, given the scores before Q rotates them."""
     return white_scores.T @ partner
 
 
 def move_frame(factors: RsgFactors, step: Array) -> RsgFactors:
     """Retract the frame along the tangent part of ``step``.
 
-    Part of a step only turns the frame within its span. The running covariance turns with it,
+    Part of a step only rotates the frame within its span. The running covariance is rotated too,
     or it would describe other columns than the ones that it whitens.
     """
     k, stiefel = step.shape[1], Stiefel(*step.shape)
@@ -185,8 +185,8 @@ def _update_grams(
     """Blend the block's covariance of each frame's ``scores`` into the running one."""
     rate = batch.relative_weight * min(_WHITENING_RATE, len(batch.weights) / _WHITENING_ROWS)
     updated = []
-    for old, view, unit, own in zip(factors, batch.views, units, scores, strict=True):
-        fresh = view.ridge.gram(unit * old.frame, batch.covariance(own))
+    for old, view, unit, part in zip(factors, batch.views, units, scores, strict=True):
+        fresh = view.ridge.gram(unit * old.frame, batch.covariance(part))
         updated.append(replace(old, gram=(1 - rate) * old.gram + rate * fresh))
     return tuple(updated)
 

@@ -108,16 +108,16 @@ def implicit_step(
     left, found, right = np.linalg.svd(x.whitener.T @ cross @ y.whitener, full_matrices=False)
     rank = int(np.sum(found[:m] > _NULL_VALUE * found.max(initial=0.0)))
 
-    def moved(side: int, own: _Span, axes: Array) -> SketchView:
+    def moved(side: int, new: _Span, axes: Array) -> SketchView:
         view, block = views[side], blocks[side]
-        mix = pad_columns(own.whitener @ axes[:, :rank], m)
+        mix = pad_columns(new.whitener @ axes[:, :rank], m)
         weights = view.weights @ mix[:m]
-        weights += own.directions @ mix[m:]
-        covariance = np.ascontiguousarray(block.rows.tdot(roots * (own.scores @ mix)))
-        if own.covariance is not None:
+        weights += new.directions @ mix[m:]
+        covariance = np.ascontiguousarray(block.rows.tdot(roots * (new.scores @ mix)))
+        if new.covariance is not None:
             covariance += view.covariance @ ((1 - rate) * mix[:m])
-            covariance += own.covariance @ ((1 - rate) * mix[m:])
-        return SketchView(view.columns, weights, covariance, block.penalty, own.metric)
+            covariance += new.covariance @ ((1 - rate) * mix[m:])
+        return SketchView(view.columns, weights, covariance, block.penalty, new.metric)
 
     return (moved(0, x, left), moved(1, y, right.T)), pad_columns(found[:rank], m)
 
@@ -126,12 +126,12 @@ def _gram(
     view: SketchView, directions: Array, past: Array | None, penalty: Array, kept: float
 ) -> Array:
     """Return the Gram matrix of weights and directions, in the penalty and the kept past."""
-    own, new = penalty[:, None] * view.weights, penalty[:, None] * directions
+    old, new = penalty[:, None] * view.weights, penalty[:, None] * directions
     if past is not None:
-        own += kept * view.covariance
+        old += kept * view.covariance
         new += kept * past
-    mixed = own.T @ directions
-    return np.block([[view.weights.T @ own, mixed], [mixed.T, directions.T @ new]])
+    mixed = old.T @ directions
+    return np.block([[view.weights.T @ old, mixed], [mixed.T, directions.T @ new]])
 
 
 def _probes(

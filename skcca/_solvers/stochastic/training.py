@@ -21,7 +21,7 @@ from .preconditioned import PreconditionedSolver
 from .protocol import LaterPasses, Pairs, StochasticSolver
 from .refining import objective
 from .rsg import RsgSolver
-from .validation import ProgressiveValidation, audited, outgrown, report
+from .validation import ProgressiveValidation, outgrown, report, validated
 
 SOLVERS: dict[str, StochasticSolver[Any]] = {
     "preconditioned": PreconditionedSolver(),
@@ -101,7 +101,9 @@ class Stepper:
                 return replace(state, n_outliers=state.n_outliers + n_dropped)
             batch = observe(seen, block, self.settings)
         columns = [view.columns.variance for view in batch.views]
-        self.require_room([(len(own), int(np.count_nonzero(own))) for own in columns])
+        self.require_room(
+            [(len(variance), int(np.count_nonzero(variance))) for variance in columns]
+        )
         with reporting_divergence(self.settings):
             state = self._step(state, batch, is_full) if state else self._start(block, batch)
         return replace(state, n_outliers=state.n_outliers + n_dropped)
@@ -133,7 +135,7 @@ class Stepper:
             validation = validation and outgrown(validation, batch)
         elif not self.reread:
             pairs = self.solver.pairs(state.iterates, seen, self.settings)
-            validation = audited(validation, pairs, batch, self.settings.n_components)
+            validation = validated(validation, pairs, batch, self.settings.n_components)
         drift = validation.drift if validation else 0.0
         iterates = self.solver.step(state.iterates, seen, batch, drift, self.settings)
         return StochasticState(batch.statistics, iterates, validation, state.n_outliers)

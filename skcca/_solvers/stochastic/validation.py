@@ -22,23 +22,23 @@ _CHANCE_DRIFT = 4.0
 #: One block's difference may take a variance down to this share, and no further.
 _LEAST_VARIANCE_KEPT = 0.25
 #: A squared correlation counts as falling short of 1 by at least this over the number of rows.
-_DOUBTED_ROWS = 4.0
-#: The rise is a running mean in which row t counts as t to this power less 1. A block cuts it
-#: down to within so many standard errors of its own rise, since a rise can end abruptly.
-_RISE_GAIN, _RISE_ERRORS = 3.0, 3.0
+_PSEUDO_ROWS = 4.0
+#: The slope is a running mean in which row t counts as t to this power less 1. A block cuts it
+#: down to within so many standard errors of its own slope, since a slope can end abruptly.
+_SLOPE_GAIN, _SLOPE_ERRORS = 3.0, 3.0
 #: The training rows' correlations can be corrected up to this many free weights a row.
 _MOST_LOAD = 0.5
 #: The corrected ones have at least this standard error.
 _LEAST_ERROR = 0.01
 #: Chance accounts for this many standard errors.
 _CHANCE_ERRORS = 2.0
-#: A newer model also does better on a block by following a drift. This much hides any rise.
-_RISE_DRIFT = 0.2
+#: A newer model also does better on a block by following a drift. This much hides any slope.
+_SLOPE_DRIFT = 0.2
 #: A correlation is told from noise once it has this many standard errors.
 _SIGNIFICANT = 3.0
 #: The sum rises fast if twice the rows would add this share.
-_FAST_RISE = 0.1
-#: A sum with this standard error is in doubt if the training rows show this share more, and may
+_FAST_GROWTH = 0.1
+#: A sum with this standard error is overfitted if the training rows show this share more, and may
 #: show twice that.
 _IMPRECISE, _OVERFITTED = 0.015, 0.1
 _EXACT = "If the rows can be read again, call fit; if the views are narrow, use CanonicalRidge."
@@ -49,8 +49,8 @@ class ProgressiveValidation:
     """The held-out moments of a recent model, whose ``weights`` are for some ``columns``.
 
     ``moments`` has rows xx, yy and xy, and ``noise`` is the variance of each correlation that they
-    give. ``lag`` is the logarithm of how much the stream has grown since that model. ``rise`` is
-    each correlation's gain for a unit of lag, with the variance ``rise_noise``. ``drift`` is the
+    give. ``lag`` is the logarithm of how much the stream has grown since that model. ``slope`` is
+    each correlation's gain for a unit of lag, with the variance ``slope_noise``. ``drift`` is the
     part of the variance that lies between blocks, as in sorted rows.
     """
 
@@ -78,7 +78,7 @@ class ProgressiveValidation:
         return _correlations(self.moments)
 
 
-def audited(
+def validated(
     old: ProgressiveValidation | None, pairs: Pairs, batch: StochasticBatch, width: int
 ) -> ProgressiveValidation:
     """Measure ``width`` pairs on a block that has not trained them."""
@@ -87,30 +87,30 @@ def audited(
     if old is None:
         scores = _scores(batch, columns, weights)
         return ProgressiveValidation.of(
-            views, _moments(scores, _tamed(batch, scores)), n_rows, batch.growth
+            views, _moments(scores, _robust_weights(batch, scores)), n_rows, batch.growth
         )
 
-    # Components of like strength swap and mix, so the old ones are turned to face the new.
-    rotation = _turn(old, views)
+    # Components of like strength swap and mix, so the old ones are rotated onto the new.
+    rotation = _procrustes(old, views)
     scores, before = _paired_scores(
-        batch, views, old.columns, [own @ rotation for own in old.weights]
+        batch, views, old.columns, [part @ rotation for part in old.weights]
     )
     shares = np.square(rotation)
     old_moments, old_noise = old.moments @ shares, old.noise @ shares
-    row_weights = np.minimum(_tamed(batch, scores), _tamed(batch, before))
+    row_weights = np.minimum(_robust_weights(batch, scores), _robust_weights(batch, before))
     now, then = _moments(scores, row_weights), _moments(before, row_weights)
     typical = (now + old_moments) / 2
-    errors = _moments([_influence(own, typical) for own in (scores, before)], row_weights)
+    errors = _moments([_influence(pair, typical) for pair in (scores, before)], row_weights)
     errors *= np.maximum(_gaussian_variance(typical, n_rows) * reciprocal(errors[0]), 1.0) / n_rows
 
     # The old model's error on this block is a control variate for the new model's.
     kept = np.clip(errors[2] * reciprocal(errors[1] + old_noise), 0.0, 1 - batch.share)
     carried = old_moments + now - then
     carried[:2] = np.maximum(carried[:2], _LEAST_VARIANCE_KEPT * old_moments[:2])
-    rate, lag = batch.rate(_RISE_GAIN), max(old.lag, batch.growth)
+    rate, lag = batch.rate(_SLOPE_GAIN), max(old.lag, batch.growth)
     slope = (_correlations(now) - _correlations(then)) / lag
     slope_noise = abs([1, 1, -2] @ errors) / lag**2
-    old_slope = np.minimum(old.slope @ shares, slope + _RISE_ERRORS * np.sqrt(slope_noise))
+    old_slope = np.minimum(old.slope @ shares, slope + _SLOPE_ERRORS * np.sqrt(slope_noise))
     return ProgressiveValidation(
         columns,
         weights,
@@ -132,7 +132,7 @@ def _scores(
     batch: StochasticBatch, columns: Sequence[Array], weights: Sequence[Array]
 ) -> Sequence[Array]:
     parts = zip(batch.added_rows, columns, weights, strict=True)
-    return [rows.restricted(own).dot(part) for rows, own, part in parts]
+    return [rows.restricted(kept).dot(part) for rows, kept, part in parts]
 
 
 def _paired_scores(
@@ -143,14 +143,14 @@ def _paired_scores(
 ) -> tuple[Sequence[Array], Sequence[Array]]:
     """Score new pairs, and old weights for some of their columns, in one product a view."""
     joined = []
-    for view, own, old in zip(views, columns, weights, strict=True):
+    for view, kept, old in zip(views, columns, weights, strict=True):
         joined.append(pad_columns(view.weights, 2 * old.shape[1]))
-        joined[-1][np.searchsorted(view.columns, own), old.shape[1] :] = old
+        joined[-1][np.searchsorted(view.columns, kept), old.shape[1] :] = old
     x, y = (np.hsplit(part, 2) for part in _scores(batch, [view.columns for view in views], joined))
     return (x[0], y[0]), (x[1], y[1])
 
 
-def _turn(old: ProgressiveValidation, views: Sequence[PairedView]) -> Array:
+def _procrustes(old: ProgressiveValidation, views: Sequence[PairedView]) -> Array:
     """Return the orthogonal mixture of the old scores that is nearest to the new ones."""
     overlaps = [
         weights.T @ view.covariance[np.searchsorted(view.columns, columns)]
@@ -160,7 +160,7 @@ def _turn(old: ProgressiveValidation, views: Sequence[PairedView]) -> Array:
     return left @ right
 
 
-def _tamed(batch: StochasticBatch, scores: Sequence[Array]) -> Array:
+def _robust_weights(batch: StochasticBatch, scores: Sequence[Array]) -> Array:
     """Return each row's weight in each component's moments."""
     return batch.weights / np.maximum(np.square((scores[0] - scores[1]) / _FARTHEST), 1.0)
 
@@ -176,13 +176,13 @@ def _correlations(moments: Array) -> Array:
 
 def _influence(scores: Sequence[Array], moments: Array) -> Array:
     """Return each row's first-order effect on correlations that have about these moments."""
-    u, v = (own * factors for own, factors in zip(scores, inverse_root(moments[:2]), strict=True))
+    u, v = (part * factors for part, factors in zip(scores, inverse_root(moments[:2]), strict=True))
     return u * v - _correlations(moments) / 2 * (u * u + v * v)
 
 
 def _gaussian_variance(moments: Array, n_rows: float) -> Array:
     """Return the variance of that effect for Gaussian scores. Few rows cannot show it to be 0."""
-    return np.clip(1 - _correlations(moments) ** 2, min(_DOUBTED_ROWS / n_rows, 1.0), 1.0) ** 2
+    return np.clip(1 - _correlations(moments) ** 2, min(_PSEUDO_ROWS / n_rows, 1.0), 1.0) ** 2
 
 
 def _drift(scores: Sequence[Array], batch: StochasticBatch) -> float:
@@ -208,15 +208,20 @@ def report(validation: ProgressiveValidation | None, pairs: Pairs) -> tuple[Arra
         live = slice(pairs.rank)
         slope, slope_error = (
             validation.slope[live],
-            np.sqrt(validation.slope_noise[live]) + validation.drift / _RISE_DRIFT,
+            np.sqrt(validation.slope_noise[live]) + validation.drift / _SLOPE_DRIFT,
         )
         ahead = validation.lag * np.maximum(slope - slope_error, 0.0)
         measured = np.minimum(validation.correlations[live] + ahead, 1.0)
-        own = np.sqrt(validation.noise[live] + (ahead / 2) ** 2 + validation.drift**2)
-        # The training rows lose their say as far as the others contradict them.
-        doubted = np.maximum(error**2, (found - measured) ** 2 - (_CHANCE_ERRORS * own) ** 2)
-        trust = doubted / (doubted + own**2)
-        found, error = np.maximum(found + trust * (measured - found), 0.0), np.sqrt(trust) * own
+        holdout_error = np.sqrt(validation.noise[live] + (ahead / 2) ** 2 + validation.drift**2)
+        # Inverse-variance weighting. Disagreement beyond chance counts as the training one's error.
+        train_variance = np.maximum(
+            error**2, (found - measured) ** 2 - (_CHANCE_ERRORS * holdout_error) ** 2
+        )
+        holdout_weight = train_variance / (train_variance + holdout_error**2)
+        found, error = (
+            np.maximum(found + holdout_weight * (measured - found), 0.0),
+            np.sqrt(holdout_weight) * holdout_error,
+        )
     return found, _warning(found, error, slope, slope_error, pairs.correlations)
 
 
@@ -244,7 +249,7 @@ def _warning(
             f"random order, or raise k1 and k2, or metric_rank. {_EXACT}"
         )
     gain = np.log(2) * slope.sum()
-    if gain > _FAST_RISE * total + _CHANCE_ERRORS * np.log(2) * np.linalg.norm(slope_error):
+    if gain > _FAST_GROWTH * total + _CHANCE_ERRORS * np.log(2) * np.linalg.norm(slope_error):
         return (
             f"The stream has not settled: its correlations sum to {total:.2f}, and are rising by "
             f"{gain:.2f} as the rows double. Give it more rows, or raise metric_rank. {_EXACT}"

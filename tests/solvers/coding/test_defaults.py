@@ -62,24 +62,24 @@ def test_results_do_not_depend_on_units(solver, noise, labelled):
 
 @pytest.mark.parametrize("container", [pd.DataFrame, sparse.csr_array])
 @pytest.mark.parametrize(("row", "streaming"), [(5, False), (5, True), (2700, True)])
-def test_a_wild_cell_in_the_one_column_that_matters_is_clipped(row, streaming, container):
+def test_an_outlying_cell_in_the_one_column_that_matters_is_clipped(row, streaming, container):
     rng = np.random.default_rng(0)
     y = rng.integers(3, size=3500)
     X = rng.standard_normal((3500, 4)) + np.outer(y, [0, 0, 6, 0])
     X[row, 2] = 1e9
     given, model = container(X[:3000]), coder()
-    with pytest.warns(UserWarning, match=r"X has wild cells.*1 column.*2, for one"):
+    with pytest.warns(UserWarning, match=r"X has outliers.*1 column.*2, for one"):
         (model.partial_fit if streaming else model.fit)(given, y[:3000]).transform(X)
     assert feature_accuracy(model, X, y, 3000) > 0.98
     assert np.mean(model.predict(X[3000:]) == y[3000:]) > 0.98
     assert X[row, 2] == 1e9
 
 
-def test_a_wild_cell_in_y_is_clipped():
+def test_an_outlying_cell_in_y_is_clipped():
     X = np.random.default_rng(0).standard_normal((400, 3))
     y = X[:, :2].copy()
     y[0, 1] = -1e9
-    with pytest.warns(UserWarning, match="y has wild cells"):
+    with pytest.warns(UserWarning, match="y has outliers"):
         assert abs(coder().fit(X, y).predict(X) - X[:, :2]).mean() < 0.25
 
 

@@ -61,7 +61,7 @@ def test_skewed_columns_lose_no_rows():
 @pytest.mark.parametrize("row", [0, 100, 4000, 7999])
 @pytest.mark.parametrize("cells", [slice(None), 3], ids=["row", "cell"])
 @pytest.mark.parametrize("side", [0, 1])
-def test_a_wild_row_is_left_out(row, cells, side):
+def test_an_outlying_row_is_left_out(row, cells, side):
     population = Population(20)
     views = population.sample(8000)
     views[side][row, cells] = 1e4 * (1 + abs(views[side][row, cells]))
@@ -74,7 +74,7 @@ def test_a_wild_row_is_left_out(row, cells, side):
 
 @unsettled_is_expected
 @each(STOCHASTIC)
-def test_many_wild_rows_are_left_out_with_a_warning(name):
+def test_many_outlying_rows_are_left_out_with_a_warning(name):
     population = Population(4)
     X, y = population.sample(10_000)
     X[5::100, 2] = -9999
@@ -83,7 +83,7 @@ def test_many_wild_rows_are_left_out_with_a_warning(name):
         assert population.captured(model) > 0.98
 
 
-def test_a_wild_row_that_waits_alone_is_left_out():
+def test_an_outlying_row_that_waits_alone_is_left_out():
     X, y = Population(6).sample(4096)
     model = streamed(X, y, batch_size=256)
     before = model.x_weights_
@@ -93,14 +93,14 @@ def test_a_wild_row_that_waits_alone_is_left_out():
 @pytest.mark.parametrize("row", [50, 5000])
 @pytest.mark.parametrize("store", [sparse.csr_array, sparse.csr_array.toarray])
 @unsettled_is_expected
-def test_a_wild_row_of_rare_columns_is_left_out(row, store):
+def test_an_outlying_row_of_rare_columns_is_left_out(row, store):
     X, y = word_pairs(6000, 400, skew=0)
     spoilt = sparse.diags_array(np.where(np.arange(6000) == row, 1e5, 1.0)) @ X
     assert streamed(store(spoilt), y).n_outliers_ == 1
     assert streamed(store(X), y).n_outliers_ == 0
 
 
-def test_fit_keeps_a_wild_row():
+def test_fit_keeps_an_outlying_row():
     X, y = Population(10).sample(3000)
     X[2000] *= 1e3
     model = StochasticRiemannianCCA(2, random_state=0).fit(X, y)
@@ -109,7 +109,7 @@ def test_fit_keeps_a_wild_row():
     assert_allclose(model.canonical_correlations_, exact.canonical_correlations_, atol=1e-4)
 
 
-def test_a_change_of_scale_is_not_wild():
+def test_a_change_of_scale_is_no_outlier():
     population = Population(10)
     X, y = population.sample(12_000)
     X[6000:] *= 1e3
