@@ -165,14 +165,8 @@ def replace_unused_atoms(
     """
     usage = rows.weights[:, 0] @ rows.codes**2
     usage = usage if state.usage is None else blend(state.usage, usage, rate)
-    atom_classes = None if state.has_atoms is None else atoms[1].argmax(axis=0)
     unused = _unused_atoms(
-        usage,
-        rows.problem.gram,
-        not rows.problem.positive,
-        state.labelled,
-        state.n_steps,
-        atom_classes,
+        usage, rows.problem.gram, not rows.problem.positive, state.labelled, state.n_steps
     )
     kept = np.ones(len(usage))
     if len(unused) and usage.any():
@@ -211,30 +205,18 @@ def reassign_to_new_classes(
     return state.has_atoms | np.isin(np.arange(len(state.has_atoms)), batch.labels)
 
 
-def _unused_atoms(
-    usage: Array,
-    gram: Array,
-    signed: bool,
-    labelled: bool,
-    n_steps: int,
-    atom_classes: Array | None,
-) -> Array:
+def _unused_atoms(usage: Array, gram: Array, signed: bool, labelled: bool, n_steps: int) -> Array:
     """Return a few atoms to start again, given each one's mean squared code.
 
     Dead atoms always go. Early on, weak ones do too: they mark a local optimum, in which
     two atoms share one pattern while another pattern has none. With labels that gains nothing,
-    and the weak atom may be a class's only one. Given ``atom_classes``, a class keeps its best
-    atom in use, however rare it is.
+    and the weak atom may be a class's only one.
     """
     utility = atom_utility(usage, gram, signed)
     searching = not labelled and 0 < n_steps <= _SEARCH_STEPS and n_steps % _SEARCH_PERIOD == 0
     unused = np.flatnonzero(
         utility <= (_WEAK_SHARE if searching else _DEAD_SHARE) * np.median(utility)
     )
-    if atom_classes is not None:
-        best = np.zeros(atom_classes.max() + 1)
-        np.maximum.at(best, atom_classes, usage)
-        unused = unused[(usage[unused] < best[atom_classes[unused]]) | (usage[unused] == 0)]
     return unused[np.argsort(utility[unused])][: max(len(usage) // 16, 1)]
 
 
