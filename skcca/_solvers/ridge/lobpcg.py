@@ -31,8 +31,6 @@ _SINGLE_COST, _SINGLE_RANGE = 1e8, (1e-8, 1e12)
 #: A direction counts if its squared length is this many roundings, over the room below a
 #: singular value of 1. That room is taken to be at least this.
 _LEAST_ROUNDINGS, _LEAST_ROOM = 10.0, 1e-4
-#: Single precision is given up once a new direction is within this factor of not counting.
-_SINGLE_MARGIN = 30.0
 #: The pairs are in single precision too between these residuals, relative to the largest value.
 _SINGLE_FROM, _SINGLE_UNTIL = 1e-3, 2e-5
 #: Carried products are computed afresh after this many steps, or at a singular value above this.
@@ -41,9 +39,8 @@ _REFRESH_PERIOD, _IMPOSSIBLE = 40, 1 + 1e-6
 _DRIFT = 0.01
 #: A pair is locked, and adds no direction, while its residual is below this share of ``tol``.
 _LOCKED = 0.8
-#: A first guess of how much the preconditioner understates a residual, and the tolerance of
-#: the solve that measures it.
-_NORM_RATIO, _PROBE_TOL = 1.3, 1e-4
+#: The tolerance of the solve that measures how much the preconditioner understates a residual.
+_PROBE_TOL = 1e-4
 
 
 #: Is told the step, the sum of the wanted values and their largest residual.
@@ -75,7 +72,7 @@ class Lobpcg:
         self._pairs, self._values = ritz_pairs(eigen, start)
         self._changes: list[Span] = []
         self._age = 0  # steps since the pairs' products were exact
-        self._norm_ratio, self._certain = _NORM_RATIO, True
+        self._norm_ratio, self._certain = 1.0, True
         self._single = _suits_single(eigen, start[0].shape[1])
 
     def run(self, tol: float, max_iter: int, progress: Progress) -> RitzPairs:
@@ -136,16 +133,14 @@ class Lobpcg:
         # An error in a direction's length must stay below the differences between the values.
         room = max(1 - self._eigen.factor * self._values[: self._count][-1], _LEAST_ROOM)
         floor = _LEAST_ROUNDINGS * (SINGLE_EPS if self._single else EPS) / room
-        self._values, least_ratio = rayleigh_ritz(
+        self._values = rayleigh_ritz(
             self._eigen, self._pairs, self._values, residuals.vectors, directions, active, floor
         )
         self._changes, self._age = new, self._age + 1
-        if self._single and least_ratio < _SINGLE_MARGIN * floor:
-            self._changes, self._single = [], False
 
     def _is_stale(self, error: float) -> bool:
         """Tell whether rounding in the carried products may be holding the pairs back."""
-        if self._pairs[0].image.dtype == np.float32 and (error < _SINGLE_UNTIL or not self._single):
+        if self._pairs[0].image.dtype == np.float32 and error < _SINGLE_UNTIL:
             return True
         return self._age >= _REFRESH_PERIOD or self._eigen.factor * self._values[0] > _IMPOSSIBLE
 
@@ -196,14 +191,12 @@ class _Projected(NamedTuple):
     """One view's directions, seen from its pairs.
 
     ``overlap`` is their B-product with the pairs, and ``gradient`` their product with the
-    residuals. ``whitener`` makes what is left of them orthonormal. ``least_ratio`` is that of a new
-    direction's squared length in B to the one in B's diagonal.
+    residuals. ``whitener`` makes what is left of them orthonormal.
     """
 
     overlap: Array
     gradient: Array
     whitener: Array
-    least_ratio: float
 
 
 def ritz_pairs(
@@ -232,13 +225,12 @@ def rayleigh_ritz(
     directions: Sequence[Sequence[Span]],
     active: Array,
     floor: float,
-) -> tuple[Array, float]:
+) -> Array:
     """Overwrite ``pairs`` with the best ones in the span of them and each view's ``directions``.
 
     Each view's first block of directions is overwritten with the change of the ``active`` pairs.
     Combinations are left out whose squared length in B is below ``floor`` of that in its
-    diagonal, to which rounding is relative. Returns the new values, and the least such ratio
-    within the first blocks.
+    diagonal, to which rounding is relative. Returns the new values.
 
     The pairs meet the directions only through the residuals, so directions in single precision
     can correct pairs in double precision to their last digits.
@@ -266,7 +258,7 @@ def rayleigh_ritz(
         _move(pairs[view], vectors[:m] - side.overlap @ change, directions[view], change, active)
 
     for_each_view(move, shapes)
-    return singular[:m], min(x.least_ratio, y.least_ratio)
+    return singular[:m]
 
 
 def _project(
@@ -276,9 +268,8 @@ def _project(
     partners = [pairs.image, residuals, *(span.image for span in directions)]
     overlap, gradient, gram = np.split(inner_products(partners, weights), [m, 2 * m])
     lengths = np.concatenate([squared_lengths(part, diagonal) for part in weights])
-    ratios = np.divide(np.diag(gram), lengths, out=np.ones(len(gram)), where=lengths > 0)
     white = whitener(gram - overlap.T @ overlap, floor, lengths)
-    return _Projected(overlap, gradient, white, float(ratios[: weights[0].shape[1]].min()))
+    return _Projected(overlap, gradient, white)
 
 
 def _move(
