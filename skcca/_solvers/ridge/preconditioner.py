@@ -23,6 +23,8 @@ _MOST_CORE_VALUES = 2**25
 _UNSEEN_RIDGE = 0.01
 #: Pairs of the core below this share of the smallest wanted value need no special care.
 _WEAK_PAIR = 0.2
+#: No pair of the core is amplified by more than this, or rounding would stall the last digits.
+_MOST_AMPLIFIED = 1e6
 
 
 class Core:
@@ -159,7 +161,7 @@ class Preconditioner:
         value by some margin, and cannot tell apart values closer than that.
         """
         in_core = np.append(self.values, np.zeros(len(values)))[: len(values)]
-        margins = np.maximum(abs(values - in_core), residuals.norms)
+        margins = np.max([abs(values - in_core), residuals.norms, values / _MOST_AMPLIFIED], axis=0)
         values, margins, strong = values[active], margins[active], self.values[:, None]
         dtype, typed = residuals.vectors[0].dtype, self._like(residuals.vectors[0])
         whitened = [part[:, active].astype(dtype) for part in residuals.prepared]
