@@ -21,6 +21,7 @@ from ._inputs.arrays import NumericView
 from ._inputs.columns import check_views
 from ._inputs.pairs import PairedData
 from ._inputs.params import (
+    READOUTS,
     check_choice,
     check_count,
     check_flag,
@@ -49,6 +50,7 @@ from ._inputs.views import (
 )
 from ._models.multiview import MultiviewModel
 from ._solvers.eigenproblem import linked_pairs
+from ._solvers.multiview.dense import rank_bound
 from ._solvers.multiview.dispatch import MultiviewProblem, MultiviewSolution, solve_multiview
 from ._storage.learned import Learned
 
@@ -76,17 +78,17 @@ class MultiviewCCA(
     Parameters
     ----------
     n_components : int, default=None
-        Number of components, at most the width of the narrowest view in X. None takes it from a
+        Number of components, at most the width of the second widest view. None takes it from a
         list of counts. Failing that, it is one fewer than the classes of labels, or 1 with counts,
-        or as many as the ranks allow.
+        or the second highest rank of a view. A narrower view's scores then repeat each other.
     views : dict, default=None
         Maps each view's name to its columns in X: names, positions, a slice, a mask or a callable,
         as to ``ColumnTransformer``. Other columns are ignored. None makes X one view, named "X".
         Any y is one more view, named "y".
-    ridge : float, "auto" or dict, default=1.0
+    ridge : float, "auto", "oas" or dict, default=1.0
         Added to the diagonal of a view's centred scatter matrix. A dict gives one by name, and 1
-        to the rest. ``"auto"`` shrinks the scatter instead, by :class:`SparseCCA`'s rule, and
-        keeps its trace, so that every view counts in full.
+        to the rest. ``"auto"`` and ``"oas"`` shrink the scatter by :class:`SparseCCA`'s rules, and
+        keep its trace, so that every view counts in full.
     method : {"sumcor", "maxvar"}, default="sumcor"
         The criterion.
     design : array-like of shape (n_views, n_views), default=None
@@ -105,6 +107,11 @@ class MultiviewCCA(
         As in :class:`SparseCCA`.
     half_life : float, default=None
         Number of rows after which a row's weight has halved. None never forgets.
+    readout : {"auto", "corrected", "training"}, default="auto"
+        How :meth:`predict` and the class probabilities are fitted. ``"corrected"`` reads y from
+        each view's scores, and allows for their overfitting as :class:`CanonicalRidge` does.
+        ``"training"`` is least squares, or discriminant analysis, of the training rows' consensus.
+        ``"auto"`` is ``"corrected"`` unless no view of X has a ridge.
     target_type : {"auto", "labels", "continuous"}, default="auto"
         How to read a one-column y. Labels are one-hot coded.
 
@@ -145,7 +152,7 @@ class MultiviewCCA(
     ----------
     - Kettenring (1971), *Canonical analysis of several sets of variables*.
     - Chen, Wiesel, Eldar and Hero (2010), *Shrinkage algorithms for MMSE covariance estimation*:
-      the OAS formula, for the part of ``"auto"`` that concerns the whole view.
+      the OAS formula.
     - Singh et al. (2016), *DIABLO: multi omics integration for biomarker discovery*: labels as one
       more view of a sparse model with a design.
 
@@ -178,6 +185,7 @@ class MultiviewCCA(
         n_init: int | str = "auto",
         random_state: Any = None,
         half_life: float | None = None,
+        readout: str = "auto",
         target_type: str = "auto",
     ) -> None:
         self.n_components = n_components
@@ -191,6 +199,7 @@ class MultiviewCCA(
         self.n_init = n_init
         self.random_state = random_state
         self.half_life = half_life
+        self.readout = readout
         self.target_type = target_type
 
     eigenvalues_ = fitted(lambda self: self._solution.eigenvalues)
@@ -322,7 +331,7 @@ class MultiviewCCA(
 
     @available_if(_may_have_y)
     def predict(self, X: Any) -> Array:
-        """Return the expected y, or for labels the likeliest class, from the consensus.
+        """Return the expected y, or for labels the likeliest class, from the views of X.
 
         Parameters
         ----------
@@ -366,15 +375,14 @@ class MultiviewCCA(
         count = listed_components(self.n_components, labelled_values("n_nonzero", self.n_nonzero))
         counts = counts_by_view(self.n_nonzero, names, schema.has_labels)
         selects = any(given is not None for given in counts)
-        # X's views limit the number of components, and so does y if it is one of only two.
-        bounding = range(max(len(partition_of(schema).names), 2))
-        most, narrowest = min((widths[view], names[view]) for view in bounding)
+        partition = partition_of(schema)
+        bounding = range(max(len(partition.names), 2) if partition.caps_components else 0)
         if count is None and (selects or (schema.has_labels and len(names) > 2)):
-            count = min(implied_components(schema), most)
-        if count and count > most:
+            count = min(implied_components(schema), rank_bound(widths, bounding))
+        if count and count > (most := rank_bound(widths)):
             raise ValueError(
-                f"n_components={count} is above the maximum of {most}: the view {narrowest!r} has "
-                f"{most} feature(s). Lower n_components."
+                f"n_components={count} is above the maximum of {most}: no two views have so many "
+                "features. Lower n_components."
             )
         for label, ridge in labelled_values("ridge", self.ridge).items():
             check_ridge(label, ridge)
@@ -412,7 +420,8 @@ class MultiviewCCA(
 
     @property
     def _model(self) -> MultiviewModel:
-        return cast(MultiviewModel, super()._model)
+        readout = check_choice("readout", self.readout, READOUTS)
+        return cast(MultiviewModel, super()._model).variant(readout)
 
     def _read_first(
         self, X: Any, y: Any, sample_weight: Any, classes: Any = None

@@ -28,16 +28,16 @@ class ProbabilisticCanonicalRidge(
     Each view is ``W z`` plus Gaussian noise of covariance ``Psi``, with a shared standard
     normal ``z``. The joint covariance has an inverse Wishart prior whose scale is
     ``diag(k1, k2)`` (Courville, Erhan, Vincent and Bengio), and the fit is the maximum a
-    posteriori, in closed form. :meth:`transform` is ``E[z | x]`` and :meth:`predict` is
-    ``E[y | x]``. It streams and merges like :class:`CanonicalRidge`.
+    posteriori, in closed form. :meth:`transform` is ``E[z | x]``. It streams and merges like
+    :class:`CanonicalRidge`.
 
     Parameters
     ----------
     n_components : int, default=None
         Dimension of ``z``. None keeps as many as the ranks of the views allow.
-    k1, k2 : float or "auto", default=1.0
+    k1, k2 : float, "auto" or "oas", default=1.0
         Finite ridges added to the diagonal of the centred scatter matrix of X and of y.
-        ``"auto"`` uses the OAS shrinkage estimate, up to the view's mean scatter.
+        The rules are those of :class:`CanonicalRidge`, up to the view's mean scatter.
     prior_weight : float, default=0.0
         The prior's pseudo-rows per row of data. All variances are divided by
         ``1 + prior_weight``. The paper uses 1; 0 keeps likelihoods and samples calibrated.
@@ -45,6 +45,9 @@ class ProbabilisticCanonicalRidge(
         Whether the ridges apply to standardised columns. The model stays in input units.
     half_life : float, default=None
         Number of rows after which a row's weight has halved. None never forgets.
+    readout : {"auto", "corrected", "training"}, default="auto"
+        How :meth:`predict` and the class probabilities are fitted, as in :class:`CanonicalRidge`.
+        Under ``"training"``, the prediction of numbers is the model's ``E[y | x]``.
     target_type : {"auto", "labels", "continuous"}, default="auto"
         How to read a one-column y. Labels are one-hot coded.
 
@@ -69,7 +72,7 @@ class ProbabilisticCanonicalRidge(
     - Courville, Erhan, Vincent and Bengio, *Sparse covariance coding*: the prior that gives
       canonical ridge.
     - Chen, Wiesel, Eldar and Hero (2010), *Shrinkage algorithms for MMSE covariance estimation*:
-      the OAS formula, for ``"auto"``.
+      the OAS formula.
 
     Examples
     --------
@@ -94,6 +97,7 @@ class ProbabilisticCanonicalRidge(
         prior_weight: float = 0.0,
         scale: bool = False,
         half_life: float | None = None,
+        readout: str = "auto",
         target_type: str = "auto",
     ) -> None:
         self.n_components = n_components
@@ -102,6 +106,7 @@ class ProbabilisticCanonicalRidge(
         self.prior_weight = prior_weight
         self.scale = scale
         self.half_life = half_life
+        self.readout = readout
         self.target_type = target_type
 
     k1_ = fitted(lambda self: self._solution.ridges[0])

@@ -30,16 +30,17 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
 
     :meth:`partial_fit` and :meth:`merge` only accumulate, and give the same model as
     :meth:`fit`. The model is solved when it is read, so ``n_components``, ``k1``, ``k2``,
-    ``scale``, ``confounds`` and the solver can be changed with :meth:`set_params` without the
-    data. Sparse views stay sparse, and may have millions of columns.
+    ``scale``, ``confounds``, ``readout`` and the solver can be changed with :meth:`set_params`
+    without the data. Sparse views stay sparse, and may have millions of columns.
 
     Parameters
     ----------
     n_components : int, default=None
         Number of components. None keeps as many as the ranks of the views allow.
-    k1, k2 : float or "auto", default=1.0
+    k1, k2 : float, "auto" or "oas", default=1.0
         Ridges added to the diagonal of the centred scatter matrix of X and of y, from 0
-        (CCA) to infinity (PLS). ``"auto"`` uses the OAS shrinkage estimate.
+        (CCA) to infinity (PLS). ``"auto"`` is half of the view's total variance, which suits
+        wide and noisy data. ``"oas"`` is the shrinkage that best estimates its covariance.
     scale : bool, default=False
         Whether to standardise the columns (ddof=1) first.
     confounds : column selector, default=None
@@ -50,6 +51,11 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
         Number of rows after which a row's weight has halved. None never forgets.
     correlation_power : float, default=0.0
         Scores are multiplied by this power of their correlation, which helps retrieval.
+    readout : {"auto", "corrected", "training"}, default="auto"
+        How :meth:`predict`, the class probabilities, ``coef_`` and ``intercept_`` are fitted.
+        ``"training"`` is least squares, or discriminant analysis, of the training scores.
+        ``"corrected"`` allows for what those owe to overfitting, by generalised cross-validation.
+        ``"auto"`` is ``"corrected"`` unless ``k1`` is 0. The scores do not depend on it.
     target_type : {"auto", "labels", "continuous"}, default="auto"
         How to read a one-column y. Labels are one-hot coded.
     solver : {"auto", "dense", "iterative"}, default="auto"
@@ -93,14 +99,14 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
     n_iter_ : int
         Iterations made; 1 for the dense solver.
     coef_ : ndarray of shape (n_targets, n_features) or (n_features,)
-        ``predict(X) == X @ coef_.T + intercept_``, the least squares of y on X's scores. For
+        ``predict(X) == X @ coef_.T + intercept_``, a regression of y on X's scores. For
         labels it is their discriminant analysis, with a row for every class: ``predict`` is
         the argmax, and ``predict_proba`` the softmax.
     intercept_ : ndarray of shape (n_targets,) or float
         The constant of that map.
     feature_importances_ : ndarray of shape (n_features,)
-        Variable importance in projection (VIP; Wold et al., 1993), from the weights of the
-        standardised columns. The mean square is 1, so above 1 is more than an even share.
+        Variable importance in projection (VIP; Wold et al., 1993), from the columns' correlations
+        with y's scores. The mean square is 1, so above 1 is more than an even share.
     x_mean_, y_mean_ : ndarray
         Column means.
     n_components_, n_samples_seen_, n_features_in_ : int
@@ -121,7 +127,9 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
     ----------
     - Vinod (1976), *Canonical ridge and econometrics of joint production*.
     - Chen, Wiesel, Eldar and Hero (2010), *Shrinkage algorithms for MMSE covariance estimation*:
-      the OAS formula, for ``"auto"``.
+      the OAS formula.
+    - Golub, Heath and Wahba (1979), *Generalized cross-validation as a method for choosing a good
+      ridge parameter*: the corrected readout.
     - Knyazev (2001), *Toward the optimal preconditioned eigensolver*: LOBPCG, on which the
       iterative solver is built.
 
@@ -145,6 +153,7 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
         confounds: Any = None,
         half_life: float | None = None,
         correlation_power: float = 0.0,
+        readout: str = "auto",
         target_type: str = "auto",
         solver: str = "auto",
         tol: float = 1e-2,
@@ -159,6 +168,7 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
         self.confounds = confounds
         self.half_life = half_life
         self.correlation_power = correlation_power
+        self.readout = readout
         self.target_type = target_type
         self.solver = solver
         self.tol = tol

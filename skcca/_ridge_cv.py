@@ -36,9 +36,9 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
         Number of components, whose held-out correlations are summed. None keeps as many
         as the data allow, which lets noise components sway the choice.
     k1s, k2s : array-like of float, default=None
-        Ridges to try for X and for y, from 0 to infinity. None gives eight or more values
-        scaled to the view, from nearly CCA to nearly PLS. For a view that the iterative solver
-        cannot decompose, it gives four, from 0.1 to 100 times the mean eigenvalue.
+        Ridges to try for X and for y, from 0 to infinity. None gives seven or more values about
+        :class:`CanonicalRidge`'s ``"auto"``, out to nearly CCA and nearly PLS. For a view that the
+        iterative solver cannot decompose, it gives four, from 0.3 to 30 times that ridge.
     cv : int, splitter or iterable of (train, test) indices, default=5
         As in ``GridSearchCV``; an integer gives ``StratifiedKFold`` for labels, and otherwise
         ``KFold``, both unshuffled. Test rows of a class that training lacked are left out. If
@@ -55,6 +55,8 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
         Each fold learns that regression from its training rows.
     correlation_power : float, default=0.0
         Scores are multiplied by this power of their correlation, which helps retrieval.
+    readout : {"auto", "corrected", "training"}, default="auto"
+        How :meth:`predict` and the class probabilities are fitted, as in :class:`CanonicalRidge`.
     target_type : {"auto", "labels", "continuous"}, default="auto"
         How to read a one-column y. Labels are one-hot coded.
     solver : {"auto", "dense", "iterative"}, default="auto"
@@ -122,6 +124,7 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
         scale: bool = False,
         confounds: Any = None,
         correlation_power: float = 0.0,
+        readout: str = "auto",
         target_type: str = "auto",
         solver: str = "auto",
         tol: float = 1e-2,
@@ -137,6 +140,7 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
         self.scale = scale
         self.confounds = confounds
         self.correlation_power = correlation_power
+        self.readout = readout
         self.target_type = target_type
         self.solver = solver
         self.tol = tol

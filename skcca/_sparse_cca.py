@@ -34,9 +34,9 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
     n_nonzero_x, n_nonzero_y : int or sequence of int, default=None
         How many columns of X and of y each component uses, as one count or one a component.
         None is all of them. With all of both, the model is :class:`CanonicalRidge`.
-    k1, k2 : float or "auto", default="auto"
-        Ridges, as in :class:`CanonicalRidge`. ``"auto"`` grows with the number of ways to choose
-        the columns, and falls with the number of rows.
+    k1, k2 : float, "auto" or "oas", default="auto"
+        Ridges, as in :class:`CanonicalRidge`. Both rules grow with the number of ways to choose
+        the columns, fall with the number of rows, and tend to that model's as all are kept.
     scale : bool, default=True
         Whether to standardise the columns first. For counts of rare events, such as words, set it
         to False: two rare columns can correlate perfectly through a single row.
@@ -52,6 +52,8 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
         Number of rows after which a row's weight has halved. None never forgets.
     correlation_power : float, default=0.0
         Scores are multiplied by this power of their correlation.
+    readout : {"auto", "corrected", "training"}, default="auto"
+        How :meth:`predict` and the class probabilities are fitted, as in :class:`CanonicalRidge`.
     target_type : {"auto", "labels", "continuous"}, default="auto"
         How to read a one-column y. Labels are one-hot coded.
 
@@ -87,7 +89,7 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
     ----------
     - Vinod (1976), *Canonical ridge and econometrics of joint production*.
     - Chen, Wiesel, Eldar and Hero (2010), *Shrinkage algorithms for MMSE covariance estimation*:
-      the OAS formula, for the part of ``"auto"`` that concerns the whole view.
+      the OAS formula.
 
     Examples
     --------
@@ -114,6 +116,7 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
         confounds: Any = None,
         half_life: float | None = None,
         correlation_power: float = 0.0,
+        readout: str = "auto",
         target_type: str = "auto",
     ) -> None:
         self.n_components = n_components
@@ -127,6 +130,7 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
         self.confounds = confounds
         self.half_life = half_life
         self.correlation_power = correlation_power
+        self.readout = readout
         self.target_type = target_type
 
     k1_ = fitted(lambda self: self._solution.ridges[0])

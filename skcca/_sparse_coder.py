@@ -23,14 +23,13 @@ from ._inputs.params import (
 from ._inputs.reading import Schema
 from ._models.coder import CoderModel
 from ._models.lasso import Lasso
+from ._solvers.coding.covariance import as_array
+from ._solvers.coding.noise import NOISES, require_room
 from ._solvers.coding.readout import CodingSolution
-from ._solvers.coding.state import CodingSettings, CodingState, require_room
+from ._solvers.coding.state import CodingSettings, CodingState
 from ._solvers.coding.training import SOLVERS, CodingStream, extend_coder, fit_coder, solve_coder
 from ._solvers.stream import Passes
 from ._storage.learned import Learned
-
-#: Under ``noise="auto"``, wider views get diagonal noise.
-_WIDEST_FULL_NOISE = 1500
 
 
 class SparseCovarianceCoder(
@@ -70,9 +69,11 @@ class SparseCovarianceCoder(
     label_contrast : bool, default=True
         With labels and the online solver, whether atoms also move away from the classes that
         X alone confuses with their own. That is an addition to the paper; False leaves it out.
-    noise : {"auto", "full", "diagonal"}, default="auto"
-        Form of the noise covariances. Full noise can discount correlated clutter;
-        ``"auto"`` uses it for views of up to 1,500 columns.
+    noise : {"auto", "full", "low_rank", "diagonal"}, default="auto"
+        Form of the noise covariances. Full noise can discount correlated clutter. So can
+        ``"low_rank"``, a diagonal plus rank 256, at a cost that is linear in the width. ``"auto"``
+        is full for a view in which up to 1,500 columns vary. For a wider one it is low-rank, or
+        diagonal if its columns are mostly constant, as counts of words are.
     solver : {"online", "gradient"}, default="online"
         ``"online"`` solves for the atoms from running averages. ``"gradient"`` is the
         paper's: conjugate-gradient codes, then gradient steps on the log posterior.
@@ -105,7 +106,8 @@ class SparseCovarianceCoder(
     x_components_, y_components_ : ndarray of shape (n_components, n_features or n_targets)
         The atoms, in the input's units. Each has length 1 in the metric of the noise.
     x_noise_covariance_, y_noise_covariance_ : ndarray
-        A square matrix, or the vector of variances where the noise is diagonal.
+        A square matrix, or the vector of variances where the noise is diagonal. For low-rank
+        noise, the matrix is formed whenever it is read.
     feature_importances_ : ndarray of shape (n_features,)
         Variable importance in projection (VIP), with the atoms' filters as the weights. The mean
         square is 1.
@@ -201,8 +203,8 @@ class SparseCovarianceCoder(
 
     x_components_ = fitted(lambda self: self._solution.dictionary.atoms[0].T)
     y_components_ = fitted(lambda self: self._solution.dictionary.atoms[1].T)
-    x_noise_covariance_ = fitted(lambda self: self._solution.dictionary.noises[0])
-    y_noise_covariance_ = fitted(lambda self: self._solution.dictionary.noises[1])
+    x_noise_covariance_ = fitted(lambda self: as_array(self._solution.dictionary.noises[0]))
+    y_noise_covariance_ = fitted(lambda self: as_array(self._solution.dictionary.noises[1]))
     readout_weights_ = fitted(lambda self: self._readout_weights())
     feature_importances_ = fitted(lambda self: self._solution.importances())
 
@@ -299,25 +301,23 @@ class SparseCovarianceCoder(
 
     def _problem(self, schema: Schema) -> CodingSettings:
         check_number("transform_tol", self.transform_tol, positive=True)
-        widest = {"auto": _WIDEST_FULL_NOISE, "full": np.inf, "diagonal": 0}
-        noise = check_choice("noise", self.noise, list(widest))
         settings = CodingSettings(
             solver=check_choice("solver", self.solver, list(SOLVERS)),
             n_atoms=check_count("n_components", self.n_components, also=(None,)),
             alpha=check_number("alpha", self.alpha),
             transform_alpha=check_number("transform_alpha", self.transform_alpha),
             ridges=(
-                check_ridge("k1", self.k1, finite=True),
-                check_ridge("k2", self.k2, finite=True),
+                check_ridge("k1", self.k1, finite=True, rules=["auto"]),
+                check_ridge("k2", self.k2, finite=True, rules=["auto"]),
             ),
             positive=check_flag("positive_code", self.positive_code),
-            full_noise=tuple(bool(width <= widest[noise]) for width in schema.widths),
+            noise=(check_choice("noise", self.noise, NOISES),) * 2,
             scale=check_flag("scale", self.scale),
             step_size=check_number("step_size", self.step_size, positive=True),
             batch_size=check_count("batch_size", self.batch_size),
             label_contrast=check_flag("label_contrast", self.label_contrast),
         )
-        require_room(schema.widths, settings.full_noise, settings.n_atoms or 0)
+        require_room(schema.widths, settings.noise, settings.n_atoms or 0)
         return settings
 
     def _partial_fit(

@@ -15,6 +15,7 @@ from ._inputs.params import (
     check_count,
     check_flag,
     check_number,
+    check_ridge,
 )
 from ._inputs.reading import Schema, check_components
 from ._solvers.solution import looks_forced
@@ -26,7 +27,9 @@ from ._solvers.stochastic.training import (
     StochasticStream,
     StreamSolution,
     fit_stochastic,
+    ridges_of,
     solve_stream,
+    with_ridge,
 )
 from ._solvers.stream import Passes
 from ._storage.learned import Learned
@@ -52,9 +55,10 @@ class StochasticRiemannianCCA(
     ----------
     n_components : int, default=None
         Number of components. None keeps up to 2.
-    k1, k2 : float, default=0.0
+    k1, k2 : float or "auto", default=0.0
         Ridges added to the diagonal of the centred scatter matrix of X and of y, from 0
-        (CCA) to infinity (PLS).
+        (CCA) to infinity (PLS). ``"auto"`` is half of the view's total variance so far, as in
+        :class:`CanonicalRidge`.
     solver : {"preconditioned", "rsg+"}, default="preconditioned"
         ``"preconditioned"`` converges to the exact solution. ``"rsg+"`` is the algorithm
         of Meng, Chakraborty and Singh (2021), which settles near partial least squares.
@@ -83,6 +87,8 @@ class StochasticRiemannianCCA(
         Number of rows after which a row's weight has halved. None never forgets.
     correlation_power : float, default=0.0
         Scores are multiplied by this power of their correlation, which helps retrieval.
+    readout : {"auto", "corrected", "training"}, default="auto"
+        How :meth:`predict` and the class probabilities are fitted, as in :class:`CanonicalRidge`.
     target_type : {"auto", "labels", "continuous"}, default="auto"
         How to read a one-column y. Labels are one-hot coded.
     random_state : int, RandomState, Generator or None, default=None
@@ -110,6 +116,8 @@ class StochasticRiemannianCCA(
     objective_history_ : ndarray of shape (n_passes,)
         Sum of the regularised correlations after each pass of :meth:`fit`. The first is
         the stream's estimate; the others are exact.
+    k1_, k2_ : float
+        The ridges used.
     n_iter_ : int
         Passes made by :meth:`fit`; 1 for a stream.
     n_outliers_ : int
@@ -150,8 +158,8 @@ class StochasticRiemannianCCA(
         self,
         n_components: int | None = None,
         *,
-        k1: float = 0.0,
-        k2: float = 0.0,
+        k1: float | str = 0.0,
+        k2: float | str = 0.0,
         solver: str = "preconditioned",
         step_size: float = 1.0,
         batch_size: int | str = "auto",
@@ -162,6 +170,7 @@ class StochasticRiemannianCCA(
         scale: bool = False,
         half_life: float | None = None,
         correlation_power: float = 0.0,
+        readout: str = "auto",
         target_type: str = "auto",
         random_state: Any = None,
         verbose: int = 0,
@@ -179,11 +188,17 @@ class StochasticRiemannianCCA(
         self.scale = scale
         self.half_life = half_life
         self.correlation_power = correlation_power
+        self.readout = readout
         self.target_type = target_type
         self.random_state = random_state
         self.verbose = verbose
 
+    k1_ = fitted(lambda self: self._ridges()[0])
+    k2_ = fitted(lambda self: self._ridges()[1])
     n_outliers_ = fitted(lambda self: self._solution.n_outliers)
+
+    def _ridges(self) -> list[float]:
+        return ridges_of(self._solution, self._trainable.state.settings)
 
     def _problem(self, schema: Schema) -> StochasticSettings:
         check_flag("shuffle", self.shuffle)
@@ -192,8 +207,8 @@ class StochasticRiemannianCCA(
         return StochasticSettings(
             n_components=check_components(self.n_components, schema) or min(2, *schema.widths),
             ridges=(
-                check_number("k1", self.k1, finite=False),
-                check_number("k2", self.k2, finite=False),
+                check_ridge("k1", self.k1, rules=["auto"]),
+                check_ridge("k2", self.k2, rules=["auto"]),
             ),
             scale=check_flag("scale", self.scale),
             half_life=self.half_life and float(self.half_life),
@@ -227,7 +242,8 @@ class StochasticRiemannianCCA(
         solution: StreamSolution = learned.state.solution or solve_stream(learned.state)
         if dict(learned.fixed)["n_components"] is None:
             solution = solution.without_zeros()
-        forced = looks_forced(solution, problem.ridges, problem.scale)
+        solution = with_ridge(solution, learned.state)
+        forced = looks_forced(solution, ridges_of(solution, problem), problem.scale)
         warn_if_degenerate(solution, forced)
         if solution.warning and not forced:
             warn(solution.warning, ConvergenceWarning)

@@ -53,7 +53,7 @@ def assert_same_scores(found, expected, atol=1e-7):
     ],
 )
 def test_new_rows_lose_the_training_rows_regression(name, container, widths, params):
-    X, y = study(120, widths)
+    (X, y), params = study(120, widths), params | {"readout": "training"}
     model = make(name, confounds=FIRST, **params).fit(container(X[:100]), container(y[:100]))
     left = residuals(X, y, slice(100))
     plain = make("ridge", **params).fit(left[0][:100], left[1][:100])

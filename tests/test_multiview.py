@@ -174,7 +174,7 @@ def test_a_row_that_lacks_a_view_gets_the_consensus_of_the_rest(container, X):
 def test_the_readout_is_that_of_the_views_that_a_row_has(missing):
     X, labels = blobs(600, 15, 3, noise=3.0)
     new = X if missing is None else lacking(X, missing)
-    model = model_of(None).fit(X, labels)
+    model = model_of(None, readout="training").fit(X, labels)
     scores = model.transform(new)
     expected = LinearDiscriminantAnalysis().fit(scores, labels).predict_proba(scores)
     assert scores.shape[1] == 2
@@ -237,7 +237,7 @@ def test_a_stock_search_tunes_counts_without_y(X):
         ({"ridge": {"a": -1.0}}, r"ridge\['a'\] must be"),
         ({"n_nonzero": {"a": [1, 2, 3]}}, r"n_nonzero\['a'\] has 3 count"),
         ({"method": "ssqcor"}, "method must be"),
-        ({"n_components": 5}, "maximum of 4: the view 'b'"),
+        ({"n_components": 6}, "maximum of 5"),
     ],
 )
 def test_bad_arguments_are_named(params, message, X):

@@ -71,6 +71,7 @@ def test_likelihood_and_posteriors_match_the_gaussian_formulas(shape, scale, con
         z_mean, z_covariance = model.posterior(*given)
         assert_allclose(z_mean, (joined - mean)[:, seen] @ gain, atol=1e-9)
         assert_allclose(z_covariance, np.eye(2) - W[seen].T @ gain, atol=1e-9)
+    model.set_params(readout="training")
     regression = np.linalg.solve(covariance[:width, :width], covariance[:width, width:])
     assert_allclose(model.predict(X), mean[width:] + (X - mean[:width]) @ regression, atol=1e-9)
     assert_allclose(model.inverse_transform(np.eye(2)), mean[:width] + W[:width].T)

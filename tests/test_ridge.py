@@ -147,9 +147,9 @@ def test_parameters_change_without_the_data(views):
 
 
 @pytest.mark.parametrize("n_rows", [300, 30])
-def test_auto_is_the_oas_shrinkage_and_streams(n_rows):
+def test_oas_is_scikit_learns_shrinkage_and_streams(n_rows):
     X, y = make_paired_views(n_rows, 40, 25, kind="planted", random_state=0)
-    model = stream(CanonicalRidge(2, k1="auto", k2="auto"), X, y, 7)
+    model = stream(CanonicalRidge(2, k1="oas", k2="oas"), X, y, 7)
     for view, k in ((X, model.k1_), (y, model.k2_)):
         shrinkage = oas(view)[1]
         assert k == pytest.approx(shrinkage / (1 - shrinkage) * n_rows * view.var(axis=0).mean())
@@ -157,7 +157,7 @@ def test_auto_is_the_oas_shrinkage_and_streams(n_rows):
 
 def test_regressions_are_least_squares_on_the_scores(views):
     X, y = views
-    model = CanonicalRidge(2, k1=500, k2=500, scale=True).fit(X + 7, y - 3)
+    model = CanonicalRidge(2, k1=500, k2=500, scale=True, readout="training").fit(X + 7, y - 3)
     scores = model.transform(X + 7)
     assert_allclose(model.predict(X + 7), LinearRegression().fit(scores, y - 3).predict(scores))
     assert_allclose(model.predict(X), X @ model.coef_.T + model.intercept_)

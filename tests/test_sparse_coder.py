@@ -11,9 +11,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skcca import SparseCovarianceCoder
+from skcca._core.rows import Rows
+from skcca._core.running_stats import RunningStats
+from skcca._solvers.coding.noise import noise_form
 from skcca.datasets import make_cluttered_digits
 
-from .helpers import state_of, stream
+from .helpers import blobs, state_of, stream
 
 SOLVERS = pytest.mark.parametrize("solver", ["online", "gradient"])
 
@@ -51,7 +54,7 @@ def test_recovers_a_planted_dictionary(solver, positive):
     assert np.trace(model.y_noise_covariance_) < 0.25 * y.var(axis=0).sum()
 
 
-@pytest.mark.parametrize("noise", ["full", "diagonal"])
+@pytest.mark.parametrize("noise", ["full", "low_rank", "diagonal"])
 @pytest.mark.parametrize("positive", [True, False])
 def test_codes_are_scikit_learns_lasso_on_the_whitened_problem(positive, noise, digits):
     X, y = digits[:2]
@@ -148,10 +151,46 @@ def test_stays_finite_and_useful_over_many_passes_of_a_small_unscaled_table(load
     assert (model.predict(X[1::2]) == y[1::2]).mean() > 0.8
 
 
-def test_auto_noise_is_diagonal_only_for_the_wide_view():
-    X = np.random.default_rng(0).standard_normal((50, 1600))
-    model = SparseCovarianceCoder(4, random_state=0).partial_fit(X, np.arange(50) % 3)
-    assert (model.x_noise_covariance_.shape, model.y_noise_covariance_.shape) == ((1600,), (3, 3))
+@pytest.mark.parametrize(
+    ("n_varying", "n_constant", "density", "noise"),
+    [
+        (1500, 0, 1, "full"),
+        (1500, 1500, 1, "full"),
+        (1500, 1501, 1, "low_rank"),
+        (1501, 0, 1, "low_rank"),
+        (1501, 0, 0.01, "diagonal"),
+        (1500, 0, 0.01, "full"),
+    ],
+)
+def test_auto_noise_goes_by_the_columns_that_vary(n_varying, n_constant, density, noise):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((300, n_varying)) * (rng.random((300, n_varying)) < density)
+    rows = Rows((np.hstack([X, np.ones((300, n_constant))]), X[:, :1]), np.ones(300))
+    stats, views = RunningStats.clipping().after((rows,))
+    form = noise_form("auto", views[0].rows, stats, 0, rng)
+    assert (form if isinstance(form, str) else "low_rank") == noise
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("width", "solver"), [(1500, "online"), (1501, "online"), (1501, "gradient")]
+)
+def test_clutter_is_ignored_on_both_sides_of_the_switch_to_low_rank_noise(width, solver):
+    X, labels = blobs(2500, width, 4, noise=8.0)
+    rng = np.random.default_rng(1)
+    X += 8 * rng.standard_normal((2500, 12)) @ rng.standard_normal((12, width))
+    model = SparseCovarianceCoder(solver=solver, random_state=0).partial_fit(
+        X[:2000], labels[:2000]
+    )
+    assert np.mean(model.predict(X[2000:]) == labels[2000:]) > 0.95
+    assert model.score(X[2000:], labels[2000:]) > 0.4
+
+
+def test_classes_of_one_row_are_told_apart():
+    X, labels = blobs(400, 20, 8, noise=0.5)
+    first = np.unique(labels, return_index=True)[1]
+    model = SparseCovarianceCoder(random_state=0).fit(X[first], labels[first])
+    assert np.mean(model.predict(X) == labels) > 0.9
 
 
 @SOLVERS

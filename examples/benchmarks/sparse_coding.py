@@ -1,8 +1,12 @@
 """SparseCovarianceCoder on cluttered digits: accuracy and speed."""
 
+from functools import partial
+from unittest import mock
+
 import numpy as np
-from _common import compare_times, report, run_sections, stream
-from scipy import linalg
+from _common import compare_times, peak_megabytes, report, run_sections, seconds, stream
+from scipy import linalg, ndimage
+from sklearn.base import clone
 from sklearn.decomposition import MiniBatchDictionaryLearning, sparse_encode
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, ShuffleSplit
@@ -10,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skcca import SparseCovarianceCoder
+from skcca._solvers.coding import noise
 from skcca.datasets import make_cluttered_digits
 
 SEEDS, SIZES = (0, 1, 2), (32, 128)
@@ -98,5 +103,26 @@ def speed():
     }, 3)  # fmt: skip
 
 
+def wide():
+    """one pass over 6,000 cluttered digits that are enlarged to 3,025 pixels, by form of noise"""
+    rng, parts = np.random.default_rng(0), []
+    for (X, y), count in zip(load(), (6000, 2000), strict=True):
+        large = ndimage.zoom(X[:count].reshape(-1, 28, 28), (1, 55 / 28, 55 / 28), order=1)
+        parts.append((rng.normal(large.reshape(count, -1), 0.05), y[:count]))
+    training, test = parts
+    report("", "predict", "features", "seconds", "peak MB")
+    forms = [("full", 0), *(("low_rank", rank) for rank in (64, 128, 256, 512)), ("diagonal", 0)]
+    for form, rank in forms:
+        coder = SparseCovarianceCoder(noise=form, random_state=0)
+
+        def run(coder=coder):
+            return coder.partial_fit(*training).predict(test[0])
+
+        with mock.patch.object(noise, "_RANK", rank):
+            peak, taken = peak_megabytes(partial(run, clone(coder))), seconds(run)
+            right = np.mean(coder.predict(test[0]) == test[1])
+            report(f"{form} {rank or ''}", right, accuracy(coder, training, test), taken, peak)
+
+
 if __name__ == "__main__":
-    run_sections(__doc__, defaults, streamed, tuned, speed)
+    run_sections(__doc__, defaults, streamed, tuned, speed, wide)

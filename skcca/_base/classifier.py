@@ -63,9 +63,8 @@ class ClassifierMixin:
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each class, if y was labels.
 
-        They come from linear discriminant analysis of the output of :meth:`transform`, on
-        the training rows. A model that overfits those rows is also too sure of itself. The sparse
-        coder alone corrects for that; see its ``readout_weights_``.
+        They come from linear discriminant analysis of the model's features. That is too sure of
+        itself where those are far from Gaussian, as on text. ``CalibratedClassifierCV`` mends it.
 
         Parameters
         ----------

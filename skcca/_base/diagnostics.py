@@ -1,13 +1,23 @@
 """The warnings that several estimators give about a solution."""
 
+from collections.abc import Iterable
+
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._core.running_stats import RunningStats
 from .._core.warn import warn
 from .._inputs.reading import Schema
+from .._models.protocol import ColumnWeights
 from .._solvers.eigenproblem import Components
 from .._solvers.ridge.solution import RidgeSolution
 from .._solvers.solution import Solution
+
+#: A column is dead if its spread is below this share of the median one's, which no choice of units
+#: explains. Beside such a column, those below the second share are suspect too.
+_DEAD, _SUSPECT = 1e-25, 1e-6
+#: It is scaled up if a value of the usual size would move a score by this many standard deviations.
+_SCALED_UP = 1e3
 
 ITERATIVE_REMEDY = (
     'Raise max_iter or tol, or use solver="dense". Larger k1 and k2 also make it converge sooner.'
@@ -90,3 +100,23 @@ def warn_of_clipping(stats: RunningStats, schema: Schema) -> None:
                 f"{low[0]:.3g} and {high[0]:.3g}. If they stand for missing values, impute them. "
                 "If they are real, take logarithms."
             )
+
+
+def warn_of_dead_columns(views: Iterable[ColumnWeights], schema: Schema) -> None:
+    """Name the columns that hardly vary at all, and that the model scales up."""
+    for source, projection, std in views:
+        live = std[std > 0]
+        if not live.size or live.min() >= _DEAD * live.max():
+            continue
+        usual, sizes = np.median(live), abs(projection.weights).max(axis=1)
+        places = np.flatnonzero((std > 0) & (std < _SUSPECT * usual) & (sizes * usual > _SCALED_UP))
+        if not places.size or std[places].min() >= _DEAD * usual:
+            continue
+        columns = places if projection.columns is None else projection.columns[places]
+        labels = (schema.y.layout if source else schema.x).labels
+        names = [labels[column] if labels else column for column in columns.tolist()]
+        warn(
+            f"{'Xy'[source]} has dead columns, {names!s:.200}, whose spread is as little as "
+            f"{std[places].min() / usual:.0e} of the others'. The model scales them up, so "
+            "rounding in new rows would swamp its scores. Drop them, or rescale real ones."
+        )

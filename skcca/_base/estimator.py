@@ -1,7 +1,7 @@
 """The base of every estimator: reading inputs, solving on demand, and pickling."""
 
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -14,12 +14,13 @@ from .._inputs.arrays import NumericView
 from .._inputs.containers import read_view
 from .._inputs.pairs import PairedData
 from .._inputs.reading import Schema, read_confounded, read_known, read_known_x, read_scored
-from .._models.protocol import Model
+from .._models.protocol import ColumnWeights, Model
 from .._solvers.solution import NotEnoughData
 from .._storage import codec
 from .._storage.learned import Learned
 from .attributes import LazyAttributes, fitted, on_snapshot, shallow_copy
 from .classifier import ClassifierMixin
+from .diagnostics import warn_of_dead_columns
 
 
 class Solvable(Protocol):
@@ -30,6 +31,9 @@ class Solvable(Protocol):
 
     def reconstruct(self, scores: Array) -> Array:
         """Map a block of scores back to X's space."""
+
+    def column_weights(self) -> Iterable[ColumnWeights]:
+        """Return the linear maps that the columns first go through."""
 
 
 ProblemT = TypeVar("ProblemT")
@@ -173,6 +177,7 @@ class Estimator(
         problem, solved = self._current_problem(learned), learned.cache.get("solved")
         if solved is None or solved.problem != problem:
             solution = self._solve(problem, learned)
+            warn_of_dead_columns(solution.column_weights(), learned.schema)
             solved = learned.cache["solved"] = Solved(problem, solution, solution.model())
         return solved
 

@@ -9,7 +9,7 @@ from .._core.correlation import summed_correlation
 from .._core.linalg import Array, reciprocal
 from .._core.memory import memory_limit
 from .._core.projection import mixed
-from .._inputs.params import check_number
+from .._inputs.params import READOUTS, check_choice, check_number
 from .._inputs.targets import read_known_target
 from .._models.linear import LinearModel
 from .._models.protocol import PairedModel
@@ -135,7 +135,8 @@ class LinearMixin(PairedScoresMixin[LinearT], CompactMixin[LinearT]):
     @property
     def _model(self) -> LinearModel:
         power = check_number("correlation_power", vars(self).get("correlation_power", 0.0))
-        return cast(LinearModel, super()._model).with_power(power)
+        readout = check_choice("readout", vars(self).get("readout", "auto"), READOUTS)
+        return cast(LinearModel, super()._model).variant(power, readout)
 
     def _reconstruction(self) -> Callable[[Array], Array]:
         solution, factors = self._solution, reciprocal(self._model.score_factors)

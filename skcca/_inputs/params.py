@@ -13,6 +13,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 TARGET_TYPES = ("auto", "labels", "continuous")
+READOUTS = ("auto", "corrected", "training")
 _FLOAT_TYPES = (np.float64, np.float32, float, "float64", "float32")
 
 
@@ -44,9 +45,11 @@ def check_number(
     return _one_of(also, name, value, wanted)
 
 
-def check_ridge(name: str, value: Any, *, finite: bool = False) -> float | str:
-    """Require a ridge from 0 to infinity, or "auto"."""
-    ridge: float | str = check_number(name, value, finite=finite, also=("auto",))
+def check_ridge(
+    name: str, value: Any, *, finite: bool = False, rules: Sequence[str] = ("auto", "oas")
+) -> float | str:
+    """Require a ridge from 0 to infinity, or the name of one of some ``rules``."""
+    ridge: float | str = check_number(name, value, finite=finite, also=rules)
     return ridge
 
 
@@ -106,6 +109,7 @@ _COMMON: dict[str, Callable[[Any], object]] = {
     "target_type": partial(check_choice, "target_type", choices=TARGET_TYPES),
     "half_life": partial(check_number, "half_life", positive=True, also=(None,)),
     "correlation_power": partial(check_number, "correlation_power"),
+    "readout": partial(check_choice, "readout", choices=READOUTS),
     "compute_dtype": partial(check_float_type, "compute_dtype"),
     "n_jobs": check_jobs,
     "verbose": check_verbose,

@@ -1,9 +1,9 @@
 """The model of the linear two-view estimators."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 from .._core.linalg import Array, Matrix
 from .._core.projection import Projection
@@ -20,31 +20,41 @@ class Confounds:
     y_weights: Array
 
 
+class LinearReadout(NamedTuple):
+    """The regression of y on X's scores, and their classifier if y is one-hot."""
+
+    y_slopes: Lazy[Array]
+    discriminant: Lazy[Discriminant]
+
+
 @dataclass(frozen=True)
 class LinearModel:
     """Each view's projection on its canonical directions, and the readouts of X's scores.
 
-    ``y_slopes`` is the regression of y on those scores, and ``discriminant`` their classifier. A
-    compact copy keeps the one that it needs. The reported scores are multiplied by their
-    correlations to some ``power``, and then aligned.
+    ``y_slopes`` is the regression of y on those scores, and ``discriminant`` their classifier. They
+    are one of the ``readouts``, unless this is a compact copy, which keeps only the one that it
+    needs. The reported scores are multiplied by their correlations to some ``power``, and aligned.
     """
 
     projections: tuple[Projection, ...]
     correlations: Array
     confounds: Confounds | None
-    y_slopes: Array | None
+    y_slopes: Lazy[Array] | None
     discriminant: Lazy[Discriminant] | None
     alignment: Alignment | None = field(default=None, kw_only=True)
     power: float = field(default=0.0, kw_only=True)
-    _by_power: dict[float, Self] = field(default_factory=dict, init=False, compare=False)
+    readouts: Mapping[str, LinearReadout] = field(default_factory=dict, kw_only=True)
+    _variants: dict[tuple[float, str], Self] = field(
+        default_factory=dict, init=False, compare=False
+    )
 
-    def with_power(self, power: float) -> Self:
-        """Return this model with another power. The last one asked for is kept."""
-        if power == self.power:
-            return self
-        if (model := self._by_power.get(power)) is None:
-            self._by_power.clear()
-            model = self._by_power[power] = replace(self, power=power)
+    def variant(self, power: float, readout: str) -> Self:
+        """Return this model with a power and one of its readouts. The last one is kept."""
+        if (model := self._variants.get((power, readout))) is None:
+            y_slopes, discriminant = self.readouts.get(readout, (self.y_slopes, self.discriminant))
+            model = replace(self, power=power, y_slopes=y_slopes, discriminant=discriminant)
+            self._variants.clear()
+            self._variants[power, readout] = model
         return model
 
     @property
@@ -90,7 +100,7 @@ class LinearModel:
         """See :class:`Model`."""
         assert self.y_slopes is not None
         x, y = self.projections
-        return y.widen(self.y_slopes @ x(rows).T).T + y.mean
+        return y.widen(self.y_slopes.get() @ x(rows).T).T + y.mean
 
     def decision_function(self, rows: Matrix) -> Array:
         """See :class:`Model`."""
@@ -104,7 +114,7 @@ class LinearModel:
             assert self.discriminant is not None
             return x.widen(x.weights @ self.discriminant.get().slopes).T
         assert self.y_slopes is not None
-        return y.widen(self.y_slopes) @ x.widen(x.weights).T
+        return y.widen(self.y_slopes.get()) @ x.widen(x.weights).T
 
     @property
     def _mixing(self) -> Array | None:

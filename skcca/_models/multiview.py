@@ -1,9 +1,8 @@
 """The maps that serve a model of several views, and the consensus of those that a row has."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,17 +12,13 @@ from .._core.matrices import filled, to_dense
 from .._core.projection import Projection
 from .alignment import Alignment
 from .lda import Discriminant
+from .protocol import Lazy, RowMap
+from .readout import LeftOutMoments
 
-
-class Readout(NamedTuple):
-    """For rows with certain views: the consensus, its covariance, and any y's covariance with it.
-
-    ``mixing`` takes the scores of all of X's views, side by side, to the consensus.
-    """
-
-    mixing: Array
-    covariance: Array
-    cross: Array
+#: A model remembers its maps for this many sets of views that rows may have.
+_MOST_PATTERNS = 32
+#: Given which of X's views are present, returns a map of the scores of them all.
+_Maker = Callable[["MultiviewModel", Array], RowMap]
 
 
 @dataclass(frozen=True)
@@ -32,6 +27,9 @@ class MultiviewModel:
 
     ``mixes`` has each view's part in the eigenvectors. ``gram`` is the covariance of all the
     scores, side by side, and ``y_cross`` that of y's columns with those of X's views.
+
+    y is read from all those scores, given their ``left_out`` moments, or else from their consensus.
+    ``readouts`` holds the alternatives for that field.
     """
 
     projections: tuple[Projection, ...]
@@ -43,7 +41,17 @@ class MultiviewModel:
     y_cross: Array
     samples: SampleCount
     alignment: Alignment | None = None
-    _readouts: dict[bytes, Readout] = field(default_factory=dict, init=False, compare=False)
+    left_out: Lazy[LeftOutMoments] | None = None
+    readouts: Mapping[str, Lazy[LeftOutMoments] | None] = field(default_factory=dict)
+    _maps: dict[object, RowMap] = field(default_factory=dict, init=False, compare=False)
+    _variants: dict[str, "MultiviewModel"] = field(default_factory=dict, init=False, compare=False)
+
+    def variant(self, readout: str) -> "MultiviewModel":
+        """Return this model with one of its readouts."""
+        if readout not in self._variants:
+            left_out = self.readouts.get(readout, self.left_out)
+            self._variants[readout] = replace(self, left_out=left_out)
+        return self._variants[readout]
 
     @property
     def n_in_x(self) -> int:
@@ -115,7 +123,7 @@ class MultiviewModel:
     @cached_property
     def whole(self) -> Projection:
         """The map to the consensus of rows that have every view."""
-        mixings = np.split(self.readout(np.ones(self.n_in_x, bool)).mixing, self.n_in_x)
+        mixings = np.split(self.mixing(np.ones(self.n_in_x, bool))[0], self.n_in_x)
         shares, views = list(map(np.diag, mixings)), self.projections[: self.n_in_x]
         columns = np.concatenate([*(np.asarray(view.columns) for view in views), self.confounds])
         weights = np.vstack([
@@ -127,51 +135,79 @@ class MultiviewModel:
 
     def consensus(self, rows: Matrix) -> Array:
         """Return the consensus of the views that each row has."""
-        return self._by_pattern(rows, lambda readout, consensus: consensus)
+        if filled(rows) is rows:
+            return self.whole(rows)
+        return self._by_pattern(rows, MultiviewModel._consensus)
 
     def predict(self, rows: Matrix) -> Array:
-        """Return the least squares of y on that consensus."""
-        y = self.projections[-1]
-
-        def expected(readout: Readout, consensus: Array) -> Array:
-            return y.widen(slopes_of(readout.cross, readout.covariance) @ consensus.T).T + y.mean
-
-        return self._by_pattern(rows, expected)
+        """Return the expected y, given the views that each row has."""
+        return self._by_pattern(rows, MultiviewModel._regression)
 
     def decision_function(self, rows: Matrix) -> Array:
-        """Return its discriminant analysis, if y is one-hot."""
+        """Return their discriminant analysis, if y is one-hot."""
+        return self._by_pattern(rows, MultiviewModel._discriminant)
+
+    def mixing(self, present: Array) -> tuple[Array, Array]:
+        """Return the map from all of X's scores to some views' consensus, and its covariance."""
+        size = self.n_in_x * self.mixes.shape[1]
+        mixes, gram = self.mixes[: self.n_in_x] * present[:, None], self.gram[:size, :size]
+        mixing = np.vstack(list(map(np.diag, mixes)))
+        mixing *= inverse_root(column_dot(mixing, gram @ mixing))
+        return mixing, mixing.T @ gram @ mixing
+
+    def _consensus(self, present: Array) -> RowMap:
+        mixing = self.mixing(present)[0]
+        return lambda scores: scores @ mixing
+
+    def _regression(self, present: Array) -> RowMap:
+        y = self.projections[-1]
+        if self.left_out:
+            mixing, moments = self._side_by_side(self.left_out.get(), present)
+            slopes = moments.regression()
+        else:
+            mixing, covariance = self.mixing(present)
+            slopes = slopes_of(self.y_cross @ mixing, covariance)
+        return lambda scores: y.widen(slopes @ (scores @ mixing).T).T + y.mean
+
+    def _discriminant(self, present: Array) -> RowMap:
         y, biased = self.projections[-1], self.samples.dof / self.samples.weight
+        if self.left_out:
+            mixing, moments = self._side_by_side(self.left_out.get(), present)
+            found = replace(moments, cross=y.widen(moments.cross)).discriminant(y.mean)
+        else:
+            mixing, covariance = self.mixing(present)
+            cross = y.widen(biased * self.y_cross @ mixing)
+            found = Discriminant.of(biased * covariance, cross, y.mean)
+        return lambda scores: found(scores @ mixing)
 
-        def decide(readout: Readout, consensus: Array) -> Array:
-            cross = y.widen(biased * readout.cross)
-            return Discriminant.of(biased * readout.covariance, cross, y.mean)(consensus)
+    def _side_by_side(
+        self, moments: LeftOutMoments, present: Array
+    ) -> tuple[Array, LeftOutMoments]:
+        """Return the matrix that picks some views' scores, and their moments."""
+        kept = np.repeat(present, self.mixes.shape[1])
+        return np.eye(len(kept))[:, kept], moments.restricted(kept)
 
-        return self._by_pattern(rows, decide)
+    def _map(self, make: _Maker, present: Array) -> RowMap:
+        if (found := self._maps.get(key := (make, present.tobytes()))) is None:
+            if len(self._maps) >= _MOST_PATTERNS:
+                self._maps.clear()
+            found = self._maps[key] = make(self, present)
+        return found
 
-    def readout(self, present: Array) -> Readout:
-        """Return what holds for rows that have some of X's views."""
-        if (key := present.tobytes()) not in self._readouts:
-            size = self.n_in_x * self.mixes.shape[1]
-            mixes, gram = self.mixes[: self.n_in_x] * present[:, None], self.gram[:size, :size]
-            mixing = np.vstack(list(map(np.diag, mixes)))
-            mixing *= inverse_root(column_dot(mixing, gram @ mixing))
-            self._readouts[key] = Readout(mixing, mixing.T @ gram @ mixing, self.y_cross @ mixing)
-        return self._readouts[key]
+    def _by_pattern(self, rows: Matrix, make: _Maker) -> Array:
+        complete = filled(rows)
+        scores = np.hstack([self._projected(view, complete) for view in range(self.n_in_x)])
+        if complete is rows:
+            return self._map(make, np.ones(self.n_in_x, bool))(scores)
+        patterns, codes = np.unique(self.present(rows), axis=0, return_inverse=True)
+        codes = codes.ravel()
+        parts = [
+            self._map(make, pattern)(scores[codes == code]) for code, pattern in enumerate(patterns)
+        ]
+        return np.concatenate(parts)[np.argsort(np.argsort(codes, kind="stable"))]
 
     def _projected(self, view: int, rows: Matrix) -> Array:
         return self.projections[view](rows) + self.confounds_part(view, rows)
-
-    def _by_pattern(self, rows: Matrix, finish: Callable[[Readout, Array], Array]) -> Array:
-        if (complete := filled(rows)) is rows:
-            return finish(self.readout(np.ones(self.n_in_x, bool)), self.whole(rows))
-        patterns, codes = np.unique(self.present(rows), axis=0, return_inverse=True)
-        codes = codes.ravel()
-        scores = np.hstack([self._projected(view, complete) for view in range(self.n_in_x)])
-        parts = [
-            finish(readout, scores[codes == code] @ readout.mixing)
-            for code, readout in enumerate(map(self.readout, patterns))
-        ]
-        return np.concatenate(parts)[np.argsort(np.argsort(codes, kind="stable"))]
 
 
 def slopes_of(cross: Array, covariance: Array) -> Array:

@@ -30,7 +30,8 @@ class Components(NamedTuple):
     """Each view's weights, of length 1 in ``B`` all together, and the eigenvalues.
 
     ``forced`` means that any data of this shape would give a correlation of 1. A sparse search
-    adds whether it only ``sampled`` the pairs of columns, and whether it chose ``rare`` ones.
+    adds whether it only ``sampled`` the pairs of columns, and whether it chose ``rare`` ones. A
+    solver that decomposes the views gives their leverage ``odds``, with a row for each.
     """
 
     weights: list[Array]
@@ -39,6 +40,7 @@ class Components(NamedTuple):
     converged: bool = True
     sampled: bool = False
     rare: bool = False
+    odds: Array | None = None
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,11 @@ from .._core.column_stats import SampleCount
 from .._core.linalg import Array, reciprocal
 from .._core.scatter.protocol import Marginals, Scatter, ridge_unit
 
-#: A ridge as users give it: a number, or "auto".
+#: A ridge as users give it: a number, "auto" or "oas".
 RidgeChoice = float | str
+#: "auto" is this share of a view's total variance, in which up to so many of the largest columns
+#: count as the smallest of them. ``doc/benchmarks/predictions.rst`` has the sweep.
+_VARIANCE_SHARE, _WINSORISED = 0.5, 20
 #: A ridge below this share of an eigenvalue is too small to matter in that direction.
 _FAINT_RIDGE = 0.1
 #: A correlation above this is as good as perfect.
@@ -32,11 +35,29 @@ def shrinkage_ridge(samples: SampleCount, width: int, trace: float, squares: flo
     return float(trace / width * (squares + 1) / excess) if excess > 0 else np.inf
 
 
-def automatic_ridge(scatter: Scatter, view: int, scale: bool) -> float:
-    """Return a view's :func:`shrinkage_ridge`, without decomposing it."""
+def variance_ridge(diagonal: Array, samples: SampleCount) -> float:
+    """Return the "auto" ridge of a scatter with this diagonal, which is in the ridge's units.
+
+    Read as a prior, a ridge is the total variance times the odds against explaining a target. The
+    variances are winsorised, so that a few columns in large units do not silence all the others.
+    """
+    if not len(live := diagonal[diagonal > 0]):
+        return 0.0
+    place = len(live) - min(len(live) // 2 + 1, _WINSORISED)
+    total = np.minimum(live, np.partition(live, place)[place]).sum()
+    return float(_VARIANCE_SHARE * total / samples.counted_rows)
+
+
+def resolved_ridge(scatter: Scatter, view: int, k: RidgeChoice, scale: bool) -> float:
+    """Return a view's ridge as a number."""
+    if not isinstance(k, str):
+        return float(k)
     marginals = scatter.marginals
     unit = ridge_unit(marginals, view, scale)
-    trace = float(marginals.diagonals[view] @ unit**2)
+    diagonal = marginals.diagonals[view] * unit**2
+    if k == "auto":
+        return variance_ridge(diagonal, marginals.samples)
+    trace = float(diagonal.sum())
     squares = scatter.sum_of_squares(view, unit / trace**0.5)
     return shrinkage_ridge(marginals.samples, int(np.count_nonzero(unit)), trace, squares)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from .._core.linalg import Array, column_dot, inverse_root, pad_columns, recipro
 from .._core.projection import Projection, widened
 from .._models.alignment import CompactOptions, Spread, narrowed, narrowed_map, procrustes_alignment
 from .._models.lda import Discriminant
-from .._models.linear import Confounds, LinearModel
-from .._models.protocol import Lazy
-from .regulariser import correlations_are_forced, rough_eigenvalues
+from .._models.linear import Confounds, LinearModel, LinearReadout
+from .._models.protocol import ColumnWeights, Lazy
+from .._models.readout import LeftOutMoments
+from .leverage import left_out_moments
+from .regulariser import Regulariser, correlations_are_forced, rough_eigenvalues
 
 
 class NotEnoughData(ValueError):
@@ -49,6 +51,11 @@ class ViewSolution:
         """The correlation of each feature with each score, which has unit variance."""
         return _loadings(self, 1.0)
 
+    def penalty(self, k: float, scale: bool, samples: SampleCount) -> Array:
+        """Return, as a column, the diagonal that a ridge adds to the covariance."""
+        unit = reciprocal(self.std) if scale else (self.std > 0) * 1.0
+        return Regulariser.in_units(self.std**2, k / samples.dof, unit).plain_penalty[:, None]
+
     def times(self, factors: Array) -> "ViewSolution":
         """Multiply each score by a factor."""
         return replace(self, weights=self.weights * factors, covariance=self.covariance * factors)
@@ -59,6 +66,14 @@ class ViewSolution:
             return self
         weights, covariance = pad_columns(self.weights, width), pad_columns(self.covariance, width)
         return replace(self, weights=weights, covariance=covariance)
+
+
+class FittedRidge(NamedTuple):
+    """X's ridge, and the :func:`leverage_odds` of its scores: one for all, or one each."""
+
+    k: float
+    scale: bool
+    odds: Lazy[Any]
 
 
 @dataclass(frozen=True)
@@ -77,6 +92,7 @@ class Solution:
     rank: int
     samples: SampleCount
     confounds: Confounds | None = field(default=None, kw_only=True)
+    ridge: FittedRidge = field(default=FittedRidge(0.0, False, Lazy.of(0.0)), kw_only=True)
 
     @property
     def width(self) -> int:
@@ -86,8 +102,23 @@ class Solution:
     def model(self) -> LinearModel:
         """Return what serves."""
         projections = tuple(view.project for view in self.views)
-        readouts = self.regressions[1], Lazy(self.discriminant)
-        return LinearModel(projections, self.correlations, self.confounds, *readouts)
+        readouts = self.readouts()
+        return LinearModel(
+            projections, self.correlations, self.confounds, *readouts["auto"], readouts=readouts
+        )
+
+    def readouts(self) -> dict[str, LinearReadout]:
+        """Return the regression and the classifier for each value of ``readout``."""
+        moments, priors = Lazy(self._left_out_moments), self.views[1].mean
+        training = LinearReadout(Lazy.of(self.regressions[1]), Lazy(self.discriminant))
+
+        def discriminant() -> Discriminant:
+            found = moments.get()
+            return replace(found, cross=self.views[1].widen(found.cross)).discriminant(priors)
+
+        corrected = LinearReadout(Lazy(lambda: moments.get().regression()), Lazy(discriminant))
+        automatic = corrected if self.ridge.k else training
+        return {"training": training, "corrected": corrected, "auto": automatic}
 
     def compact(self, model: LinearModel, options: CompactOptions) -> LinearModel:
         """Return ``model`` with one readout, in some precision, and aligned if that is asked."""
@@ -104,17 +135,24 @@ class Solution:
                 for side, view in enumerate(self.views)
             ]
             alignment = procrustes_alignment(spreads, model.means, options.earlier)
-        y_slopes = None
-        if options.regresses:
-            y_slopes = narrowed(self.regressions[1], reciprocal(self.views[1].std), dtype)
+        y_slopes = discriminant = None
+        if options.regresses and model.y_slopes:
+            y_slopes = Lazy.of(narrowed(model.y_slopes.get(), reciprocal(self.views[1].std), dtype))
+        if options.classifies and model.discriminant:
+            discriminant = Lazy.of(model.discriminant.get())
         return replace(
             model,
             projections=tuple(narrowed_map(view.project, view.std, dtype) for view in self.views),
             y_slopes=y_slopes,
-            discriminant=Lazy.of(self.discriminant()) if options.classifies else None,
+            discriminant=discriminant,
+            readouts={},
             alignment=alignment,
             power=0.0,
         )
+
+    def column_weights(self) -> list[ColumnWeights]:
+        """Return both views' weights."""
+        return [ColumnWeights(side, view.project, view.std) for side, view in enumerate(self.views)]
 
     def discriminant(self) -> Discriminant:
         """Return the classifier of X's scores, if y is one-hot."""
@@ -128,11 +166,27 @@ class Solution:
         return x.widen(self.regressions[0] @ scores.T).T + x.mean
 
     def importances(self) -> Array:
-        """Return the variable importance in projection (VIP) of each column of X."""
+        """Return the variable importance in projection (VIP) of each column of X.
+
+        It rests on the columns' correlations with y's scores, which the normal equations give.
+        """
         x, y = self.views
         y_correlations = self.regressions[1] @ self._x_score_covariance()
         explained = np.square(y_correlations * reciprocal(y.std)[:, None]).sum(axis=0)
-        return x.widen(importances(x.std[:, None] * x.weights, explained, len(x.mean)))
+        with_y = x.covariance + x.penalty(self.ridge.k, self.ridge.scale, self.samples) * x.weights
+        with_y *= reciprocal(x.std)[:, None] * (x.weights != 0)
+        return x.widen(importances(with_y, explained, len(x.mean)))
+
+    def _left_out_moments(self) -> LeftOutMoments:
+        (x, y), (k, scale, odds) = self.views, self.ridge
+        x_gram = self._x_score_covariance()
+        y_cross = np.hstack([self.regressions[1] @ x_gram, y.covariance])
+        y_rows = y.weights.T @ y_cross
+        gram = np.vstack([np.hstack([x_gram, y_rows[:, : self.width].T]), y_rows])
+        targets = np.eye(2 * self.width, self.width, -self.width)
+        penalty = x.weights.T @ (x.penalty(k, scale, self.samples) * x.weights)
+        each = np.broadcast_to(odds.get(), self.width)
+        return left_out_moments(gram, y_cross, targets, penalty, each, y.std, scale, self.samples)
 
     def _x_score_covariance(self) -> Array:
         covariance = self.views[0].weights.T @ self.views[0].covariance

@@ -30,7 +30,9 @@ from .._models.linear import Confounds, LinearModel
 from .._models.multiview import MultiviewModel
 from .._models.probabilistic import GaussianModel, Marginal
 from .._models.protocol import Lazy
+from .._models.readout import LeftOutMoments
 from .._solvers.coding.classifier import ClassMoments, HeldOutScores
+from .._solvers.coding.covariance import CovarianceSketch, LowRankNoise
 from .._solvers.coding.dictionary import CodeMoments, Dictionary
 from .._solvers.coding.gradient import GradientFactors
 from .._solvers.coding.online import OnlineAverages
@@ -77,7 +79,7 @@ RECORDS = {
     "schema": _entry(Schema, "x y confounds partition"),
     "layout": _entry(Layout, "width labels"),
     "target": _entry(Target, "layout is_vector classes"),
-    "partition": _entry(Partition, "names columns"),
+    "partition": _entry(Partition, "names columns caps_components"),
     # Statistics of rows.
     "rows": _entry(Rows, "views weights"),
     "tally": _entry(SampleCount, "n_rows weight typical_weight"),
@@ -106,8 +108,12 @@ RECORDS = {
     ),
     "joint maps": _entry(
         MultiviewModel,
-        "projections first_columns confounds confound_weights mixes gram y_cross alignment",
+        "projections first_columns confounds confound_weights mixes gram y_cross alignment "
+        "left_out",
         tally="samples",
+    ),
+    "left-out moments": _entry(
+        LeftOutMoments, "covariance cross penalty odds y_unit y_variances n_components samples"
     ),
     "encoder": _entry(Encoder, "filters gram positive alpha", fences="bounds"),
     "code regression": _entry(CodeRegression, "code_mean slopes y_mean variance"),
@@ -151,17 +157,19 @@ RECORDS = {
     # The coder.
     "coding settings": _entry(
         CodingSettings,
-        "solver n_atoms alpha transform_alpha ridges positive full_noise scale step_size "
+        "solver n_atoms alpha transform_alpha ridges positive noise scale step_size "
         "batch_size label_contrast seed",
     ),
     "coding state": _entry(
         CodingState,
-        "stats n_steps dictionary solver_state readout auto_shares labelled linear",
+        "stats n_steps dictionary solver_state readout forms auto_shares labelled linear",
         use="usage",
         served="has_atoms",
         sample="replay",
         trials="held_out",
     ),
+    "covariance sketch": _entry(CovarianceSketch, "diagonal image basis"),
+    "low-rank noise": _entry(LowRankNoise, "unique factor"),
     "dictionary": _entry(Dictionary, "atoms noises filters"),
     "code moments": _entry(CodeMoments, "square products"),
     "online averages": _entry(OnlineAverages, "codes squares contrast"),
@@ -200,7 +208,10 @@ def load(cls: type, stored: Plain) -> tuple[dict[str, Any], Learned[Any] | None]
         model = model and MIGRATIONS[old](model)
     parameters = inspect.signature(cls).parameters.values()
     defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-    return defaults | stored["attributes"], rewrite(model, _DECODERS)
+    attributes = stored["attributes"]
+    if version < 3:
+        attributes = version_2.migrate_parameters(attributes, defaults)
+    return defaults | attributes, rewrite(model, _DECODERS)
 
 
 def encode(value: Any) -> Any:

@@ -1,9 +1,10 @@
 """The migration from format version 2 to version 3, from dicts to dicts.
 
 Version 3 has one record for every kind of stream and one for their running statistics, and keeps a
-compact copy's model apart from the state.
+compact copy's model apart from the state. Its "auto" ridge and its default readout are new.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from .plain import Plain, record, rewrite
@@ -15,8 +16,10 @@ def migrate(model: Plain) -> Plain:
     """Return a model of version 2 in version 3."""
     rules = {
         "model": _model,
-        "compact pair": lambda old: old | {"discriminant": _lazy(old["discriminant"])},
-        "compact gaussian": lambda old: old | {"discriminant": _lazy(old["discriminant"])},
+        "compact pair": _linear_model,
+        "compact gaussian": _linear_model,
+        "joint maps": lambda old: old | {"left_out": None},
+        "partition": lambda old: old | {"caps_components": True},
         "compact coder": lambda old: old | {"classifier": _lazy(old["classifier"])},
         "ridge search": _ridge_search,
         "stochastic statistics": _running_stats,
@@ -24,11 +27,29 @@ def migrate(model: Plain) -> Plain:
         "coding state": lambda old: old | {"stats": _running_stats(old)},
         "network settings": lambda old: old | {"shares_weights": not old["follow_version_1"]},
         "stochastic stream": _stochastic_stream,
-        "coding stream": _stream,
+        "coding stream": _coding_stream,
         "deep stream": _deep_stream,
     }
     migrated: Plain = rewrite(model, rules)
     return migrated
+
+
+def migrate_parameters(attributes: Plain, defaults: Plain) -> Plain:
+    """Give a linear estimator the parameters with which it predicts as it did."""
+    if "readout" not in defaults:
+        return attributes
+
+    def renamed(ridge: Any) -> Any:
+        if isinstance(ridge, Mapping):
+            return {view: renamed(entry) for view, entry in ridge.items()}
+        return "oas" if isinstance(ridge, str) and ridge == "auto" else ridge
+
+    ridges = {name: renamed(attributes[name]) for name in {"k1", "k2", "ridge"} & set(attributes)}
+    return attributes | ridges | {"readout": "training"}
+
+
+def _linear_model(old: Plain) -> Plain:
+    return old | {key: _lazy(old[key]) for key in ("y_slopes", "discriminant")}
 
 
 def _model(old: Plain) -> Plain:
@@ -38,7 +59,7 @@ def _model(old: Plain) -> Plain:
 
 
 def _lazy(value: Any) -> Plain | None:
-    return value and record("lazy", value=value)
+    return None if value is None else record("lazy", value=value)
 
 
 def _ridge_search(old: Plain) -> Plain:
@@ -55,6 +76,12 @@ def _running_stats(old: Plain) -> Plain:
 
 def _stream(old: Plain, **changes: Any) -> Plain:
     return {"solution": None} | old | {"record": "stream"} | changes
+
+
+def _coding_stream(old: Plain) -> Plain:
+    forms = tuple("full" if full else "diagonal" for full in old["settings"]["full_noise"])
+    state = old["state"] and old["state"] | {"forms": forms}
+    return _stream(old, settings=old["settings"] | {"noise": forms}, state=state)
 
 
 def _stochastic_stream(old: Plain) -> Plain:

@@ -93,12 +93,16 @@ class Networks(nn.Module):
         features = _array(self._encode(side, rows, stats)).astype(np.float64)
         return (features - _array(tracked.mean)) @ _array(tracked.weights)
 
+    def column_factors(self, side: int, stats: RunningStats) -> Array | None:
+        """Return what a view's centred columns are multiplied by, unless they go in as given."""
+        if self.settings.scale:
+            return inverse_root(stats.columns[side].variance)
+        return inverse_root(stats.squared_units(side)) if self.is_default[side] else None
+
     def _encode(self, side: int, rows: Matrix, stats: RunningStats) -> Tensor:
         values, encoder = to_dense(rows), self.encoders[side]
-        if self.settings.scale or self.is_default[side]:
-            columns = stats.columns[side]
-            squared_units = columns.variance if self.settings.scale else stats.squared_units(side)
-            values = (stats.bounds[side].clip(values) - columns.mean) * inverse_root(squared_units)
+        if (factors := self.column_factors(side, stats)) is not None:
+            values = (stats.bounds[side].clip(values) - stats.columns[side].mean) * factors
         if self.is_default[side] and not self.training and self.device.type == "cpu":
             # In float32, a row's last digits would depend on the rows that come with it.
             if side not in self._doubled:

@@ -97,7 +97,8 @@ def _learned(step: Any) -> dict[str, Any]:
 def forward_changed_parameters(estimator: Any, old: dict[str, Any], new: dict[str, Any]) -> None:
     """Set the changed parameters on the fitted estimator, and refuse any other change."""
     for name, value in new.items():
-        if name not in old or _same(old[name], value):
+        is_known = name in old or name.startswith("estimator__")  # it may be newer than a pickle
+        if not is_known or _same(old.get(name), value):
             continue
         if not name.startswith("estimator__"):
             raise ValueError(

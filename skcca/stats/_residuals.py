@@ -55,8 +55,8 @@ class Residuals:
     def of_model(
         cls, model: Any, data: PairedData, groups: Array | None, shrunk: bool = False
     ) -> "Residuals":
-        """Whiten as a fitted model does, or if ``shrunk`` with automatic ridges."""
-        ridges = ("auto", "auto") if shrunk else _ridges(model)
+        """Whiten as a fitted model does, or if ``shrunk`` with the ridges of OAS."""
+        ridges = ("oas", "oas") if shrunk else _ridges(model)
         return cls.of(data, confounds_of(model), ridges, model.scale, groups)
 
     @classmethod

@@ -52,7 +52,9 @@ def test_without_a_ridge_the_probabilities_are_those_of_lda(seed, n_classes, wid
 @each(PAIRED)
 def test_the_readout_is_lda_of_the_scores(name, n_components):
     X, y = blobs(400, 6, 4)
-    model = make(name, n_components, **({} if name == "deep" else {"k": 200.0})).fit(X, y)
+    model = make(
+        name, n_components, **({} if name == "deep" else {"k": 200.0, "readout": "training"})
+    ).fit(X, y)
     scores = model.transform(X)
     expected = lda().fit(scores, y).predict_proba(scores)
     assert_allclose(model.predict_proba(X), expected, atol=0.02 if name == "rsg+" else 1e-6)
@@ -60,7 +62,9 @@ def test_the_readout_is_lda_of_the_scores(name, n_components):
 
 def test_the_readout_is_lda_of_the_scores_with_confounds_and_weighted_components():
     X, y = blobs(300, 6, 3)
-    model = CanonicalRidge(confounds=[0, 3], correlation_power=2.0, k1=np.inf).fit(X, y)
+    model = CanonicalRidge(
+        confounds=[0, 3], correlation_power=2.0, k1=np.inf, readout="training"
+    ).fit(X, y)
     scores = model.transform(X)
     assert_allclose(model.predict_proba(X), lda().fit(scores, y).predict_proba(scores), atol=1e-9)
 
@@ -95,7 +99,7 @@ def test_the_outputs_agree_with_each_other(name, n_classes):
 def test_a_stream_has_the_probabilities_of_lda_and_never_predicts_an_unseen_class(name):
     X, y = blobs(5000, 6, 3, noise=1.5)
     model = stream(trained(name, 3), X[:4000], y[:4000], 250, classes=["0", "1", "2", "unseen"])
-    features = X if name in CODERS else model.transform(X)
+    features = X if name in (*CODERS, "multiview") else model.transform(X)
     best = lda().fit(features[:4000], y[:4000]).predict_proba(features[4000:])
     found = model.predict_proba(X[4000:])[:, :3]
     assert log_loss(y[4000:], found) == pytest.approx(log_loss(y[4000:], best), abs=0.01)
@@ -148,7 +152,7 @@ def test_importances_are_the_vip_of_partial_least_squares():
 
     model = CanonicalRidge(2, k1=50, scale=True).fit(X, y)
     explained = (np.corrcoef(model.transform(X).T, np.eye(3)[y].T)[:2, 2:] ** 2).sum(axis=1)
-    squares = (model.x_weights_ * X.std(axis=0)[:, None]) ** 2
+    squares = np.corrcoef(X.T, model.transform_y(y).T)[:13, 13:] ** 2
     expected = 13 * (squares / squares.sum(axis=0)) @ explained / explained.sum()
     assert_allclose(model.feature_importances_**2, expected)
 

@@ -109,7 +109,7 @@ def test_every_field_is_stored_but_those_that_parameters_set_on_reading():
         for entry in codec.RECORDS.values()
         for name in set(inspect.signature(entry.cls).parameters) ^ set(entry.fields.values())
     }
-    assert unstored == {"power", "tol", "n_jobs", "device"}
+    assert unstored == {"power", "readouts", "ridge", "tol", "n_jobs", "device"}
 
 
 @each([*STOCHASTIC, *CODERS])

@@ -19,6 +19,7 @@ COMPACT = [f"compact_{name}" for name in ("confounded", "probabilistic", "multiv
 VARIANTS = {
     "confounded": ("ridge", {"confounds": [3]}),
     "low_rank": ("preconditioned", {"metric_rank": 2}),
+    "low_rank_noise": ("gradient", {"noise": "low_rank"}),
 }
 FITTED = ["fitted_preconditioned", "fitted_deep"]
 for name in [*ALL, "sparse", *VARIANTS, *FITTED, *COMPACT]:

@@ -80,7 +80,8 @@ class PartialScatter:
         regression = Regression.of(whole.marginals, columns, crosses)
         partial, samples = cls._of(whole, regression, crosses), whole.marginals.samples
         samples = replace(samples, n_rows=samples.n_rows - regression.rank)
-        return replace(partial, marginals=replace(partial.marginals, samples=samples)), regression
+        marginals = replace(partial.marginals, samples=samples, n_confounds=regression.rank)
+        return replace(partial, marginals=marginals), regression
 
     @classmethod
     def held_out(cls, whole: Scatter, regression: Regression) -> "PartialScatter":

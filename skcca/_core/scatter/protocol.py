@@ -34,6 +34,7 @@ class Marginals:
     ``input_eps`` is the precision in which each view came, and ``product_eps`` that in which
     the rows were multiplied. If confounds were regressed out, ``cancelled`` is the size of the
     terms that were taken from each diagonal, and ``inherited`` the confounds' rounding in them.
+    ``n_confounds`` is their rank, which has been taken from ``samples.n_rows``.
     """
 
     samples: SampleCount
@@ -43,6 +44,7 @@ class Marginals:
     product_eps: float = EPS
     cancelled: tuple[Array, ...] = ()
     inherited: tuple[Array, ...] = ()
+    n_confounds: int = 0
 
     @property
     def widths(self) -> list[int]:

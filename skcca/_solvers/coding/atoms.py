@@ -10,7 +10,8 @@ from ..._core.rows import Rows
 from ..._core.sufficient_stats import SufficientStatistics
 from ..._models.lasso import Lasso
 from ..ridge.dense import DenseSolver
-from .dictionary import CodedBlock, CodedRows, CodeMoments, Dictionary, blend, diagonal
+from .covariance import Covariance, diagonal
+from .dictionary import CodedBlock, CodedRows, CodeMoments, Dictionary, blend
 from .online import OnlineSolver, least_squares
 from .state import CodingBatch, CodingSettings, CodingState
 
@@ -92,7 +93,7 @@ def pruned(
     problem_of: Callable[[Array], Lasso],
     views: Sequence[Centered],
     weights: Array,
-    squares: tuple[Array, ...],
+    squares: tuple[Covariance, ...],
     priors: tuple[Array, ...],
 ) -> list[Array]:
     """Train on the first block alone, and drop the least useful atom until few enough are left.

@@ -11,7 +11,8 @@ from ..._core.column_stats import SampleCount
 from ..._core.linalg import EPS, Array, column_dot, inverse_root, reciprocal
 from ..._models.lda import Discriminant, class_means
 from ..regulariser import shrinkage_ridge
-from .dictionary import blend, diagonal, divide, outer, plus_diagonal
+from .covariance import Covariance, diagonal, divide, floored, outer, squared_norm
+from .dictionary import blend
 
 #: A column's variance within classes is at least this share of its squared unit.
 _LEAST_SHARE = 1e-8
@@ -30,16 +31,16 @@ _LABEL_NOISE = 0.002
 
 @dataclass(frozen=True)
 class ClassMoments:
-    """X's covariance, full or diagonal, and its covariance with one-hot y. They never forget."""
+    """X's covariance, in its noise's form, and its covariance with one-hot y. They never forget."""
 
     samples: SampleCount
     means: tuple[Array, ...]
-    covariance: Array
+    covariance: Covariance
     cross: Array
 
     @classmethod
     def of(
-        cls, views: tuple[Centered, ...], centres: list[Array], weights: Array, square: Array
+        cls, views: tuple[Centered, ...], centres: list[Array], weights: Array, square: Covariance
     ) -> "ClassMoments":
         """Summarise a block, given X's mean ``square`` about the first of the ``centres``."""
         shares = (weights / weights.sum())[:, None]
@@ -73,17 +74,19 @@ class ClassMoments:
         within = self.covariance - outer(self.cross, means, self.covariance)
         variance = np.maximum(diagonal(within), 0.0)
         left = variance * reciprocal(diagonal(self.covariance))
+        if self.samples.n_rows <= np.count_nonzero(means.any(axis=0)):  # no class has two rows
+            left = np.ones_like(left)
         added = squared_units * (left / self.samples.effective_rows + _LEAST_SHARE)
-        if within.ndim == 1:
+        if isinstance(within, np.ndarray) and within.ndim == 1:
             within = variance + added
         else:
             scale = inverse_root(variance + added)
-            correlations = within * scale * scale[:, None]
-            trace, width = max(np.trace(correlations), EPS), int(np.count_nonzero(variance)) or 1
-            ridge = shrinkage_ridge(self.samples, width, trace, np.sum(correlations**2) / trace**2)
+            trace, width = max(variance @ scale**2, EPS), int(np.count_nonzero(variance)) or 1
+            squares = squared_norm(within, added, scale) / trace**2
+            ridge = shrinkage_ridge(self.samples, width, trace, squares)
             ridge *= min(1 + _WIDTH_FACTOR * width / self.samples.effective_rows, _MOST_FACTOR)
             kept = 1 / (1 + ridge * width / trace)
-            within = plus_diagonal(kept * within, (1 - kept) * variance + added)
+            within = floored(kept * within, (1 - kept) * variance + added)
         slopes = divide(within, means)
         return Discriminant.from_slopes(slopes, column_dot(slopes, means), priors)
 

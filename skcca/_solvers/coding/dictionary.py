@@ -1,67 +1,14 @@
-"""The joint sparse coding model: each view is ``W z`` plus Gaussian noise ``Psi``.
-
-A covariance is a matrix, or a vector if it is diagonal; the helpers here take either.
-"""
+"""The joint sparse coding model: each view is ``W z`` plus Gaussian noise ``Psi``."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..._core.centered import Centered, center_and_sum
-from ..._core.linalg import Array, column_dot, inverse_root, solve_definite
-from ..._core.matrices import to_dense
+from ..._core.centered import Centered
+from ..._core.linalg import Array, column_dot, inverse_root
 from ..._models.lasso import Lasso
-
-
-def outer(a: Array, b: Array, like: Array) -> Array:
-    """Return ``a @ b.T``, or only its diagonal if the covariance ``like`` is diagonal."""
-    return np.einsum("ij,ij->i", a, b) if like.ndim == 1 else a @ b.T
-
-
-def times(covariance: Array, matrix: Array) -> Array:
-    """Return ``covariance @ matrix``."""
-    return covariance[:, None] * matrix if covariance.ndim == 1 else covariance @ matrix
-
-
-def diagonal(covariance: Array) -> Array:
-    """Return the variances."""
-    return covariance if covariance.ndim == 1 else np.diag(covariance)
-
-
-def plus_diagonal(covariance: Array, values: Array) -> Array:
-    """Return ``covariance + diag(values)``."""
-    if covariance.ndim == 1:
-        return covariance + values
-    result = covariance.copy()
-    result.flat[:: len(result) + 1] += values
-    return result
-
-
-def divide(covariance: Array, matrix: Array) -> Array:
-    """Return ``inv(covariance) @ matrix``, whatever the columns' units."""
-    if covariance.ndim == 1:
-        return matrix / covariance[:, None]
-    # Not a power: in NumPy 1.26 its last bit depends on where in memory a strided array lies.
-    scale = 1 / np.sqrt(np.diag(covariance))[:, None]
-    return scale * solve_definite(covariance * scale * scale.T, scale * matrix)
-
-
-def mean_square(view: Centered, weights: Array, full: bool) -> Array:
-    """Return a block's covariance about the centre that it was given."""
-    if not full:
-        return center_and_sum([view.data], view.offset, weights)[2]
-    rows = to_dense(view.data) - view.offset
-    rows *= np.sqrt(weights)[:, None]
-    return rows.T @ rows
-
-
-def log_det(covariance: Array) -> float:
-    """Return the log determinant."""
-    if covariance.ndim == 1:
-        return float(np.log(covariance).sum())
-    roots = np.diag(np.linalg.cholesky(covariance)).copy()  # contiguous: see divide
-    return 2 * float(np.log(roots).sum())
+from .covariance import Covariance, Noise, divide, symmetric_outer
 
 
 @dataclass(frozen=True)
@@ -73,12 +20,12 @@ class Dictionary:
     """
 
     atoms: tuple[Array, ...]
-    noises: tuple[Array, ...]
+    noises: tuple[Noise, ...]
     filters: tuple[Array, ...]
 
     @classmethod
     def normalised(
-        cls, atoms: Sequence[Array], noises: Sequence[Array]
+        cls, atoms: Sequence[Array], noises: Sequence[Noise]
     ) -> tuple["Dictionary", Array]:
         """Scale the atoms to length 1; also return the lengths that they had."""
         filters = [divide(noise, part) for noise, part in zip(noises, atoms, strict=True)]
@@ -167,16 +114,17 @@ class CodeMoments:
         """Return a view's covariance with the codes."""
         return self.products[side][:, :-1] - np.outer(self.products[side][:, -1], self.mean)
 
-    def residual(self, side: int, atoms: Array, square: Array) -> Array:
+    def residual(self, side: int, atoms: Array, square: Covariance) -> Covariance:
         """Return the mean square of what ``atoms`` leave of a view with this mean ``square``.
 
         Codes count as their departure from the mean code.
         """
-        explained = outer(atoms, self.cross(side) - atoms @ self.covariance / 2, square)
-        return square - (explained + explained.T)
+        return square - symmetric_outer(
+            atoms, self.cross(side) - atoms @ self.covariance / 2, square
+        )
 
 
-def blend(old: Array, new: Array, rate: float) -> Array:
+def blend(old: Covariance, new: Covariance, rate: float) -> Covariance:
     """Return a running average after one more term."""
     mixed = (1 - rate) * old
     mixed += rate * new
@@ -213,7 +161,7 @@ class CodedBlock:
     """
 
     codes: CodeMoments
-    squares: tuple[Array, ...]
+    squares: tuple[Covariance, ...]
     priors: tuple[Array, ...]
     rate: float
     window: float

@@ -10,24 +10,27 @@ that the prior likes best. With a lower one, the prior spends atoms on making up
 the directions where the data has least variance, and no row uses those atoms.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ..._core.linalg import Array, inverse_root
 from ..._models.lasso import Lasso
-from .dictionary import (
-    CodedBlock,
-    CodedRows,
-    Dictionary,
-    blend,
+from .covariance import (
+    Covariance,
+    CovarianceSketch,
+    LowRankNoise,
+    Noise,
     divide,
+    floored,
     log_det,
     outer,
     plus_diagonal,
     times,
 )
+from .dictionary import CodedBlock, CodedRows, Dictionary, blend
 from .state import CodingSettings, CodingSolver, CodingState
 
 #: nu / n. The paper's choice, b = n - p - 1, makes it 1.
@@ -38,9 +41,12 @@ _ATOM_STEP = 3.0
 
 @dataclass(frozen=True)
 class GradientFactors:
-    """Each view's Cholesky factor ``L``, and a running covariance of the codes."""
+    """Each view's Cholesky factor ``L``, and a running covariance of the codes.
 
-    roots: tuple[Array, ...]
+    Low-rank noise has no such factor. A running sketch of the residual covariance stands for it.
+    """
+
+    roots: tuple[Covariance, ...]
     code_covariance: Array | None = None
 
 
@@ -55,11 +61,14 @@ class GradientSolver(CodingSolver[GradientFactors]):
     noise_step: float = 2.0
 
     def start(
-        self, squares: tuple[Array, ...], priors: tuple[Array, ...]
-    ) -> tuple[list[Array], GradientFactors]:
+        self, squares: tuple[Covariance, ...], priors: tuple[Array, ...]
+    ) -> tuple[list[Noise], GradientFactors]:
         """Return the first noises, which explain the whole of each view, and the first state."""
-        roots = []
+        roots: list[Covariance] = []
         for square, prior in zip(squares, priors, strict=True):
+            if isinstance(square, CovarianceSketch):
+                roots.append(square)
+                continue
             whole = plus_diagonal(square, 0.01 * prior) / (1 + PRIOR_WEIGHT)
             roots.append(np.sqrt(whole) if whole.ndim == 1 else np.linalg.cholesky(whole))
         return self.noises(roots, priors), GradientFactors(tuple(roots))
@@ -74,7 +83,7 @@ class GradientSolver(CodingSolver[GradientFactors]):
         rows: CodedRows,
         block: CodedBlock,
         settings: CodingSettings,
-    ) -> tuple[list[Array], list[Array], GradientFactors]:
+    ) -> tuple[list[Array], list[Noise], GradientFactors]:
         """Return the new atoms, noises and state. Steps are scaled so that they have no unit."""
         dictionary, old = rows.dictionary, state.solver_state
         assert old is not None
@@ -91,9 +100,13 @@ class GradientSolver(CodingSolver[GradientFactors]):
         atoms = [
             old_atoms - times(noise, gradient) * lengths for old_atoms, noise, gradient in parts
         ]
-        pairs = zip(old.roots, root_gradients, strict=True)
         roots = tuple(
-            _step_root(root, gradient, self.noise_step * block.rate) for root, gradient in pairs
+            blend(root, block.codes.residual(side, dictionary.atoms[side], square), block.rate)
+            if gradient is None
+            else _step_root(root, gradient, self.noise_step * block.rate)
+            for side, (root, gradient, square) in enumerate(
+                zip(old.roots, root_gradients, block.squares, strict=True)
+            )
         )
         return atoms, self.noises(roots, block.priors), GradientFactors(roots, covariance)
 
@@ -112,18 +125,23 @@ class GradientSolver(CodingSolver[GradientFactors]):
         relief = np.trace(divide(inner, x_load + y_load))
         return (PRIOR_WEIGHT * sum(map(log_det, (inner, *dictionary.noises))) - float(relief)) / 2
 
-    def noises(self, roots: Sequence[Array], priors: Sequence[Array]) -> list[Array]:
+    def noises(self, roots: Sequence[Covariance], priors: Sequence[Array]) -> list[Noise]:
         """Return each view's ``Psi``."""
-        return [
-            plus_diagonal(root**2 if root.ndim == 1 else root @ root.T, self.floor * prior)
-            for root, prior in zip(roots, priors, strict=True)
-        ]
+        pairs = zip(roots, priors, strict=True)
+        return [floored(_above_floor(root), self.floor * prior) for root, prior in pairs]
+
+
+def _above_floor(root: Covariance) -> Covariance:
+    """Return ``L L.T``. For a sketch, that is about where the gradient for ``L`` would vanish."""
+    if isinstance(root, CovarianceSketch):
+        return 1 / (1 + PRIOR_WEIGHT) * root
+    return root**2 if root.ndim == 1 else root @ root.T
 
 
 def gradients(
     dictionary: Dictionary, roots: Sequence[Array], block: CodedBlock
-) -> tuple[list[Array], list[Array]]:
-    """Return the gradients of the negative log posterior for each view's ``W`` and ``L``.
+) -> tuple[list[Array], list[Array | None]]:
+    """Return the gradients of the negative log posterior for each view's ``W``, and any ``L``.
 
     Woodbury's identity gives ``inv(Sigma) = inv(Psi) - E F.T``, with the filters ``F`` and
     ``E = inv(Sigma) W``, so no matrix spans both views.
@@ -133,18 +151,26 @@ def gradients(
     images = [filters @ core for filters in dictionary.filters]
     pressed = [prior[:, None] * image for prior, image in zip(block.priors, images, strict=True)]
     with_filters = sum(f.T @ p for f, p in zip(dictionary.filters, pressed, strict=True))
-    atom_gradients, root_gradients = [], []
+    atom_gradients = []
+    root_gradients: list[Array | None] = []
     for side, (atoms, noise, filters) in enumerate(
         zip(dictionary.atoms, dictionary.noises, dictionary.filters, strict=True)
     ):
-        precision = 1 / noise if noise.ndim == 1 else divide(noise, np.eye(len(noise)))
-        pulled = times(precision, pressed[side])
+        if isinstance(noise, LowRankNoise):
+            solve: Callable[[Array], Array] = noise.solve
+        else:
+            precision = 1 / noise if noise.ndim == 1 else divide(noise, np.eye(len(noise)))
+            solve = partial(times, precision)
+        pulled = solve(pressed[side])
         unexplained = block.codes.cross(side) - atoms @ block.codes.covariance
         atom_gradients.append(
             PRIOR_WEIGHT * images[side]
             - (pulled - images[side] @ with_filters)
-            - times(precision, unexplained)
+            - solve(unexplained)
         )
+        if isinstance(noise, LowRankNoise):
+            root_gradients.append(None)
+            continue
         load = plus_diagonal(
             block.codes.residual(side, atoms, block.squares[side]), block.priors[side]
         )

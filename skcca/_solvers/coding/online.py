@@ -7,7 +7,8 @@ import numpy as np
 
 from ..._core.linalg import Array
 from ..._models.lasso import Lasso
-from .dictionary import CodedBlock, CodedRows, CodeMoments, Dictionary, blend, plus_diagonal
+from .covariance import Covariance, Noise, floored
+from .dictionary import CodedBlock, CodedRows, CodeMoments, Dictionary, blend
 from .state import CodingSettings, CodingSolver, CodingState
 
 #: Atoms are held where they are with the force of this many rows.
@@ -24,7 +25,7 @@ class OnlineAverages:
     """Running moments of the codes and of each view, and the running contrast."""
 
     codes: CodeMoments
-    squares: tuple[Array, ...]
+    squares: tuple[Covariance, ...]
     contrast: Array | float
 
 
@@ -32,10 +33,10 @@ class OnlineSolver(CodingSolver[OnlineAverages]):
     """``solver="online"``."""
 
     def start(
-        self, squares: tuple[Array, ...], priors: tuple[Array, ...]
-    ) -> tuple[list[Array], None]:
+        self, squares: tuple[Covariance, ...], priors: tuple[Array, ...]
+    ) -> tuple[list[Noise], None]:
         """Return the first noises, which are the views' whole covariances, and no averages."""
-        return [plus_diagonal(s, prior) for s, prior in zip(squares, priors, strict=True)], None
+        return [floored(s, prior) for s, prior in zip(squares, priors, strict=True)], None
 
     def code(self, problem: Lasso, targets: Array) -> Array:
         """Return training codes, which need little precision."""
@@ -47,7 +48,7 @@ class OnlineSolver(CodingSolver[OnlineAverages]):
         rows: CodedRows,
         block: CodedBlock,
         settings: CodingSettings,
-    ) -> tuple[list[Array], list[Array], OnlineAverages]:
+    ) -> tuple[list[Array], list[Noise], OnlineAverages]:
         """Return the new atoms, noises and averages. With labels, the contrast joins in."""
         contrast: Array | float = 0.0
         if state.labelled and settings.label_contrast and state.n_steps >= _PLAIN_STEPS:
@@ -77,7 +78,7 @@ def least_squares(
     old: OnlineAverages | None,
     block: CodedBlock,
     contrast: Array | float = 0.0,
-) -> tuple[list[Array], list[Array], OnlineAverages]:
+) -> tuple[list[Array], list[Noise], OnlineAverages]:
     """Mix a block into the running averages; return the new atoms, noises and averages."""
     new = OnlineAverages(block.codes, block.squares, contrast)
     if old is not None:
@@ -92,7 +93,7 @@ def least_squares(
     atoms, noises = [], []
     for side, (square, prior) in enumerate(zip(new.squares, block.priors, strict=True)):
         atoms.append((new.codes.cross(side) + inertia * dictionary.atoms[side]) @ inverse)
-        noises.append(plus_diagonal(new.codes.residual(side, atoms[side], square), prior))
+        noises.append(floored(new.codes.residual(side, atoms[side], square), prior))
     if np.any(new.contrast):
         damped = covariance + (np.diag(covariance).mean() + inertia) * np.eye(len(covariance))
         atoms[0] += _CONTRAST_WEIGHT * new.contrast @ np.linalg.inv(damped)

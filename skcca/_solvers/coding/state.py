@@ -1,6 +1,5 @@
 """The settings of sparse covariance coding, and what it has learned."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -9,13 +8,13 @@ import numpy as np
 from ..._core.centered import Centered
 from ..._core.column_stats import SampleCount
 from ..._core.linalg import Array
-from ..._core.memory import require_memory
 from ..._core.rows import Rows
 from ..._core.running_stats import RunningStats
 from ..._models.lasso import Lasso
 from .classifier import ClassMoments, HeldOutScores
+from .covariance import Covariance, Form, Noise
 from .dictionary import CodedBlock, CodedRows, CodeMoments, Dictionary
-from .noise_floor import floor_units, view_floor
+from .noise import floor_units, view_floor
 from .replay import ReplayBuffer
 
 #: What one solver alone keeps between steps.
@@ -24,7 +23,7 @@ _SolverStateT_co = TypeVar("_SolverStateT_co", covariant=True)
 
 
 class CodingSettings(NamedTuple):
-    """The estimator's parameters, resolved. ``full_noise`` has one entry a view.
+    """The estimator's parameters, resolved. ``noise`` has one entry a view.
 
     ``n_atoms`` is None if the first block is to decide it.
     """
@@ -35,7 +34,7 @@ class CodingSettings(NamedTuple):
     transform_alpha: float
     ridges: tuple[float | str, ...]
     positive: bool
-    full_noise: tuple[bool, ...]
+    noise: tuple[str, ...]
     scale: bool
     step_size: float
     batch_size: int
@@ -61,9 +60,9 @@ class CodingState(Generic[_SolverStateT_co]):
     """What has been learned. There is no dictionary until both views have varied.
 
     ``usage`` is each atom's recent mean squared code, and ``readout`` the moments of codes from
-    X alone with y. The first block sets the floors of ``"auto"``, and whether y is one-hot.
-    If it is, ``has_atoms`` masks the classes that have been given atoms, ``replay`` keeps rows of
-    each, and ``linear`` and ``held_out`` join the readout.
+    X alone with y. The first block sets the noises' ``forms``, the floors of ``"auto"``, and
+    whether y is one-hot. If it is, ``has_atoms`` masks the classes that have been given atoms,
+    ``replay`` keeps rows of each, and ``linear`` and ``held_out`` join the readout.
     """
 
     stats: RunningStats
@@ -72,6 +71,7 @@ class CodingState(Generic[_SolverStateT_co]):
     solver_state: _SolverStateT_co | None = None
     usage: Array | None = None
     readout: CodeMoments | None = None
+    forms: tuple[Form, ...] = ()
     auto_shares: tuple[float, ...] = ()
     labelled: bool = False
     has_atoms: Array | None = None
@@ -99,16 +99,6 @@ def priors_of(
     return tuple(view_floor(*part, weight, settings.scale) for part in parts)
 
 
-def require_room(widths: Sequence[int], full_noise: Sequence[bool], n_atoms: int) -> None:
-    """Refuse a model that cannot fit in memory."""
-    squares = sum(width**2 for width, full in zip(widths, full_noise, strict=True) if full)
-    require_memory(
-        8.0 * 8 * (squares + n_atoms * (sum(widths) + n_atoms)),
-        f"A model of {n_atoms:,} atoms for X and y with {sum(widths):,} columns",
-        'Use noise="diagonal", or lower n_components.',
-    )
-
-
 class CodingSolver(Protocol[SolverStateT]):
     """A rule for coding a block, and for moving the atoms and noises to fit those codes.
 
@@ -117,8 +107,8 @@ class CodingSolver(Protocol[SolverStateT]):
     """
 
     def start(
-        self, squares: tuple[Array, ...], priors: tuple[Array, ...]
-    ) -> tuple[list[Array], SolverStateT | None]:
+        self, squares: tuple[Covariance, ...], priors: tuple[Array, ...]
+    ) -> tuple[list[Noise], SolverStateT | None]:
         """Return the first noises, and the first solver state if it needs one."""
 
     def code(self, problem: Lasso, targets: Array) -> Array:
@@ -130,7 +120,7 @@ class CodingSolver(Protocol[SolverStateT]):
         rows: CodedRows,
         block: CodedBlock,
         settings: CodingSettings,
-    ) -> tuple[list[Array], list[Array], SolverStateT]:
+    ) -> tuple[list[Array], list[Noise], SolverStateT]:
         """Return new atoms, of any length, with the new noises and solver state."""
 
     def rescale(self, solver_state: SolverStateT, factors: Array) -> SolverStateT:
@@ -151,7 +141,7 @@ class CodingBatch:
     rows: Rows
     views: tuple[Centered, ...]
     weights: Array
-    squares: tuple[Array, ...]
+    squares: tuple[Covariance, ...]
     samples: SampleCount
     labels: Array | None
     is_replayed: bool = False

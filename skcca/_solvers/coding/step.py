@@ -14,8 +14,9 @@ from ..._core.running_stats import RunningStats
 from ..._models.lasso import Lasso
 from .atoms import default_count, first_atoms, pruned, reassign_to_new_classes, replace_unused_atoms
 from .classifier import ClassMoments, HeldOutScores
-from .dictionary import CodedBlock, CodedRows, Dictionary, mean_square
-from .noise_floor import HIGHEST_SHARES, automatic_shares, floor_units
+from .covariance import Form, Noise, mean_square
+from .dictionary import CodedBlock, CodedRows, Dictionary
+from .noise import automatic_shares, floor_units, noise_form, require_room
 from .readout import Readout, x_code_moments
 from .replay import ReplayBuffer, labels_of
 from .state import (
@@ -26,7 +27,6 @@ from .state import (
     SolverStateT,
     Visit,
     priors_of,
-    require_room,
 )
 
 #: At ``step_size=1``, row t counts in the averages as t to the power of this, less 1.
@@ -102,7 +102,7 @@ def _start(
         return state
     labels, widths = batch.labels, [len(view.mean) for view in state.stats.columns]
     n_atoms = settings.n_atoms or default_count(widths, labels is not None)
-    require_room(widths, settings.full_noise, n_atoms)
+    require_room(widths, settings.noise, n_atoms)
     state = replace(_with_floors(state, batch, settings), labelled=labels is not None)
     if labels is None:
         state = replace(state, replay=None, linear=None)
@@ -131,10 +131,8 @@ def _held_out_scores(
 def _with_floors(
     state: CodingState[SolverStateT], batch: CodingBatch, settings: CodingSettings
 ) -> CodingState[SolverStateT]:
-    shares = HIGHEST_SHARES  # diagonal noise cancels no clutter, so no floor can hinder that
-    if settings.full_noise[0]:
-        shares = automatic_shares(batch.rows, floor_units(state.stats, settings.scale))
-    return replace(state, auto_shares=shares)
+    units = floor_units(state.stats, settings.scale)
+    return replace(state, auto_shares=automatic_shares(batch.rows, units, state.forms[0]))
 
 
 def _forgotten_share(
@@ -174,7 +172,7 @@ def _summarise(
 
 def _normalised(
     atoms: Sequence[Array],
-    noises: Sequence[Array],
+    noises: Sequence[Noise],
     state: CodingState[object],
     settings: CodingSettings,
 ) -> tuple[Dictionary, Array]:
@@ -194,9 +192,13 @@ def observe(
     state = old or CodingState(RunningStats.clipping())
     stats, centred = state.stats.after(block if len(block) == 1 else (joined(block),))
     state, views = replace(state, stats=stats), tuple(view.rows for view in centred)
+    if old is None:
+        rng = np.random.default_rng([settings.seed, 0, 4])
+        forms = (noise_form(settings.noise[side], views[side], stats, side, rng) for side in (0, 1))
+        state = replace(state, forms=tuple(forms))
     rows = Rows(tuple(view.pieces[0] for view in centred), block_weights(block, None))
     labels = labels_of(rows.views[1]) if state.labelled or not state.dictionary else None
-    batch = _batch(rows, views, SampleCount.of(rows.weights), labels, settings)
+    batch = _batch(rows, views, SampleCount.of(rows.weights), labels, state.forms)
     # Class moments must count every row, so a state that was stored without them never gets any.
     if labels is None or not visit.is_first or (state.dictionary and not state.linear):
         return state, batch
@@ -208,7 +210,7 @@ def observe(
     if state.replay and (mixed := state.replay.balancing(rows, labels, centres[1])):
         views, mixed_labels = tuple(state.stats.centre(mixed.views)), labels_of(mixed.views[1])
         batch = replace(
-            _batch(mixed, views, batch.samples, mixed_labels, settings), is_replayed=True
+            _batch(mixed, views, batch.samples, mixed_labels, state.forms), is_replayed=True
         )
     rng = np.random.default_rng([settings.seed, state.stats.samples.n_rows, 1])
     return replace(state, replay=ReplayBuffer.after(state.replay, rows, labels, rng)), batch
@@ -219,9 +221,9 @@ def _batch(
     views: tuple[Centered, ...],
     samples: SampleCount,
     labels: Array | None,
-    settings: CodingSettings,
+    forms: Sequence[Form],
 ) -> CodingBatch:
     weights = rows.weights / rows.weights.sum()
-    parts = zip(views, settings.full_noise, strict=True)
-    squares = tuple(mean_square(view, weights, full) for view, full in parts)
+    parts = zip(views, forms, strict=True)
+    squares = tuple(mean_square(view, weights, form) for view, form in parts)
     return CodingBatch(rows, views, weights[:, None], squares, samples, labels)

@@ -17,7 +17,8 @@ from ..._models.lasso import Lasso
 from ..solution import NotEnoughData, require_variation
 from ..stream import Passes, Step, Stream
 from .classifier import HeldOutScores
-from .dictionary import CodeMoments, Dictionary, divide, log_det, mean_square, plus_diagonal
+from .covariance import form_for_trace, log_det, mean_square, relative_trace
+from .dictionary import CodeMoments, Dictionary
 from .gradient import GradientSolver
 from .online import OnlineSolver
 from .readout import CodingSolution, Readout, with_readout
@@ -142,9 +143,8 @@ def objective(
     priors = priors_of(state, settings, total_weight)
     value = solver.extra_cost(dictionary, priors)
     for side, (atoms, noise) in enumerate(zip(dictionary.atoms, dictionary.noises, strict=True)):
-        square = mean_square(views[side], weights, full=noise.ndim == 2)
-        load = plus_diagonal(moments.residual(side, atoms, square), priors[side])
-        misfit = (load / noise).sum() if noise.ndim == 1 else np.trace(divide(noise, load))
+        square = mean_square(views[side], weights, form_for_trace(noise))
+        misfit = relative_trace(noise, moments.residual(side, atoms, square), priors[side])
         value += (misfit + log_det(noise)) / 2
     return float(value)
 
@@ -171,7 +171,11 @@ def held_out_scores(state: CodingState[object], settings: CodingSettings) -> Hel
     labels, held_out = state.replay.labels, HeldOutScores.none(widths[1])
     folds = np.argsort(np.lexsort((state.replay.keys, labels))) % _FOLDS
     for fold in range(min(_FOLDS, len(rows))):
-        train, test = rows[np.flatnonzero(folds != fold)], np.flatnonzero(folds == fold)
+        train = rows[np.flatnonzero(folds != fold)]
+        # A class's only row says nothing of the classifiers, as they have not met its class.
+        test = np.flatnonzero((folds == fold) & np.isin(labels, labels[folds != fold]))
+        if not test.size:
+            continue
         run = states(settings, widths, SampleCount.of(train.weights), partial(iter, [train]))
         with suppress(NotEnoughData):
             short = next(

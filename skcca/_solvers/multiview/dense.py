@@ -10,6 +10,7 @@ from ..._core.linalg import Array
 from ..._core.scatter.protocol import Scatter
 from ..._core.scatter.spectrum import Spectrum, reduced, view_spectrum
 from ..eigenproblem import Components, Eigenproblem
+from ..leverage import leverage_odds, spectral_df
 from ..regulariser import Regulariser, correlations_are_forced
 from ..ridge.dispatch import require_dense_room
 from ..sparse.deflation import Deflation
@@ -72,14 +73,19 @@ def total_rank(scatter: Scatter, widths: Sequence[int]) -> int:
 def solve(
     eigen: Eigenproblem[Scatter], n_components: int | None, bounding: Sequence[int]
 ) -> Components:
-    """Return the leading components; for None, as many as the ``bounding`` views' ranks allow."""
+    """Return the leading components; for None, as many as :func:`rank_bound` allows."""
     scatter, marginals = eigen.scatter, eigen.scatter.marginals
-    most = min(marginals.samples.n_rows, *(marginals.widths[view] for view in bounding))
+    most = min(marginals.samples.n_rows, rank_bound(marginals.widths, bounding))
     require_room(scatter, marginals.widths, n_components or most)
     spectra = [spectrum_of(eigen, scatter, view) for view in eigen.views]
-    count = n_components or min(len(spectra[view].values) for view in bounding)
+    count = n_components or rank_bound([len(spectrum.values) for spectrum in spectra], bounding)
     nothing = Deflation.of(scatter, [np.zeros((width, 0)) for width in marginals.widths])
     return leading(eigen, scatter, spectra, nothing, count)
+
+
+def rank_bound(ranks: Sequence[int], bounding: Sequence[int] = ()) -> int:
+    """Return the most components that two views can share, or that all ``bounding`` ones can."""
+    return min(ranks[view] for view in bounding) if bounding else sorted(ranks)[-2]
 
 
 def leading(
@@ -103,6 +109,11 @@ def leading(
     rank = min(count, int(np.sum(values > eigen.null_value)))
     parts = [vectors[span, ::-1][:, :rank] for span in spans]
     parts = [part * (np.linalg.norm(part, axis=0) > _NO_PART) for part in parts]
-    n_rows, pairs = scatter.marginals.samples.n_rows, eigen.linked_pairs()
-    forced = correlations_are_forced([s.values for s in spectra], eigen.ridges, n_rows, pairs)
-    return Components(list(map(Axes.weights, axes, parts)), values[::-1][:rank], forced)
+    samples, pairs = scatter.marginals.samples, eigen.linked_pairs()
+    forced = correlations_are_forced(
+        [s.values for s in spectra], eigen.ridges, samples.n_rows, pairs
+    )
+    df = np.array([list(map(spectral_df, (s.values for s in spectra), eigen.regularisers))] * rank)
+    odds = leverage_odds(df.reshape(rank, len(axes)).T, samples, scatter.marginals.n_confounds)
+    weights = list(map(Axes.weights, axes, parts))
+    return Components(weights, values[::-1][:rank], forced, odds=odds)

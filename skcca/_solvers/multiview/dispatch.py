@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
 from ..._core.memory import memory_limit
@@ -16,12 +18,15 @@ from ..._models.alignment import (
     procrustes_alignment,
 )
 from ..._models.multiview import MultiviewModel, slopes_of
+from ..._models.protocol import ColumnWeights, Lazy
+from ..._models.readout import LeftOutMoments
 from ..eigenproblem import Components, Eigenproblem, is_a_pair
+from ..leverage import left_out_moments, leverage_odds, view_df
 from ..preparation import Prepared, View
 from ..regulariser import RidgeChoice
 from ..ridge.dispatch import RidgeProblem, dense_bytes, solve_ridge
 from ..ridge.solution import RidgeSolution, assemble
-from ..solution import NotEnoughData, ViewSolution, require_rows, signs
+from ..solution import FittedRidge, NotEnoughData, ViewSolution, require_rows, signs
 from ..sparse.search import SparseSearch, is_selective, sparse_ridge
 from . import dense, iterative
 
@@ -33,8 +38,8 @@ class MultiviewProblem(NamedTuple):
     """The parameters of CCA of several views, or of a few columns of each.
 
     ``design`` weighs each pair of views. ``counts`` has a row a component, or is None for every
-    column. Without ``n_components``, there are as many as the ranks of the ``bounding`` views
-    allow.
+    column. Without ``n_components``, there are as many as two views can share, or as all of
+    any ``bounding`` views can.
     """
 
     n_components: int | None
@@ -45,7 +50,7 @@ class MultiviewProblem(NamedTuple):
     random_state: Any = None
     confounds: tuple[int, ...] = ()
     design: tuple[tuple[float, ...], ...] = ((0.0, 1.0), (1.0, 0.0))
-    bounding: Sequence[int] = (0, 1)
+    bounding: Sequence[int] = ()
 
     def selects(self, scatter: Scatter) -> bool:
         """Tell whether any column that varies must be left out."""
@@ -55,7 +60,7 @@ class MultiviewProblem(NamedTuple):
         """Return the eigenproblem, with automatic ridges for each view's largest count."""
         most = scatter.marginals.widths if self.counts is None else np.max(self.counts, axis=0)
         ridges = [
-            sparse_ridge(scatter, view, self.scale, int(most[view])) if isinstance(k, str) else k
+            sparse_ridge(scatter, view, k, self.scale, int(most[view])) if isinstance(k, str) else k
             for view, k in enumerate(self.ridges)
         ]
         is_automatic = [isinstance(k, str) for k in self.ridges]
@@ -90,8 +95,10 @@ def solve_pair(
     weights = [pad_columns(part, max(len(found.values), 1)) for part in found.weights]
     values = pad_columns(eigen.factor * found.values, weights[0].shape[1])
     solution = assemble(scatter.marginals, weights, scatter.products(weights), values, width)
+    odds = Lazy.of(pad_columns(_odds(eigen, found)[0], width))
+    ridge = FittedRidge(eigen.ridges[0], problem.scale, odds)
     solution = RidgeSolution(
-        **vars(replace(solution, rank=len(found.values))),
+        **vars(replace(solution, rank=len(found.values), ridge=ridge)),
         ridges=eigen.ridges,
         solver="search",
         residuals=np.zeros(width),
@@ -101,6 +108,15 @@ def solve_pair(
         unresolved=(),
     )
     return prepared.restore(solution), found
+
+
+def _odds(eigen: Eigenproblem[Scatter], found: Components, n_views: int = 1) -> Array:
+    """Return the leverage odds of the first views' scores, with a row for each view."""
+    if found.odds is not None:
+        return found.odds[:n_views]
+    marginals = eigen.scatter.marginals
+    df = np.array([[view_df(eigen, view)] * len(found.values) for view in range(n_views)])
+    return leverage_odds(df, marginals.samples, marginals.n_confounds)
 
 
 def _whole_pair(eigen: Eigenproblem[Scatter], n_components: int | None) -> Components:
@@ -139,13 +155,20 @@ class MultiviewSolution:
         """The number of components reported."""
         return len(self.eigenvalues)
 
+    def column_weights(self) -> list[ColumnWeights]:
+        """Return each view's weights."""
+        return [
+            ColumnWeights(int(a >= self.maps.n_in_x), view.project, view.std)
+            for a, view in enumerate(self.views)
+        ]
+
     def reconstruct(self, consensus: Array) -> Array:
         """Return the least squares of X on the consensus of all its views."""
-        readout = self.maps.readout(np.ones(self.maps.n_in_x, bool))
+        mixing, covariance = self.maps.mixing(np.ones(self.maps.n_in_x, bool))
         rows = np.tile(self.maps.means[0], (len(consensus), 1))
         for view, cross in zip(self.views[: self.maps.n_in_x], self.crosses, strict=False):
-            cross = cross[:, : len(readout.mixing)] @ readout.mixing
-            rows[:, view.columns] += consensus @ slopes_of(cross, readout.covariance).T
+            cross = cross[:, : len(mixing)] @ mixing
+            rows[:, view.columns] += consensus @ slopes_of(cross, covariance).T
         return rows
 
     def compact(self, model: MultiviewModel, options: CompactOptions) -> MultiviewModel:
@@ -158,6 +181,8 @@ class MultiviewSolution:
         return replace(
             model,
             projections=tuple(narrowed_map(view.project, view.std, dtype) for view in self.views),
+            left_out=model.left_out and Lazy.of(model.left_out.get()),
+            readouts={},
             alignment=procrustes_alignment(spreads, model.means, earlier) if earlier else None,
         )
 
@@ -201,9 +226,42 @@ def solve_multiview(
         crosses[-1][:, : n_in_x * width] if sources[-1] else np.zeros((0, n_in_x * width)),
         prepared.scatter.marginals.samples,
     )
+    found = found._replace(weights=[])
+    if sources[-1]:
+        moments = Lazy(partial(_left_out_moments, eigen, found, views, maps, crosses[-1], problem))
+        has_ridge = any(eigen.ridges[:n_in_x])
+        readouts = {"training": None, "corrected": moments, "auto": moments if has_ridge else None}
+        maps = replace(maps, readouts=readouts)
     values = pad_columns(eigen.factor * found.values, width)
-    return MultiviewSolution(
-        tuple(views), maps, crosses, values, eigen.ridges, found._replace(weights=[])
+    return MultiviewSolution(tuple(views), maps, crosses, values, eigen.ridges, found)
+
+
+def _left_out_moments(
+    eigen: Eigenproblem[Scatter],
+    found: Components,
+    views: Sequence[ViewSolution],
+    model: MultiviewModel,
+    y_cross: Array,
+    problem: MultiviewProblem,
+) -> LeftOutMoments:
+    """Each view's scores are a ridge regression on the sum of the linked views' scores."""
+    n_in_x, width, samples = model.n_in_x, model.mixes.shape[1], model.samples
+    links = np.array(problem.design) * (1 - np.eye(len(views)))
+    targets = model.mixes.ravel()[:, None] * np.kron(links[:, :n_in_x], np.eye(width))
+    penalties = (
+        view.weights.T @ (view.penalty(k, eigen.scale, samples) * view.weights)
+        for view, k in zip(views[:n_in_x], eigen.ridges, strict=False)
+    )
+    odds = pad_columns(_odds(eigen, found, n_in_x), width).ravel()
+    return left_out_moments(
+        model.gram,
+        y_cross,
+        targets,
+        block_diag(*penalties),
+        odds,
+        views[-1].std,
+        eigen.scale,
+        samples,
     )
 
 

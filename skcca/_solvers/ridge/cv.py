@@ -16,16 +16,18 @@ from ..._core.scatter.protocol import Scatter, ridge_unit
 from ..._core.sufficient_stats import SufficientStatistics
 from ..._core.warn import Report
 from ..preparation import Prepared
+from ..regulariser import resolved_ridge
 from ..solution import NotEnoughData, require_rows
 from .dispatch import RidgeProblem, choose_solver
 from .solution import RidgeSolver
 
-#: The default grid, in units of the view's mean positive eigenvalue.
-_DEFAULT_GRID = np.array([1e-3, 1e-2, 0.1, 0.3, 1.0, 3.0, 100.0])
-#: Below that it goes on in steps of at most this ratio, but with no more values than this.
-_LOW_STEP, _MOST_LOW_RIDGES = 100.0, 7
+#: The middle of the default grid, in units of the view's "auto" ridge.
+_CENTRE = np.array([0.1, 0.3, 1.0, 3.0, 10.0])
+#: The grid reaches this many times beyond the view's eigenvalues, with at most so many values
+#: on each side of the middle.
+_STEP, _MOST_STEPS = 100.0, 7
 #: The grid of a view too wide to decompose. Smaller ridges overfit there, and converge slowly.
-_WIDE_GRID = np.array([0.1, 1.0, 10.0, 100.0])
+_WIDE_GRID = np.array([0.3, 1.0, 3.0, 30.0])
 
 
 @dataclass(frozen=True)
@@ -92,17 +94,23 @@ def search_ridges(
 
 
 def default_grid(scatter: Scatter, view: int, scale: bool, solver: RidgeSolver) -> Array:
-    """Return ridges from nearly CCA, along even the view's faintest axis, to nearly PLS."""
-    marginals = scatter.marginals
-    diagonal = marginals.diagonals[view] * ridge_unit(marginals, view, scale) ** 2
-    diagonal = diagonal[diagonal > 0]
-    typical = diagonal.sum() / min(len(diagonal), marginals.samples.n_rows - 1)
+    """Return ridges about "auto", out to nearly CCA along the faintest axis and to nearly PLS."""
+    marginals, automatic = scatter.marginals, resolved_ridge(scatter, view, "auto", scale)
     if (smallest := solver.smallest_eigenvalue(scatter, view, scale)) is None:
-        return typical * _WIDE_GRID
-    grid = typical * _DEFAULT_GRID
-    lowest = min(grid[0], smallest, diagonal.min()) / _LOW_STEP
-    count = min(int(np.ceil(np.log(grid[0] / lowest) / np.log(_LOW_STEP) - 1e-9)), _MOST_LOW_RIDGES)
-    return np.append(np.geomspace(lowest, grid[0], count, endpoint=False), grid)
+        return automatic * _WIDE_GRID
+    diagonal = marginals.diagonals[view] * ridge_unit(marginals, view, scale) ** 2
+    diagonal, centre = diagonal[diagonal > 0], automatic * _CENTRE
+    mean_eigenvalue = diagonal.sum() / min(len(diagonal), marginals.samples.n_rows - 1)
+    below = _steps(centre[0], min(centre[0], smallest, diagonal.min()) / _STEP, _STEP)
+    # Ridges near the eigenvalues change the model most, so the steps up to them are shorter.
+    above = _steps(centre[-1], max(mean_eigenvalue, automatic) * _STEP, _STEP**0.5)
+    return np.concatenate([below[::-1], centre, above])
+
+
+def _steps(start: float, end: float, ratio: float) -> Array:
+    """Return a geometric series that follows ``start`` and stops at ``end``."""
+    count = min(int(np.ceil(abs(np.log(end / start)) / np.log(ratio) - 1e-9)), _MOST_STEPS)
+    return np.geomspace(start, end, count + 1)[1:]
 
 
 def _score_fold(

@@ -1,6 +1,7 @@
 """Canonical ridge in closed form: the SVD of the cross scatter, whitened by each ``S + k I``."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -8,14 +9,16 @@ import numpy as np
 from ..._core.linalg import SINGLE_EPS, Array, column_dot, inverse_root, pad_columns
 from ..._core.scatter.protocol import Products, Scatter, product_noise
 from ..._core.scatter.spectrum import Spectrum, reduced, view_spectrum
+from ..._models.protocol import Lazy
+from ..leverage import leverage_odds, spectral_df
 from ..regulariser import (
     Regulariser,
     RidgeChoice,
     correlations_are_forced,
-    shrinkage_ridge,
+    resolved_ridge,
     singular_factor,
 )
-from ..solution import require_variation
+from ..solution import FittedRidge, require_variation
 from .residuals import relative_residuals
 from .solution import HeldOut, RidgeSolution, assemble
 
@@ -33,7 +36,7 @@ class DenseSolver:
         self, scatter: Scatter, ridges: Sequence[RidgeChoice], scale: bool, n_components: int | None
     ) -> RidgeSolution:
         """See :class:`RidgeSolver`."""
-        return solve(scatter, *decompose(scatter, ridges, scale), n_components)
+        return solve(scatter, *decompose(scatter, ridges, scale), scale, n_components)
 
     def smallest_eigenvalue(self, scatter: Scatter, view: int, scale: bool) -> float:
         """See :class:`RidgeSolver`."""
@@ -69,16 +72,8 @@ def decompose(
     """Return both views' spectra and numeric ridges."""
     samples = scatter.marginals.samples
     require_variation(samples.n_rows, *scatter.marginals.diagonals)
-    spectra, numbers = [], []
-    for view, k in enumerate(ridges):
-        spectrum = view_spectrum(scatter, view, 0.0 if isinstance(k, str) else k or None, scale)
-        if isinstance(k, str):
-            width, trace = int(np.count_nonzero(spectrum.unit)), spectrum.values.sum()
-            k = shrinkage_ridge(
-                samples, width, trace, float(np.sum((spectrum.values / trace) ** 2))
-            )
-        spectra.append(spectrum)
-        numbers.append(float(k))
+    numbers = [resolved_ridge(scatter, view, k, scale) for view, k in enumerate(ridges)]
+    spectra = [view_spectrum(scatter, view, k or None, scale) for view, k in enumerate(numbers)]
     return spectra, numbers
 
 
@@ -123,6 +118,7 @@ def solve(
     scatter: Scatter,
     spectra: Sequence[Spectrum],
     ridges: Sequence[float],
+    scale: bool,
     n_components: int | None,
 ) -> RidgeSolution:
     """Solve canonical ridge, given the output of :func:`decompose`."""
@@ -133,8 +129,11 @@ def solve(
     regularisers = list(map(Regulariser.in_units, marginals.diagonals, ridges, units))
     products, width = scatter.products(weights), n_components or len(singular)
     residuals = _residuals(spectra, regularisers, (x_mix, y_mix), products)
+    df = spectral_df(spectra[0].values, regularisers[0])
+    odds = leverage_odds(df, marginals.samples, marginals.n_confounds)
+    solution = assemble(marginals, weights, products, singular, width)
     return RidgeSolution(
-        **vars(assemble(marginals, weights, products, singular, width)),
+        **vars(replace(solution, ridge=FittedRidge(ridges[0], scale, Lazy.of(odds)))),
         ridges=tuple(ridges),
         solver=DenseSolver.name,
         residuals=pad_columns(residuals, width),

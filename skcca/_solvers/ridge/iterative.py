@@ -1,16 +1,18 @@
 """Canonical ridge from products with the scatter, in time and memory linear in its size."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
 from ..._core.scatter.protocol import Marginals, Products, Scatter, ScatterOperator
 from ..._core.warn import Report
+from ..._models.protocol import Lazy
 from ..eigenproblem import Eigenproblem
-from ..regulariser import RidgeChoice, automatic_ridge
-from ..solution import Solution, looks_forced, require_variation
+from ..leverage import leverage_odds, view_df
+from ..regulariser import RidgeChoice, resolved_ridge
+from ..solution import FittedRidge, Solution, looks_forced, require_variation
 from .dense import unresolved_views
 from .lobpcg import Lobpcg, Progress, RitzPairs
 from .preconditioner import Core, Preconditioner, Preconditioning
@@ -46,10 +48,7 @@ class IterativeSolver:
     ) -> RidgeSolution:
         """See :class:`RidgeSolver`."""
         require_variation(scatter.marginals.samples.n_rows, *scatter.marginals.diagonals)
-        numbers = [
-            automatic_ridge(scatter, view, scale) if isinstance(k, str) else float(k)
-            for view, k in enumerate(ridges)
-        ]
+        numbers = [resolved_ridge(scatter, view, k, scale) for view, k in enumerate(ridges)]
         eigen = Eigenproblem.of(scatter, numbers, scale)
         count = n_components or most_components(scatter.marginals)
 
@@ -64,8 +63,10 @@ class IterativeSolver:
         if self.fallback and not pairs.converged:
             return self.fallback.solve(scatter, ridges, scale, n_components)
         solution = solution_of(eigen, pairs, count, n_components)
+        samples, n_confounds = solution.samples, scatter.marginals.n_confounds
+        odds = Lazy(lambda: leverage_odds(view_df(eigen, 0), samples, n_confounds))
         return RidgeSolution(
-            **vars(solution),
+            **vars(replace(solution, ridge=FittedRidge(numbers[0], scale, odds))),
             ridges=tuple(numbers),
             solver=self.name,
             residuals=pad_columns(pairs.residuals[: solution.rank], solution.width),

@@ -6,7 +6,7 @@ applied through its spectrum, so nothing here needs a features-by-features matri
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from ..._core.linalg import Array, column_dot, inverse_root, reciprocal
 from ..._core.scatter.protocol import Scatter
 from ..._models.alignment import CompactOptions
 from ..._models.lda import Discriminant
-from ..._models.linear import LinearModel
+from ..._models.linear import LinearModel, LinearReadout
 from ..._models.probabilistic import GaussianModel, Marginal
 from ..._models.protocol import Lazy
 from ..regulariser import RidgeChoice
@@ -52,21 +52,36 @@ class GaussianSolution(RidgeSolution):
     def model(self) -> GaussianModel:
         """See :class:`Solution`."""
         projections = tuple(view.project for view in self.views)
-        readouts = self.regressions[1], Lazy(self.discriminant)
-        return GaussianModel(
-            projections, self.correlations, None, *readouts, self.marginals, self.rho
+        readouts = self.readouts()
+        slopes, discriminant = readouts["auto"]
+        parts = slopes, discriminant, self.marginals, self.rho
+        return GaussianModel(projections, self.correlations, None, *parts, readouts=readouts)
+
+    def readouts(self) -> dict[str, LinearReadout]:
+        """Return the canonical scores' readouts, for these multiples of them.
+
+        The one for training scores predicts the model's conditional mean of y.
+        """
+        x = self.views[0]
+        factors = reciprocal(column_dot(x.weights, x.covariance))
+
+        def rescaled(readout: LinearReadout) -> LinearReadout:
+            def discriminant() -> Discriminant:
+                found = readout.discriminant.get()
+                return replace(found, slopes=factors[:, None] * found.slopes)
+
+            return LinearReadout(Lazy(lambda: readout.y_slopes.get() * factors), Lazy(discriminant))
+
+        found = {name: rescaled(readout) for name, readout in self.canonical.readouts().items()}
+        training = found["training"]._replace(y_slopes=Lazy.of(self.regressions[1]))
+        return found | dict.fromkeys(
+            ["training"] if self.ridge.k else ["training", "auto"], training
         )
 
     def compact(self, model: LinearModel, options: CompactOptions) -> LinearModel:
         """See :class:`Solution`."""
         marginals = tuple(marginal.without_rows() for marginal in self.marginals)
-        return super().compact(replace(self.model(), marginals=marginals), options)
-
-    def discriminant(self) -> Discriminant:
-        """Return the canonical scores' classifier, for these multiples of them."""
-        found, x = self.canonical.discriminant(), self.views[0]
-        factors = reciprocal(column_dot(x.weights, x.covariance))
-        return replace(found, slopes=factors[:, None] * found.slopes)
+        return super().compact(replace(cast(GaussianModel, model), marginals=marginals), options)
 
     def importances(self) -> Array:
         """See :class:`Solution`."""
@@ -99,11 +114,11 @@ def solve_gaussian(scatter: Scatter, problem: GaussianProblem) -> GaussianSoluti
     spectra, numbers = dense.decompose(scatter, ridges, scale)
     for side, spectrum in enumerate(spectra):
         if isinstance(ridges[side], str):
-            # This model adds the ridge to its variances, so "auto" may at most double them.
+            # This model adds the ridge to its variances, so a rule may at most double them.
             numbers[side] = min(
                 numbers[side], spectrum.values.sum() / np.count_nonzero(spectrum.unit)
             )
-    base = dense.solve(scatter, spectra, numbers, n_components)
+    base = dense.solve(scatter, spectra, numbers, scale, n_components)
     samples = scatter.marginals.samples
     total, dof = samples.weight * (1 + prior_weight), samples.dof
     marginals, factors = [], []

@@ -12,7 +12,7 @@ from ..._core.scatter.protocol import Marginals, Scatter, ridge_unit
 from ..._core.scatter.spectrum import Spectrum
 from ..eigenproblem import Components, Eigenproblem
 from ..multiview import dense
-from ..regulariser import NEAR_ONE, automatic_ridge
+from ..regulariser import NEAR_ONE, resolved_ridge
 from .als import BlockUpdate, MultiStartALS, SparseView, WholeView
 from .deflation import Deflation
 from .rare_columns import rests_on_rare, ridge_against_rare
@@ -29,12 +29,12 @@ def selection_cost(width: int, count: int) -> float:
     return float(count * np.log(width / count))
 
 
-def sparse_ridge(scatter: Scatter, view: int, scale: bool, count: int) -> float:
+def sparse_ridge(scatter: Scatter, view: int, k: str, scale: bool, count: int) -> float:
     """Return a ridge for ``count`` chosen columns, which tends to the whole view's as they grow.
 
     ``doc/methods/sparse.rst`` gives the reason.
     """
-    whole, marginals = automatic_ridge(scatter, view, scale), scatter.marginals
+    whole, marginals = resolved_ridge(scatter, view, k, scale), scatter.marginals
     diagonal, samples = marginals.diagonals[view], marginals.samples
     if count >= (width := int(np.count_nonzero(diagonal))):
         return whole
@@ -70,18 +70,19 @@ class SparseSearch:
             "Keep fewer columns, or all of them.",
         )
         weights, values = [np.zeros((width, 0)) for width in widths], np.zeros(0)
-        forced = sampled = False
+        forced, sampled, odds = False, False, np.zeros((len(widths), 0))
         for sizes in counts.tolist():
             found = self._next(Deflation.of(scatter, weights), sizes)
             if not found.values.size:
                 break
             weights = list(map(np.hstack, zip(weights, found.weights, strict=True)))
             values = np.append(values, found.values)
+            odds = np.column_stack([odds, self._odds(found, sizes)])
             forced = forced or self._is_by_chance(found.weights, sizes)
             forced, sampled = forced or found.forced, sampled or found.sampled
         chosen = np.flatnonzero(counts.any(axis=0)).tolist()
         rare = any(rests_on_rare(scatter.marginals, view, weights[view]) for view in chosen)
-        return Components(weights, values, forced, sampled=sampled, rare=rare)
+        return Components(weights, values, forced, sampled=sampled, rare=rare, odds=odds)
 
     @cached_property
     def _live(self) -> list[Array]:
@@ -95,6 +96,13 @@ class SparseSearch:
         if view not in self._spectra:
             self._spectra[view] = dense.spectrum_of(self.eigen, self.eigen.scatter, view)
         return self._spectra[view]
+
+    def _odds(self, found: Components, counts: Sequence[int]) -> Array:
+        """Return a component's leverage odds, with ``log(width / count)`` more for each choice."""
+        assert found.odds is not None
+        pairs = zip(counts, self._live, strict=True)
+        costs = np.array([selection_cost(len(live), n) / n if n else 0.0 for n, live in pairs])
+        return found.odds[:, 0] * (1 + costs / (1 + found.odds[:, 0]))
 
     def _is_by_chance(self, weights: Sequence[Array], counts: Sequence[int]) -> bool:
         """Tell whether two views correlate almost perfectly, as the best choice in noise would."""

@@ -11,7 +11,7 @@ from ..._core.column_stats import ColumnStats, SampleCount
 from ..._core.linalg import EPS, Array, inverse_root
 from ..._core.rows import Block, block_weights, fading
 from ..._core.running_stats import RunningStats
-from ..regulariser import Regulariser
+from ..regulariser import Regulariser, RidgeChoice, variance_ridge
 
 
 class StochasticSettings(NamedTuple):
@@ -21,7 +21,7 @@ class StochasticSettings(NamedTuple):
     """
 
     n_components: int
-    ridges: tuple[float, float]
+    ridges: tuple[RidgeChoice, ...]
     scale: bool
     half_life: float | None
     step_size: float
@@ -32,12 +32,22 @@ class StochasticSettings(NamedTuple):
     solver: str = "preconditioned"
 
 
+def numeric_ridges(
+    variances: Sequence[Array], samples: SampleCount, settings: StochasticSettings
+) -> list[float]:
+    """Return both views' ridges as numbers, given variances that are over the total weight."""
+    diagonals = (samples.dof * (v > 0) if settings.scale else samples.weight * v for v in variances)
+    pairs = zip(settings.ridges, diagonals, strict=True)
+    return [variance_ridge(diagonal, samples) if isinstance(k, str) else k for k, diagonal in pairs]
+
+
 def stream_ridges(stats: RunningStats, settings: StochasticSettings) -> tuple[Regulariser, ...]:
     """Return both views' ridges, as they are added to the covariances of the rows so far."""
-    divisor, ridges = stats.samples.dof if settings.scale else stats.samples.weight, []
-    for k, columns in zip(settings.ridges, stats.columns, strict=True):
-        unit = inverse_root(columns.variance) if settings.scale else (columns.variance > 0) * 1.0
-        ridges.append(Regulariser.in_units(columns.variance, k / divisor, unit))
+    samples, variances, ridges = stats.samples, [view.variance for view in stats.columns], []
+    divisor = samples.dof if settings.scale else samples.weight
+    for k, variance in zip(numeric_ridges(variances, samples, settings), variances, strict=True):
+        unit = inverse_root(variance) if settings.scale else (variance > 0) * 1.0
+        ridges.append(Regulariser.in_units(variance, k / divisor, unit))
     return tuple(ridges)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from ..._core.column_stats import ColumnStats
 from ..._core.linalg import Array, inverse_root, pad_columns, reciprocal
 from ..._core.running_stats import RunningStats
+from ..leverage import uncorrelated_df
 from .batch import StochasticBatch, StochasticSettings, stream_ridges
 from .metric import FullMetric, LowRankMetric, Metric, ViewBlock, empty_metric, rank_for
 from .protocol import LaterPasses, PairedView, Pairs, Refined, side_by_side
@@ -167,6 +168,15 @@ class PreconditionedSolver:
         gram = mix.T @ np.block([[grams[0], cross], [cross, grams[1]]]) @ mix
         y_with_x_scores = old.views[1].image(live) @ (cross @ x_mix)
         return Pairs(views, y_with_x_scores, gram, np.diag(gram, x_mix.shape[1]), old.noise, n_free)
+
+    def effective_df(self, old: Sketch, seen: RunningStats, settings: StochasticSettings) -> float:
+        """Take it from a full metric, and otherwise treat the columns as uncorrelated."""
+        x = old.views[0]
+        variance = seen.columns[0].variance[x.columns]
+        if not isinstance(x.metric, FullMetric):
+            return uncorrelated_df(variance, x.penalty, seen.samples)
+        solve, covariance = x.metric.inverse(variance, x.penalty), x.metric.covariance
+        return float(np.trace(solve(covariance)))
 
     def refined(
         self, old: Sketch, seen: RunningStats, passes: LaterPasses, settings: StochasticSettings

@@ -139,6 +139,11 @@ class StochasticSolver(Protocol[IteratesT]):
     def pairs(self, old: IteratesT, seen: RunningStats, settings: StochasticSettings) -> Pairs:
         """Return the leading pairs."""
 
+    def effective_df(
+        self, old: IteratesT, seen: RunningStats, settings: StochasticSettings
+    ) -> float:
+        """Estimate the degrees of freedom that one of X's scores has spent."""
+
     def refined(
         self, old: IteratesT, seen: RunningStats, passes: LaterPasses, settings: StochasticSettings
     ) -> Refined[IteratesT]:

@@ -6,19 +6,19 @@ from functools import partial
 
 import numpy as np
 
-from ..._core.linalg import EPS, Array, column_dot, reciprocal, some_columns
+from ..._core.linalg import Array, column_dot, reciprocal, some_columns
 from ..._core.running_stats import RunningStats
 from ..._core.scatter.protocol import Marginals, ScatterOperator
 from ..._core.scatter.reread import RereadScatter, RowSource
 from ..._core.scatter.storages import RowScatter
 from ..eigenproblem import Eigenproblem
-from ..regulariser import LEAST_RIDGE_GAIN, Regulariser
+from ..regulariser import LEAST_RIDGE_GAIN
 from ..ridge.dense import DenseSolver
 from ..ridge.iterative import carried_columns, solution_of, warm_start
 from ..ridge.lobpcg import Lobpcg
 from ..ridge.preconditioner import Residuals, is_underdetermined, within_the_rows
 from ..solution import Solution
-from .batch import StochasticSettings
+from .batch import StochasticSettings, numeric_ridges, stream_ridges
 from .protocol import LaterPasses
 from .step import SketchView
 
@@ -60,15 +60,16 @@ def exact_solution(
     """
     whole, columns = scatter_of(passes.rows, seen), [view.columns for view in views]
     scatter, count = whole.restricted(columns), settings.n_components
+    ridges = numeric_ridges([view.variance for view in seen.columns], seen.samples, settings)
     if isinstance(scatter, RowScatter) and scatter.few_rows() and len(passes.rows) <= _FEW_ROWS:
-        closed = DenseSolver().solve(scatter, settings.ridges, settings.scale, count)
+        closed = DenseSolver().solve(scatter, ridges, settings.scale, count)
         solution = Solution(
             **{field.name: getattr(closed, field.name) for field in fields(Solution)}
         )
         solution = solution.among(columns, whole.marginals.means)
         passes.record(objective(solution, seen, settings))
         return solution, True
-    eigen = Eigenproblem.of(scatter, settings.ridges, settings.scale)
+    eigen = Eigenproblem.of(scatter, ridges, settings.scale)
     pairs = _from_sketch(eigen, views, count).run(
         passes.tol**0.5, passes.count - 1, lambda step, total, residual: passes.record(total)
     )
@@ -110,11 +111,10 @@ def scatter_of(rows: RowSource, seen: RunningStats) -> ScatterOperator:
 
 def objective(solution: Solution, seen: RunningStats, settings: StochasticSettings) -> float:
     """Return the sum of the regularised correlations, in the form that is finite for any ridge."""
-    marginals, values = _marginals(seen, (EPS, EPS)), solution.correlations
-    for side, (view, k) in enumerate(zip(solution.views, settings.ridges, strict=True)):
-        ridge = Regulariser.of(marginals, side, k, settings.scale)
+    values, samples = solution.correlations, seen.samples
+    for view, ridge in zip(solution.views, stream_ridges(seen, settings), strict=True):
         penalty = ridge.penalty if view.columns is None else ridge.penalty[view.columns]
-        added = penalty / seen.samples.dof @ np.square(view.weights)
+        added = penalty * (samples.weight / samples.dof) @ np.square(view.weights)
         values = values * reciprocal(np.sqrt(ridge.gain + added))
     return float(values.sum())
 

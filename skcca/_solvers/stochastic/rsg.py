@@ -16,6 +16,7 @@ from ..._core.linalg import Array, column_dot, inverse_root
 from ..._core.rows import Block, feed
 from ..._core.running_stats import RunningStats
 from ...manifolds import Grassmann, SpecialOrthogonal, Stiefel
+from ..leverage import uncorrelated_df
 from .averaging import Average
 from .batch import StochasticBatch, StochasticSettings, revisit, stream_ridges
 from .protocol import LaterPasses, Pairs, Refined
@@ -263,6 +264,13 @@ class RsgSolver:
     def pairs(self, old: RsgState, seen: RunningStats, settings: StochasticSettings) -> Pairs:
         """Return the best pairs within the average."""
         return old.average.pairs(seen, settings)
+
+    def effective_df(
+        self, old: RsgState, seen: RunningStats, settings: StochasticSettings
+    ) -> float:
+        """Treat the columns as uncorrelated."""
+        penalty = stream_ridges(seen, settings)[0].plain_penalty
+        return uncorrelated_df(seen.columns[0].variance, penalty, seen.samples)
 
     def refined(
         self, old: RsgState, seen: RunningStats, passes: LaterPasses, settings: StochasticSettings

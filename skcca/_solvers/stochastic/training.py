@@ -14,9 +14,11 @@ from ..._core.outliers import outlying_rows
 from ..._core.rows import Block, by_view, joined
 from ..._core.running_stats import RunningStats
 from ..._core.scatter.reread import RowSource
-from ..solution import Solution, require_variation
+from ..._models.protocol import Lazy
+from ..leverage import leverage_odds
+from ..solution import FittedRidge, Solution, require_variation
 from ..stream import Passes, Stream
-from .batch import StochasticBatch, StochasticSettings, observe
+from .batch import StochasticBatch, StochasticSettings, numeric_ridges, observe
 from .preconditioned import PreconditionedSolver
 from .protocol import LaterPasses, Pairs, StochasticSolver
 from .refining import objective
@@ -170,6 +172,26 @@ def solve_stream(stream: StochasticStream) -> StreamSolution:
     solution = pairs.solution(state.statistics, width)
     solution = replace(solution, correlations=pad_columns(correlations, width))
     return StreamSolution(**vars(solution), n_outliers=state.n_outliers, warning=warning)
+
+
+def ridges_of(solution: Solution, settings: StochasticSettings) -> list[float]:
+    """Return a solution's ridges as numbers."""
+    samples = solution.samples
+    variances = [np.square(view.std) * samples.dof / samples.weight for view in solution.views]
+    return numeric_ridges(variances, samples, settings)
+
+
+def with_ridge(solution: StreamSolution, stream: StochasticStream) -> StreamSolution:
+    """Give a stream's solution what its readout and its importances need to know of X's ridge."""
+    stepper, settings = Stepper(stream.settings), stream.settings
+
+    def odds() -> float:
+        state = stepper.flushed(stream)
+        df = stepper.solver.effective_df(state.iterates, state.statistics, settings)
+        return leverage_odds(df, state.statistics.samples)
+
+    k = ridges_of(solution, settings)[0]
+    return replace(solution, ridge=FittedRidge(k, settings.scale, Lazy(odds)))
 
 
 def fit_stochastic(

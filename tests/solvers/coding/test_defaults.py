@@ -45,7 +45,7 @@ def test_a_wide_y_that_is_not_one_hot_keeps_32_atoms():
 
 
 @pytest.mark.parametrize("labelled", [True, False])
-@pytest.mark.parametrize("noise", ["full", "diagonal"])
+@pytest.mark.parametrize("noise", ["full", "low_rank", "diagonal"])
 @SOLVERS
 def test_results_do_not_depend_on_units(solver, noise, labelled):
     X, y = blobs(400, 8, 3)

@@ -11,16 +11,10 @@ from sklearn import linear_model
 from skcca._core.centered import Centered
 from skcca._core.rows import Rows
 from skcca._models.lasso import Lasso
-from skcca._solvers.coding import gradient, online
+from skcca._solvers.coding import covariance, gradient, online
 from skcca._solvers.coding.classifier import ClassMoments
-from skcca._solvers.coding.dictionary import (
-    CodedBlock,
-    CodedRows,
-    CodeMoments,
-    Dictionary,
-    divide,
-    mean_square,
-)
+from skcca._solvers.coding.covariance import divide, mean_square
+from skcca._solvers.coding.dictionary import CodedBlock, CodedRows, CodeMoments, Dictionary
 from skcca._solvers.coding.online import label_contrast
 from skcca._solvers.coding.replay import ReplayBuffer
 
@@ -98,8 +92,10 @@ def test_the_contrast_is_the_gradient_of_the_gap_between_guessed_and_true_misfit
     assert 0.1 < np.mean(np.isclose(true, made[-1]).all(axis=1)) < 0.9  # right guesses cancel
 
 
-@pytest.mark.parametrize("full", [True, False])
-def test_class_moments_of_sorted_blocks_add_up_to_those_of_all_the_rows(full):
+@pytest.mark.parametrize(
+    "form", ["full", "diagonal", np.tri(4, 2)], ids=["full", "diagonal", "sketch"]
+)
+def test_class_moments_of_sorted_blocks_add_up_to_those_of_all_the_rows(form):
     rng = np.random.default_rng(0)
     y, weights = np.eye(3)[np.arange(90) // 30], rng.uniform(0.5, 2, 90)
     X, parts = rng.standard_normal((90, 4)) + 3 * y @ np.eye(3, 4), []
@@ -107,10 +103,14 @@ def test_class_moments_of_sorted_blocks_add_up_to_those_of_all_the_rows(full):
         centres, own = [rng.standard_normal(4), rng.random(3)], weights[rows]
         views = Centered(X[rows], centres[0]), Centered(y[rows], centres[1])
         parts.append(
-            ClassMoments.of(views, centres, own, mean_square(views[0], own / own.sum(), full))
+            ClassMoments.of(views, centres, own, mean_square(views[0], own / own.sum(), form))
         )
     found, joint = parts[0] + parts[1] + parts[2], np.cov(X.T, y.T, aweights=weights, ddof=0)
-    assert_allclose(found.covariance, joint[:4, :4] if full else np.diag(joint)[:4])
+    assert_allclose(covariance.diagonal(found.covariance), np.diag(joint)[:4])
+    if not isinstance(form, str):
+        assert_allclose(found.covariance.image, joint[:4, :4] @ form)
+    elif form == "full":
+        assert_allclose(found.covariance, joint[:4, :4])
     assert_allclose(found.cross, joint[:4, 4:])
 
 
@@ -184,3 +184,25 @@ def test_the_contrast_moves_the_atoms_of_x_as_the_manual_says():
     expected = 3 * contrast @ linalg.inv(A + np.diag(A).mean() * np.eye(3))
     assert_allclose(moved[0] - plain[0], expected, 1e-6)
     assert_allclose(moved[1], plain[1])
+
+
+def test_low_rank_noise_has_the_arithmetic_of_its_matrix():
+    rng = np.random.default_rng(0)
+    noise = covariance.LowRankNoise(rng.uniform(0.5, 2, 9), rng.standard_normal((9, 3)))
+    matrix, rows, floor = covariance.as_array(noise), rng.standard_normal((20, 9)), rng.random(9)
+    assert_allclose(matrix, np.diag(noise.unique) + noise.factor @ noise.factor.T)
+    assert_allclose(covariance.times(noise, rows.T), matrix @ rows.T)
+    assert_allclose(covariance.divide(noise, rows.T), linalg.solve(matrix, rows.T))
+    assert covariance.log_det(noise) == pytest.approx(np.linalg.slogdet(matrix)[1])
+    square = mean_square(Centered(rows, np.zeros(9)), np.ones(20), covariance.form_for_trace(noise))
+    expected = np.trace(linalg.solve(matrix, rows.T @ rows + np.diag(floor)))
+    assert covariance.relative_trace(noise, square, floor) == pytest.approx(expected)
+
+
+def test_a_sketch_recovers_a_covariance_of_its_rank():
+    rng = np.random.default_rng(0)
+    rows, basis = rng.standard_normal((3, 9)), rng.standard_normal((9, 5))
+    sketch, floor = mean_square(Centered(rows, np.zeros(9)), np.ones(3), basis), np.full(9, 1e-8)
+    assert_allclose(covariance.as_array(sketch.nystrom(floor)), rows.T @ rows, atol=1e-5)
+    squares = covariance.squared_norm(sketch, floor, np.ones(9))
+    assert squares == pytest.approx(np.sum((rows.T @ rows) ** 2), rel=1e-5)

@@ -247,9 +247,9 @@ def test_unused_columns_get_weight_zero_and_no_block_of_their_own(solver):
     assert "fit" in dir(model) and not hasattr(model, "coef_")  # which would take 550 GB
 
 
-def test_auto_ridges_are_the_oas_shrinkage():
+def test_oas_ridges_are_scikit_learns_shrinkage():
     X, y = word_pairs(300, 60)
-    model = iterative(k1="auto", k2="auto").fit(X, y)
+    model = iterative(k1="oas", k2="oas").fit(X, y)
     for view, k in ((X.toarray(), model.k1_), (y.toarray(), model.k2_)):
         shrinkage = oas(view)[1]
         assert k == pytest.approx(shrinkage / (1 - shrinkage) * 300 * view.var(axis=0).mean())

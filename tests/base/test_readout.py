@@ -1,0 +1,224 @@
+"""Automatic ridges, and predictions that allow for overfitting, beside plain baselines."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import LinearRegression, RidgeCV
+from sklearn.metrics import log_loss, r2_score
+
+from skcca import CanonicalRidge, CanonicalRidgeCV, MultiviewCCA, SparseCCA, StochasticRiemannianCCA
+from skcca._solvers import leverage
+
+from ..estimators import ALL, CODERS, LINEAR, each, make
+from ..helpers import blobs, forced_is_expected, stream, unsettled_is_expected, word_pairs
+
+pytestmark = [forced_is_expected, unsettled_is_expected]
+AUTO = {"k1": "auto", "k2": "auto"}
+
+
+def regression(n_rows, width, n_targets, noise=1.0, seed=0):
+    """Return training rows, and 1,000 test rows, of a linear map of columns with a few factors."""
+    rng, n_all = np.random.default_rng(seed), n_rows + 1000
+    X = (
+        rng.normal(size=(n_all, width))
+        + rng.normal(size=(n_all, 5)) @ rng.normal(size=(5, width)) / 3
+    )
+    y = X @ rng.normal(size=(width, n_targets)) / width**0.5
+    y += noise * rng.normal(size=y.shape)
+    return (X[:n_rows], y[:n_rows]), (X[n_rows:], y[n_rows:])
+
+
+def r2(model, train, test):
+    return r2_score(test[1], model.fit(*train).predict(test[0]))
+
+
+def thirds(width):
+    return {f"part{i}": slice(i, width, 3) for i in range(3)}
+
+
+@pytest.mark.parametrize("name", ["ridge", "iterative", "preconditioned"])
+def test_auto_is_half_the_total_variance_with_the_largest_columns_capped(name):
+    X, y = regression(400, 60, 3)[0]
+    X[:, :2] *= 1e4
+    model = stream(make(name, k="auto"), X, y, 70)
+    for view, k, rank in ((X, model.k1_, 20), (y, model.k2_, 2)):
+        variances = view.var(axis=0)
+        assert k == pytest.approx(np.minimum(variances, np.sort(variances)[-rank]).sum() / 2)
+
+
+def test_the_default_grid_holds_auto_and_reaches_the_ridges_that_spectra_need():
+    rng = np.random.default_rng(0)
+    X = (
+        rng.normal(size=(300, 12))
+        * np.geomspace(1, 1e-5, 12)
+        @ np.linalg.qr(rng.random((12, 12)))[0]
+    )
+    y = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)[0][:, -1:]
+    search = CanonicalRidgeCV(1).fit(X, y)
+    automatic = CanonicalRidge(1, **AUTO).fit(X, y).k1_
+    assert np.isclose(np.array(search.cv_results_["param_k1"], float), automatic).any()
+    assert search.best_score_ > 0.99
+
+
+@pytest.mark.parametrize("k", [10.0, 300.0])
+@pytest.mark.parametrize("n_rows", [40, 150])
+def test_the_slope_is_that_of_generalised_cross_validation(n_rows, k):
+    X, y = (view - view.mean(axis=0) for view in regression(n_rows, 80, 1)[0])
+    hat = X @ np.linalg.solve(X.T @ X + k * np.eye(80), X.T)
+    h = np.trace(hat) / (n_rows - 1)
+    left_out = (hat @ y - h * y) / (1 - h)
+    slope = np.vdot(left_out, y) / np.vdot(left_out, left_out)
+    assert_allclose(CanonicalRidge(k1=k).fit(X, y).predict(X), slope * hat @ y, rtol=1e-6)
+
+
+@pytest.mark.parametrize("noise", [0.3, 1.0, 4.0])
+@pytest.mark.parametrize("shape", [(50, 200, 1), (100, 100, 100), (120, 60, 200), (1000, 20, 5)])
+@pytest.mark.parametrize("k", ["auto", np.inf])
+def test_predictions_are_about_as_good_as_a_tuned_ridge_regression(shape, noise, k):
+    data = regression(*shape, noise)
+    lenience = 0.05 if k == "auto" or shape[2] >= shape[1] else 0.35  # PLS needs more components
+    assert (
+        r2(CanonicalRidge(k1=k, k2=k), *data)
+        > r2(RidgeCV(np.logspace(-1, 5, 19)), *data) - lenience
+    )
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        CanonicalRidge(**AUTO),
+        CanonicalRidge(3, solver="iterative", **AUTO),
+        StochasticRiemannianCCA(3, random_state=0, **AUTO),
+        SparseCCA(n_nonzero_x=60),
+        MultiviewCCA(views=thirds(300), ridge="auto"),
+    ],
+    ids=["dense", "iterative", "stochastic", "sparse", "multiview"],
+)
+def test_probabilities_of_wide_data_are_honest(model):
+    X, labels = blobs(1120, 300, 4, noise=6.0)
+    found = model.fit(X[:120], labels[:120]).predict_proba(X[120:])
+    right = model.classes_[found.argmax(axis=1)] == labels[120:]
+    assert found.max(axis=1).mean() == pytest.approx(right.mean(), abs=0.15)
+    training = model.set_params(readout="training").predict_proba(X[120:])
+    assert log_loss(labels[120:], found) < 0.8 * log_loss(labels[120:], training)
+
+
+@each(LINEAR)
+def test_the_readout_changes_predictions_alone_and_needs_no_data(name):
+    (X, y), (new, _) = regression(60, 25, 3)
+    model = make(name, k=20.0).fit(X, y)
+    scores, score, corrected = model.transform(new), model.score(X, y), model.predict(new)
+    assert_allclose(corrected, new @ model.coef_.T + model.intercept_, atol=1e-9)
+    assert_allclose(pickle.loads(pickle.dumps(model.compact())).predict(new), corrected, atol=1e-9)
+    assert_allclose(pickle.loads(pickle.dumps(model)).predict(new), corrected, atol=1e-8)
+    training = model.set_params(readout="training").predict(new)
+    assert abs(training - corrected).max() > 0.01
+    assert_allclose(model.compact().predict(new), training, atol=1e-9)
+    assert_array_equal(model.transform(new), scores)
+    assert model.score(X, y) == score
+    with pytest.raises(ValueError, match="readout must be"):
+        model.set_params(readout="honest").predict(new)
+
+
+def test_without_a_ridge_the_readout_is_the_textbooks():
+    (X, y), (new, _) = regression(60, 25, 3)
+    model, labels = CanonicalRidge(k1=0), y.argmax(axis=1)
+    assert_allclose(model.fit(X, y).predict(new), LinearRegression().fit(X, y).predict(new))
+    expected = LinearDiscriminantAnalysis("lsqr").fit(X, labels).predict_proba(new)
+    assert_allclose(model.fit(X, labels).predict_proba(new), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+@pytest.mark.parametrize("params", [{}, {"confounds": [0]}, {"half_life": 90}, {"scale": True}])
+@pytest.mark.parametrize("name", ["ridge", "iterative", "multiview"])
+@pytest.mark.parametrize("width", [20, 150])
+def test_fit_a_stream_a_merge_and_repeated_rows_agree(width, name, params, labelled):
+    (X, y), (new, _) = regression(100, width, 3)
+    y, counts = y.argmax(axis=1) if labelled else y, np.arange(100) % 3 + 1
+    views = {"views": {"a": slice(1, 9), "b": slice(9, None)}} if name == "multiview" else {}
+    model = make(name, k="auto", **params, **views)
+    others = [
+        stream(clone(model), X, y, 30, counts),
+        clone(model)
+        .fit(X[:40], y[:40], counts[:40])
+        .merge(clone(model).fit(X[40:], y[40:], counts[40:])),
+    ]
+    if "half_life" not in params:
+        others.append(clone(model).fit(X.repeat(counts, axis=0), y.repeat(counts, axis=0)))
+    method = "predict_proba" if labelled else "predict"
+    expected = getattr(model.fit(X, y, counts), method)(new)
+    for other in others:
+        assert_allclose(getattr(other, method)(new), expected, atol=1e-6)
+
+
+def test_hutchinsons_estimate_of_the_leverage_predicts_as_the_exact_one_does(monkeypatch):
+    X, y = word_pairs(500, 400)
+    model = CanonicalRidge(3, solver="iterative", **AUTO)
+    exact = model.fit(X, y).predict(X)
+    monkeypatch.setattr(leverage, "_MOST_AXES", 100)
+    error = np.linalg.norm(model.fit(X, y).predict(X) - exact) / np.linalg.norm(
+        exact - model.y_mean_
+    )
+    assert 0 < error < 0.02
+
+
+@pytest.mark.parametrize("ridge", [1.0, "auto"])
+@pytest.mark.parametrize(
+    ("shape", "lenience"), [((400, 10, 1), 0.02), ((1000, 60, 8), 0.02), ((80, 300, 2), 0.15)]
+)
+def test_several_views_predict_about_as_well_as_their_columns_together(shape, lenience, ridge):
+    data, width = regression(*shape), shape[1]
+    views = {"one": [0], "left": slice(1, width // 2), "right": slice(width // 2, None)}
+    model = MultiviewCCA(views=views, ridge=ridge)
+    assert r2(model, *data) > r2(RidgeCV(np.logspace(-1, 5, 19)), *data) - lenience
+
+
+def test_a_view_of_one_column_does_not_cap_the_others():
+    X, labels = blobs(1200, 21, 8, noise=1.5)
+    model = MultiviewCCA(views={"a": slice(10), "b": slice(10, 20), "c": [20]}).fit(X, labels)
+    best = LinearDiscriminantAnalysis().fit(X, labels).score(X, labels)
+    assert model.n_components_ == 7 and np.mean(model.predict(X) == labels) > best - 0.02
+
+
+def test_any_views_that_a_row_has_are_read_and_few_patterns_are_remembered():
+    (X, y), (new, _) = regression(3000, 8, 2)
+    model = MultiviewCCA(views={f"v{i}": [i] for i in range(8)}).fit(X, y)
+    present = np.random.default_rng(0).random(new.shape) < 0.6
+    present[:, 0] = True
+    found = model.predict(np.where(present, new, np.nan))
+    for row in range(5):
+        plain = LinearRegression().fit(X[:, present[row]], y)
+        assert_allclose(found[row], plain.predict(new[row : row + 1, present[row]])[0], atol=0.1)
+    assert len(model._model._maps) <= 32 < len(np.unique(present, axis=0))
+
+
+@pytest.mark.parametrize("k", [0, 1.0, "auto", np.inf])
+def test_vip_above_one_keeps_the_informative_columns_at_any_ridge(k):
+    rng, label = np.random.default_rng(0), np.arange(200) % 2
+    X = rng.normal(size=(200, 120))
+    X[:, :12] = 0.5 * X[:, :12] + (1.5 * label + 0.7 * rng.normal(size=200))[:, None]
+    kept = CanonicalRidge(k1=k, scale=True).fit(X, label).feature_importances_ > 1
+    assert kept[:12].all() and kept[12:].sum() <= 2
+
+
+@each(ALL)
+def test_a_dead_column_that_would_be_scaled_up_is_named(name):
+    X, y = regression(300, 6, 3)[0]
+    params = {} if name in CODERS else {"scale": True}
+    X[:, 4] *= 1e-12
+    plain = make(name, **params).fit(X, y)
+    assert np.isfinite(plain.transform(X)).all()
+    X[:, 4] *= 1e-20
+    with pytest.warns(UserWarning, match=r"X has dead columns, \[4\]"):
+        make(name, **params).fit(X, y)
+
+
+def test_a_ridge_keeps_a_dead_column_harmless_and_silent():
+    X, y = regression(300, 6, 3)[0]
+    X[:, 4] *= 1e-32
+    model = CanonicalRidge(2).fit(X, y)
+    assert_allclose(model.transform(X + 1e-3 * np.eye(6)[4]), model.transform(X), atol=1e-9)
