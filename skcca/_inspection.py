@@ -44,7 +44,9 @@ def unwrap(estimator: Any) -> tuple[Any, list[Any]]:
         stages, inner = [estimator], estimator.estimator_
     elif isinstance(estimator, Pipeline):
         head = [(name, step) for name, step in estimator.steps[:-1] if not is_sampler(step)]
-        stages, inner = [Pipeline(head)] if head else [], estimator[-1]
+        # A slice keeps the rotations of a StreamingPipeline.
+        first = estimator[:-1] if getattr(estimator, "_rotations", None) else Pipeline(head)
+        stages, inner = [first] if head else [], estimator[-1]
     else:
         return estimator, []
     model, later = unwrap(inner)

@@ -48,6 +48,7 @@ from ._inputs.views import (
     view_widths,
     without_unused_text,
 )
+from ._models.alignment import Spread, earlier_scores
 from ._models.multiview import MultiviewModel
 from ._solvers.eigenproblem import linked_pairs
 from ._solvers.multiview.dense import rank_bound
@@ -266,7 +267,7 @@ class MultiviewCCA(
         y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
             One more view, or class labels. Give it in every batch, or in none.
         classes : array-like of shape (n_classes,), default=None
-            Every label that the stream will hold, if the first batch lacks some of them.
+            Labels that the stream may hold. A later call adds any that are new.
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights.
 
@@ -430,24 +431,20 @@ class MultiviewCCA(
             self.views, self.confounds, X, y, sample_weight, self.target_type, classes
         )
 
-    def _read_later(self, X: Any, y: Any, sample_weight: Any) -> PairedData:
-        data = self._read(read_known, X, y, sample_weight, allows_gaps=False)
-        schema = self._schema
+    def _read_later(self, X: Any, y: Any, sample_weight: Any, schema: Schema) -> PairedData:
+        data = read_known_several(
+            read_known, X, y, sample_weight, schema, type(self).__name__, False
+        )
         require_same_views(
             schema, as_selected(schema, self.views, self.confounds, X), "of this batch"
         )
         return data
 
     def _read(
-        self,
-        read: Callable[..., PairedData],
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        allows_gaps: bool = True,
+        self, read: Callable[..., PairedData], X: Any, y: Any, sample_weight: Any = None
     ) -> PairedData:
         schema, owner = self._schema, type(self).__name__
-        return read_known_several(read, X, y, sample_weight, schema, owner, allows_gaps)
+        return read_known_several(read, X, y, sample_weight, schema, owner, True)
 
     def _read_x(self, X: Any) -> NumericView:
         schema = self._schema
@@ -464,6 +461,11 @@ class MultiviewCCA(
         if not any(map(callable, [self.confounds, *(self.views or {}).values()])):
             selected = as_selected(schema, self.views, self.confounds, None)
             require_same_views(selected, other, f"in {whose}")
+
+    def _overlap(self, earlier: Any) -> Array:
+        views = self._solution.views[: self._model.n_in_x]
+        spreads = [Spread(0, view.project, view.covariance) for view in views]
+        return earlier_scores(spreads, self._model.means[:1], earlier._model.linear_scores)[1]
 
     def _by_name(self, values: Any) -> dict[str, Any]:
         return dict(zip(view_names(self._schema), values, strict=True))

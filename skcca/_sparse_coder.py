@@ -10,6 +10,7 @@ from ._base.attributes import fitted, on_snapshot
 from ._base.compact import CompactMixin
 from ._base.diagnostics import warn_of_clipping
 from ._base.streaming import OnlineEstimator
+from ._core.classes import NewClasses
 from ._core.linalg import Array, reciprocal
 from ._core.warn import warn
 from ._inputs.pairs import PairedData
@@ -23,6 +24,7 @@ from ._inputs.params import (
 from ._inputs.reading import Schema
 from ._models.coder import CoderModel
 from ._models.lasso import Lasso
+from ._solvers.coding.classes import with_classes
 from ._solvers.coding.covariance import as_array
 from ._solvers.coding.noise import NOISES, require_room
 from ._solvers.coding.readout import CodingSolution
@@ -324,6 +326,9 @@ class SparseCovarianceCoder(
         self, problem: CodingSettings, state: CodingStream | None, data: PairedData
     ) -> CodingStream:
         return extend_coder(self._resumed(state, problem), data.chunks(), data.widths)
+
+    def _with_classes(self, state: CodingStream, new: NewClasses, schema: Schema) -> CodingStream:
+        return state.with_classes(new, with_classes)
 
     def _fit_passes(
         self, settings: CodingSettings, data: PairedData, passes: Passes

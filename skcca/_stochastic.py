@@ -8,6 +8,7 @@ from ._base.attributes import fitted
 from ._base.diagnostics import warn_if_degenerate
 from ._base.linear import LinearMixin
 from ._base.streaming import OnlineEstimator
+from ._core.classes import NewClasses
 from ._core.warn import warn
 from ._inputs.pairs import PairedData
 from ._inputs.params import (
@@ -21,6 +22,7 @@ from ._inputs.reading import Schema, check_components
 from ._solvers.solution import looks_forced
 from ._solvers.stochastic.batch import StochasticSettings
 from ._solvers.stochastic.training import (
+    OUTLIER_SHARE,
     SOLVERS,
     Stepper,
     StochasticState,
@@ -34,9 +36,6 @@ from ._solvers.stochastic.training import (
 from ._solvers.stream import Passes
 from ._storage.learned import Learned
 
-#: Leaving out more than one row, and more than this share of them, gets a warning.
-_QUIET_OUTLIERS = 2e-4
-
 
 class StochasticRiemannianCCA(
     LinearMixin[StreamSolution],
@@ -44,12 +43,11 @@ class StochasticRiemannianCCA(
 ):
     """Canonical correlation analysis learned from a stream, for any number of features.
 
-    It never forms the cross-covariance. Above 2,048 columns a view, memory and work per row are
-    linear in the width. If a square matrix of both views' features fits in memory,
-    :class:`CanonicalRidge` is exact and also streams.
+    Above 2,048 columns a view, memory and work per row are linear in the width. Narrower views
+    start exactly, and take stochastic steps once their signal is clear of noise.
 
     A stream measures itself on each block before it learns from it. Reading the model warns if it
-    cannot be told from noise, is still improving fast, or is overfitted.
+    cannot be told from noise, is still improving fast or is overfitted, or if the rows are sorted.
 
     Parameters
     ----------
@@ -74,8 +72,9 @@ class StochasticRiemannianCCA(
         of rank times width. A signal of little variance may need the full rank. ``"auto"`` is full
         up to 2,048 columns, and above that 32, or 0 if most columns are rare, as words are.
     max_iter : int, default=100
-        Most passes that :meth:`fit` makes. The preconditioned solver streams the first and
-        takes one exact step in each later one. Starting and checking those takes a few more.
+        Most passes that :meth:`fit` makes; 1 asks for a single stream of the rows. The
+        preconditioned solver takes one exact step in each later pass. Starting and checking those
+        takes a few more.
     tol : float, default=1e-5
         About the relative error of the objective at which :meth:`fit` stops: each pair's residual
         must be within its square root. ``"rsg+"`` stops when a pass adds less than this share.
@@ -85,6 +84,10 @@ class StochasticRiemannianCCA(
         Whether to standardise the columns first.
     half_life : float, default=None
         Number of rows after which a row's weight has halved. None never forgets.
+    drop_outliers : bool, default=True
+        Whether a stream leaves out a row whose values lie far beyond all the others. Rows of a
+        kind that recurs, with their farthest value in the same column, are data and are kept.
+        :meth:`fit` keeps every row, unless it makes one pass.
     correlation_power : float, default=0.0
         Scores are multiplied by this power of their correlation, which helps retrieval.
     readout : {"auto", "corrected", "training"}, default="auto"
@@ -169,6 +172,7 @@ class StochasticRiemannianCCA(
         shuffle: bool = True,
         scale: bool = False,
         half_life: float | None = None,
+        drop_outliers: bool = True,
         correlation_power: float = 0.0,
         readout: str = "auto",
         target_type: str = "auto",
@@ -187,6 +191,7 @@ class StochasticRiemannianCCA(
         self.shuffle = shuffle
         self.scale = scale
         self.half_life = half_life
+        self.drop_outliers = drop_outliers
         self.correlation_power = correlation_power
         self.readout = readout
         self.target_type = target_type
@@ -217,6 +222,7 @@ class StochasticRiemannianCCA(
             growing_blocks=batch_size == "auto",
             metric_rank=None if metric_rank == "auto" else metric_rank,
             solver=check_choice("solver", self.solver, list(SOLVERS)),
+            drop_outliers=check_flag("drop_outliers", self.drop_outliers),
         )
 
     def _partial_fit(
@@ -229,6 +235,11 @@ class StochasticRiemannianCCA(
         if state is None:
             stepper.require_room([(view.layout.width, view.used_width()) for view in data.views])
         return stepper.extended(stream, data)
+
+    def _with_classes(
+        self, state: StochasticStream, new: NewClasses, schema: Schema
+    ) -> StochasticStream:
+        return state.with_classes(new, Stepper(self._problem(schema)).with_classes)
 
     def _fit_passes(
         self, settings: StochasticSettings, data: PairedData, passes: Passes
@@ -248,11 +259,10 @@ class StochasticRiemannianCCA(
         if solution.warning and not forced:
             warn(solution.warning, ConvergenceWarning)
         n_outliers, n_rows = solution.n_outliers, solution.samples.n_rows
-        if n_outliers > max(1, _QUIET_OUTLIERS * n_rows):
+        if n_outliers > max(1, OUTLIER_SHARE * n_rows):
             warn(
                 f"The stream left out {n_outliers:,} of {n_outliers + n_rows:,} rows, whose "
-                "values lay far beyond all the others. If they are real, take logarithms, or use "
-                "fit or CanonicalRidge, which keep every row."
+                "values lay far beyond all the others. If they are real, set drop_outliers=False."
             )
         return solution
 

@@ -11,9 +11,9 @@ from numbers import Integral
 import numpy as np
 from scipy.linalg import schur
 
-from ._core.linalg import Array
+from ._core.linalg import Array, whitener
 
-__all__ = ["Grassmann", "SpecialOrthogonal", "Stiefel"]
+__all__ = ["GeneralisedStiefel", "Grassmann", "SpecialOrthogonal", "Stiefel"]
 
 
 class _Frames:
@@ -106,6 +106,40 @@ class Stiefel(_Frames):
         self._check(point, other)
         difference = other - point
         return difference - point @ (difference.T @ point)
+
+
+class GeneralisedStiefel:
+    """The matrices ``U`` with ``U.T @ B @ U = I``, as canonical weights are for a covariance ``B``.
+
+    A stream never forms ``B``, so the operations take products with it instead.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skcca.manifolds import GeneralisedStiefel
+    >>> B, point = np.diag([4.0, 1.0, 9.0]), np.array([[0.5], [0.0], [0.0]])
+    >>> moved = point + GeneralisedStiefel.project(point, B @ point, np.ones((3, 1)))
+    >>> moved = moved @ GeneralisedStiefel.retraction(moved.T @ B @ moved)
+    >>> np.allclose(moved.T @ B @ moved, 1)
+    True
+    """
+
+    @staticmethod
+    def project(point: Array, image: Array, vector: Array) -> Array:
+        """Project ``vector`` on the tangent vectors that are orthogonal in ``B`` to ``point``.
+
+        ``image`` is ``B @ point``. The other tangent vectors only rotate the point within its span.
+        """
+        return vector - point @ (image.T @ vector)
+
+    @staticmethod
+    def retraction(gram: Array, tolerance: float | None = None) -> Array:
+        """Return the ``W`` for which ``Z @ W`` is on the manifold, given ``gram = Z.T @ B @ Z``.
+
+        It is the polar retraction up to a rotation. Columns of ``Z`` should have a length of
+        about 1 or more; combinations whose squared length is below ``tolerance`` are left out.
+        """
+        return whitener(gram, tolerance, np.maximum(np.diag(gram), 1.0))
 
 
 @dataclass(frozen=True)

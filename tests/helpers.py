@@ -86,4 +86,4 @@ def word_pairs(n_rows, width, n_tokens=8, skew=1, rng=None):
 #: For tests of wide views whose ridge is too small to matter, or may be chosen so.
 forced_is_expected = pytest.mark.filterwarnings("ignore:The views have too many columns")
 #: For tests of stochastic streams that are short, slow or only noise on purpose.
-unsettled_is_expected = pytest.mark.filterwarnings("ignore:(What the|The) stream has")
+unsettled_is_expected = pytest.mark.filterwarnings("ignore:(What the|The) stream( has|'s rows)")

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg
 
-from skcca.manifolds import Grassmann, SpecialOrthogonal, Stiefel
+from skcca.manifolds import GeneralisedStiefel, Grassmann, SpecialOrthogonal, Stiefel
 
 MANIFOLDS = [Stiefel(7, 3), Grassmann(7, 3), SpecialOrthogonal(4), Stiefel(3, 1)]
 
@@ -77,3 +77,16 @@ def test_half_turn_has_a_real_logarithm_and_a_reflection_has_none():
 def test_impossible_sizes_are_refused(sizes):
     with pytest.raises(ValueError, match="1 <= p <= n"):
         Stiefel(*sizes)
+
+
+def test_generalised_stiefel_projects_in_its_metric_and_retracts_to_first_order():
+    rng = np.random.default_rng(0)
+    B, start, vector = np.cov(rng.standard_normal((6, 20))), *rng.standard_normal((2, 6, 2))
+    point = start @ GeneralisedStiefel.retraction(start.T @ B @ start)
+    assert_allclose(point.T @ B @ point, np.eye(2), atol=1e-12)
+    tangent = GeneralisedStiefel.project(point, B @ point, vector)
+    assert_allclose(point.T @ B @ tangent, 0, atol=1e-12)
+    assert np.linalg.matrix_rank(np.hstack([point, vector - tangent])) == 2
+    moved = point + 1e-4 * tangent
+    rotation = GeneralisedStiefel.retraction(moved.T @ B @ moved)
+    assert_allclose(rotation.T @ rotation, np.eye(2), atol=1e-6)

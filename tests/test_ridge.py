@@ -204,4 +204,6 @@ def test_merge_into_an_unfitted_model_and_refusals(views):
     with pytest.raises(ValueError, match="half_life"):
         model.merge(CanonicalRidge(half_life=9).fit(X, y))
     with pytest.raises(ValueError, match="classes"):
-        CanonicalRidge().fit(X, y[:, 0] > 0).merge(CanonicalRidge().fit(X, np.arange(400) % 3))
+        CanonicalRidge().fit(X, np.where(y[:, 0] > 0, "a", "b")).merge(
+            CanonicalRidge().fit(X, np.arange(400) % 3)
+        )

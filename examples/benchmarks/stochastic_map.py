@@ -13,10 +13,10 @@ from _common import report, run_sections
 from joblib import Parallel, delayed
 from scipy.fft import dct
 
-from skcca import StochasticRiemannianCCA
+from skcca import CanonicalRidge, StochasticRiemannianCCA
 
-ROWS, WIDTHS, SPREADS = (2000, 40_000), (20, 200, 1000, 3000), (1, 100, 10_000)
-STRENGTHS, SEEDS = ((0.9, 0.8), (0.5, 0.4), (0.15, 0.12)), (0, 1, 2)
+ROWS, SPREADS = (2000, 40_000), (1, 100, 10_000)
+STRENGTHS = (0.9, 0.8), (0.5, 0.4), (0.15, 0.12)
 #: Each draws values of variance 1.
 TAILS = {
     "Gaussian": lambda rng, shape: rng.standard_normal(shape),
@@ -29,59 +29,84 @@ TAILS = {
 
 class Outcome(NamedTuple):
     pcc: float
+    exact: float
     error: float
     warned: bool
 
 
-def learn(n_rows, width, spread, strengths, tails, seed):
-    """Return a streamed model, and its two correlations in the population."""
+def outcome(n_rows, width, spread, strengths, tails):
+    """Stream the same rows into both solvers, and judge them in the population."""
+    seed = [n_rows, width, spread, int(100 * strengths[0]), list(TAILS).index(tails)]
     rng, rho = np.random.default_rng(seed), np.array(strengths)
     lengths, signs = np.geomspace(spread**0.5, 1, width), rng.choice([-1, 1], (2, 1, width))
-    model = StochasticRiemannianCCA(2, random_state=seed)
+    ours, exact = StochasticRiemannianCCA(2, random_state=0), CanonicalRidge(2, k1=0, k2=0)
+    has_exact = width <= 2048 and n_rows > 2 * width
     for _ in range(n_rows // 500):
         white = TAILS[tails](rng, (2, 500, width))
         white[1, :, -2:] = rho * white[0, :, -2:] + np.sqrt(1 - rho**2) * white[1, :, -2:]
-        model.partial_fit(*signs * dct(white * lengths, norm="ortho"))
-    weights = np.array([model.x_weights_.T, model.y_weights_.T])
-    u, v = lengths * dct(signs * weights, type=3, norm="ortho")
-    return model, (u * v)[:, -2:] @ rho / np.linalg.norm(u, axis=1) / np.linalg.norm(v, axis=1)
+        X, y = signs * dct(white * lengths, norm="ortho")
+        for model in (ours, exact)[: 1 + has_exact]:
+            model.partial_fit(X, y)
 
+    def captured(model):
+        weights = np.array([model.x_weights_.T, model.y_weights_.T])
+        u, v = lengths * dct(signs * weights, type=3, norm="ortho")
+        return np.sum((u * v)[:, -2:] @ rho / np.linalg.norm(u, axis=1) / np.linalg.norm(v, axis=1))
 
-def outcome(*setting):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        model, true = learn(*setting)
-    error = abs(model.canonical_correlations_.sum() - true.sum())
-    return Outcome(true.sum() / sum(setting[3]), error, bool(caught))
+        true, warned = captured(ours), bool(caught)
+        best = captured(exact) if has_exact else 0.0
+    error = abs(ours.canonical_correlations_.sum() - true)
+    return Outcome(true / rho.sum(), best / rho.sum(), error, warned)
 
 
 def cell(runs):
-    """The lowest PCC, with w if all runs under 0.9 warned, and ! if one was wrong in silence."""
-    poor = [run for run in runs if run.pcc < 0.9]
-    mark = "w" if poor and all(run.warned for run in poor) else ""
-    silent = any(not run.warned and run.error > 0.05 for run in poor)
-    return f"{max(min(run.pcc for run in runs), 0):.2f}{'!' if silent else mark}"
+    """Mean PCCs, with w if every run warned, and ! if a poor one was wrong in silence."""
+    is_silent = any(run.pcc < 0.9 and not run.warned and run.error > 0.05 for run in runs)
+    mark = "!" if is_silent else "w" * all(run.warned for run in runs)
+    ours, exact = np.maximum(np.mean(runs, axis=0)[:2], 0)
+    return f"{ours:.2f}/{exact:.2f}{mark}"
 
 
-def sweep():
-    """the lowest PCC of three seeds; w: warned; !: under 0.9, no warning, and a wrong report"""
+def sweep(widths):
     everything = []
-    for tails, n_rows in product(TAILS, ROWS):
-        report(f"{tails}, {n_rows:,} rows; columns a view", *map(str, WIDTHS))
-        for strengths, spread in product(STRENGTHS, SPREADS):
-            runs = Parallel(-1)(
-                delayed(outcome)(n_rows, width, spread, strengths, tails, seed)
-                for width, seed in product(WIDTHS, SEEDS)
-            )
-            cells = (cell(runs[i : i + len(SEEDS)]) for i in range(0, len(runs), len(SEEDS)))
-            report(f"  correlations {strengths}, spread {spread:,}", *cells)
-            everything += runs
-    report("", "runs", "warned", "max error")
-    for name, good in (("PCC of 0.9 or more", True), ("PCC under 0.9", False)):
-        runs = [run for run in everything if (run.pcc >= 0.9) == good]
-        worst = max((run.error for run in runs if not run.warned), default="none")
-        report(f"{name}; error where not warned", len(runs), sum(r.warned for r in runs), worst)
+    for n_rows in ROWS:
+        report(f"{n_rows:,} rows; columns a view", *map(str, widths))
+        for strengths in STRENGTHS:
+            cells = [
+                Parallel(-1)(
+                    delayed(outcome)(n_rows, width, spread, strengths, tails)
+                    for spread, tails in product(SPREADS, TAILS)
+                )
+                for width in widths
+            ]
+            report(f"  correlations {strengths}", *map(cell, cells))
+            everything += [run for runs in cells for run in runs]
+    if found := [run for run in everything if run.exact >= 0.5]:
+        report("where the exact solver gets half", "runs", "worst", "warned")
+        worst = min(run.pcc / run.exact for run in found)
+        report("  one pass over exact", len(found), worst, sum(run.warned for run in found))
+    for name, least, most in (("under 0.5", -1, 0.5), ("from 0.5 to 0.9", 0.5, 0.9)):
+        runs = [run for run in everything if least <= run.pcc < most]
+        errors = [run.error for run in runs if not run.warned]
+        report(
+            f"PCC {name}: runs, silent, their worst error",
+            len(runs),
+            len(errors),
+            max(errors, default=0),
+        )
+
+
+def narrow():
+    """mean PCC of one pass / of the exact solver; w: all warned; !: wrong in silence"""
+    sweep((20, 200, 1000))
+
+
+def wide():
+    """the same with the low-rank metric, and no exact solver"""
+    sweep((3000,))
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, sweep)
+    run_sections(__doc__, narrow, wide)

@@ -133,6 +133,10 @@ class Estimator(
     def _reconstruction(self) -> Callable[[Array], Array]:
         return self._solution.reconstruct
 
+    def _overlap(self, earlier: Any) -> Array | None:
+        """Return the covariance of X's scores with an earlier state's, if their axes can rotate."""
+        return None
+
     # What has been learned, and its solution.
 
     @property

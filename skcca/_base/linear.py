@@ -11,6 +11,7 @@ from .._core.memory import memory_limit
 from .._core.projection import mixed
 from .._inputs.params import READOUTS, check_choice, check_number
 from .._inputs.targets import read_known_target
+from .._models.alignment import Spread, earlier_scores
 from .._models.linear import LinearModel
 from .._models.protocol import PairedModel
 from .._solvers.solution import Solution
@@ -141,6 +142,11 @@ class LinearMixin(PairedScoresMixin[LinearT], CompactMixin[LinearT]):
     def _reconstruction(self) -> Callable[[Array], Array]:
         solution, factors = self._solution, reciprocal(self._model.score_factors)
         return lambda scores: solution.reconstruct(scores * factors)
+
+    def _overlap(self, earlier: Any) -> Array:
+        view, scorer = self._solution.views[0], earlier._model.scorers[0]
+        spread = Spread(0, view.project, view.covariance * self._model.score_factors)
+        return earlier_scores([spread], [view.mean], lambda rows: [scorer(rows[0])])[1]
 
     def _loadings(self, side: int) -> Array:
         view = self._solution.views[side]

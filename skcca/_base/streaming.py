@@ -7,11 +7,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from .._core.classes import NewClasses
 from .._core.sufficient_stats import SufficientStatistics
 from .._core.warn import silence, warn
 from .._inputs.pairs import PairedData
 from .._inputs.params import check_common, check_count, check_number, draw_seed
-from .._inputs.reading import require_same_confounds
+from .._inputs.reading import Schema, read_known, require_same_confounds
 from .._solvers.stream import Passes, SettingsT, Stream
 from .._storage.learned import Learned
 from .attributes import fitted
@@ -28,6 +29,10 @@ class StreamingEstimator(Estimator[ProblemT, StateT, SolutionT]):
     @abstractmethod
     def _partial_fit(self, problem: ProblemT, state: StateT | None, data: PairedData) -> StateT:
         """Return a new state that includes ``data``. ``state`` is None on a first call."""
+
+    @abstractmethod
+    def _with_classes(self, state: StateT, new: NewClasses, schema: Schema) -> StateT:
+        """Return the state with room in y for new classes, which ``schema`` includes."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from paired rows, starting afresh.
@@ -62,8 +67,8 @@ class StreamingEstimator(Estimator[ProblemT, StateT, SolutionT]):
         y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
             The second view, or class labels. A stream keeps its first call's reading of y.
         classes : array-like of shape (n_classes,), default=None
-            Every label that the stream will hold. Needed in the first call if that batch
-            lacks some of them.
+            Labels that the stream may hold. The first call may leave them to y. A later call adds
+            any that are new, and must name them if its y has them.
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights.
 
@@ -77,7 +82,8 @@ class StreamingEstimator(Estimator[ProblemT, StateT, SolutionT]):
             old = self._trainable
             self._require_unchanged(old)
             old.schema.y.require_same_reading(self.target_type, classes)
-            schema, data = old.schema, self._read_later(X, y, sample_weight)
+            old = self._knowing(old, classes)
+            schema, data = old.schema, self._read_later(X, y, sample_weight, old.schema)
             state, n_rows = old.state, old.n_rows
         else:
             schema, data = self._read_first(X, y, sample_weight, classes)
@@ -86,10 +92,18 @@ class StreamingEstimator(Estimator[ProblemT, StateT, SolutionT]):
         self._learned = Learned(schema, n_rows + data.n_given, self._fixed(), state)
         return self
 
-    def _read_later(self, X: Any, y: Any, sample_weight: Any) -> PairedData:
-        data = self._read_pair(X, y, sample_weight)
-        require_same_confounds(vars(self).get("confounds"), X, self._schema)
+    def _read_later(self, X: Any, y: Any, sample_weight: Any, schema: Schema) -> PairedData:
+        data = read_known(X, y, sample_weight, schema, type(self).__name__)
+        require_same_confounds(vars(self).get("confounds"), X, schema)
         return data
+
+    def _knowing(self, learned: Learned[StateT], classes: Any) -> Learned[StateT]:
+        """Return what was learned, with room for any of these classes that are new."""
+        target, new = learned.schema.y.with_classes(classes)
+        if new is None:
+            return learned
+        schema = replace(learned.schema, y=target)
+        return replace(learned, schema=schema, state=self._with_classes(learned.state, new, schema))
 
     def _require_unchanged(self, learned: Learned[StateT]) -> None:
         for name, value in learned.fixed:
@@ -114,9 +128,9 @@ class ExactEstimator(StreamingEstimator[ProblemT, SufficientStatistics, Solution
         Parameters
         ----------
         other : estimator
-            Fitted on the same columns and classes, with the same ``half_life``. The exact
-            two-view estimators merge with each other. A ``MultiviewCCA`` needs one with the same
-            views and confounds. It is not changed, and its other parameters do not matter.
+            Fitted on the same columns, with the same ``half_life``. The classes of both are joined.
+            The exact two-view estimators merge with each other. A ``MultiviewCCA`` needs one with
+            the same views and confounds. It is not changed, and its other parameters do not matter.
 
         Returns
         -------
@@ -133,6 +147,10 @@ class ExactEstimator(StreamingEstimator[ProblemT, SufficientStatistics, Solution
         self._require_unchanged(old)
         if new.fixed != old.fixed:
             raise ValueError("other has another half_life. Only models that forget alike merge.")
+        old, new = (
+            self._knowing(old, new.schema.y.classes),
+            self._knowing(new, old.schema.y.classes),
+        )
         self._require_same_columns(old.schema, new.schema, "other")
         self._problem(old.schema)
         state = old.state.merged(new.state)
@@ -147,6 +165,11 @@ class ExactEstimator(StreamingEstimator[ProblemT, SufficientStatistics, Solution
     ) -> SufficientStatistics:
         state = state or SufficientStatistics(data.widths, self.half_life and float(self.half_life))
         return data.added_to(state, single=np.dtype(vars(self).get("compute_dtype")) == np.float32)
+
+    def _with_classes(
+        self, state: SufficientStatistics, new: NewClasses, schema: Schema
+    ) -> SufficientStatistics:
+        return state.with_classes(new)
 
     @fitted
     def _n_features_out(self) -> int:
@@ -181,7 +204,7 @@ class OnlineEstimator(StreamingEstimator[SettingsT, Stream[SettingsT, StateT], S
     def _fit(self, problem: SettingsT, data: PairedData) -> Stream[SettingsT, StateT]:
         passes = self._passes()
         stream, converged = self._fit_passes(self._resumed(None, problem).settings, data, passes)
-        if not converged:
+        if not converged and passes.max_iter > 1:
             warn(
                 f"fit did not converge within max_iter={self.max_iter} passes. Raise max_iter or "
                 "tol.",

@@ -1,12 +1,13 @@
 """The means and the scatter of paired rows, dense or sparse, in forms that merge exactly."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy import sparse
 
+from .classes import NewClasses
 from .column_stats import SampleCount
 from .linalg import EPS, SINGLE_EPS, Array, Matrix, reciprocal
 from .matrices import (
@@ -18,6 +19,7 @@ from .matrices import (
     sparse_cross,
     sparse_outer,
     take_columns,
+    with_values,
 )
 from .rows import Block, Rows, block_weights, by_view, fading
 
@@ -33,8 +35,8 @@ _LARGEST_SINGLE = 1e24
 _CENTRE_ROWS, _LARGEST_SHIFT = 64, 10.0
 #: The size of a block is estimated from about this many of its rows.
 _SAMPLED_COLUMNS = 64
-#: Bytes of a stored value with its index, and of a column's origin, offset and row pointers.
-_VALUE_BYTES, _COLUMN_BYTES = 12, 24
+#: Bytes of a stored value with its index, and of a column's vectors and row pointers.
+_VALUE_BYTES, _COLUMN_BYTES = 12, 32
 
 
 def block_rows(width: int, single: bool) -> int:
@@ -78,6 +80,12 @@ class Moments:
         scatter += self.scatter if kept == 1 else kept * self.scatter
         eps = max(self.product_eps, later.product_eps)
         return Moments(samples, self.mean + share * gap, scatter, eps)
+
+    def with_classes(self, new: NewClasses) -> "Moments":
+        """Make room in the last view for new classes."""
+        before = len(self.mean) - len(new.places)
+        new = NewClasses(np.r_[:before, before + new.places], before + new.width)
+        return replace(self, mean=new.rows(self.mean), scatter=new.square(self.scatter))
 
 
 def _in_double_precision(views: Sequence[Sequence[Array]], weights: Array) -> tuple[Array, Array]:
@@ -189,12 +197,14 @@ class SparseMoments:
     """Weighted sums of products about ``origins``, which are 0 in all but the densest columns.
 
     The means are ``origins + offsets``. ``blocks`` are CSR, in the order of :func:`view_pairs`.
+    ``supports`` has, for each column, the weight of the rows in which it is not 0.
     """
 
     samples: SampleCount
     origins: tuple[Array, ...]
     offsets: tuple[Array, ...]
     blocks: tuple[Matrix, ...]
+    supports: tuple[Array, ...]
 
     @classmethod
     def of(cls, rows: Rows, half_life: float | None) -> "SparseMoments":
@@ -205,12 +215,15 @@ class SparseMoments:
         origins = tuple(safe_origin(*column_sums(view, shares)) for view in rows.views)
         views = list(map(shifted, rows.views, origins))
         blocks = (sparse_cross(views[a], views[b], weights) for a, b in view_pairs(len(views)))
-        return cls(samples, origins, tuple(shares @ view for view in views), tuple(blocks))
+        supports = tuple(weights @ (view != 0) for view in rows.views)
+        return cls(
+            samples, origins, tuple(shares @ view for view in views), tuple(blocks), supports
+        )
 
     @property
     def n_bytes(self) -> int:
         """The size in memory."""
-        return sum(map(n_bytes, (*self.origins, *self.offsets, *self.blocks)))
+        return sum(map(n_bytes, (*self.origins, *self.offsets, *self.blocks, *self.supports)))
 
     def block(self, a: int, b: int) -> Matrix:
         """Return the sums of products of two views, ``a <= b``."""
@@ -225,7 +238,34 @@ class SparseMoments:
     def faded(self, factor: float) -> "SparseMoments":
         """Multiply every row's weight by ``factor``."""
         blocks = self.blocks if factor == 1 else tuple(factor * block for block in self.blocks)
-        return SparseMoments(self.samples.faded(factor), self.origins, self.offsets, blocks)
+        supports = tuple(factor * support for support in self.supports)
+        return replace(self, samples=self.samples.faded(factor), blocks=blocks, supports=supports)
+
+    def with_classes(self, new: NewClasses) -> "SparseMoments":
+        """Make room in the last view for new classes."""
+        last, blocks = len(self.origins) - 1, []
+        for (a, b), block in zip(view_pairs(last + 1), self.blocks, strict=True):
+            block = new.columns(block) if b == last else block
+            blocks.append(new.rows(block) if a == last else block)
+        origins, offsets, supports = (
+            (*parts[:-1], new.rows(parts[-1]))
+            for parts in (self.origins, self.offsets, self.supports)
+        )
+        return SparseMoments(self.samples, origins, offsets, tuple(blocks), supports)
+
+    def without_forgotten(self) -> "SparseMoments":
+        """Drop the columns and the products that have faded below rounding."""
+        lives = [support >= EPS * self.samples.weight for support in self.supports]
+        roots = [np.sqrt(abs(self.block(a, a).diagonal())) for a in range(len(lives))]
+        roots = [np.where(live, root, np.inf) for live, root in zip(lives, roots, strict=True)]
+        blocks = []
+        for (a, b), block in zip(view_pairs(len(lives)), self.blocks, strict=True):
+            rows = np.repeat(roots[a], np.diff(block.indptr))
+            kept = abs(block.data) * reciprocal(rows) * reciprocal(roots[b])[block.indices] > EPS
+            blocks.append(with_values(block, block.data * kept).copy())
+            blocks[-1].eliminate_zeros()
+        offsets = tuple(map(np.multiply, self.offsets, lives))
+        return replace(self, offsets=offsets, blocks=tuple(blocks))
 
     def about(self, origins: Sequence[Array]) -> "SparseMoments":
         """Return the same moments about other origins."""
@@ -239,7 +279,7 @@ class SparseMoments:
             + sparse_outer(self.samples.weight * self.offsets[a], steps[b])
             for a, b in view_pairs(len(steps))
         )
-        return SparseMoments(self.samples, tuple(origins), offsets, blocks)
+        return replace(self, origins=tuple(origins), offsets=offsets, blocks=blocks)
 
     def followed_by(self, later: "SparseMoments", half_life: float | None) -> "SparseMoments":
         """Merge with the moments of later rows."""
@@ -254,7 +294,9 @@ class SparseMoments:
         pairs = zip(earlier.offsets, later.offsets, strict=True)
         offsets = tuple((1 - share) * old + share * new for old, new in pairs)
         blocks = tuple(old + new for old, new in zip(earlier.blocks, later.blocks, strict=True))
-        return SparseMoments(samples, origins, offsets, blocks)
+        supports = tuple(map(np.add, earlier.supports, later.supports))
+        merged = SparseMoments(samples, origins, offsets, blocks, supports)
+        return merged.without_forgotten() if half_life else merged
 
 
 def estimated_growth(moments: SparseMoments | None, rows: Rows) -> float:

@@ -121,14 +121,19 @@ def _inlier_reach(deviations: Array, earlier: Array, most: Array) -> tuple[Array
     return falling[n_outliers, np.arange(len(n_outliers))], n_outliers > 0
 
 
-def outlying_rows(
+def outlier_kinds(
     pieces: Sequence[Matrix], old: ColumnStats | None, new: ColumnStats, n_seen: float
 ) -> Array:
-    """Mask the rows of a block that hold an outlier, given a view's statistics before and after."""
+    """Return, for each row of a block, the column of its farthest outlier plus 1, or else 0.
+
+    ``old`` and ``new`` are the view's statistics before and after the block.
+    """
     columns = np.flatnonzero(new.peak > (_GAP**2 * old.peak if old else 0.0))
-    if not len(columns):
-        return np.zeros(sum(piece.shape[0] for piece in pieces), bool)
-    rows = stack([take_columns(piece, columns) for piece in pieces])
-    bounds = ClipBounds().after(rows, old and old.restricted(columns), n_seen)
-    values, (low, high) = to_dense(rows[:, bounds.columns]), bounds.limits
-    return np.count_nonzero((values < low) | (values > high), axis=1) > 0
+    if len(columns):
+        rows = stack([take_columns(piece, columns) for piece in pieces])
+        bounds = ClipBounds().after(rows, old and old.restricted(columns), n_seen)
+        if len(bounds.columns):
+            distances = abs(to_dense(rows[:, bounds.columns]) - bounds.centres) / bounds.reach
+            farthest = columns[bounds.columns[distances.argmax(axis=1)]]
+            return (farthest + 1) * (distances.max(axis=1) > _MARGIN)
+    return np.zeros(sum(piece.shape[0] for piece in pieces), int)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from .centered import Centered
+from .classes import NewClasses
 from .column_stats import ColumnStats, SampleCount, update_columns
 from .linalg import Array, Matrix, reciprocal
 from .matrices import row_at, stack
@@ -58,6 +59,11 @@ class RunningStats:
         return cls(scales=tuple(RobustScale() if clips else None for clips in views))
 
     @property
+    def widths(self) -> list[int]:
+        """Each view's number of columns."""
+        return [len(columns.mean) for columns in self.columns]
+
+    @property
     def bounds(self) -> list[ClipBounds]:
         """Each view's clipping bounds."""
         return [scale.bounds if scale else ClipBounds() for scale in self.scales]
@@ -87,6 +93,13 @@ class RunningStats:
             )
             scales.append(scale)
         return RunningStats(samples, tuple(columns), tuple(scales)), views
+
+    def with_classes(self, new: NewClasses) -> "RunningStats":
+        """Make room in y for new classes."""
+        (x, y), (x_scale, y_scale) = self.columns, self.scales
+        y = ColumnStats(*map(new.rows, (y.mean, y.variance, y.peak)))
+        y_scale = y_scale and RobustScale(new.rows(y_scale.deviation))  # labels have no outliers
+        return RunningStats(self.samples, (x, y), (x_scale, y_scale))
 
     def clip(self, rows: Rows) -> Rows:
         """Hold rows of both views within the bounds."""

@@ -11,6 +11,7 @@ from itertools import chain
 import numpy as np
 from scipy import sparse
 
+from .classes import NewClasses
 from .linalg import EPS
 from .matrices import lean
 from .memory import require_memory
@@ -98,6 +99,12 @@ class SufficientStatistics:
             self._require_room(estimated_growth(self.moments, rows))
             statistics = statistics._with_sparse(SparseMoments.of(rows, self.half_life), ())
         return statistics._with_sparse(later.moments, statistics.pending).extended(later.pending)
+
+    def with_classes(self, new: NewClasses) -> "SufficientStatistics":
+        """Make room in the last view for new classes."""
+        widths, moments = (*self.widths[:-1], new.width), self.moments
+        moments = moments and moments.with_classes(new)
+        return replace(self, widths=widths, moments=moments, pending=new.block(self.pending))
 
     def compacted(self) -> "SufficientStatistics":
         """Return the smallest form, with any rows that stay in one piece."""

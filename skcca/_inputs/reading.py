@@ -199,7 +199,7 @@ def check_components(n_components: Any, schema: Schema, n_confounds: int = 0) ->
     y_has, hint = f"{y_width} column(s)", ""
     if schema.y.classes is not None:
         y_has = f"{y_width} class(es)"
-        hint = " In a stream, name every class with classes= in the first call."
+        hint = " In a stream, name enough classes with classes= in the first call."
     raise ValueError(
         f"n_components={n_components} is above the maximum of {min(x_width, y_width)}: X has "
         f"{x_width} feature(s) and y has {y_has}. Lower n_components.{hint}"

@@ -1,13 +1,14 @@
 """Reading the second view, which may be numbers or class labels."""
 
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from .._core.centered import center_and_sum
+from .._core.classes import NewClasses
 from .._core.linalg import Array, reciprocal
 from .._core.matrices import row_at, take_columns
 from .._core.warn import warn
@@ -60,18 +61,27 @@ class Target:
     def require_same_reading(self, target_type: str, classes: Any) -> None:
         """Refuse arguments that contradict the first call of a stream."""
         reading = "continuous" if self.classes is None else "labels"
-        if target_type not in ("auto", reading):
+        if target_type not in ("auto", reading) or (classes is not None and self.classes is None):
+            given = f"target_type={target_type!r}" if classes is None else "classes was given"
             raise ValueError(
-                f"target_type={target_type!r}, but this stream reads y as {reading}. "
-                "Call fit, or clone the estimator, to start afresh."
+                f"{given}, but this stream reads y as {reading}. Call fit, or clone the estimator, "
+                "to start afresh."
             )
-        if classes is not None and not (
-            self.classes is not None and np.array_equal(_read_classes(classes), self.classes)
-        ):
+
+    def with_classes(self, classes: Any) -> tuple["Target", NewClasses | None]:
+        """Add classes, and tell where the known ones then stand, unless none of them is new."""
+        if classes is None or self.classes is None:
+            return self, None
+        given, known = _read_classes(classes), self.classes
+        if set(given.tolist()) <= set(known.tolist()):
+            return self, None
+        if len({(isinstance(c[0], _NUMBERS), c.dtype == bool) for c in (given, known)}) > 1:
             raise ValueError(
-                f"classes={classes!r} differs from the first call's ({self.classes}). "
-                "Name every class in the first call to partial_fit."
+                f"The classes {given[:5]} are not of the same type as the model's, {known[:5]}. "
+                "Give them all in one type."
             )
+        union = np.union1d(known, given)
+        return replace(self, classes=union), NewClasses(np.searchsorted(union, known), len(union))
 
 
 #: The target of a model that was fitted without y.
@@ -261,8 +271,8 @@ def _column_view(column: Array, target: Target) -> NumericView:
     position = {label: index for index, label in enumerate(target.classes.tolist())}
     if unknown := [label for label in present.tolist() if label not in position]:
         raise ValueError(
-            f"y has labels {unknown[:5]} that are not among the model's classes. Name every class "
-            "with classes= in the first call to partial_fit, or set target_type='continuous' if "
+            f"y has labels {unknown[:5]} that are not among the model's classes. To learn them, "
+            "name them with classes= in partial_fit. Or set target_type='continuous' if "
             "y is a number."
         )
     codes = np.array([position[label] for label in present.tolist()])

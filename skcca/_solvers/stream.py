@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, Self, TypeVar
 
+from .._core.classes import NewClasses
 from .._core.rows import Block, Rows, feed
 
 
@@ -46,6 +47,13 @@ class Stream(Generic[SettingsT, _StateT]):
         """Step on every full block, however the rows were cut into chunks."""
         state, pending = feed(self.state, self.pending, chunks, block_rows, step)
         return replace(self, state=state, pending=pending, solution=None)
+
+    def with_classes(
+        self, new: NewClasses, widen: Callable[[_StateT, NewClasses], _StateT]
+    ) -> Self:
+        """Make room in y for new classes, given the function that does so in a state."""
+        state = None if self.state is None else widen(self.state, new)
+        return replace(self, state=state, pending=new.block(self.pending), solution=None)
 
     def flushed(self, step: Step[_StateT]) -> _StateT:
         """Return the state after a step on the waiting rows, which the stream does not keep."""

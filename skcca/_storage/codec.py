@@ -88,7 +88,7 @@ RECORDS = {
     "gauge": _entry(RobustScale, "deviation", fences="bounds"),
     "running stats": _entry(RunningStats, "samples columns scales"),
     "moments": _entry(Moments, "mean scatter product_eps", tally="samples"),
-    "sparse moments": _entry(SparseMoments, "origins offsets blocks", tally="samples"),
+    "sparse moments": _entry(SparseMoments, "origins offsets blocks supports", tally="samples"),
     "summary": _entry(
         SufficientStatistics, "widths half_life moments pending review_bytes input_eps single"
     ),
@@ -131,18 +131,13 @@ RECORDS = {
     "stochastic settings": _entry(
         StochasticSettings,
         "solver n_components ridges scale half_life step_size batch_size growing_blocks seed "
-        "metric_rank",
+        "metric_rank drop_outliers",
     ),
-    "stream state": _entry(StochasticState, "statistics iterates n_outliers", audit="validation"),
-    "audit": _entry(
-        ProgressiveValidation,
-        "columns weights moments noise lag drift",
-        rise="slope",
-        rise_noise="slope_noise",
-    ),
-    "sketch": _entry(Sketch, "views values noise"),
+    "stream state": _entry(StochasticState, "statistics iterates validation outliers"),
+    "validation": _entry(ProgressiveValidation, "sums position design_effect"),
+    "sketch": _entry(Sketch, "views values noise continuous cross"),
     "sketch view": _entry(SketchView, "columns weights covariance penalty metric"),
-    "full metric": _entry(FullMetric, "covariance whitener age is_singular"),
+    "full metric": _entry(FullMetric, "covariance whitener age"),
     "low-rank metric": _entry(LowRankMetric, "factor"),
     "rsg state": _entry(RsgState, "factors average"),
     "rsg factors": _entry(RsgFactors, "frame gram rotation"),

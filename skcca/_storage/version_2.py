@@ -7,6 +7,9 @@ compact copy's model apart from the state. Its "auto" ridge and its default read
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from .._core.linalg import column_dot, inverse_root, reciprocal
 from .plain import Plain, record, rewrite
 
 _COMPACT = ("compact pair", "compact gaussian", "joint maps", "compact coder")
@@ -22,10 +25,12 @@ def migrate(model: Plain) -> Plain:
         "partition": lambda old: old | {"caps_components": True},
         "compact coder": lambda old: old | {"classifier": _lazy(old["classifier"])},
         "ridge search": _ridge_search,
+        "sparse moments": _sparse_moments,
         "stochastic statistics": _running_stats,
         "deep inputs": _running_stats,
         "coding state": lambda old: old | {"stats": _running_stats(old)},
         "network settings": lambda old: old | {"shares_weights": not old["follow_version_1"]},
+        "stream state": _stream_state,
         "stochastic stream": _stochastic_stream,
         "coding stream": _coding_stream,
         "deep stream": _deep_stream,
@@ -69,6 +74,12 @@ def _ridge_search(old: Plain) -> Plain:
     return old | {"problem": problem}
 
 
+def _sparse_moments(old: Plain) -> Plain:
+    """Take every column to have been in every row, so that none is forgotten too soon."""
+    supports = (np.full(len(origin), old["tally"]["weight"]) for origin in old["origins"])
+    return old | {"supports": tuple(supports)}
+
+
 def _running_stats(old: Plain) -> Plain:
     scales = old.get("gauges") or (None, None)
     return record("running stats", samples=old["tally"], columns=old["columns"], scales=scales)
@@ -84,8 +95,31 @@ def _coding_stream(old: Plain) -> Plain:
     return _stream(old, settings=old["settings"] | {"noise": forms}, state=state)
 
 
+def _stream_state(old: Plain) -> Plain:
+    """Version 2 did not keep the outliers' kinds, and 0 is a kind that no new one has."""
+    validation = old["audit"] and _validation(old["audit"], old["iterates"])
+    if (iterates := old["iterates"])["record"] == "sketch":
+        none = tuple(np.zeros(len(view["mean"]), bool) for view in old["statistics"]["columns"])
+        old = old | {"iterates": iterates | {"continuous": none, "cross": None}}
+    return old | {"validation": validation, "outliers": (0,) * old["n_outliers"]}
+
+
+def _validation(audit: Plain, iterates: Plain) -> Plain:
+    """Spread the held-out moments over the bins, with as many rows as their variance implies."""
+    xx, yy, xy = audit["moments"]
+    held_out = expected = xy * inverse_root(xx * yy)
+    if any(view["metric"]["record"] == "low-rank metric" for view in iterates.get("views", ())):
+        # Theory expects of such a sketch what its training rows show.
+        x, y = (column_dot(view["weights"], view["covariance"]) for view in iterates["views"])
+        expected = (iterates["values"] * inverse_root(x * y))[: len(xy)]
+    n_rows = np.maximum(np.square(1 - held_out**2) * reciprocal(audit["noise"]), 1.0)
+    sums = n_rows / 12 * np.array([np.ones_like(xy), xx, yy, xy, expected])
+    return record("validation", sums=np.tile(sums, (12, 1, 1)), position=0.0, design_effect=0.0)
+
+
 def _stochastic_stream(old: Plain) -> Plain:
     settings, solution = old["settings"] | {"solver": old["solver"]}, old["solution"]
+    settings["drop_outliers"] = True
     if solution:
         solution = solution | {"n_outliers": old["state"]["n_outliers"], "warning": None}
     state = old["state"]

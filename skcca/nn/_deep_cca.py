@@ -11,6 +11,8 @@ from .._base.attributes import fitted
 from .._base.diagnostics import warn_if_degenerate, warn_of_clipping
 from .._base.linear import PairedScoresMixin
 from .._base.streaming import OnlineEstimator
+from .._core.classes import NewClasses
+from .._core.linalg import Array
 from .._core.rows import joined
 from .._inputs.pairs import PairedData
 from .._inputs.params import check_count, check_flag, check_number
@@ -21,7 +23,7 @@ from .._solvers.stream import Passes
 from .._storage.learned import Learned
 from ._networks import Networks, resolved_device
 from ._readout import DeepModel, measure
-from ._training import extend_networks, fit_networks
+from ._training import extend_networks, fit_networks, with_classes
 
 
 class DeepCCA(PairedScoresMixin[DeepModel], OnlineEstimator[NetworkSettings, DeepState, DeepModel]):
@@ -193,6 +195,20 @@ class DeepCCA(PairedScoresMixin[DeepModel], OnlineEstimator[NetworkSettings, Dee
             problem = problem._replace(shares_weights=state.settings.shares_weights)
         stream, chunks = self._resumed(state, problem), data.densified().chunks()
         return extend_networks(stream, chunks, problem.batch_size, self._templates)
+
+    def _with_classes(self, state: DeepStream, new: NewClasses, schema: Schema) -> DeepStream:
+        if self.y_encoder is not None:
+            raise ValueError(
+                "classes has new labels, but y_encoder has inputs for the known ones alone. Name "
+                "every class in the first call to partial_fit, or leave y_encoder as None."
+            )
+        return state.with_classes(new, with_classes)
+
+    def _overlap(self, earlier: Any) -> Array:
+        stream = self._trainable.state
+        rows = joined((stream.state.recent if stream.state else ()) + stream.pending).views[0]
+        now, before = (model._model.scorers[0](rows) for model in (self, earlier))
+        return (now - now.mean(axis=0)).T @ before
 
     def _fit_passes(
         self, settings: NetworkSettings, data: PairedData, passes: Passes

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from .._core.classes import NewClasses
 from .._core.correlation import summed_correlation
+from .._core.linalg import Array
 from .._core.rows import Block, Rows, feed, joined
 from .._core.running_stats import RunningStats
 from .._inputs.pairs import PairedData
@@ -20,6 +22,8 @@ from ._readout import DeepModel, measure
 _VALIDATION_ROWS = 10
 #: A stream keeps about this many of its latest rows, on which to read out its model.
 _RECENT_ROWS = 2000
+#: The name of the first layer's weights in y's default encoder.
+_Y_INPUTS = "encoders.1.0.weight"
 
 
 def extend_networks(
@@ -77,6 +81,20 @@ def fit_networks(
         networks.adam.param_groups[0]["lr"] /= 2 if idle else 1
     readout = measure(Networks(settings, templates, best), stats, data.chunks())
     return Stream(settings, DeepState(stats, best, recent, readout)), idle == n_iter_no_change
+
+
+def with_classes(state: DeepState, new: NewClasses) -> DeepState:
+    """Give y's default encoder an input for each new class, whose weights start at 0."""
+
+    def widened(arrays: dict[str, Array]) -> dict[str, Array]:
+        return {
+            name: new.columns(array) if name.startswith(_Y_INPUTS) and array.ndim == 2 else array
+            for name, array in arrays.items()
+        }
+
+    if saved := state.snapshot:
+        saved = replace(saved, tensors=widened(saved.tensors), adam=widened(saved.adam))
+    return DeepState(state.stats.with_classes(new), saved, new.block(state.recent))
 
 
 def remembered(recent: Block, rows: Rows) -> Block:

@@ -90,6 +90,10 @@ def _compacted(step: Any, old: Any, dtype: Any, before: Before, old_before: Befo
         (name, _compacted(part, inner if place == last else None, dtype, before, old_before))
         for place, (name, part) in enumerate(step.steps)
     ]
+    if old is not None and hasattr(step, "_rotations"):  # the scores now have the old model's axes
+        name, earlier = step.steps[last][0], getattr(old, "_rotations", {}).get(old.steps[last][0])
+        others = {key: rotation for key, rotation in step._rotations.items() if key != name}
+        copy._rotations = others if earlier is None else others | {name: earlier}
     return copy
 
 

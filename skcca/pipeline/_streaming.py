@@ -1,14 +1,18 @@
 """A scikit-learn Pipeline that also learns batch by batch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import wraps
+from types import MappingProxyType
 from typing import Any, Self
 
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils.metaestimators import available_if
 
+from .._core.linalg import Array
+from .._inputs.params import check_flag
 from . import _views as views
+from ._axes import Rotated, model_in, rotation_after
 from ._compact import compacted
 from ._steps import accepted, is_absent, is_fixed
 from ._updates import snapshot, transaction
@@ -19,7 +23,7 @@ class StreamingPipeline(Pipeline):
 
     Each step must have ``partial_fit``, need no fitting (such as ``HashingVectorizer``), or
     be a :class:`~sklearn.frozen.FrozenEstimator`. Later steps learn from features that
-    earlier ones are still changing, so they should be able to forget, as SGD does. Give a
+    earlier ones are still improving, so they should be able to forget, as SGD does. Give a
     CCA step an explicit ``n_components``, which fixes its output's width from the start.
 
     Parameters
@@ -32,6 +36,11 @@ class StreamingPipeline(Pipeline):
         As in ``Pipeline``; used by ``fit`` only.
     verbose : bool, default=False
         As in ``Pipeline``; used by ``fit`` only.
+    align : bool, default=True
+        Whether a CCA step that is still learning hands its scores on in axes that stay put. After
+        each batch they are rotated onto the last ones, so that components which flip or swap do
+        not mislead later steps. The step itself is not changed: ``pipeline[0].transform`` gives
+        its own scores, and ``pipeline[:1].transform`` the rotated ones.
 
     Examples
     --------
@@ -49,6 +58,28 @@ class StreamingPipeline(Pipeline):
     True
     """
 
+    # A pipeline that was stored before it could align has neither of these.
+    align = False
+    _rotations: Mapping[str, Array] = MappingProxyType({})
+
+    def __init__(
+        self,
+        steps: Any,
+        *,
+        transform_input: Any = None,
+        memory: Any = None,
+        verbose: bool = False,
+        align: bool = True,
+    ) -> None:
+        super().__init__(steps, transform_input=transform_input, memory=memory, verbose=verbose)
+        self.align = align
+
+    def __getitem__(self, index: Any) -> Any:
+        part = super().__getitem__(index)
+        if isinstance(index, slice):
+            part.align, part._rotations = self.align, dict(self._rotations)
+        return part
+
     def partial_fit(
         self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None, **params: Any
     ) -> Self:
@@ -64,7 +95,8 @@ class StreamingPipeline(Pipeline):
         y : array-like, default=None
             The target or second view, given to every step.
         classes : array-like of shape (n_classes,), default=None
-            Every label of the stream. Goes to each step whose ``partial_fit`` takes it.
+            Labels that the stream may hold. Goes to each step whose ``partial_fit`` takes it.
+            skcca's estimators add any that are new, which scikit-learn's refuse.
         sample_weight : array-like of shape (n_samples,), default=None
             Goes to each step whose ``partial_fit`` takes it.
         **params : dict
@@ -107,7 +139,9 @@ class StreamingPipeline(Pipeline):
         shared = {"classes": classes, "sample_weight": sample_weight}
         arguments = self._route({k: v for k, v in shared.items() if v is not None}, params)
         steps, self._waiting_classes = list(self._active_steps()), None
+        aligns = check_flag("align", self.align)
         for position, (name, step) in enumerate(steps):
+            earlier = model_in(step) if aligns and name in arguments else None
             if name in arguments:
                 step.partial_fit(X, y, **arguments[name])
             elif not hasattr(step, "n_features_in_"):  # its feature names need its columns
@@ -121,6 +155,23 @@ class StreamingPipeline(Pipeline):
                     raise
                 self._waiting_classes = classes
                 break
+            if aligns and name in arguments:
+                rotation = rotation_after(step, earlier, self._rotations.get(name))
+                others = {key: old for key, old in self._rotations.items() if key != name}
+                self._rotations = others if rotation is None else others | {name: rotation}
+            if name in self._rotations:
+                X = Rotated(step, self._rotations[name]).rotated(X)
+
+    def _serving(self) -> Self:
+        """Return a snapshot in which the steps that have a rotation apply it."""
+        copy = snapshot(self)
+        copy.steps = [
+            (name, Rotated(step, copy._rotations[name]))
+            if name in copy._rotations and not is_absent(step)
+            else (name, step)
+            for name, step in copy.steps
+        ]
+        return copy
 
     def _active_steps(self) -> Iterator[tuple[str, Any]]:
         return ((name, step) for name, step in self.steps if not is_absent(step))
@@ -158,8 +209,9 @@ def _isolated(name: str) -> Any:
     @wraps(getattr(Pipeline, name))
     def method(self: StreamingPipeline, *args: Any, **kwargs: Any) -> Any:
         if not name.startswith("fit"):
-            return inherited(snapshot(self))(*args, **kwargs)
+            return inherited(self._serving())(*args, **kwargs)
         with transaction(self) as working:
+            working._rotations = {}
             result = inherited(working)(*args, **kwargs)
         return self if result is working else result
 
@@ -174,7 +226,7 @@ for _name in (
 
 
 def make_streaming_pipeline(
-    *steps: Any, memory: Any = None, verbose: bool = False
+    *steps: Any, memory: Any = None, verbose: bool = False, align: bool = True
 ) -> StreamingPipeline:
     """Build a :class:`StreamingPipeline`, naming each step after its class.
 
@@ -186,10 +238,14 @@ def make_streaming_pipeline(
         As in ``Pipeline``.
     verbose : bool, default=False
         As in ``Pipeline``.
+    align : bool, default=True
+        As in :class:`StreamingPipeline`.
 
     Returns
     -------
     pipeline : StreamingPipeline
         Not fitted.
     """
-    return StreamingPipeline(make_pipeline(*steps).steps, memory=memory, verbose=verbose)
+    return StreamingPipeline(
+        make_pipeline(*steps).steps, memory=memory, verbose=verbose, align=align
+    )

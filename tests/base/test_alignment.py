@@ -149,7 +149,9 @@ def test_a_transformer_that_cannot_be_matched_must_be_frozen(views):
 
 def test_a_streaming_pipeline_is_compacted_and_aligned(tied):
     X, y = tied
-    pipeline = make_streaming_pipeline(StandardScaler(), CanonicalRidge(3), Normalizer())
+    pipeline = make_streaming_pipeline(
+        StandardScaler(), CanonicalRidge(3), Normalizer(), align=False
+    )
     early = pipeline.partial_fit(X[:300], y[:300]).compact()
     stored, before = early.transform(X), state_of(early)
     pipeline.partial_fit(X[300:], y[300:])

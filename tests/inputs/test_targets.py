@@ -67,7 +67,9 @@ def test_a_late_label_must_be_named_in_classes(name, labelled):
     with pytest.raises(ValueError, match="classes"):
         model.partial_fit(X[-50:], codes[-50:])
     with pytest.raises(ValueError, match="classes"):
-        model.partial_fit(X[:50], codes[:50], classes=[0, 1, 2])
+        model.partial_fit(X[:50], codes[:50], classes=["0", "1", "2"])
+    with pytest.raises(ValueError, match="NaN"):
+        model.partial_fit(X[:50] * np.nan, codes[:50], classes=[0, 1, 2])
     assert state_of(model) == before
 
 

@@ -35,7 +35,8 @@ def test_equals_a_loop_over_the_steps(routing, digits):
     X, y = digits
     weights = np.random.default_rng(0).uniform(0.5, 2, len(X))
     with config_context(enable_metadata_routing=routing):
-        pipeline = stream(make_streaming_pipeline(*steps()), X, y, 200, weights, classes=range(10))
+        pipeline = make_streaming_pipeline(*steps(), align=False)
+        stream(pipeline, X, y, 200, weights, classes=range(10))
         decisions = pipeline.decision_function(X)
     scaler, cca, sgd = steps()
     for rows in np.split(np.arange(len(X)), range(200, len(X), 200)):

@@ -23,6 +23,7 @@ FOLDER = Path(stored.__file__).parent
 
 #: The waiting rows of these take a step that differs from version 1's. See ``test_version_1.py``.
 STEP_CHANGED = {FOLDER / "v1" / "preconditioned.pickle", FOLDER / "v1" / "gradient.pickle"}
+LOW_RANK = FOLDER / "v2" / "low_rank.pickle"
 PATHS = sorted(set(FOLDER.glob("v*/*.pickle")) - STEP_CHANGED)
 
 
@@ -40,7 +41,8 @@ def test_a_stored_model_loads_gives_its_outputs_and_resumes(path):
         # Version 1 of RSG+ stepped with a wrong whitening and PCA term, so its later path differs.
         corrected = path == FOLDER / "v1" / "rsg.pickle" and key == "resumed"
         tolerance = 0.03 if corrected else 5e-3 if path.stem.endswith("deep") else 1e-4
-        assert_allclose(found[key], values, atol=tolerance)
+        # Waiting rows take today's step, whose gain differs where a metric is of low rank.
+        assert_allclose(found[key], values, atol=0.02 if path == LOW_RANK else tolerance)
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("v1/*.pickle")), ids=lambda path: path.stem)

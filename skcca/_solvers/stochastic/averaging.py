@@ -21,8 +21,6 @@ _AVERAGING_POWER = 1.5
 _MEASURING_FACTOR = 1.5
 #: Its limits: early measurements always fade, and about the last 1/16 of the rows always counts.
 _LEAST_MEASURING_POWER, _MOST_MEASURING_POWER = 1.0, 15.0
-#: The measurements are taken to be worth this share of the rows.
-_MEASURED_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -104,8 +102,6 @@ class Average:
             self.views[1].covariance[:, :split] @ x_mix,
             mix.T @ self.gram @ mix,
             values * np.sqrt(ridges[0].gain * ridges[1].gain),
-            1 / (_MEASURED_SHARE * seen.samples.effective_rows),
-            2.0 * split,
         )
 
 

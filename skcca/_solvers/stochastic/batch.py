@@ -30,6 +30,7 @@ class StochasticSettings(NamedTuple):
     seed: int = 0
     metric_rank: int | None = None
     solver: str = "preconditioned"
+    drop_outliers: bool = True
 
 
 def numeric_ridges(

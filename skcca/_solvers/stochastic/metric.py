@@ -5,7 +5,6 @@ A metric shapes the steps and not their fixed point, so it only has to be roughl
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,6 @@ from ..._core.centered import Centered
 from ..._core.column_stats import ColumnStats
 from ..._core.linalg import (
     Array,
-    column_dot,
     eigenpairs,
     inverse_cholesky,
     inverse_root,
@@ -31,18 +29,12 @@ _MOST_FULL_COLUMNS, _WIDE_RANK = 2048, 32
 _ROWS_PER_COLUMN = 10
 #: It then samples, but keeps at least this many rows over its width.
 _LEAST_SAMPLED_WIDTH = 50
-#: Its inverse is renewed when new rows hold its width over this of the weight, or the most share.
-_RENEWAL_WIDTH, _MOST_STALE = 600, 0.6
-#: It is also renewed when it misjudges a direction's length by this ratio.
-_MOST_MISJUDGED = 3.0
+#: Its inverse is renewed when new rows hold this share of the weight, or new columns vary.
+_MOST_STALE = 0.35
 #: Directions with less than this share of their columns' variance count as absent.
 _NULL_VARIANCE = 1e-9
-#: A metric has none of those if that share is below this part of its least variance.
-_NEARLY_NULL = 1e-3
 #: To be inverted, a low-rank metric leaves this share of each variance to its diagonal.
 _LEAST_DIAGONAL = 1e-6
-#: It takes this many power steps on a first block, and one on each later block.
-_FIRST_POWER_STEPS = 3
 
 
 class ViewBlock(NamedTuple):
@@ -64,66 +56,57 @@ class ViewBlock(NamedTuple):
 
 @dataclass(frozen=True)
 class FullMetric:
-    """A covariance from a sample of the rows, and a whitener of it as it was ``age`` ago.
-
-    The age is in shares of the stream's weight. ``is_singular`` tells of an absent direction.
-    """
+    """A covariance, and its whitener as of ``age`` ago, in shares of the stream's weight."""
 
     covariance: Array
     whitener: Array
     age: float
-    is_singular: bool = True
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the whitener is due to be renewed."""
+        return self.age >= _MOST_STALE
 
     def times(self, weights: Array, variance: Array) -> Array:
         """Multiply by the covariance."""
         return self.covariance @ weights
 
-    def started(self, block: ViewBlock, rng: np.random.Generator) -> "FullMetric":
-        """Take in a first block."""
-        return self.updated(block, rng)
+    def with_rows(self, rows: Centered, weights: Array, share: float) -> "FullMetric":
+        """Take in rows that hold ``share`` of the stream's weight."""
+        covariance = cross_products(rows, rows, share * weights)
+        covariance += (1 - share) * self.covariance
+        return FullMetric(covariance, self.whitener, self.age + share)
 
     def updated(self, block: ViewBlock, rng: np.random.Generator) -> "FullMetric":
-        """Take in a block."""
-        rows, weights = _sample(block, rng)
-        covariance = _covariance(rows, block.share * weights)
-        covariance += (1 - block.share) * self.covariance
-        return FullMetric(covariance, self.whitener, self.age + block.share, self.is_singular)
+        """Take in a sample of a block."""
+        metric = self.with_rows(*_sample(block, rng), block.share)
+        has_new_columns = (block.variance[np.diag(self.whitener) == 0] > 0).any()
+        if metric.is_stale or has_new_columns:
+            return metric.renewed(block.variance, block.penalty)
+        return metric
 
-    def solved(self, gradient: Array, block: ViewBlock) -> tuple["FullMetric", Array]:
-        """Apply the regularised inverse, and return the metric with the whitener that did it."""
-        if self.age < min(len(gradient) / _RENEWAL_WIDTH, _MOST_STALE):
-            direction = self._solve(block.penalty, gradient)
-            if not self.age or self._is_fair(direction, gradient, block.penalty):
-                return self, direction
-        renewed = self._renewed(block.variance, block.penalty)
-        return renewed, renewed._solve(block.penalty, gradient)
-
-    def inverse(self, variance: Array, penalty: Array) -> Callable[[Array], Array]:
-        """Return the regularised inverse."""
-        return partial(self._renewed(variance, penalty)._solve, penalty)
-
-    def _is_fair(self, direction: Array, gradient: Array, penalty: Array) -> bool:
-        image = self.covariance @ direction + penalty[:, None] * direction
-        lengths = np.array([column_dot(direction, image), column_dot(direction, gradient)])
-        return bool((lengths.max(axis=0) <= _MOST_MISJUDGED * lengths.min(axis=0)).all())
-
-    def _renewed(self, variance: Array, penalty: Array) -> "FullMetric":
+    def renewed(self, variance: Array, penalty: Array) -> "FullMetric":
+        """Compute the whitener anew, by Cholesky's factorisation."""
         scale = inverse_root((np.diag(self.covariance) + penalty) * (variance > 0))
         matrix = self.covariance * scale
         matrix *= scale[:, None]
         np.fill_diagonal(matrix, 1 + _NULL_VARIANCE)
         white = inverse_cholesky(matrix)
-        is_singular = np.vdot(white, white) * _NULL_VARIANCE > _NEARLY_NULL
         white *= scale
-        return FullMetric(self.covariance, white, 0.0, bool(is_singular))
+        return FullMetric(self.covariance, white, 0.0)
 
-    def _solve(self, penalty: Array, gradient: Array) -> Array:
-        """A second solve takes out absent directions, where the first amplified rounding."""
-        direction = self.whitener.T @ (self.whitener @ gradient)
-        if not self.is_singular:
-            return direction
-        floor = _NULL_VARIANCE * (np.diag(self.covariance) + penalty)
-        return direction - self.whitener.T @ (self.whitener @ (floor[:, None] * direction))
+    def inverse(self, variance: Array, penalty: Array) -> Callable[[Array], Array]:
+        """Return the regularised inverse, as it was when the whitener was renewed.
+
+        A second solve takes out absent directions, where the first amplified rounding.
+        """
+        white, floor = self.whitener, _NULL_VARIANCE * (np.diag(self.covariance) + penalty)
+
+        def solve(gradient: Array) -> Array:
+            direction = white.T @ (white @ gradient)
+            return direction - white.T @ (white @ (floor[:, None] * direction))
+
+        return solve
 
 
 @dataclass(frozen=True)
@@ -143,13 +126,6 @@ class LowRankMetric:
             product += self.factor @ (self.factor.T @ weights)
         return product
 
-    def started(self, block: ViewBlock, rng: np.random.Generator) -> "LowRankMetric":
-        """Take in a first block, from a random basis."""
-        metric = self
-        for _ in range(_FIRST_POWER_STEPS):
-            metric = metric.updated(block, rng)
-        return metric
-
     def updated(self, block: ViewBlock, rng: np.random.Generator) -> "LowRankMetric":
         """Take in a block, by one power step and Nyström's approximation."""
         if not self.factor.size:
@@ -164,9 +140,9 @@ class LowRankMetric:
         axes = eigenpairs((scale * factor).T @ (scale * factor))[1]
         return LowRankMetric(factor @ pad_columns(axes, self.factor.shape[1]))
 
-    def solved(self, gradient: Array, block: ViewBlock) -> tuple["LowRankMetric", Array]:
-        """Apply the regularised inverse."""
-        return self, self.inverse(block.variance, block.penalty)(gradient)
+    def renewed(self, variance: Array, penalty: Array) -> "LowRankMetric":
+        """Return this metric, whose inverse is never stale."""
+        return self
 
     def inverse(self, variance: Array, penalty: Array) -> Callable[[Array], Array]:
         """Return the regularised inverse, by Woodbury's identity."""
@@ -222,11 +198,11 @@ def _sample(block: ViewBlock, rng: np.random.Generator) -> tuple[Centered, Array
     return Centered(rows.data[drawn], rows.offset), block.weights[drawn] / chances[drawn]
 
 
-def _covariance(rows: Centered, weights: Array) -> Array:
-    """Return the weighted sum of the centred rows' outer products."""
-    if not sparse.issparse(rows.data):
-        scaled = rows.data - rows.offset
-        scaled *= np.sqrt(weights)[:, None]
-        return scaled.T @ scaled
-    half = np.multiply.outer(weights @ rows.data - weights.sum() / 2 * rows.offset, rows.offset)
-    return dense_cross(rows.data, rows.data, weights) - half - half.T
+def cross_products(a: Centered, b: Centered, weights: Array) -> Array:
+    """Return the weighted sum of the outer products of two sets of centred rows."""
+    if sparse.issparse(a.data) or sparse.issparse(b.data):
+        products = dense_cross(a.data, b.data, weights) - np.outer(weights @ a.data, b.offset)
+        return products - np.outer(a.offset, b.tdot(weights))
+    roots = np.sqrt(weights)[:, None]
+    left = (a.data - a.offset) * roots
+    return left.T @ (left if a is b else (b.data - b.offset) * roots)

@@ -6,6 +6,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from ..._core.classes import NewClasses
 from ..._core.linalg import Array, inverse_root, pad_columns
 from ..._core.running_stats import RunningStats
 from ..._core.scatter.reread import RowSource
@@ -30,17 +31,15 @@ class PairedView(NamedTuple):
 class Pairs:
     """Pairs of any length, strongest first, as the rows that trained them see them.
 
-    ``gram`` is the covariance of both views' scores side by side. ``noise`` is one over the
-    effective number of rows that the pairs rest on, and ``n_free`` counts the weights that a
-    pair could fit to those rows.
+    ``gram`` is the covariance of both views' scores side by side. ``loads`` are each view's free
+    columns over the rows that the pairs rest on, or 0 where that says little of their overfitting.
     """
 
     views: tuple[PairedView, ...]
     y_with_x_scores: Array
     gram: Array
     singular_values: Array
-    noise: float
-    n_free: float
+    loads: tuple[float, ...] = (0.0, 0.0)
 
     @property
     def rank(self) -> int:
@@ -131,10 +130,26 @@ class StochasticSolver(Protocol[IteratesT]):
         old: IteratesT,
         seen: RunningStats,
         batch: StochasticBatch,
-        drift: float,
+        is_clear: Callable[[], bool],
         settings: StochasticSettings,
     ) -> IteratesT:
-        """Take in a block, after the rows ``seen``. ``drift`` is the validation's."""
+        """Take in a block, after the rows ``seen``.
+
+        ``is_clear`` tells whether new rows have confirmed the pairs.
+        """
+
+    def with_classes(
+        self, old: IteratesT, new: NewClasses, widths: Sequence[int], settings: StochasticSettings
+    ) -> IteratesT:
+        """Make room in y for new classes, after which the views have these ``widths``."""
+
+    def current(
+        self, old: IteratesT, seen: RunningStats, settings: StochasticSettings
+    ) -> IteratesT:
+        """Finish any work that the steps have put off, before the model is read."""
+
+    def advice(self, old: IteratesT) -> str | None:
+        """Tell the user how to get more from the same rows, unless the pairs are nearly exact."""
 
     def pairs(self, old: IteratesT, seen: RunningStats, settings: StochasticSettings) -> Pairs:
         """Return the leading pairs."""

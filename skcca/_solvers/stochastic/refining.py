@@ -92,7 +92,8 @@ def _from_sketch(
             warm[-1] = warm[-1][:, :0]  # the sketch's weights reach outside the span of the rows
         else:
             variance = marginals.diagonals[side] / marginals.samples.weight
-            inverse = view.metric.inverse(variance, ridge.penalty / factor)
+            penalty = ridge.penalty / factor
+            inverse = view.metric.renewed(variance, penalty).inverse(variance, penalty)
             inverses.append(partial(_divided, inverse, factor))
     by_metrics = _ByMetrics(inverses)
     return Lobpcg(eigen, by_metrics, warm_start(eigen, by_metrics, count, warm), count)

@@ -6,12 +6,13 @@ gradient and a Grassmann average that pulls it towards the principal subspace.
 ``doc/methods/rsg.rst`` derives each step.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..._core.centered import Centered
+from ..._core.classes import NewClasses
 from ..._core.linalg import Array, column_dot, inverse_root
 from ..._core.rows import Block, feed
 from ..._core.running_stats import RunningStats
@@ -252,7 +253,7 @@ class RsgSolver:
         old: RsgState,
         seen: RunningStats,
         batch: StochasticBatch,
-        drift: float,
+        is_clear: Callable[[], bool],
         settings: StochasticSettings,
     ) -> RsgState:
         """Take one stochastic step, or start again if a view had not varied yet."""
@@ -260,6 +261,25 @@ class RsgSolver:
             return self.start(batch, settings)
         moved, weights, scores = advance(old.factors, batch, settings.step_size)
         return RsgState(moved, old.average.updated(batch, weights, scores))
+
+    def with_classes(
+        self, old: RsgState, new: NewClasses, widths: Sequence[int], settings: StochasticSettings
+    ) -> RsgState:
+        """See :class:`StochasticSolver`."""
+        (x, y), (x_mean, y_mean) = old.factors, old.average.views
+        y_mean = replace(
+            y_mean, weights=new.rows(y_mean.weights), covariance=new.rows(y_mean.covariance)
+        )
+        factors = x, replace(y, frame=new.rows(y.frame))
+        return RsgState(factors, replace(old.average, views=(x_mean, y_mean)))
+
+    def current(self, old: RsgState, seen: RunningStats, settings: StochasticSettings) -> RsgState:
+        """See :class:`StochasticSolver`."""
+        return old
+
+    def advice(self, old: RsgState) -> str:
+        """See :class:`StochasticSolver`."""
+        return 'Try solver="preconditioned".'
 
     def pairs(self, old: RsgState, seen: RunningStats, settings: StochasticSettings) -> Pairs:
         """Return the best pairs within the average."""
@@ -281,7 +301,7 @@ class RsgSolver:
         """
 
         def step(state: RsgState, block: Block) -> RsgState:
-            return self.step(state, seen, revisit(seen, block, settings), 0.0, settings)
+            return self.step(state, seen, revisit(seen, block, settings), bool, settings)
 
         scatter, best, kept = scatter_of(passes.rows, seen), -np.inf, []
         for _ in range(passes.count):

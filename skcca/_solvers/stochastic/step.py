@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._core.linalg import Array, column_dot, inverse_root, pad_columns, whitener
-from ..._core.parallel import row_tiles
+from ..._core.linalg import Array, canonical_pairs, column_dot, inverse_root, pad_columns
+from ...manifolds import GeneralisedStiefel
 from .metric import Metric, ViewBlock
 
-#: New directions have length 1. A combination with a smaller squared length is rounding error.
+#: Directions have length 1. A combination with a smaller squared length is rounding error.
 _DEPENDENT = 1e-5
 #: So is a pair with less than this share of the largest value.
-_NULL_VALUE = 1e-6
+NULL_VALUE = 1e-6
 #: A gradient below this share of its pair's value is not stretched, lest it be only rounding.
 _SETTLED = 1e-3
 
@@ -43,16 +43,15 @@ class SketchView:
 
 
 class _Span(NamedTuple):
-    """New directions, the past's covariance with their scores, and the block's scores.
+    """One view's new directions, and the past's covariance with their scores.
 
-    The scores and the whitener are for the weights and the directions, side by side.
+    The block's ``scores`` and the ``gram`` matrix are for the weights and directions side by side.
     """
 
-    metric: Metric
     directions: Array
-    covariance: Array | None
+    covariance: Array
     scores: Array
-    whitener: Array
+    gram: Array
 
 
 def implicit_step(
@@ -68,81 +67,66 @@ def implicit_step(
 
     ``metrics`` include the block; those of ``views`` do not.
     """
-    m, roots, metrics = len(values), np.sqrt(rate * blocks[0].weights)[:, None], list(metrics)
+    m, roots = len(values), np.sqrt(rate * blocks[0].weights)[:, None]
     scores = [block.rows.dot(view.weights) for view, block in zip(views, blocks, strict=True)]
-    residuals = [scores[1 - side] - scores[side] * values for side in (0, 1)]
-    if (empty := values == 0).any():
-        for side, other in ((0, 1), (1, 0)):
-            metrics[other], residuals[side][:, empty] = _probes(
-                views[other], metrics[other], blocks[other], int(empty.sum()), rng
-            )
 
     def span(side: int) -> _Span:
-        view, block, image = views[side], blocks[side], views[side].image()
+        view, block, image, other = views[side], blocks[side], views[side].image(), 1 - side
+        residuals = scores[other] - scores[side] * values
+        if count := int(np.sum(values == 0)):
+            residuals[:, -count:] = _probes(views[other], metrics[other], blocks[other], count, rng)
         # 1. The gradient. The past adds none, since the weights are optimal for it.
-        gradient = np.ascontiguousarray(block.rows.tdot(roots**2 * residuals[side]))
-        change = ((1 - rate) * view.penalty - block.penalty)[:, None]
-        for rows in row_tiles(gradient):
-            gradient[rows] += change[rows] * view.weights[rows] * values
-
-        # 2. The direction: the gradient in the metric, on the tangent space.
-        metric, direction = metrics[side].solved(gradient, block)
+        gradient = ((1 - rate) * view.penalty - block.penalty)[:, None] * view.weights
+        gradient *= values
+        gradient += block.rows.tdot(roots**2 * residuals)
+        # 2. The direction: the gradient in the metric, projected on the tangent space.
+        direction = metrics[side].inverse(block.variance, block.penalty)(gradient)
         direction *= inverse_root(column_dot(direction, gradient) + (_SETTLED * values) ** 2)
-        direction -= view.weights @ (image.T @ direction)
-
+        direction = GeneralisedStiefel.project(view.weights, image, direction)
         # 3. The past's covariance along it, from the metric, made to agree with the sketch.
-        past = None
-        if rate < 1:
-            past = view.metric.times(direction, past_variances[side])
-            past += image @ (view.covariance.T @ direction - view.weights.T @ past)
-        both = np.hstack([scores[side], block.rows.dot(direction)])
-        both *= roots
+        past = view.metric.times(direction, past_variances[side])
+        past += image @ (view.covariance.T @ direction - view.weights.T @ past)
+        both = roots * np.hstack([scores[side], block.rows.dot(direction)])
         gram = _gram(view, direction, past, block.penalty, 1 - rate) + both.T @ both
-        white = whitener(gram, _DEPENDENT, np.maximum(np.diag(gram), 1.0))
-        return _Span(metric, direction, past, both, white)
+        return _Span(direction, past, both, gram)
 
-    # 4. The retraction: canonical ridge within the span.
-    x, y = span(0), span(1)
-    cross = x.scores.T @ y.scores
+    # 4. The retraction: canonical ridge within the spans.
+    spans = span(0), span(1)
+    cross = spans[0].scores.T @ spans[1].scores
     cross[:m, :m] += np.diag((1 - rate) * values)
-    left, found, right = np.linalg.svd(x.whitener.T @ cross @ y.whitener, full_matrices=False)
-    rank = int(np.sum(found[:m] > _NULL_VALUE * found.max(initial=0.0)))
+    mixes, values = best_pairs([new.gram for new in spans], cross, m)
 
-    def moved(side: int, new: _Span, axes: Array) -> SketchView:
-        view, block = views[side], blocks[side]
-        mix = pad_columns(new.whitener @ axes[:, :rank], m)
+    def moved(side: int) -> SketchView:
+        view, block, new, mix = views[side], blocks[side], spans[side], mixes[side]
         weights = view.weights @ mix[:m]
         weights += new.directions @ mix[m:]
-        covariance = np.ascontiguousarray(block.rows.tdot(roots * (new.scores @ mix)))
-        if new.covariance is not None:
-            covariance += view.covariance @ ((1 - rate) * mix[:m])
-            covariance += new.covariance @ ((1 - rate) * mix[m:])
-        return SketchView(view.columns, weights, covariance, block.penalty, new.metric)
+        covariance = view.covariance @ ((1 - rate) * mix[:m])
+        covariance += new.covariance @ ((1 - rate) * mix[m:])
+        covariance += block.rows.tdot(roots * (new.scores @ mix))
+        return SketchView(view.columns, weights, covariance, block.penalty, metrics[side])
 
-    return (moved(0, x, left), moved(1, y, right.T)), pad_columns(found[:rank], m)
+    return (moved(0), moved(1)), values
 
 
-def _gram(
-    view: SketchView, directions: Array, past: Array | None, penalty: Array, kept: float
-) -> Array:
+def best_pairs(grams: Sequence[Array], cross: Array, m: int) -> tuple[list[Array], Array]:
+    """Return the Rayleigh-Ritz pairs within two bases, as mixes of those, and their values."""
+    x_white, y_white = (GeneralisedStiefel.retraction(gram, _DEPENDENT) for gram in grams)
+    x_mix, values, y_mix = canonical_pairs(x_white, cross, y_white)
+    rank = np.count_nonzero(values[:m] > NULL_VALUE * values.max(initial=0.0))
+    return [pad_columns(mix[:, :rank], m) for mix in (x_mix, y_mix)], pad_columns(values[:rank], m)
+
+
+def _gram(view: SketchView, directions: Array, past: Array, penalty: Array, kept: float) -> Array:
     """Return the Gram matrix of weights and directions, in the penalty and the kept past."""
-    old, new = penalty[:, None] * view.weights, penalty[:, None] * directions
-    if past is not None:
-        old += kept * view.covariance
-        new += kept * past
-    mixed = old.T @ directions
+    old = penalty[:, None] * view.weights + kept * view.covariance
+    new, mixed = penalty[:, None] * directions + kept * past, old.T @ directions
     return np.block([[view.weights.T @ old, mixed], [mixed.T, directions.T @ new]])
 
 
 def _probes(
-    view: SketchView,
-    metric: Metric,
-    block: ViewBlock,
-    count: int,
-    rng: np.random.Generator,
-) -> tuple[Metric, Array]:
+    view: SketchView, metric: Metric, block: ViewBlock, count: int, rng: np.random.Generator
+) -> Array:
     """Return the scores of random weights outside the sketch, as partners for empty columns."""
     noise = np.sqrt(block.variance)[:, None] * rng.standard_normal((len(view.columns), count))
-    metric, weights = metric.solved(noise, block)
-    weights -= view.weights @ (view.image().T @ weights)
-    return metric, block.rows.dot(weights)
+    weights = metric.inverse(block.variance, block.penalty)(noise)
+    return block.rows.dot(GeneralisedStiefel.project(view.weights, view.image(), weights))

@@ -1,6 +1,7 @@
 """Running a stochastic solver over a stream, or over rows that can be read again."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ..._core.classes import NewClasses
 from ..._core.linalg import Array, pad_columns
 from ..._core.memory import require_memory
-from ..._core.outliers import outlying_rows
+from ..._core.outliers import outlier_kinds
 from ..._core.rows import Block, by_view, joined
 from ..._core.running_stats import RunningStats
 from ..._core.scatter.reread import RowSource
@@ -23,27 +25,29 @@ from .preconditioned import PreconditionedSolver
 from .protocol import LaterPasses, Pairs, StochasticSolver
 from .refining import objective
 from .rsg import RsgSolver
-from .validation import ProgressiveValidation, outgrown, report, validated
+from .validation import ProgressiveValidation, is_clear_of_noise, report, validated
 
 SOLVERS: dict[str, StochasticSolver[Any]] = {
     "preconditioned": PreconditionedSolver(),
     "rsg+": RsgSolver(),
 }
-#: This share of a first block, if it has so many rows, is kept back to measure the start by.
-_KEPT_BACK, _FEWEST_ROWS = 0.25, 16
-#: A last block measures the model only if it has this share of the growth since that was done,
-#: or else that many rows.
-_LEAST_GROWTH = 0.25
+#: This share of a first block is kept back to measure the start by.
+_KEPT_BACK = 0.25
+#: Outliers of one kind are data once they are more than this many rows, and this share of all.
+_FEW_OUTLIERS, OUTLIER_SHARE = 2, 1e-4
 
 
 @dataclass(frozen=True)
 class StochasticState:
-    """What a stream has counted, learned and measured, and how many rows it left out."""
+    """What a stream has counted, learned and measured.
+
+    ``outliers`` has the kind of each row that it left out, as :func:`_new_outliers` gives it.
+    """
 
     statistics: RunningStats
     iterates: object
     validation: ProgressiveValidation | None = None
-    n_outliers: int = 0
+    outliers: tuple[int, ...] = ()
 
 
 StochasticStream = Stream[StochasticSettings, StochasticState]
@@ -82,8 +86,16 @@ class Stepper:
         return stream.extended(rows.chunks(), block_rows, self.take)
 
     def flushed(self, stream: StochasticStream) -> StochasticState:
-        """Return the state with the waiting rows counted."""
-        return stream.flushed(partial(self.take, is_full=False))
+        """Return the state with the waiting rows counted, ready to be read."""
+        state = stream.flushed(self.take)
+        iterates = self.solver.current(state.iterates, state.statistics, self.settings)
+        return replace(state, iterates=iterates)
+
+    def with_classes(self, state: StochasticState, new: NewClasses) -> StochasticState:
+        """Make room in y for new classes."""
+        stats = state.statistics.with_classes(new)
+        iterates = self.solver.with_classes(state.iterates, new, stats.widths, self.settings)
+        return replace(state, statistics=stats, iterates=iterates)
 
     def pairs(self, state: StochasticState) -> Pairs:
         """Return a state's leading pairs, if both views have varied."""
@@ -91,24 +103,24 @@ class Stepper:
         require_variation(seen.samples.n_rows, *(columns.variance for columns in seen.columns))
         return self.solver.pairs(state.iterates, seen, self.settings)
 
-    def take(
-        self, state: StochasticState | None, block: Block, is_full: bool = True
-    ) -> StochasticState:
+    def take(self, state: StochasticState | None, block: Block) -> StochasticState:
         """Return the state after one more block."""
-        seen = state.statistics if state else RunningStats()
-        batch, n_dropped = observe(seen, block, self.settings), 0
-        if not self.reread and (dropped := _outlying_rows(seen, batch, block)).any():
-            block, n_dropped = (joined(block)[~dropped],), int(dropped.sum())
-            if state and dropped.all():
-                return replace(state, n_outliers=state.n_outliers + n_dropped)
-            batch = observe(seen, block, self.settings)
+        seen, outliers = (state.statistics, state.outliers) if state else (RunningStats(), ())
+        batch = observe(seen, block, self.settings)
+        if self.settings.drop_outliers and not self.reread:
+            kinds = _new_outliers(seen, batch, block, outliers)
+            if (dropped := kinds != 0).any():
+                block, outliers = (joined(block)[~dropped],), (*outliers, *kinds[dropped].tolist())
+                if state and dropped.all():
+                    return replace(state, outliers=outliers)
+                batch = observe(seen, block, self.settings)
         columns = [view.columns.variance for view in batch.views]
         self.require_room(
             [(len(variance), int(np.count_nonzero(variance))) for variance in columns]
         )
         with reporting_divergence(self.settings):
-            state = self._step(state, batch, is_full) if state else self._start(block, batch)
-        return replace(state, n_outliers=state.n_outliers + n_dropped)
+            state = self._step(state, batch) if state else self._start(block, batch)
+        return replace(state, outliers=outliers)
 
     def require_room(self, sizes: list[tuple[int, int]]) -> None:
         """Refuse views that are too large, given their numbers of columns and of used ones."""
@@ -120,27 +132,21 @@ class Stepper:
         )
 
     def _start(self, block: Block, batch: StochasticBatch) -> StochasticState:
-        n_rows = len(batch.weights)
-        if self.reread or n_rows < _FEWEST_ROWS:
+        if self.reread or not (n_kept := int(_KEPT_BACK * len(batch.weights))):
             return StochasticState(batch.statistics, self.solver.start(batch, self.settings))
-        rows, cut = joined(block), n_rows - int(_KEPT_BACK * n_rows)
-        batch = observe(RunningStats(), (rows[:cut],), self.settings)
+        rows = joined(block)
+        batch = observe(RunningStats(), (rows[:-n_kept],), self.settings)
         state = StochasticState(batch.statistics, self.solver.start(batch, self.settings))
-        return self._step(state, observe(state.statistics, (rows[cut:],), self.settings), True)
+        return self._step(state, observe(state.statistics, (rows[-n_kept:],), self.settings))
 
-    def _step(
-        self, state: StochasticState, batch: StochasticBatch, is_full: bool
-    ) -> StochasticState:
-        validation, seen = state.validation, state.statistics
-        few = len(batch.weights) < _FEWEST_ROWS
-        if not is_full and (batch.growth < _LEAST_GROWTH * validation.lag if validation else few):
-            validation = validation and outgrown(validation, batch)
-        elif not self.reread:
+    def _step(self, state: StochasticState, batch: StochasticBatch) -> StochasticState:
+        validation, seen, pairs = state.validation, state.statistics, None
+        if not self.reread:
             pairs = self.solver.pairs(state.iterates, seen, self.settings)
             validation = validated(validation, pairs, batch, self.settings.n_components)
-        drift = validation.drift if validation else 0.0
-        iterates = self.solver.step(state.iterates, seen, batch, drift, self.settings)
-        return StochasticState(batch.statistics, iterates, validation, state.n_outliers)
+        is_clear = partial(is_clear_of_noise, validation, pairs)
+        iterates = self.solver.step(state.iterates, seen, batch, is_clear, self.settings)
+        return StochasticState(batch.statistics, iterates, validation)
 
 
 @contextmanager
@@ -155,12 +161,21 @@ def reporting_divergence(settings: StochasticSettings) -> Iterator[None]:
         ) from error
 
 
-def _outlying_rows(seen: RunningStats, batch: StochasticBatch, block: Block) -> Array:
+def _new_outliers(
+    seen: RunningStats, batch: StochasticBatch, block: Block, earlier: Sequence[int]
+) -> Array:
+    """Return each row's kind of outlier, or 0 if it is none, or if its kind recurs.
+
+    Kinds are positive in X and negative in y.
+    """
     views = zip(by_view(block), seen.columns or (None, None), batch.views, strict=True)
-    x, y = (
-        outlying_rows(pieces, old, new.columns, seen.samples.n_rows) for pieces, old, new in views
-    )
-    return x | y
+    x, y = (outlier_kinds(rows, old, new.columns, seen.samples.n_rows) for rows, old, new in views)
+    kinds = np.where(x != 0, x, -y)
+    if kinds.any():
+        counts = Counter([*earlier, *kinds.tolist()])
+        most = max(_FEW_OUTLIERS, OUTLIER_SHARE * batch.samples.n_rows)
+        kinds[[counts[kind] > most for kind in kinds]] = 0
+    return kinds
 
 
 def solve_stream(stream: StochasticStream) -> StreamSolution:
@@ -168,10 +183,10 @@ def solve_stream(stream: StochasticStream) -> StreamSolution:
     stepper, width = Stepper(stream.settings), stream.settings.n_components
     state = stepper.flushed(stream)
     pairs = stepper.pairs(state)
-    correlations, warning = report(state.validation, pairs)
+    correlations, warning = report(state.validation, pairs, stepper.solver.advice(state.iterates))
     solution = pairs.solution(state.statistics, width)
     solution = replace(solution, correlations=pad_columns(correlations, width))
-    return StreamSolution(**vars(solution), n_outliers=state.n_outliers, warning=warning)
+    return StreamSolution(**vars(solution), n_outliers=len(state.outliers), warning=warning)
 
 
 def ridges_of(solution: Solution, settings: StochasticSettings) -> list[float]:

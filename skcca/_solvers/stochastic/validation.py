@@ -1,266 +1,190 @@
-"""Measuring a stream's model on rows that it has not seen.
+"""Progressive validation: each block scores the model before it trains it.
 
-Each block scores the model before it trains it. It also scores the model that was measured last,
-and the difference, which has little noise, carries the earlier measurements forward.
-``doc/methods/stochastic.rst`` gives the formulas.
+The held-out scores are summed in bins that span the last doubling of the stream. Standard errors
+come from the spread between bins (the method of batch means), so rows need not be independent.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
-from ..._core.linalg import Array, inverse_root, pad_columns, reciprocal
+from ..._core.linalg import EPS, Array, inverse_root, pad_columns, reciprocal
 from .batch import StochasticBatch
-from .protocol import PairedView, Pairs
+from .protocol import Pairs
 
+#: The bins in one doubling of the stream, and the fewest that give a standard error.
+_N_BINS, _FEWEST_BINS = 12, 3
 #: A row counts for less once its two standardised scores are this far apart. Such a row has a
 #: rare column, whose weight the very next step corrects.
 _FARTHEST = 8.0
-#: A block's mean shows drift by as much as its square exceeds this many sampling variances.
-_CHANCE_DRIFT = 4.0
-#: One block's difference may take a variance down to this share, and no further.
-_LEAST_VARIANCE_KEPT = 0.25
-#: A squared correlation counts as falling short of 1 by at least this over the number of rows.
-_PSEUDO_ROWS = 4.0
-#: The slope is a running mean in which row t counts as t to this power less 1. A block cuts it
-#: down to within so many standard errors of its own slope, since a slope can end abruptly.
-_SLOPE_GAIN, _SLOPE_ERRORS = 3.0, 3.0
-#: The training rows' correlations can be corrected up to this many free weights a row.
-_MOST_LOAD = 0.5
-#: The corrected ones have at least this standard error.
-_LEAST_ERROR = 0.01
-#: Chance accounts for this many standard errors.
-_CHANCE_ERRORS = 2.0
-#: A newer model also does better on a block by following a drift. This much hides any slope.
-_SLOPE_DRIFT = 0.2
-#: A correlation is told from noise once it has this many standard errors.
-_SIGNIFICANT = 3.0
-#: The sum rises fast if twice the rows would add this share.
-_FAST_GROWTH = 0.1
-#: A sum with this standard error is overfitted if the training rows show this share more, and may
-#: show twice that.
-_IMPRECISE, _OVERFITTED = 0.015, 0.1
-_EXACT = "If the rows can be read again, call fit; if the views are narrow, use CanonicalRidge."
+#: The one-sided level at which a correlation is told from noise.
+_LEVEL = 0.005
+#: A sum of correlations is close to another if it falls short by less than this share.
+_CLOSE = 0.1
+#: Rows with a larger design effect are not in random order.
+_ORDERED = 5.0
+#: A sum with a larger standard error is imprecise.
+_IMPRECISE = 0.04
+
+
+class Estimate(NamedTuple):
+    """Held-out correlations, their standard errors, and that of their sum.
+
+    ``expected`` is what theory expected of the models that were measured.
+    """
+
+    correlations: Array
+    errors: Array
+    total_error: float
+    expected: Array
+
+    @property
+    def total(self) -> float:
+        """The sum of the correlations."""
+        return float(self.correlations.sum())
+
+    def is_close_to(self, total: float) -> bool:
+        """Tell whether the sum is close to ``total`` or above it, by two standard errors."""
+        return self.total - 2 * self.total_error > (1 - _CLOSE) * total
 
 
 @dataclass(frozen=True)
 class ProgressiveValidation:
-    """The held-out moments of a recent model, whose ``weights`` are for some ``columns``.
+    """Sums over held-out rows, of shape (bins, 5, components), with the oldest bin first.
 
-    ``moments`` has rows xx, yy and xy, and ``noise`` is the variance of each correlation that they
-    give. ``lag`` is the logarithm of how much the stream has grown since that model. ``slope`` is
-    each correlation's gain for a unit of lag, with the variance ``slope_noise``. ``drift`` is the
-    part of the variance that lies between blocks, as in sorted rows.
+    For scores u and v, they are the sums of 1, uu, vv, uv and the correlation that theory expected.
+    ``position`` is how much of the last bin is filled. ``design_effect`` is the variance of the
+    blocks' means over what independent rows would give them.
     """
 
-    columns: tuple[Array, ...]
-    weights: tuple[Array, ...]
-    moments: Array
-    noise: Array
-    lag: float
-    slope: Array
-    slope_noise: Array
-    drift: float
-
-    @classmethod
-    def of(
-        cls, views: Sequence[PairedView], moments: Array, n_rows: float, lag: float
-    ) -> "ProgressiveValidation":
-        """Begin with one measurement of some standardised pairs."""
-        columns, weights, _ = zip(*views, strict=True)
-        noise, zeros = _gaussian_variance(moments, n_rows) / n_rows, np.zeros(moments.shape[1])
-        return cls(columns, weights, moments, noise, lag, zeros, zeros, 0.0)
+    sums: Array
+    position: float = 0.0
+    design_effect: float = 0.0
 
     @property
-    def correlations(self) -> Array:
-        """The measured correlations."""
-        return _correlations(self.moments)
+    def bins(self) -> Array:
+        """The bins that hold rows."""
+        return self.sums[self.sums[:, 0, 0] > 0]
 
 
 def validated(
     old: ProgressiveValidation | None, pairs: Pairs, batch: StochasticBatch, width: int
 ) -> ProgressiveValidation:
     """Measure ``width`` pairs on a block that has not trained them."""
-    views, n_rows = pairs.standardised(width), batch.effective_rows * batch.relative_weight
-    columns, weights, _ = zip(*views, strict=True)
-    if old is None:
-        scores = _scores(batch, columns, weights)
-        return ProgressiveValidation.of(
-            views, _moments(scores, _robust_weights(batch, scores)), n_rows, batch.growth
-        )
+    old = old or ProgressiveValidation(np.zeros((_N_BINS, 5, width)))
+    views = zip(batch.added_rows, pairs.standardised(width), strict=True)
+    u, v = (rows.restricted(view.columns).dot(view.weights) for rows, view in views)
+    weights = batch.weights * (batch.effective_rows * batch.relative_weight)
+    weights = weights / np.maximum(np.square((u - v) / _FARTHEST), 1.0)
+    terms = 1.0, u * u, v * v, u * v, pad_columns(theoretical(pairs), width)
 
-    # Components of like strength swap and mix, so the old ones are rotated onto the new.
-    rotation = _procrustes(old, views)
-    scores, before = _paired_scores(
-        batch, views, old.columns, [part @ rotation for part in old.weights]
+    doublings = np.log2(1 + np.expm1(batch.growth) * np.cumsum(batch.weights))
+    positions = old.position + _N_BINS * doublings
+    shift, places = int(positions[-1]), positions.astype(int)
+    membership = np.arange(shift + 1 - _N_BINS, shift + 1)[:, None] == places
+    sums = np.stack([membership @ (weights * term) for term in terms], axis=1)
+    sums[: max(_N_BINS - shift, 0)] += pad_columns(old.sums[shift:], width)
+    effect = old.design_effect + batch.share * (_design_effect(batch) - old.design_effect)
+    return ProgressiveValidation(sums, float(positions[-1] - shift), effect)
+
+
+def theoretical(pairs: Pairs) -> Array:
+    """Return the correlations that new rows would get, if all rows were independent and normal.
+
+    Bao, Hu, Pan and Zhou (2019) give the sample correlation of a true one. That is inverted, and
+    multiplied by the cosines between the true scores and the fitted ones. Below Wachter's edge,
+    which noise alone reaches, nothing is expected.
+    """
+    seen, (c, d) = pairs.correlations, pairs.loads
+    if c + d >= 1:
+        return 0 * seen
+    a, excess = (1 - c) * (1 - d), seen**2 - c * (1 - d) - d * (1 - c)
+    true_squares = (excess + np.sqrt(np.maximum(excess**2 - 4 * a * c * d, 0))) / (2 * a)
+    inverse, p, q = reciprocal(true_squares), c / (1 - c), d / (1 - d)
+    overlap = np.maximum(1 - p * q * inverse**2, 0)
+    spread = (1 - p + p * (1 - q) * inverse) * (1 - q + q * (1 - p) * inverse)
+    return overlap * inverse_root(spread * inverse)
+
+
+def is_clear_of_noise(validation: ProgressiveValidation | None, pairs: Pairs | None) -> bool:
+    """Tell whether new rows confirm the training correlations."""
+    if validation is None or pairs is None or len(bins := validation.bins) < _FEWEST_BINS:
+        return False
+    return _estimate(bins).is_close_to(pairs.correlations.sum())
+
+
+def _design_effect(batch: StochasticBatch) -> float:
+    """Return the mean square of the z-scores of the block's column means, in the worse view."""
+    inverses = [reciprocal(view.columns.variance) for view in batch.views]
+    squares = (
+        np.square(view.mean_step / batch.share) @ inverse / max(np.count_nonzero(inverse), 1)
+        for view, inverse in zip(batch.views, inverses, strict=True)
     )
-    shares = np.square(rotation)
-    old_moments, old_noise = old.moments @ shares, old.noise @ shares
-    row_weights = np.minimum(_robust_weights(batch, scores), _robust_weights(batch, before))
-    now, then = _moments(scores, row_weights), _moments(before, row_weights)
-    typical = (now + old_moments) / 2
-    errors = _moments([_influence(pair, typical) for pair in (scores, before)], row_weights)
-    errors *= np.maximum(_gaussian_variance(typical, n_rows) * reciprocal(errors[0]), 1.0) / n_rows
-
-    # The old model's error on this block is a control variate for the new model's.
-    kept = np.clip(errors[2] * reciprocal(errors[1] + old_noise), 0.0, 1 - batch.share)
-    carried = old_moments + now - then
-    carried[:2] = np.maximum(carried[:2], _LEAST_VARIANCE_KEPT * old_moments[:2])
-    rate, lag = batch.rate(_SLOPE_GAIN), max(old.lag, batch.growth)
-    slope = (_correlations(now) - _correlations(then)) / lag
-    slope_noise = abs([1, 1, -2] @ errors) / lag**2
-    old_slope = np.minimum(old.slope @ shares, slope + _SLOPE_ERRORS * np.sqrt(slope_noise))
-    return ProgressiveValidation(
-        columns,
-        weights,
-        (1 - kept) * now + kept * carried,
-        abs(errors[0] - 2 * kept * errors[2] + kept**2 * (errors[1] + old_noise)),
-        batch.growth,
-        (1 - rate) * old_slope + rate * slope,
-        (1 - rate) ** 2 * old.slope_noise @ shares + rate**2 * slope_noise,
-        old.drift + batch.share * (_drift(scores, batch) - old.drift),
-    )
+    return float(max(squares) * (1 - batch.share) * batch.effective_rows)
 
 
-def outgrown(old: ProgressiveValidation, batch: StochasticBatch) -> ProgressiveValidation:
-    """Let a block pass that is too small to measure anything by."""
-    return replace(old, lag=old.lag + batch.growth)
+def _correlations(sums: Array) -> Array:
+    return sums[..., 3, :] * inverse_root(sums[..., 1, :] * sums[..., 2, :])
 
 
-def _scores(
-    batch: StochasticBatch, columns: Sequence[Array], weights: Sequence[Array]
-) -> Sequence[Array]:
-    parts = zip(batch.added_rows, columns, weights, strict=True)
-    return [rows.restricted(kept).dot(part) for rows, kept, part in parts]
+def _estimate(bins: Array) -> Estimate:
+    """Pool some bins. The errors are the jackknife's, but at least those of Gaussian rows."""
+    total = bins.sum(axis=0)
+    found, left_out = _correlations(total), _correlations(total - bins)
+    gaussian = np.square(1 - found**2) / total[0]
+    errors = np.maximum((len(bins) - 1) * left_out.var(axis=0), gaussian)
+    total_error = max((len(bins) - 1) * left_out.sum(axis=1).var(), gaussian.sum())
+    return Estimate(found, np.sqrt(errors), float(np.sqrt(total_error)), total[-1] / total[0])
 
 
-def _paired_scores(
-    batch: StochasticBatch,
-    views: Sequence[PairedView],
-    columns: Sequence[Array],
-    weights: Sequence[Array],
-) -> tuple[Sequence[Array], Sequence[Array]]:
-    """Score new pairs, and old weights for some of their columns, in one product a view."""
-    joined = []
-    for view, kept, old in zip(views, columns, weights, strict=True):
-        joined.append(pad_columns(view.weights, 2 * old.shape[1]))
-        joined[-1][np.searchsorted(view.columns, kept), old.shape[1] :] = old
-    x, y = (np.hsplit(part, 2) for part in _scores(batch, [view.columns for view in views], joined))
-    return (x[0], y[0]), (x[1], y[1])
-
-
-def _procrustes(old: ProgressiveValidation, views: Sequence[PairedView]) -> Array:
-    """Return the orthogonal mixture of the old scores that is nearest to the new ones."""
-    overlaps = [
-        weights.T @ view.covariance[np.searchsorted(view.columns, columns)]
-        for view, columns, weights in zip(views, old.columns, old.weights, strict=True)
-    ]
-    left, _, right = np.linalg.svd(overlaps[0] + overlaps[1])
-    return left @ right
-
-
-def _robust_weights(batch: StochasticBatch, scores: Sequence[Array]) -> Array:
-    """Return each row's weight in each component's moments."""
-    return batch.weights / np.maximum(np.square((scores[0] - scores[1]) / _FARTHEST), 1.0)
-
-
-def _moments(scores: Sequence[Array], weights: Array) -> Array:
-    u, v = scores
-    return np.array([np.einsum("ij,ij,ij->j", weights, *pair) for pair in ((u, u), (v, v), (u, v))])
-
-
-def _correlations(moments: Array) -> Array:
-    return np.clip(moments[2] * inverse_root(moments[0] * moments[1]), -1.0, 1.0)
-
-
-def _influence(scores: Sequence[Array], moments: Array) -> Array:
-    """Return each row's first-order effect on correlations that have about these moments."""
-    u, v = (part * factors for part, factors in zip(scores, inverse_root(moments[:2]), strict=True))
-    return u * v - _correlations(moments) / 2 * (u * u + v * v)
-
-
-def _gaussian_variance(moments: Array, n_rows: float) -> Array:
-    """Return the variance of that effect for Gaussian scores. Few rows cannot show it to be 0."""
-    return np.clip(1 - _correlations(moments) ** 2, min(_PSEUDO_ROWS / n_rows, 1.0), 1.0) ** 2
-
-
-def _drift(scores: Sequence[Array], batch: StochasticBatch) -> float:
-    """Return how far the block's means are off, in the scores or in either view's columns."""
-    weights, chance = batch.weights[:, 0], _CHANCE_DRIFT / batch.effective_rows
-    means, squares = (np.array([weights @ part**power for part in scores]) for power in (1, 2))
-    drifts = [np.mean(np.maximum(means**2 - chance * squares, 0.0) / np.maximum(squares, 1.0))]
-    for view in batch.views:
-        inverse = reciprocal(view.columns.variance)
-        shift = np.square(view.mean_step / batch.share) @ inverse * (1 - batch.share)
-        drifts.append(shift / max(np.count_nonzero(inverse), 1) - chance)
-    return min(float(max(drifts)), 1.0)
-
-
-def report(validation: ProgressiveValidation | None, pairs: Pairs) -> tuple[Array, str | None]:
+def report(
+    validation: ProgressiveValidation | None, pairs: Pairs, advice: str | None
+) -> tuple[Array, str | None]:
     """Return the correlations to expect of new rows, and a warning for the user, if one is due.
 
-    They are the inverse-variance weighted mean of the held-out and the corrected training ones.
+    ``advice`` tells how to get a better solution from the same rows. One that is nearly exact
+    has none.
     """
-    found, error = _implied(pairs)
-    slope = slope_error = np.zeros(pairs.rank)
-    if validation is not None:
-        live = slice(pairs.rank)
-        slope, slope_error = (
-            validation.slope[live],
-            np.sqrt(validation.slope_noise[live]) + validation.drift / _SLOPE_DRIFT,
+    training = abs(pairs.correlations)
+    if validation is None or len(bins := validation.bins) < _FEWEST_BINS:
+        return training, None
+    bins = bins[..., : pairs.rank]
+    found, seen, is_rising = _estimate(bins), float(training.sum()), False
+    if advice and len(bins) >= 2 * _FEWEST_BINS:
+        earlier, later = map(_estimate, np.array_split(bins, 2))
+        chance = 2 * np.hypot(earlier.total_error, later.total_error)
+        if is_rising := later.total - earlier.total > max(chance, _CLOSE / 2 * later.total):
+            found = later
+    figures = (
+        f"Its correlations sum to {seen:.2f} on the rows that trained it, and to "
+        f"{found.total:.2f} ± {found.total_error:.2f} on rows that it had not yet seen."
+    )
+    if validation.design_effect > _ORDERED and (is_rising or not found.is_close_to(seen)):
+        return training, (
+            "The stream's rows seem to be sorted, or to change slowly, so it cannot check what "
+            f"it has found, and reports the training rows' correlations. {figures} Shuffle rows "
+            "that are sorted. For a series, score the model on a later stretch."
         )
-        ahead = validation.lag * np.maximum(slope - slope_error, 0.0)
-        measured = np.minimum(validation.correlations[live] + ahead, 1.0)
-        holdout_error = np.sqrt(validation.noise[live] + (ahead / 2) ** 2 + validation.drift**2)
-        # Inverse-variance weighting. Disagreement beyond chance counts as the training one's error.
-        train_variance = np.maximum(
-            error**2, (found - measured) ** 2 - (_CHANCE_ERRORS * holdout_error) ** 2
-        )
-        holdout_weight = train_variance / (train_variance + holdout_error**2)
-        found, error = (
-            np.maximum(found + holdout_weight * (measured - found), 0.0),
-            np.sqrt(holdout_weight) * holdout_error,
-        )
-    return found, _warning(found, error, slope, slope_error, pairs.correlations)
 
-
-def _implied(pairs: Pairs) -> tuple[Array, Array]:
-    """Return the training correlations less their optimism, and the standard error of that.
-
-    To first order, fitting adds ``load * (1 - r**2) / (2 * r)`` to a correlation on the training
-    rows, and takes as much from it on new ones.
-    """
-    seen, load = pairs.correlations, pairs.n_free * pairs.noise
-    if load > _MOST_LOAD:
-        return 0 * seen, np.ones_like(seen)
-    optimism = np.minimum((1 - seen**2) * load * reciprocal(seen) / (1 - load), abs(seen))
-    return seen - optimism, optimism / 2 + (1 - seen**2) * pairs.noise**0.5 + _LEAST_ERROR
-
-
-def _warning(
-    found: Array, error: Array, slope: Array, slope_error: Array, seen: Array
-) -> str | None:
-    total, total_error = float(found.sum()), float(np.linalg.norm(error))
-    if (found <= _SIGNIFICANT * error).all():
-        return (
-            "What the stream has found cannot be told from noise: on rows that it had not seen, "
-            f"its correlations sum to {total:.2f} ± {total_error:.2f}. Give it more rows, in "
-            f"random order, or raise k1 and k2, or metric_rank. {_EXACT}"
-        )
-    gain = np.log(2) * slope.sum()
-    if gain > _FAST_GROWTH * total + _CHANCE_ERRORS * np.log(2) * np.linalg.norm(slope_error):
-        return (
-            f"The stream has not settled: its correlations sum to {total:.2f}, and are rising by "
-            f"{gain:.2f} as the rows double. Give it more rows, or raise metric_rank. {_EXACT}"
-        )
-    excess = seen.sum() - (1 + _OVERFITTED) * total
-    if total_error > _IMPRECISE and excess > max(
-        _OVERFITTED * total - _CHANCE_ERRORS * total_error, 0.0
-    ):
-        return (
-            f"The stream has too few rows for its width: its correlations sum to {seen.sum():.2f} "
-            f"on the rows that trained it, but to {total:.2f} ± {total_error:.2f} on others. Give "
-            "it more rows, raise k1 and k2, or lower n_components."
-        )
-    return None
+    errors = found.correlations - found.expected
+    if not advice:  # theory holds unless it erred beyond chance: the non-negative garrote
+        chance = (2 * found.total_error) ** 2
+        errors *= 1 - chance / max(errors.sum() ** 2, chance, EPS)
+    # 0 would erase a score that it weights. An inexact solver may underrate its training rows.
+    expected = np.maximum(theoretical(pairs) + errors, found.errors / 2)
+    expected = np.minimum(expected, 1.0 if advice else training)
+    least_share = 1 - 2 * _CLOSE if advice or found.total_error > _IMPRECISE else 0.5
+    if (found.correlations <= stdtrit(len(bins) - 1, 1 - _LEVEL) * found.errors).all():
+        cause = "What the stream has found cannot be told from noise."
+    elif is_rising:
+        cause = "The stream has not settled, and is improving fast."
+    elif expected.sum() < least_share * seen:
+        cause = "The stream has too few rows for its width."
+    else:
+        return expected, None
+    return (
+        expected,
+        f"{cause} {figures} Give it more rows, or raise k1 and k2. {advice or ''}".strip(),
+    )

@@ -1,9 +1,13 @@
 """One pass with default settings, on signals that are hard to see and rows that mislead."""
 
+import pickle
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 
 from skcca import CanonicalRidge, StochasticRiemannianCCA
 from skcca.metrics import proportion_of_correlation_captured as pcc
@@ -41,7 +45,9 @@ def test_a_quiet_signal_needs_the_full_metric():
 def test_step_size_sets_the_pace_of_a_weak_signal():
     population = Population(100, 1, (0.3, 0.25))
     X, y = population.sample(30_000)
-    slow, usual = (population.captured(streamed(X, y, step_size=size)) for size in (0.1, 1))
+    slow, usual = (
+        population.captured(streamed(X, y, step_size=size, metric_rank=0)) for size in (0.1, 1)
+    )
     assert slow < 0.8 < 0.9 < usual
 
 
@@ -74,13 +80,28 @@ def test_an_outlying_row_is_left_out(row, cells, side):
 
 @unsettled_is_expected
 @each(STOCHASTIC)
-def test_many_outlying_rows_are_left_out_with_a_warning(name):
+def test_outlying_rows_of_different_kinds_are_left_out_with_a_warning(name):
     population = Population(4)
     X, y = population.sample(10_000)
-    X[5::100, 2] = -9999
+    X[[1005, 3005, 5005, 7005], [0, 1, 2, 3]] = -9999
     model = streamed(X, y, solver=name)
-    with pytest.warns(UserWarning, match="left out 100 of 10,000 rows"):
+    with pytest.warns(UserWarning, match="left out 4 of 10,000 rows.*drop_outliers=False"):
         assert population.captured(model) > 0.98
+    kept = streamed(X, y, solver=name, drop_outliers=False)
+    assert kept.n_outliers_ == 0
+    assert_allclose(kept.x_mean_, X.mean(axis=0))
+
+
+@pytest.mark.parametrize(("period", "first", "left_out"), [(13, 0, 0), (700, 300, 2)])
+@pytest.mark.filterwarnings("ignore:The stream left out 2")
+@unsettled_is_expected
+def test_a_kind_of_outlier_that_recurs_is_data(period, first, left_out):
+    X, y = Population(10).sample(12_000)
+    X[first::period, 3] += 600
+    y[first::period, 9] += 1700
+    model, exact = streamed(X, y, 3), CanonicalRidge(3, k1=0, k2=0).fit(X, y)
+    assert model.n_outliers_ == left_out
+    assert model.score(X, y) > 0.97 * exact.score(X, y)
 
 
 def test_an_outlying_row_that_waits_alone_is_left_out():
@@ -134,7 +155,8 @@ def test_labels_that_arrive_sorted(n_classes):
     labels = np.sort(rng.integers(n_classes, size=20_000))
     X = rng.standard_normal((n_classes, 30))[labels] + rng.standard_normal((20_000, 30))
     model = streamed(X, labels, classes=range(n_classes))
-    assert pcc(model, X, labels) > 0.98
+    with pytest.warns(ConvergenceWarning, match="sorted") if n_classes > 3 else nullcontext():
+        assert pcc(model, X, labels) > 0.98
     found = column_correlations(*model.transform(X, labels))
     assert_allclose(model.canonical_correlations_, found, atol=0.03)
 
@@ -147,6 +169,19 @@ def test_unused_columns_cost_a_sparse_stream_nothing():
         scores = streamed(*wide, 16, k1=10, k2=10, batch_size=1000).transform(wide[0])
     narrow = streamed(*views, 16, k1=10, k2=10, batch_size=1000)
     assert pcc_of_scores(scores, narrow.transform(views[0])) > 0.95
+
+
+@unsettled_is_expected
+@pytest.mark.parametrize("model", [CanonicalRidge, StochasticRiemannianCCA])
+def test_a_sparse_stream_that_forgets_stops_growing(model):
+    rng, sizes = np.random.default_rng(0), []
+    model = model(2, k1=1, k2=1, half_life=500)
+    for step in range(1, 181):  # 100 words are in use, and 20 are new in each batch
+        parts = np.ones(8000), rng.integers(0, 100, 8000) + 20 * step, 8 * np.arange(1001)
+        words = sparse.csr_array(parts, shape=(1000, 2**13))
+        model.partial_fit(words, words)
+        sizes.append(len(pickle.dumps(model)) if step % 60 == 0 else 0)
+    assert sizes[179] < 1.3 * max(sizes[:120])
 
 
 def pcc_of_scores(a, b):

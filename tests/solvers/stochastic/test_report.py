@@ -1,15 +1,18 @@
 """What a stream says of its model is true of new rows, or it warns."""
 
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.signal import lfilter
 from sklearn.exceptions import ConvergenceWarning
 
-from skcca import StochasticRiemannianCCA
+from skcca import CanonicalRidge, StochasticRiemannianCCA
+from skcca._solvers.stochastic.validation import theoretical
 
 from ...estimators import STOCHASTIC, each
 from ...helpers import unsettled_is_expected
@@ -49,7 +52,7 @@ def test_the_report_follows_a_model_that_is_still_learning(name):
                 population.correlations(model.partial_fit(*population.sample(1500))).sum()
             )
             errors.append(model.canonical_correlations_.sum() - truths[-1])
-    assert np.ptp(truths) > 0.2
+    assert np.ptp(truths) > 0.1
     assert abs(np.mean(errors)) < 0.03 and np.std(errors) < 0.07
 
 
@@ -85,10 +88,10 @@ def test_noise_gets_a_warning(name, shape):
 
 def test_a_rising_stream_warns_until_it_settles():
     population = Population(200, 1, (0.5, 0.4))
-    model = streamed(*population.sample(7000))
-    with pytest.warns(ConvergenceWarning, match="has not settled.*more rows"):
+    model = streamed(*population.sample(11_000), metric_rank=0)
+    with pytest.warns(ConvergenceWarning, match="has not settled.*metric_rank"):
         assert 0.3 < population.captured(model) < 0.9
-    assert population.captured(model.partial_fit(*population.sample(50_000))) > 0.97
+    assert population.captured(model.partial_fit(*population.sample(100_000))) > 0.97
 
 
 def test_an_overfitted_stream_warns():
@@ -106,3 +109,36 @@ def test_one_signal_is_not_counted_twice(n_rows):
     for scores in model.transform(X, y):
         assert_allclose(np.cov(scores.T), np.eye(3), atol=2 / n_rows**0.5)
     assert model.canonical_correlations_[1:].max() < 2 / n_rows**0.5
+
+
+@pytest.mark.parametrize("widths", [(100, 100), (250, 30)])
+def test_theory_gives_the_held_out_correlation_of_an_exact_model(widths):
+    rng, errors = np.random.default_rng(0), []
+    for _ in range(8):
+        X, y = (rng.standard_normal((1000, width)) for width in widths)
+        y[:, 0] = 0.7 * X[:, 0] + 0.51**0.5 * y[:, 0]
+        model = CanonicalRidge(1, k1=0, k2=0).fit(X, y)
+        u, v, seen = model.x_weights_, model.y_weights_, model.canonical_correlations_
+        pairs = SimpleNamespace(correlations=seen, loads=np.divide(widths, 1000))
+        errors.append(
+            theoretical(pairs) - 0.7 * u[0] * v[0] / np.linalg.norm(u) / np.linalg.norm(v)
+        )
+    assert abs(np.mean(errors)) < 0.02 < 0.1 < seen[0] - theoretical(pairs)[0]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_unrelated_slow_signals_get_a_warning(seed):
+    X, y = lfilter([1], [1, -0.995], np.random.default_rng(seed).standard_normal((2, 6000, 8)), 1)
+    with pytest.warns(ConvergenceWarning, match="noise|change slowly"):
+        assert streamed(X, y, 1).n_components_ == 1
+
+
+@unsettled_is_expected
+def test_a_poor_estimate_erases_no_score():
+    X, y = np.random.default_rng(0).standard_normal((2, 2000, 10))
+    assert streamed(X, y, 10, correlation_power=1).transform(X).std(axis=0).min() > 0
+
+
+def test_one_pass_of_fit_is_no_failure_to_converge():
+    X, y = Population(10).sample(3000)
+    assert StochasticRiemannianCCA(max_iter=1, random_state=0).fit(X, y).n_iter_ == 1

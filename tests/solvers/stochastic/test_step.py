@@ -25,7 +25,7 @@ def block_of(rows, share=1.0, n_rows=0, penalty=0.0):
 
 
 def full(covariance):
-    return FullMetric(covariance, 0 * covariance, 1.0)
+    return FullMetric(covariance, 0 * covariance, 1.0).renewed(np.ones(len(covariance)), 0.0)
 
 
 def pairs_of(xx, xy, yy):
@@ -84,10 +84,11 @@ def test_a_low_rank_metric_finds_the_factors_and_inverts_itself():
     factors = rng.standard_normal((3, 200))
     rows = rng.standard_normal((2000, 3)) @ factors + 0.1 * rng.standard_normal((2000, 200))
     block = block_of(rows, penalty=0.5)
-    metric = LowRankMetric(np.zeros((200, 3))).started(block, rng)
+    metric = LowRankMetric(np.zeros((200, 3))).updated(block, rng).updated(block, rng)
     matrix = metric.times(np.eye(200), block.variance)
     assert_allclose(matrix, rows.T @ rows / 2000, atol=0.02)
-    assert_allclose(metric.solved(matrix + 0.5 * np.eye(200), block)[1], np.eye(200), atol=1e-8)
+    solve = metric.inverse(block.variance, block.penalty)
+    assert_allclose(solve(matrix + 0.5 * np.eye(200)), np.eye(200), atol=1e-8)
 
 
 def test_inverse_cholesky_of_a_matrix_that_is_halved_twice():
