@@ -111,6 +111,7 @@ def test_the_iterative_solver_agrees_with_the_eigenproblem(method, monkeypatch):
     views = {"a": slice(0, 50), "b": slice(50, 90), "c": slice(90, None)}
     expected = MultiviewCCA(2, views=views, method=method).fit(X)
     monkeypatch.setattr(choice, "_DENSE_RANK", 0)
+    monkeypatch.setattr(choice, "_TRIAL_COST", 1e6)
     monkeypatch.delattr(dense, "solve")
     model = clone(expected).fit(X)
     assert_allclose(model.eigenvalues_, expected.eigenvalues_, rtol=1e-5)
@@ -270,3 +271,17 @@ def test_refused_rows_leave_the_model_as_it_was(X):
 def test_correlations_that_the_shape_forces_are_reported(X):
     with pytest.warns(UserWarning, match="forced.*ridge"):
         model_of(ridge=0).fit(X[:8])
+
+
+def test_an_iteration_that_runs_out_of_steps_gives_way_to_the_closed_form(monkeypatch):
+    X = three_views(400, (50, 40, 60))
+    model = MultiviewCCA(2, views={"a": slice(0, 50), "b": slice(50, 90), "c": slice(90, None)})
+    expected = model.fit(X).eigenvalues_
+    for name, value in {
+        "_DENSE_RANK": 0,
+        "_FEWEST_STEPS": 1,
+        "_MOST_STEPS": 1,
+        "_TRIAL_COST": 1e6,
+    }.items():
+        monkeypatch.setattr(choice, name, value)
+    assert_allclose(model.fit(X).eigenvalues_, expected, rtol=1e-12)

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .._core.classes import NewClasses
 from .._core.sufficient_stats import SufficientStatistics
-from .._core.warn import silence, warn
+from .._core.warn import progress_bar, silence, warn
 from .._inputs.pairs import PairedData
 from .._inputs.params import check_common, check_count, check_number, draw_seed
 from .._inputs.reading import Schema, read_known, require_same_confounds
@@ -202,8 +202,9 @@ class OnlineEstimator(StreamingEstimator[SettingsT, Stream[SettingsT, StateT], S
         """Train on rows that can be read again; return the stream, and whether it converged."""
 
     def _fit(self, problem: SettingsT, data: PairedData) -> Stream[SettingsT, StateT]:
-        passes = self._passes()
-        stream, converged = self._fit_passes(self._resumed(None, problem).settings, data, passes)
+        passes, settings = self._passes(), self._resumed(None, problem).settings
+        with progress_bar(type(self).__name__, passes.max_iter) as passes.bar:
+            stream, converged = self._fit_passes(settings, data, passes)
         if not converged and passes.max_iter > 1:
             warn(
                 f"fit did not converge within max_iter={self.max_iter} passes. Raise max_iter or "

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from .linalg import Array, Matrix
-from .matrices import stack, take_columns
+from .matrices import stack, take_columns, to_dense
 from .parallel import row_tiles
 
 #: A thin product is fastest in tiles this small, which BLAS neither repacks nor threads.
@@ -59,6 +59,11 @@ class Centered:
     def subtracted(self) -> tuple[Array, Array]:
         """Return ``left`` and ``right``, for which this matrix is ``data - left @ right.T``."""
         return np.ones((self.data.shape[0], 1)), self.offset[:, None]
+
+    def formed(self) -> Array:
+        """Return this matrix as a dense array, which must not be changed."""
+        left, right = self.subtracted()
+        return to_dense(self.data) - left @ right.T if right.any() else to_dense(self.data)
 
     def moved(self, shift: Array) -> "Centered":
         """Return these rows less ``shift``."""

@@ -1,13 +1,14 @@
 """Small dense linear algebra shared by the solvers.
 
-Hot loops call NumPy's LAPACK only. SciPy ships a second BLAS, and alternating between
-the two makes their thread pools compete.
+Hot loops keep to NumPy's LAPACK. SciPy ships a second BLAS, and alternating quickly between the
+two makes their thread pools compete.
 """
 
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import linalg
 
 Array: TypeAlias = NDArray[Any]
 #: A dense array or a SciPy CSR array; SciPy has no static types.
@@ -17,6 +18,8 @@ EPS = float(np.finfo(np.float64).eps)
 SINGLE_EPS = float(np.finfo(np.float32).eps)
 #: Up to this size, a general inverse is as fast as halving.
 _DIRECT_INVERSE = 64
+#: Above this size, a routine that only SciPy has saves more than waking its threads costs.
+SCIPY_SIZE = 500
 
 
 def reciprocal(values: Array) -> Array:
@@ -64,7 +67,7 @@ def eigenpairs(
     if tolerance is None:
         tolerance = max(len(gram), 100) * EPS
     keep = values > tolerance * values.max(initial=least)
-    return values[keep][::-1], vectors[:, keep][:, ::-1]
+    return values[keep][::-1], some_columns(vectors, keep)[:, ::-1]
 
 
 def whitener(gram: Array, tolerance: float | None = None, squares: Array | None = None) -> Array:
@@ -114,3 +117,33 @@ def canonical_pairs(x_white: Array, cross: Array, y_white: Array) -> tuple[Array
     """Return the X directions, singular values and y directions of a whitened cross block."""
     left, values, right = np.linalg.svd(x_white.T @ cross @ y_white, full_matrices=False)
     return x_white @ left, values, y_white @ right.T
+
+
+def leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
+    """Return the largest eigenvalues of a symmetric matrix, from its lower half, and vectors."""
+    if (size := len(matrix)) > max(8 * count, SCIPY_SIZE):
+        wanted = size - count, size - 1
+        values, vectors = linalg.eigh(
+            matrix.T, lower=False, subset_by_index=wanted, check_finite=False
+        )
+        if len(values) == count:  # LAPACK can come up short where many values tie
+            return values[::-1], vectors[:, ::-1]
+    values, vectors = np.linalg.eigh(matrix)
+    return values[::-1][:count], vectors[:, ::-1][:, :count]
+
+
+def leading_svd(
+    matrix: Array, count: int | None, spread: float = 1e-4
+) -> tuple[Array, Array, Array]:
+    """Return the leading left vectors, singular values and right vectors.
+
+    The Gram matrix gives them sooner, and as well unless the squares fall by ``spread``.
+    """
+    if matrix.shape[0] > matrix.shape[1]:
+        return leading_svd(matrix.T, count, spread)[::-1]
+    if len(matrix) > _DIRECT_INVERSE:
+        squares, left = leading_eigenpairs(matrix @ matrix.T, count or len(matrix))
+        if squares[-1] > spread * squares[0]:
+            return left, np.sqrt(squares), matrix.T @ (left / np.sqrt(squares))
+    left, singular, right = np.linalg.svd(matrix, full_matrices=False)
+    return left[:, :count], singular[:count], right[:count].T

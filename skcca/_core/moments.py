@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations_with_replacement
+from itertools import accumulate, combinations_with_replacement, pairwise
 
 import numpy as np
 from scipy import sparse
@@ -75,9 +75,11 @@ class Moments:
         kept = float(fading(later.samples.n_rows, half_life))
         samples = self.samples.faded(kept) + later.samples
         share, gap = later.samples.weight / samples.weight, later.mean - self.mean
-        scatter = _outer(kept * self.samples.weight * share * gap, gap)
-        scatter += later.scatter
-        scatter += self.scatter if kept == 1 else kept * self.scatter
+        scatter, between = np.empty(self.scatter.shape), kept * self.samples.weight * share * gap
+        for rows in _strips(len(gap)):
+            strip = np.einsum("i,j->ij", between[rows], gap, out=scatter[rows])
+            strip += later.scatter[rows]
+            strip += self.scatter[rows] if kept == 1 else kept * self.scatter[rows]
         eps = max(self.product_eps, later.product_eps)
         return Moments(samples, self.mean + share * gap, scatter, eps)
 
@@ -143,10 +145,10 @@ def _products(
 ) -> tuple[Array, Array]:
     """Return the live columns' mean about the origins, and their scatter."""
     columns = [np.flatnonzero(live) for live in lives]
-    edges = np.cumsum([len(kept) for kept in columns])
+    edges = list(accumulate(map(len, columns), initial=0))
     data: Array = np.empty((len(weights), edges[-1] + 1), dtype)
-    *targets, ones = np.hsplit(data, edges)
-    ones[:] = 1.0  # whose products are the columns' sums
+    targets = [data[:, start:stop] for start, stop in pairwise(edges)]
+    data[:, -1] = 1.0  # whose products are the columns' sums
     for pieces, origin, kept, target in zip(views, origins, columns, targets, strict=True):
         start, centre, whole = 0, origin[kept], len(kept) == len(origin)
         for tile in pieces if whole else _tiles(pieces):
@@ -157,13 +159,17 @@ def _products(
         data *= np.sqrt(weights).astype(dtype)[:, None]
     products = data.T @ data
     shift = products[-1, :-1].astype(np.float64) / weights.sum()
-    between = _outer(weights.sum() * shift, shift)
-    return shift, np.subtract(products[:-1, :-1], between, out=between)
+    scatter, between = np.empty((len(shift), len(shift))), weights.sum() * shift
+    for rows in _strips(len(shift)):
+        strip = np.einsum("i,j->ij", between[rows], shift, out=scatter[rows])
+        np.subtract(products[:-1, :-1][rows], strip, out=strip)
+    return shift, scatter
 
 
-def _outer(a: Array, b: Array) -> Array:
-    """Return the outer product, which einsum forms faster than a broadcast does."""
-    return np.einsum("i,j->ij", a, b)
+def _strips(size: int) -> Iterator[slice]:
+    """Yield runs of a square matrix's rows, which stay in the cache for all the work on them."""
+    height = max(_TILE_ROWS**2 // max(size, 1), 8)
+    return (slice(start, start + height) for start in range(0, size, height))
 
 
 def _tiles(pieces: Sequence[Array]) -> Iterator[Array]:

@@ -1,7 +1,10 @@
-"""Messages to the user: warnings that point at their own line, and lines of progress."""
+"""Messages to the user: warnings that point at their own line, and progress."""
 
+import multiprocessing
+import os
 import re
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,12 +13,32 @@ from typing import Any
 
 #: Is given each line of progress.
 Report = Callable[[str], None]
+#: A bar appears after this many seconds.
+_DELAY = 3.0
 #: How the messages begin that this thread ignores, or None if it ignores none.
 _IGNORED: ContextVar[str | None] = ContextVar("ignored", default=None)
 
 
 def silent(line: str) -> None:
     """Report nothing."""
+
+
+def progress_bar(name: str, total: float) -> Any:
+    """Return a bar that shows the time left, in a terminal or a notebook, once a wait is long.
+
+    Workers, work that is repeated in silence and the variable ``TQDM_DISABLE`` turn it off.
+    """
+    from tqdm.auto import tqdm  # which is slow to import in a notebook
+
+    is_worker = (
+        multiprocessing.parent_process()
+        or threading.current_thread() is not threading.main_thread()
+    )
+    is_off = is_worker or _IGNORED.get() == "" or os.environ.get("TQDM_DISABLE")
+    style = "{l_bar}{bar}| {elapsed}, {remaining} left"
+    return tqdm(
+        None, name, total, False, disable=bool(is_off) or None, delay=_DELAY, bar_format=style
+    )
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -9,15 +9,15 @@ from scipy.sparse.linalg import LinearOperator, cg
 from .._core.column_stats import SampleCount
 from .._core.linalg import Array, column_dot, inverse_root, reciprocal, whitener
 from .._core.scatter.protocol import Scatter
-from .._core.scatter.spectrum import view_spectrum
 from .._models.readout import LeftOutMoments
 from .eigenproblem import Eigenproblem
 from .regulariser import LEAST_RIDGE_GAIN, Regulariser
+from .whitening import whitening
 
 #: Leverages nearer to 1 leave only rounding in the residuals. Such a fit is warned of as forced.
 _MOST_ODDS = 1e6
-#: A view with up to this many axes is decomposed for its degrees of freedom.
-_MOST_AXES = 2048
+#: A view with up to this many axes is factorised for its degrees of freedom.
+_MOST_AXES = 3000
 #: A larger one gets this many random probes, each solved to this tolerance within so many steps.
 _N_PROBES, _TOLERANCE, _MOST_STEPS = 16, 1e-3, 500
 
@@ -33,19 +33,12 @@ def leverage_odds(df: Any, samples: SampleCount, n_confounds: int = 0) -> Any:
     return df / effective / np.maximum(1 - leverage, 1 / _MOST_ODDS)
 
 
-def spectral_df(eigenvalues: Array, regulariser: Regulariser) -> float:
-    """Return the trace of the hat matrix, ``sum(value / (value + k))``."""
-    gain = max(regulariser.gain, LEAST_RIDGE_GAIN)
-    return float(gain * np.sum(eigenvalues / regulariser.eigenvalues(eigenvalues)))
-
-
 def view_df(eigen: Eigenproblem[Scatter], view: int) -> float:
-    """Return that trace for a view that has not been decomposed."""
+    """Return the trace of a view's hat matrix, or an estimate if that would take too long."""
     scatter, regulariser = eigen.scatter, eigen.regularisers[view]
     live, n_rows = np.flatnonzero(eigen.diagonals[view]), scatter.marginals.samples.n_rows
     if min(len(live), n_rows if scatter.few_rows() else np.inf) <= _MOST_AXES:
-        spectrum = view_spectrum(scatter, view, regulariser.k or None, eigen.scale)
-        return spectral_df(spectrum.values, regulariser)
+        return whitening(scatter, view, regulariser, eigen.scale).df()
     df = _hutchinson(scatter.restricted([live], [view]), regulariser, regulariser.penalty[live])
     return min(df, n_rows - 1 - (2 * df / _N_PROBES) ** 0.5)  # a standard error short of exact
 

@@ -68,7 +68,11 @@ class Prepared:
 def _worth_keeping(view: View, diagonal: Array) -> Array:
     """Return all of a view's columns, unless many are constant."""
     varies = diagonal[view.columns] > 0
-    return view.columns if np.mean(~varies) < _UNUSED_SHARE else view.columns[varies]
+    return (
+        view.columns
+        if np.count_nonzero(~varies) < _UNUSED_SHARE * len(varies)
+        else view.columns[varies]
+    )
 
 
 def _restricted(scatter: Scatter, columns: Sequence[Array], sources: list[int]) -> Scatter:

@@ -16,7 +16,7 @@ RidgeChoice = float | str
 #: count as the smallest of them. ``doc/benchmarks/predictions.rst`` has the sweep.
 _VARIANCE_SHARE, _WINSORISED = 0.5, 20
 #: A ridge below this share of an eigenvalue is too small to matter in that direction.
-_FAINT_RIDGE = 0.1
+FAINT_RIDGE = 0.1
 #: A correlation above this is as good as perfect.
 NEAR_ONE = 0.99
 #: A ridge is as good as infinite once the scatter has this share of the sum.
@@ -122,25 +122,23 @@ def singular_factor(regularisers: Sequence[Regulariser]) -> float:
 
 
 def correlations_are_forced(
-    eigenvalues: Sequence[Array],
-    ridges: Sequence[float],
-    n_rows: int,
-    pairs: Sequence[tuple[int, int]] = ((0, 1),),
+    n_free: Sequence[int], n_rows: int, pairs: Sequence[tuple[int, int]] = ((0, 1),)
 ) -> bool:
     """Tell whether any data of this shape would give some pair of views a correlation of 1.
 
     That happens once the directions that their ridges leave free outnumber the rows.
     """
-    views = zip(eigenvalues, ridges, strict=True)
-    free = [max(int(np.sum(k <= _FAINT_RIDGE * values)), 1) for values, k in views]
-    return any(free[a] + free[b] >= n_rows for a, b in pairs)
+    return any(max(n_free[a], 1) + max(n_free[b], 1) >= n_rows for a, b in pairs)
 
 
-def rough_eigenvalues(variances: Array, samples: SampleCount, scale: bool, largest: float) -> Array:
-    """Return stand-ins for a view's eigenvalues in that test, given the ``largest`` correlation.
+def roughly_free(
+    variances: Array, samples: SampleCount, k: float, scale: bool, largest: float
+) -> int:
+    """Guess a view's number of free directions, given the ``largest`` correlation.
 
     With more columns than rows, their variance gathers in fewer directions. The guess is crude, so
-    unless a correlation did come out near 1, it is 0 and only a view with no ridge counts.
+    unless a correlation did come out near 1, only a view with no ridge counts.
     """
     variances = np.ones(np.count_nonzero(variances)) if scale else variances[variances > 0]
-    return variances * samples.dof * max(len(variances) / samples.n_rows, 1) * (largest > NEAR_ONE)
+    eigenvalues = variances * samples.dof * max(len(variances) / samples.n_rows, 1)
+    return int(np.sum(k <= FAINT_RIDGE * eigenvalues * (largest > NEAR_ONE)))

@@ -16,7 +16,7 @@ from .._models.linear import Confounds, LinearModel, LinearReadout
 from .._models.protocol import ColumnWeights, Lazy
 from .._models.readout import LeftOutMoments
 from .leverage import left_out_moments
-from .regulariser import Regulariser, correlations_are_forced, rough_eigenvalues
+from .regulariser import Regulariser, correlations_are_forced, roughly_free
 
 
 class NotEnoughData(ValueError):
@@ -238,7 +238,7 @@ def require_variation(n_rows: int, *variances: Array) -> None:
     require_rows(n_rows)
     if not variances[0].any():
         raise NotEnoughData("X is constant in every column. Give rows in which X varies.")
-    if not all(map(np.any, variances[1:])):
+    if not all(variance.any() for variance in variances[1:]):
         raise NotEnoughData(
             "y is constant: it has one class, or one value in every column. "
             "Give rows in which y varies. To cross-validate with labels, use StratifiedKFold."
@@ -248,8 +248,9 @@ def require_variation(n_rows: int, *variances: Array) -> None:
 def looks_forced(solution: Solution, ridges: Sequence[float], scale: bool) -> bool:
     """Judge :func:`correlations_are_forced` for a solution whose spectra are not known."""
     samples, largest = solution.samples, solution.correlations.max(initial=0.0)
-    spectra = [rough_eigenvalues(view.std**2, samples, scale, largest) for view in solution.views]
-    return correlations_are_forced(spectra, ridges, samples.n_rows)
+    pairs = zip(solution.views, ridges, strict=True)
+    free = [roughly_free(view.std**2, samples, k, scale, largest) for view, k in pairs]
+    return correlations_are_forced(free, samples.n_rows)
 
 
 def finish(
@@ -268,7 +269,7 @@ def finish(
     """
     rank = len(singular_values)
     factors = inverse_root(np.diag(gram))
-    factors = factors * np.tile(signs((x, y), np.split(factors, 2)), 2)
+    factors = (factors.reshape(2, -1) * signs((x, y), list(factors.reshape(2, -1)))).ravel()
     gram = gram * factors * factors[:, None]
     x, y = x.times(factors[:rank]), y.times(factors[rank:])
     white = whitener(gram[:rank, :rank])
@@ -300,6 +301,8 @@ def signs(views: Sequence[ViewSolution], factors: Sequence[Array]) -> Array:
     other views' loadings then decide, then the score of the origin, and only last the column order.
     """
     scaled = list(zip(views, factors, strict=True))
+    if (abs(cubes := _cubes(_loadings(*scaled[0]))) > 1e-7).all():
+        return np.sign(cubes)
     loadings = [_loadings(view, factor) for view, factor in scaled]
     first = (abs(loadings[0]) > 1e-6).argmax(axis=0)
     votes = np.array([

@@ -70,8 +70,10 @@ class Passes:
     tol: float
     report: Callable[[int, float], None]
     history: list[float] = field(default_factory=list)
+    bar: Any = None
 
     def record(self, objective: float) -> None:
         """Note the end of a pass."""
         self.history.append(objective)
+        self.bar.update()
         self.report(len(self.history), objective)

@@ -161,9 +161,7 @@ def _exact_correlations(data: PairedData, confounds: tuple[int, ...] = ()) -> Ar
     scatter = Prepared.of(data.statistics().scatter(), confounds).scatter
     require_dense_room(scatter.marginals.widths, len(data), 0)
     correlations, ranks = plain_correlations(scatter)
-    if correlations_are_forced(
-        list(map(np.ones, ranks)), (0.0, 0.0), scatter.marginals.samples.n_rows
-    ):
+    if correlations_are_forced(ranks, scatter.marginals.samples.n_rows):
         warn(
             f"The views have too many columns for the number of rows (ranks {ranks[0]} and "
             f"{ranks[1]}, with {len(data)} rows), so correlations of 1 are forced whatever the "

@@ -7,7 +7,7 @@ import numpy as np
 from .._core.linalg import Array
 from .._core.memory import require_memory
 from .._core.scatter.protocol import Scatter
-from .._core.scatter.spectrum import Spectrum, reduced, view_spectrum
+from .._core.scatter.spectrum import Spectrum, kernel, reduced, view_spectrum
 from .._core.warn import warn
 from .._inputs.containers import in_one_order, read_view
 from .._inputs.params import check_number
@@ -116,15 +116,23 @@ def linear_cka(A: Any, B: Any) -> float:
     >>> round(linear_cka(A, A[:, :1]), 1)
     0.5
     """
-    layers = _Layers.of(A, B)
-    a, b = (spectrum.values / spectrum.values.max() for spectrum in layers.spectra)
-    a, b = a / np.linalg.norm(a), b / np.linalg.norm(b)
-    if (chance := a.sum() * b.sum() / (layers.n_rows - 1)) > _CHANCE_CKA:
+    scatter = _scatter(A, B)
+    marginals, n_rows = scatter.marginals, scatter.marginals.samples.n_rows
+    traces = [diagonal.sum() for diagonal in marginals.diagonals]
+    if few := scatter.few_rows():
+        units = (np.full(width, t**-0.5) for width, t in zip(marginals.widths, traces, strict=True))
+        a, b = (kernel(rows, rows, u) for rows, u in zip(few[0], units, strict=True))
+        shared = np.vdot(a, b)
+    else:
+        a, b = (scatter.block(view, view) / traces[view] for view in (0, 1))
+        shared = np.linalg.norm(scatter.block(0, 1) / traces[0] ** 0.5 / traces[1] ** 0.5) ** 2
+    norms = np.linalg.norm(a) * np.linalg.norm(b)
+    if (chance := 1 / norms / (n_rows - 1)) > _CHANCE_CKA:
         warn(
-            f"linear_cka has too few rows for layers this wide: with {layers.n_rows:,}, unrelated "
+            f"linear_cka has too few rows for layers this wide: with {n_rows:,}, unrelated "
             f"ones would get about {chance:.2f}. Give more rows."
         )
-    return float(min(a @ np.square(layers.correlations) @ b, 1.0))
+    return float(np.clip(shared / norms, 0.0, 1.0))
 
 
 class _Layers(NamedTuple):

@@ -16,7 +16,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, indexable
 
 from .._core.linalg import Array, Matrix
-from .._core.warn import silence
+from .._core.warn import progress_bar, silence
 from .._inputs.array_api import on_host
 from .._inputs.containers import in_one_order, is_dask
 from .._inputs.folds import splits
@@ -39,7 +39,7 @@ _VALUE_TOL = 1e-9
 #: Two fits of a random estimator to the same rows have loadings that agree within this.
 _LOADING_TOL = 0.02
 _T = TypeVar("_T")
-#: Progress is printed this many times.
+#: Progress is shown this many times.
 _REPORTS = 20
 
 
@@ -298,15 +298,17 @@ class Runner:
 
     def map(self, job: Callable[[int], _T], count: int) -> list[_T]:
         """Return the results of the jobs from 0 up to ``count``, in order."""
-        n_shares = max(effective_n_jobs(self._n_jobs), _REPORTS if self._verbose else 1)
+        n_shares = max(effective_n_jobs(self._n_jobs), _REPORTS)
         shares = np.array_split(np.arange(count), min(n_shares, count))
         results: list[_T] = []
-        for part in Parallel(n_jobs=self._n_jobs, return_as="generator")(
-            delayed(_run_all)(job, share.tolist(), get_config()) for share in shares
-        ):
-            results += part
-            if self._verbose:
-                print(f"[{self._name}] {len(results)} of {count}", flush=True)
+        with progress_bar(self._name, count) as bar:
+            for part in Parallel(n_jobs=self._n_jobs, return_as="generator")(
+                delayed(_run_all)(job, share.tolist(), get_config()) for share in shares
+            ):
+                results += part
+                bar.update(len(part))
+                if self._verbose:
+                    print(f"[{self._name}] {len(results)} of {count}", flush=True)
         return results
 
     def draw(self, draw: Callable[[np.random.Generator], _T], count: int, seed: int) -> list[_T]:

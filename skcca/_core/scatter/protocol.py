@@ -118,6 +118,9 @@ def pick(
 
 def times(scatter: Scatter, view: int, weights: Array) -> list[Array]:
     """Multiply each view's block with one view by that view's weights."""
+    if few := scatter.few_rows():
+        scores = few[1][:, None] * few[0][view].dot(weights)
+        return [rows.tdot(scores) for rows in few[0]]
     given = [np.zeros((width, 1)) for width in scatter.marginals.widths]
     given[view] = weights
     return [row[view] for row in scatter.products(given)]

@@ -5,13 +5,14 @@ Every ridge is diagonal in these axes, so one decomposition serves a whole grid.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from scipy import sparse
 
 from ..centered import Centered
 from ..linalg import EPS, Array, eigenpairs, inverse_root
-from ..matrices import to_dense
+from ..matrices import scaled, to_dense
 from .protocol import Scatter, ridge_unit, rounding_scatter
 
 #: Squaring loses the small columns once the regularised scatter spans this ratio.
@@ -40,13 +41,23 @@ class Spectrum:
         """Return the coordinates of centred rows."""
         if self.rows is None:
             return rows.dot(self.basis)
-        return _kernel(rows, self.rows, self.unit) @ self.basis
+        return kernel(rows, self.rows, self.unit) @ self.basis
 
     def coordinates(self, vectors: Array) -> Array:
         """Return the coordinates of columns that are in the units of rows, such as ``S @ w``."""
         if self.rows is None:
             return self.basis.T @ vectors
         return self.basis.T @ self.rows.dot(self.unit[:, None] ** 2 * vectors)
+
+
+class Basis(Protocol):
+    """Any coordinates of a view."""
+
+    def coordinates(self, vectors: Array) -> Array:
+        """Return the coordinates of columns that are in the units of rows."""
+
+    def reduce(self, rows: Centered) -> Array:
+        """Return the coordinates of centred rows."""
 
 
 def view_spectrum(
@@ -64,7 +75,7 @@ def view_spectrum(
     else:
         rows, root = few[0][view], np.sqrt(few[1])[:, None]
         if sparse.issparse(rows.data):
-            values, vectors = eigenpairs(root * _kernel(rows, rows, unit) * root.T)
+            values, vectors = eigenpairs(root * kernel(rows, rows, unit) * root.T)
             return Spectrum(values, unit, root * vectors / np.sqrt(values), rows)
         values, basis = _from_rows(rows.data * root, diagonal, unit, ridge)
     noise = rounding_scatter(marginals, view)
@@ -74,22 +85,22 @@ def view_spectrum(
     return Spectrum(values[real], unit, basis[:, real])
 
 
-def reduced(scatter: Scatter, spectra: Sequence[Spectrum], a: int, b: int) -> Array:
+def reduced(scatter: Scatter, spectra: Sequence[Basis], a: int, b: int) -> Array:
     """Return the scatter of view ``a``'s coordinates with view ``b``'s."""
     if (few := scatter.few_rows()) is None:
         return spectra[b].coordinates(spectra[a].coordinates(scatter.block(a, b)).T).T
     rows, weights = few
     left = spectra[a].reduce(rows[a])
-    return left.T @ (weights[:, None] * (left if a == b else spectra[b].reduce(rows[b])))
+    return left.T @ scaled(left if a == b else spectra[b].reduce(rows[b]), weights)
 
 
 def _from_block(block: Array, diagonal: Array, unit: Array, ridge: float) -> tuple[Array, Array]:
-    live = np.flatnonzero(diagonal)
-    block, scaled = block[np.ix_(live, live)], diagonal[live] * unit[live] ** 2
-    if _is_graded(scaled, ridge):
+    live = slice(None) if diagonal.all() else np.flatnonzero(diagonal)
+    block, sizes = block[live][:, live], diagonal[live] * unit[live] ** 2
+    if is_graded(sizes, ridge):
         scale = inverse_root(diagonal[live])
         values, vectors = eigenpairs(block * scale * scale[:, None])
-        values, axes = _graded_axes(np.sqrt(scaled)[:, None] * vectors * np.sqrt(values))
+        values, axes = _graded_axes(np.sqrt(sizes)[:, None] * vectors * np.sqrt(values))
     else:
         values, axes = eigenpairs(block * unit[live] * unit[live, None])
     basis = np.zeros((len(unit), len(values)))
@@ -99,7 +110,7 @@ def _from_block(block: Array, diagonal: Array, unit: Array, ridge: float) -> tup
 
 def _from_rows(data: Array, diagonal: Array, unit: Array, ridge: float) -> tuple[Array, Array]:
     data *= unit
-    if _is_graded(diagonal * unit**2, ridge):
+    if is_graded(diagonal * unit**2, ridge):
         values, axes = _graded_axes(data.T)
     else:
         values, vectors = eigenpairs(data @ data.T)
@@ -108,7 +119,8 @@ def _from_rows(data: Array, diagonal: Array, unit: Array, ridge: float) -> tuple
     return values, axes
 
 
-def _is_graded(diagonal: Array, ridge: float) -> bool:
+def is_graded(diagonal: Array, ridge: float) -> bool:
+    """Tell whether sums of products over the columns would lose the small ones."""
     return bool(diagonal.max() / _GRADED > diagonal[diagonal > 0].min() + ridge)
 
 
@@ -120,9 +132,12 @@ def _graded_axes(factor: Array) -> tuple[Array, Array]:
     return singular[keep] ** 2, left[np.argsort(order)][:, keep]
 
 
-def _kernel(a: Centered, b: Centered, unit: Array) -> Array:
+def kernel(a: Centered, b: Centered, unit: Array) -> Array:
     """Return the inner products of two sets of centred rows, in the given units."""
-    scaled = sparse.csr_array(b.data) @ sparse.diags_array(unit**2)
+    if a is b and not sparse.issparse(a.data):
+        rows = a.formed() * unit
+        return rows @ rows.T
+    right = sparse.csr_array(b.data) @ sparse.diags_array(unit**2)
     (a_left, a_right), (b_left, b_right) = a.subtracted(), b.subtracted()
-    kernel = to_dense(a.data @ scaled.T) - a_left @ (scaled @ a_right).T
-    return kernel - a.dot(unit[:, None] ** 2 * b_right) @ b_left.T
+    products = to_dense(a.data @ right.T) - a_left @ (right @ a_right).T
+    return products - a.dot(unit[:, None] ** 2 * b_right) @ b_left.T

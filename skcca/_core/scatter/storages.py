@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise, product
+from itertools import accumulate, pairwise, product
 
 import numpy as np
 from scipy import sparse
@@ -52,16 +52,15 @@ class DenseScatter:
         cls, moments: Moments, widths: Sequence[int], input_eps: tuple[float, ...] | None = None
     ) -> "DenseScatter":
         """Cut the moments of joined views into blocks."""
-        samples, edges = moments.samples, np.cumsum(widths)[:-1]
+        samples, spans = moments.samples, _spans_of(widths)
         diagonal = without_rounding_noise(np.diag(moments.scatter), moments.mean, samples.weight)
-        means, diagonals = (tuple(np.split(vector, edges)) for vector in (moments.mean, diagonal))
+        means, diagonals = (tuple(vector[s] for s in spans) for vector in (moments.mean, diagonal))
         eps = input_eps or (EPS,) * len(widths)
         return cls(Marginals(samples, means, diagonals, eps, moments.product_eps), moments.scatter)
 
     @cached_property
     def _spans(self) -> list[slice]:
-        edges = np.cumsum([0, *self.marginals.widths])
-        return [slice(*ends) for ends in pairwise(edges)]
+        return _spans_of(self.marginals.widths)
 
     @cached_property
     def _single(self) -> Array:
@@ -287,6 +286,10 @@ class SparseScatter:
 
     def few_rows(self) -> None:
         """See :class:`Scatter`."""
+
+
+def _spans_of(widths: Sequence[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
 
 
 def _centred(pieces: Sequence[Matrix], shares: Array) -> tuple[Centered, Array, Array]:

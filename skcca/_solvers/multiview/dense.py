@@ -6,14 +6,16 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..._core.linalg import Array
+from ..._core.centered import Centered
+from ..._core.linalg import Array, leading_eigenpairs
 from ..._core.scatter.protocol import Scatter
-from ..._core.scatter.spectrum import Spectrum, reduced, view_spectrum
+from ..._core.scatter.spectrum import reduced, view_spectrum
 from ..eigenproblem import Components, Eigenproblem
-from ..leverage import leverage_odds, spectral_df
-from ..regulariser import Regulariser, correlations_are_forced
+from ..leverage import leverage_odds
+from ..regulariser import correlations_are_forced
 from ..ridge.dispatch import require_dense_room
 from ..sparse.deflation import Deflation
+from ..whitening import SpectralWhitening, Whitening
 
 #: A view has no part in a component if its share of the length is below this.
 _NO_PART = 1e-10
@@ -21,42 +23,47 @@ _NO_PART = 1e-10
 
 @dataclass(frozen=True)
 class Axes:
-    """Coordinates in which a view's block of ``B`` is the identity.
+    """A view's whitened coordinates, shortened along the orthonormal ``costly`` directions."""
 
-    They are the principal axes over ``root``, shortened along the orthonormal ``costly`` ones.
-    """
-
-    spectrum: Spectrum
-    root: Array
+    whitening: Whitening
     costly: Array
     cut: Array
 
     @classmethod
-    def of(cls, spectrum: Spectrum, regulariser: Regulariser, cost: Array) -> "Axes":
-        """Whiten the regulariser's matrix plus ``cost @ cost.T``."""
-        root = np.sqrt(regulariser.eigenvalues(spectrum.values))[:, None]
-        costly, sizes, _ = np.linalg.svd(spectrum.coordinates(cost) / root, full_matrices=False)
-        return cls(spectrum, root, costly, 1 - 1 / np.sqrt(1 + sizes[:, None] ** 2))
+    def of(cls, whitening: Whitening, cost: Array) -> "Axes":
+        """Whiten the view's block of ``B`` plus ``cost @ cost.T``."""
+        costly, sizes, _ = np.linalg.svd(whitening.coordinates(cost), full_matrices=False)
+        return cls(whitening, costly, 1 - 1 / np.sqrt(1 + sizes[:, None] ** 2))
 
-    def whitened(self, principal: Array) -> Array:
-        """Return these coordinates, given those on the principal axes."""
-        return self._shortened(principal / self.root)
+    @property
+    def size(self) -> int:
+        """The number of coordinates."""
+        return len(self.costly)
 
     def coordinates(self, vectors: Array) -> Array:
         """Return the coordinates of columns that are in the units of rows."""
-        return self.whitened(self.spectrum.coordinates(vectors))
+        return self._shortened(self.whitening.coordinates(vectors))
+
+    def reduce(self, rows: Centered) -> Array:
+        """Return the coordinates of the view's own rows."""
+        return self._shortened(self.whitening.reduce(rows).T).T
 
     def weights(self, coordinates: Array) -> Array:
         """Turn coordinates into weights."""
-        return self.spectrum.expand(self._shortened(coordinates) / self.root)
+        return self.whitening.expand(self._shortened(coordinates))
 
     def _shortened(self, matrix: Array) -> Array:
-        return matrix - self.costly @ (self.cut * (self.costly.T @ matrix))
+        return (
+            matrix - self.costly @ (self.cut * (self.costly.T @ matrix))
+            if self.cut.size
+            else matrix
+        )
 
 
-def spectrum_of(eigen: Eigenproblem[Scatter], scatter: Scatter, view: int) -> Spectrum:
+def whitened(eigen: Eigenproblem[Scatter], scatter: Scatter, view: int) -> SpectralWhitening:
     """Decompose a view of the eigenproblem's scatter, or of a part of it, for its ridge."""
-    return view_spectrum(scatter, view, eigen.ridges[view] or None, eigen.scale)
+    spectrum = view_spectrum(scatter, view, eigen.ridges[view] or None, eigen.scale)
+    return SpectralWhitening(spectrum, eigen.regularisers[view])
 
 
 def require_room(scatter: Scatter, widths: Sequence[int], n_components: int) -> None:
@@ -77,10 +84,10 @@ def solve(
     scatter, marginals = eigen.scatter, eigen.scatter.marginals
     most = min(marginals.samples.n_rows, rank_bound(marginals.widths, bounding))
     require_room(scatter, marginals.widths, n_components or most)
-    spectra = [spectrum_of(eigen, scatter, view) for view in eigen.views]
-    count = n_components or rank_bound([len(spectrum.values) for spectrum in spectra], bounding)
+    views = [whitened(eigen, scatter, view) for view in eigen.views]
+    count = n_components or rank_bound([len(view.spectrum.values) for view in views], bounding)
     nothing = Deflation.of(scatter, [np.zeros((width, 0)) for width in marginals.widths])
-    return leading(eigen, scatter, spectra, nothing, count)
+    return leading(eigen, scatter, views, nothing, count)
 
 
 def rank_bound(ranks: Sequence[int], bounding: Sequence[int] = ()) -> int:
@@ -91,29 +98,41 @@ def rank_bound(ranks: Sequence[int], bounding: Sequence[int] = ()) -> int:
 def leading(
     eigen: Eigenproblem[Scatter],
     scatter: Scatter,
-    spectra: Sequence[Spectrum],
+    views: Sequence[Whitening],
     earlier: Deflation,
     count: int,
 ) -> Components:
     """Return up to ``count`` components of positive value, on some columns of each view."""
-    costs = map(earlier.cost, eigen.views)
-    axes = list(map(Axes.of, spectra, eigen.regularisers, costs))
-    edges = np.cumsum([0, *(len(spectrum.values) for spectrum in spectra)])
-    spans, matrix = [slice(*ends) for ends in pairwise(edges)], np.zeros((edges[-1], edges[-1]))
-    for a, b in np.argwhere(np.tril(eigen.links)):
-        block = axes[a].whitened(axes[b].whitened(reduced(scatter, spectra, b, a)).T)
-        left, right = earlier.explained(a, b)
-        block -= axes[a].coordinates(left) @ axes[b].coordinates(right).T
-        matrix[spans[a], spans[b]] = eigen.links[a, b] * block
-    values, vectors = np.linalg.eigh(matrix)
-    rank = min(count, int(np.sum(values > eigen.null_value)))
-    parts = [vectors[span, ::-1][:, :rank] for span in spans]
-    parts = [part * (np.linalg.norm(part, axis=0) > _NO_PART) for part in parts]
-    samples, pairs = scatter.marginals.samples, eigen.linked_pairs()
-    forced = correlations_are_forced(
-        [s.values for s in spectra], eigen.ridges, samples.n_rows, pairs
+    axes = list(map(Axes.of, views, map(earlier.cost, eigen.views)))
+    spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *(view.size for view in axes)]))]
+    values, vectors = leading_eigenpairs(
+        _whitened_links(eigen, scatter, axes, earlier, spans), count
     )
-    df = np.array([list(map(spectral_df, (s.values for s in spectra), eigen.regularisers))] * rank)
-    odds = leverage_odds(df.reshape(rank, len(axes)).T, samples, scatter.marginals.n_confounds)
-    weights = list(map(Axes.weights, axes, parts))
-    return Components(weights, values[::-1][:rank], forced, odds=odds)
+    rank = int(np.sum(values > eigen.null_value))
+    parts = [vectors[span, :rank] for span in spans]
+    parts = [part * (np.linalg.norm(part, axis=0) > _NO_PART) for part in parts]
+    samples, free = scatter.marginals.samples, [view.n_free() for view in views]
+    forced = correlations_are_forced(free, samples.n_rows, eigen.linked_pairs())
+    df = np.repeat([[view.df()] for view in views], rank, axis=1)
+    odds = leverage_odds(df, samples, scatter.marginals.n_confounds)
+    return Components(list(map(Axes.weights, axes, parts)), values[:rank], forced, odds=odds)
+
+
+def _whitened_links(
+    eigen: Eigenproblem[Scatter],
+    scatter: Scatter,
+    axes: Sequence[Axes],
+    earlier: Deflation,
+    spans: Sequence[slice],
+) -> Array:
+    """Return the lower half of ``A`` in these coordinates, less what earlier components explain."""
+    matrix = np.zeros((spans[-1].stop, spans[-1].stop))
+    if few := scatter.few_rows():
+        scores = [np.sqrt(few[1])[:, None] * part for part in map(Axes.reduce, axes, few[0])]
+    for a, b in np.argwhere(np.tril(eigen.links)).tolist():
+        block = scores[a].T @ scores[b] if few else reduced(scatter, axes, a, b)
+        if axes[a].cut.size:
+            left, right = earlier.explained(a, b)
+            block -= axes[a].coordinates(left) @ axes[b].coordinates(right).T
+        np.multiply(block, eigen.links[a, b], out=matrix[spans[a], spans[b]])
+    return matrix

@@ -32,6 +32,9 @@ from . import dense, iterative
 
 #: Up to this many axes in all, and this many for each component, the closed form is used.
 _DENSE_RANK, _RANK_A_COMPONENT = 4000, 50
+#: Above that, an iteration is tried first, for this times the cube of the axes. That is a sixth of
+#: the closed form's cost, and must pay for the fewest steps in which an iteration may converge.
+_TRIAL_COST, _FEWEST_STEPS, _MOST_STEPS = 0.5, 30, 1000
 
 
 class MultiviewProblem(NamedTuple):
@@ -76,8 +79,12 @@ class MultiviewProblem(NamedTuple):
         widths = scatter.marginals.widths
         rank = dense.total_rank(scatter, widths)
         if count and rank > max(_DENSE_RANK, _RANK_A_COMPONENT * count):
-            found = iterative.solve(eigen, count)
-            if found.converged or dense_bytes(widths, rank, count) > memory_limit():
+            if dense_bytes(widths, rank, count) > memory_limit():
+                return iterative.solve(eigen, count, _MOST_STEPS)
+            steps = min(
+                int(_TRIAL_COST * rank**3 / iterative.step_cost(scatter, count)), _MOST_STEPS
+            )
+            if steps >= _FEWEST_STEPS and (found := iterative.solve(eigen, count, steps)).converged:
                 return found
         return dense.solve(eigen, count, self.bounding)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.sparse.linalg import lobpcg
@@ -9,17 +10,18 @@ from scipy.sparse.linalg import lobpcg
 from ..._core.linalg import Array, inverse_root
 from ..._core.memory import require_memory
 from ..._core.scatter.protocol import Scatter
-from ..._core.warn import silence
+from ..._core.warn import progress_bar, silence
 from ..eigenproblem import Components, Eigenproblem
-from ..regulariser import correlations_are_forced, rough_eigenvalues
-from .dense import Axes, spectrum_of
+from ..regulariser import correlations_are_forced, roughly_free
+from ..whitening import Whitening, whitening
+from .dense import total_rank, whitened
 
-#: A view of up to this many columns is whitened exactly. A wider one is only standardised.
+#: A sparse view is whitened if it has up to this many axes.
 _WHITENED = 2048
 #: So many more components are carried than are wanted, which speeds up the last of those.
 _SPARE = 4
-#: The residual to reach, as a share of the strongest link, and the steps that may take.
-_TOLERANCE, _MOST_STEPS = 1e-4, 1000
+#: The residual to reach, as a share of the strongest link.
+_TOLERANCE = 1e-4
 #: This on the diagonal keeps ``B`` definite where there is no ridge.
 _JITTER = 1e-10
 #: Blocks of weights that are alive at once.
@@ -27,36 +29,42 @@ _COPIES = 20
 
 
 @dataclass(frozen=True)
-class _Standardised:
-    """Coordinates in which a view's block of ``B`` has a unit diagonal."""
+class _Frame:
+    """A view's weights are ``matrix`` times its coordinates. A vector stands for a diagonal."""
 
-    unit: Array
+    matrix: Array
 
     def coordinates(self, vectors: Array) -> Array:
-        return self.unit[:, None] * vectors
+        return self.matrix.T @ vectors if self.matrix.ndim == 2 else self.expand(vectors)
 
-    weights = coordinates
+    def expand(self, block: Array) -> Array:
+        return self.matrix @ block if self.matrix.ndim == 2 else self.matrix[:, None] * block
+
+
+def _frame(eigen: Eigenproblem[Scatter], view: int) -> _Frame | Whitening:
+    """Whiten a view if that is affordable, and otherwise standardise it."""
+    scatter, diagonal = eigen.scatter, eigen.diagonals[view]
+    if scatter.is_dense(view):
+        # One product a step is faster than triangular solves between NumPy's products.
+        white = whitening(scatter, view, eigen.regularisers[view], eigen.scale)
+        return _Frame(white.expand(np.eye(len(white.coordinates(diagonal[:, None])))))
+    if total_rank(scatter, [len(diagonal)]) <= _WHITENED:
+        return whitened(eigen, scatter, view)
+    return _Frame(inverse_root(diagonal))
 
 
 class _Operators:
     """``A`` and ``B`` in whitened coordinates. One pass gives both, which SciPy asks for apart."""
 
-    def __init__(self, eigen: Eigenproblem[Scatter]) -> None:
-        self._eigen, self._frames = eigen, list[Axes | _Standardised]()
-        self.sizes, self._last = [], (np.zeros(0),) * 3
-        for view, diagonal in enumerate(eigen.diagonals):
-            if len(diagonal) > _WHITENED:
-                self._frames.append(_Standardised(inverse_root(diagonal)))
-                self.sizes.append(len(diagonal))
-            else:
-                spectrum = spectrum_of(eigen, eigen.scatter, view)
-                no_cost = np.zeros((len(diagonal), 0))
-                self._frames.append(Axes.of(spectrum, eigen.regularisers[view], no_cost))
-                self.sizes.append(len(spectrum.values))
+    def __init__(self, eigen: Eigenproblem[Scatter], bar: Any) -> None:
+        self._eigen, self._bar, self._last = eigen, bar, (np.zeros(0),) * 3
+        self._frames = [_frame(eigen, view) for view in eigen.views]
+        pairs = zip(self._frames, eigen.diagonals, strict=True)
+        self.sizes = [len(frame.coordinates(diagonal[:, None])) for frame, diagonal in pairs]
 
     def weights(self, block: Array) -> list[Array]:
         parts = np.split(block, np.cumsum(self.sizes)[:-1])
-        return [frame.weights(part) for frame, part in zip(self._frames, parts, strict=True)]
+        return [frame.expand(part) for frame, part in zip(self._frames, parts, strict=True)]
 
     def a(self, block: Array) -> Array:
         return self._products(block)[0]
@@ -71,11 +79,17 @@ class _Operators:
                 frame = self._frames[view]
                 a.append(frame.coordinates(np.tensordot(eigen.links[view], row, 1)))
                 b.append(frame.coordinates(eigen.regularise(view, weights[view], row[view])))
+            self._bar.update()
             self._last = block.copy(), np.vstack(a), np.vstack(b) + _JITTER * block
         return [part.copy() for part in self._last[1:]]
 
 
-def solve(eigen: Eigenproblem[Scatter], n_components: int) -> Components:
+def step_cost(scatter: Scatter, n_components: int) -> float:
+    """Return about how many multiplications a step takes, with its whitening."""
+    return 6 * (n_components + _SPARE) * scatter.product_cost
+
+
+def solve(eigen: Eigenproblem[Scatter], n_components: int, max_iter: int) -> Components:
     """Return the leading components of positive value."""
     marginals, carried = eigen.scatter.marginals, n_components + _SPARE
     require_memory(
@@ -83,18 +97,19 @@ def solve(eigen: Eigenproblem[Scatter], n_components: int) -> Components:
         f"Finding {n_components:,} components of {sum(marginals.widths):,} columns that vary",
         "Lower n_components, or use fewer columns.",
     )
-    operators, tolerance = _Operators(eigen), _TOLERANCE * eigen.links.max()
+    bar = progress_bar("Iterating", max_iter)
+    operators, tolerance = _Operators(eigen, bar), _TOLERANCE * eigen.links.max()
     start = operators.a(np.random.default_rng(0).standard_normal((sum(operators.sizes), carried)))
-    with silence():  # convergence is judged below
-        values, block = lobpcg(operators.a, start, operators.b, tol=tolerance, maxiter=_MOST_STEPS)
+    with bar, silence():  # convergence is judged below
+        values, block = lobpcg(operators.a, start, operators.b, tol=tolerance, maxiter=max_iter)
     kept = np.flatnonzero(values[:n_components] > tolerance**2)
     values, block = values[kept], block[:, kept]
     residuals = np.linalg.norm(operators.a(block) - values * operators.b(block), axis=0)
     weights, samples = operators.weights(block), marginals.samples
     largest = eigen.largest_correlation(weights)
-    spectra = [
-        rough_eigenvalues(diagonal / samples.dof, samples, eigen.scale, largest)
-        for diagonal in marginals.diagonals
+    free = [
+        roughly_free(diagonal / samples.dof, samples, k, eigen.scale, largest)
+        for diagonal, k in zip(marginals.diagonals, eigen.ridges, strict=True)
     ]
-    forced = correlations_are_forced(spectra, eigen.ridges, samples.n_rows, eigen.linked_pairs())
+    forced = correlations_are_forced(free, samples.n_rows, eigen.linked_pairs())
     return Components(weights, values, forced, bool((residuals < 2 * tolerance).all()))

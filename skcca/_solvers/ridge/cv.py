@@ -14,7 +14,7 @@ from joblib import Parallel, delayed
 from ..._core.linalg import Array, inverse_root, pad_columns
 from ..._core.scatter.protocol import Scatter, ridge_unit
 from ..._core.sufficient_stats import SufficientStatistics
-from ..._core.warn import Report
+from ..._core.warn import Report, progress_bar
 from ..preparation import Prepared
 from ..regulariser import resolved_ridge
 from ..solution import NotEnoughData, require_rows
@@ -73,12 +73,17 @@ def search_ridges(
         for view, grid in enumerate(given)
     ]
     del scatter
+    folds = Parallel(n_jobs=n_jobs, prefer="threads", return_as="generator")(
+        delayed(_score_fold)(solver, train, test, grids, problem)
+        for train, test in zip(trains, tests, strict=True)
+        if test.n_rows
+    )
+    results = []
     try:
-        results = Parallel(n_jobs=n_jobs, prefer="threads")(
-            delayed(_score_fold)(solver, train, test, grids, problem)
-            for train, test in zip(trains, tests, strict=True)
-            if test.n_rows
-        )
+        with progress_bar("Cross-validating", len(tests)) as bar:
+            for result in folds:
+                results.append(result)
+                bar.update()
     except NotEnoughData as error:
         raise ValueError(f"A training fold of cv cannot be fitted. {error}") from None
     if not results:

@@ -6,29 +6,34 @@ from itertools import product
 
 import numpy as np
 
-from ..._core.linalg import SINGLE_EPS, Array, column_dot, inverse_root, pad_columns
-from ..._core.scatter.protocol import Products, Scatter, product_noise
+from ..._core.linalg import SINGLE_EPS, Array, column_dot, inverse_root, leading_svd, pad_columns
+from ..._core.scatter.protocol import Scatter, product_noise
 from ..._core.scatter.spectrum import Spectrum, reduced, view_spectrum
 from ..._models.protocol import Lazy
-from ..leverage import leverage_odds, spectral_df
+from ..eigenproblem import Eigenproblem
+from ..leverage import leverage_odds
 from ..regulariser import (
     Regulariser,
     RidgeChoice,
     correlations_are_forced,
     resolved_ridge,
-    singular_factor,
 )
 from ..solution import FittedRidge, require_variation
-from .residuals import relative_residuals
+from ..whitening import SpectralWhitening, Whitening, whitening
+from .residuals import PERFECT, relative_residuals
 from .solution import HeldOut, RidgeSolution, assemble
 
 #: An axis is resolved if its variance is this many times the products' rounding. It can be
 #: spared if this share of the ridge is.
 _RESOLVED, _RIDGE_SHARE = 5.0, 0.005
+#: A pair with less than this share of the largest value may lie beyond the rank of a view.
+_MAYBE_NULL = 1e-6
+#: A score of a grid needs fewer digits than a model, so values may spread this far when squared.
+_GRID_SPREAD = 1e-10
 
 
 class DenseSolver:
-    """Decomposes each view, at a cost that is cubic in its columns or rows, whichever are fewer."""
+    """Whitens each view, at a cost that is cubic in its columns or rows, whichever are fewer."""
 
     name = "dense"
 
@@ -36,7 +41,14 @@ class DenseSolver:
         self, scatter: Scatter, ridges: Sequence[RidgeChoice], scale: bool, n_components: int | None
     ) -> RidgeSolution:
         """See :class:`RidgeSolver`."""
-        return solve(scatter, *decompose(scatter, ridges, scale), scale, n_components)
+        marginals = scatter.marginals
+        require_variation(marginals.samples.n_rows, *marginals.diagonals)
+        numbers = [resolved_ridge(scatter, view, k, scale) for view, k in enumerate(ridges)]
+        eigen, widths = Eigenproblem.of(scatter, numbers, scale), marginals.widths
+        # The rank of the narrower view must be known if it may bound the number of components.
+        bounds = n_components is None or n_components >= min(*widths, marginals.samples.n_rows)
+        by_axes = [bounds and view == np.argmin(widths) for view in eigen.views]
+        return solve(eigen, _whitenings(eigen, by_axes), n_components)
 
     def smallest_eigenvalue(self, scatter: Scatter, view: int, scale: bool) -> float:
         """See :class:`RidgeSolver`."""
@@ -106,7 +118,7 @@ def canonical_coordinates(
     """Return the pairs as coordinates whose scores have unit scatter, and singular values."""
     (x_gains, x_first), (y_gains, y_first) = map(relative_gains, spectra, ridges)
     gains = x_gains[:, None], y_gains[:, None]
-    left, singular, right = _leading_svd(gains[0] * core * gains[1].T, n_components)
+    left, singular, right = leading_svd(gains[0] * core * gains[1].T, n_components, _GRID_SPREAD)
     x, y = (
         mix / np.linalg.norm(mix, axis=0) / np.sqrt(spectrum.values)[:, None]
         for mix, spectrum in zip((gains[0] * left, gains[1] * right), spectra, strict=True)
@@ -115,35 +127,55 @@ def canonical_coordinates(
 
 
 def solve(
-    scatter: Scatter,
-    spectra: Sequence[Spectrum],
-    ridges: Sequence[float],
-    scale: bool,
-    n_components: int | None,
+    eigen: Eigenproblem[Scatter], whitenings: Sequence[Whitening], n_components: int | None
 ) -> RidgeSolution:
-    """Solve canonical ridge, given the output of :func:`decompose`."""
-    marginals, core = scatter.marginals, coherence(scatter, spectra)
-    x_mix, singular, y_mix = canonical_coordinates(core, spectra, ridges, n_components)
-    weights = [spectra[0].expand(x_mix), spectra[1].expand(y_mix)]
-    units = (spectrum.unit for spectrum in spectra)
-    regularisers = list(map(Regulariser.in_units, marginals.diagonals, ridges, units))
-    products, width = scatter.products(weights), n_components or len(singular)
-    residuals = _residuals(spectra, regularisers, (x_mix, y_mix), products)
-    df = spectral_df(spectra[0].values, regularisers[0])
-    odds = leverage_odds(df, marginals.samples, marginals.n_confounds)
-    solution = assemble(marginals, weights, products, singular, width)
+    """Solve canonical ridge by the SVD of the whitened cross scatter."""
+    scatter, marginals = eigen.scatter, eigen.scatter.marginals
+    left, values, right = leading_svd(reduced(scatter, whitenings, 0, 1), n_components)
+    are_axes = all(isinstance(view, SpectralWhitening) for view in whitenings)
+    if not are_axes and values[-1] <= _MAYBE_NULL * values[0]:
+        return solve(eigen, _whitenings(eigen, [True, True]), n_components)
+
+    weights = [whitenings[0].expand(left), whitenings[1].expand(right)]
+    if (n_tied := int(np.sum(eigen.factor * values > 1 - PERFECT))) > 1:
+        # Perfect pairs tie. Take them in the order that a vanishing ridge would: shortest first.
+        lengths = eigen.regularisers[0].lengths(weights[0][:, :n_tied])
+        rotation = np.linalg.eigh(lengths)[1]
+        for part in (*weights, left, right):
+            part[:, :n_tied] = part[:, :n_tied] @ rotation
+    products, width = scatter.products(weights), n_components or len(values)
+    # The pairs are checked against the scatter's own products.
+    squares = sum(
+        np.square(whitenings[view].coordinates(products[view][1 - view]) - values * mix).sum(axis=0)
+        for view, mix in enumerate((left, right))
+    )
+    residuals = relative_residuals(np.sqrt(squares / 2), values, len(values), eigen.factor)
+    samples, n_confounds = marginals.samples, marginals.n_confounds
+    forced = sum(marginals.widths) >= samples.n_rows and correlations_are_forced(
+        [view.n_free() for view in whitenings], samples.n_rows
+    )
+    # X is whitened again if that is asked for, which spares keeping its factor.
+    df = Lazy(lambda: whitening(scatter, 0, eigen.regularisers[0], eigen.scale).df())
+    df = Lazy.of(whitenings[0].df()) if isinstance(whitenings[0], SpectralWhitening) else df
+    odds = Lazy(lambda: leverage_odds(df.get(), samples, n_confounds))
+    solution = assemble(marginals, weights, products, eigen.factor * values, width)
     return RidgeSolution(
-        **vars(replace(solution, ridge=FittedRidge(ridges[0], scale, Lazy.of(odds)))),
-        ridges=tuple(ridges),
+        **vars(replace(solution, ridge=FittedRidge(eigen.ridges[0], eigen.scale, odds))),
+        ridges=eigen.ridges,
         solver=DenseSolver.name,
         residuals=pad_columns(residuals, width),
         n_iter=1,
         converged=True,
-        forced=correlations_are_forced(
-            [s.values for s in spectra], ridges, marginals.samples.n_rows
-        ),
-        unresolved=unresolved_views(scatter, regularisers),
+        forced=forced,
+        unresolved=unresolved_views(scatter, eigen.regularisers),
     )
+
+
+def _whitenings(eigen: Eigenproblem[Scatter], by_axes: Sequence[bool]) -> list[Whitening]:
+    return [
+        whitening(eigen.scatter, view, regulariser, eigen.scale, by_axes[view])
+        for view, regulariser in enumerate(eigen.regularisers)
+    ]
 
 
 def unresolved_views(scatter: Scatter, regularisers: Sequence[Regulariser]) -> tuple[int, ...]:
@@ -166,29 +198,6 @@ def unresolved_views(scatter: Scatter, regularisers: Sequence[Regulariser]) -> t
     return tuple(views)
 
 
-def _residuals(
-    spectra: Sequence[Spectrum],
-    regularisers: Sequence[Regulariser],
-    mixes: Sequence[Array],
-    products: Products,
-) -> Array:
-    """Check the pairs against the scatter's own products, on the axes, where B is diagonal."""
-    images, other, lengths = [], [], []
-    for view, (spectrum, regulariser) in enumerate(zip(spectra, regularisers, strict=True)):
-        root = np.sqrt(regulariser.eigenvalues(spectrum.values))[:, None]
-        lengths.append(np.linalg.norm(root * mixes[view], axis=0))
-        images.append(root * mixes[view] / lengths[view])
-        other.append(spectrum.coordinates(products[view][1 - view]) / root)
-    other = [other[0] / lengths[1], other[1] / lengths[0]]
-    values = column_dot(images[0], other[0])
-    squares = np.sum(
-        [((b - values * a) ** 2).sum(axis=0) for a, b in zip(images, other, strict=True)], axis=0
-    )
-    return relative_residuals(
-        np.sqrt(squares / 2), values, len(values), singular_factor(regularisers)
-    )
-
-
 def _grid_spectra(scatter: Scatter, view: int, grid: Array, scale: bool) -> dict[bool, Spectrum]:
     """Return the decompositions that a grid needs, by whether the ridge is positive."""
     smallest = {bool(k > 0): float(k) or None for k in sorted(grid, reverse=True)}
@@ -201,17 +210,3 @@ def _on_axes(train: Scatter, test: Scatter, axes: Sequence[Spectrum]) -> tuple[A
     gaps = (spectrum.coordinates((new - old)[:, None])[:, 0] for spectrum, new, old in means)
     blocks = (reduced(test, axes, a, b) for a, b in ((0, 0), (1, 1), (0, 1)))
     return coherence(train, axes), *blocks, *gaps
-
-
-def _leading_svd(matrix: Array, count: int | None) -> tuple[Array, Array, Array]:
-    """Return the leading left vectors, singular values and right vectors."""
-    if count is not None and 4 * count < min(matrix.shape):
-        if matrix.shape[0] > matrix.shape[1]:
-            return _leading_svd(matrix.T, count)[::-1]
-        # A symmetric problem is twice as fast, and as good unless the values fall steeply.
-        squares, vectors = np.linalg.eigh(matrix @ matrix.T)
-        if squares[-count] > 1e-4 * squares[-1]:
-            left, singular = vectors[:, ::-1][:, :count], np.sqrt(squares[::-1][:count])
-            return left, singular, matrix.T @ left / singular
-    left, singular, right = np.linalg.svd(matrix, full_matrices=False)
-    return left[:, :count], singular[:count], right[:count].T

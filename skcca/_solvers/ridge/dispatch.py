@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from ..._core.memory import memory_limit, require_memory
 from ..._core.scatter.protocol import Scatter
 from ..._core.warn import Report, silent
@@ -15,14 +17,15 @@ from .solution import RidgeSolution, RidgeSolver
 
 SOLVER_NAMES = ("auto", "dense", "iterative")
 # Costs are in multiplications of dense BLAS, of which two cores do about 5e10 a second.
-#: A symmetric eigendecomposition, over the cube of its size.
-_EIGH_COST = 8.0
+#: Over the cube of the size: an eigendecomposition, its leading part, and a Cholesky factor.
+_EIGH_COST, _LEADING_COST, _CHOLESKY_COST = 8.0, 3.0, 0.4
 #: A step's work on one weight: this much, and so much more for each column carried.
 _ENTRY_COST, _MIXING_COST = 400.0, 12.0
-#: ``"auto"`` reckons with this many steps, and wants the dense solver this many times dearer.
-_TYPICAL_STEPS, _CLEARLY = 50, 3.0
+#: ``"auto"`` reckons with this many steps: for sparse views, and for dense ones, whose columns
+#: outside the core tend to be correlated.
+_SPARSE_STEPS, _DENSE_STEPS = 50, 300
 #: ``"auto"`` never trades a closed form that costs less than this for a tolerance.
-_CHEAP = 1e11
+_CHEAP = 2e10
 #: ``"auto"`` falls back on a dense solve that costs up to this many times ``max_iter`` steps.
 _FALLBACK_RUNS = 10
 #: Without ``n_components`` it iterates only if a view, such as labels, allows this many at most.
@@ -59,20 +62,21 @@ def choose_solver(
 ) -> RidgeSolver:
     """Return the solver for ``n_candidates`` pairs of ridges, refusing one that cannot fit."""
     widths = scatter.marginals.widths
+    if problem.solver != IterativeSolver.name and max(widths) <= _SMALLEST_CORE:
+        return DenseSolver()
     count = problem.n_components or most_components(scatter.marginals)
     n_rows = scatter.marginals.samples.n_rows if scatter.few_rows() else sum(widths)
     columns, step_cost = carried_columns(count), _step_cost(scatter, count)
     core_sizes = _core_sizes(scatter, step_cost)
 
     # The dense solve, and the core's, in steps a candidate.
-    dense_steps, core_steps = (
-        _dense_cost([min(size, n_rows) for size in sizes], n_candidates)
-        / (n_candidates * step_cost)
-        for sizes in (widths, core_sizes)
-    )
+    ranks, core_ranks = ([min(size, n_rows) for size in sizes] for sizes in (widths, core_sizes))
+    dense_steps = _dense_cost(ranks, n_candidates, n_candidates > 1) / (n_candidates * step_cost)
+    core_steps = _dense_cost(core_ranks, n_candidates, True) / (n_candidates * step_cost)
+    steps = _DENSE_STEPS if scatter.is_dense(int(np.argmax(widths))) else _SPARSE_STEPS
     dense_fits = dense_bytes(widths, n_rows, count) <= memory_limit()
     cheap = dense_steps * n_candidates * step_cost < _CHEAP
-    dearer = not cheap and dense_steps > _CLEARLY * (core_steps + _TYPICAL_STEPS)
+    dearer = not cheap and dense_steps > core_steps + steps
     suits = (dearer or not dense_fits) and (problem.n_components or count <= _MOST_IMPLIED)
     if problem.solver == DenseSolver.name or (problem.solver == "auto" and not suits):
         require_dense_room(widths, n_rows, count)
@@ -126,8 +130,9 @@ def _core_sizes(scatter: Scatter, step_cost: float) -> tuple[int, ...]:
     )
 
 
-def _dense_cost(ranks: Sequence[int], n_candidates: int) -> float:
-    """Return the cost of decomposing views of these ranks, and of each candidate's SVD."""
+def _dense_cost(ranks: Sequence[int], n_candidates: int, by_axes: bool) -> float:
+    """Return the cost of whitening views of these ranks, and of each candidate's SVD."""
     low, high = float(min(ranks)), float(max(ranks))
-    decompositions = _EIGH_COST * (low**3 + high**3) + low * high * (low + high)
-    return decompositions + n_candidates * low**2 * (_EIGH_COST * low + high)
+    cubes = (_EIGH_COST if by_axes else _CHOLESKY_COST) * (low**3 + high**3)
+    whitening = cubes + low * high * (low + high)
+    return whitening + n_candidates * low**2 * (_LEADING_COST * low + high)

@@ -22,6 +22,7 @@ from ..._core.linalg import (
 )
 from ..._core.parallel import for_each_view, inner_products, row_tiles, squared_lengths
 from ..._core.scatter.protocol import ScatterOperator
+from ..._core.warn import progress_bar
 from ..eigenproblem import Eigenproblem
 from .preconditioner import Preconditioning, Residuals
 from .residuals import ROUNDING, Span, norm_ratio, relative_residuals, residual_scales, spans_of
@@ -77,6 +78,21 @@ class Lobpcg:
 
     def run(self, tol: float, max_iter: int, progress: Progress) -> RitzPairs:
         """Step until the wanted pairs' residuals are within ``tol``, as exact products show."""
+        with progress_bar("Iterating", 1.0) as bar:
+            largest = []
+
+            def shown(step: int, total: float, residual: float) -> None:
+                """Residuals fall about geometrically, so their logarithm tells the time left."""
+                largest.append(max(residual, tol, EPS))
+                done = np.log(largest[0] / largest[-1]) * reciprocal(
+                    np.log(largest[0] / max(tol, EPS))
+                )
+                bar.update(max(done, step / max(max_iter, 1), bar.n) - bar.n)
+                progress(step, total, residual)
+
+            return self._run(tol, max_iter, shown)
+
+    def _run(self, tol: float, max_iter: int, progress: Progress) -> RitzPairs:
         n_iter, wanted, relative = 0, slice(self._count), np.zeros(0)
         while len(self._values):
             residuals = self._residuals()

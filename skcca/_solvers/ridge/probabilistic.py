@@ -17,7 +17,9 @@ from ..._models.lda import Discriminant
 from ..._models.linear import LinearModel, LinearReadout
 from ..._models.probabilistic import GaussianModel, Marginal
 from ..._models.protocol import Lazy
+from ..eigenproblem import Eigenproblem
 from ..regulariser import RidgeChoice
+from ..whitening import SpectralWhitening
 from . import dense
 from .solution import RidgeSolution
 
@@ -118,7 +120,9 @@ def solve_gaussian(scatter: Scatter, problem: GaussianProblem) -> GaussianSoluti
             numbers[side] = min(
                 numbers[side], spectrum.values.sum() / np.count_nonzero(spectrum.unit)
             )
-    base = dense.solve(scatter, spectra, numbers, scale, n_components)
+    eigen = Eigenproblem.of(scatter, numbers, scale)
+    whitenings = list(map(SpectralWhitening, spectra, eigen.regularisers))
+    base = dense.solve(eigen, whitenings, n_components)
     samples = scatter.marginals.samples
     total, dof = samples.weight * (1 + prior_weight), samples.dof
     marginals, factors = [], []

@@ -16,7 +16,7 @@ ROUNDING = 1e-11
 #: A pair whose value and residual are both below this share lies beyond the rank.
 NULL_VALUE = 1e-8
 #: A correlation that is this close to 1 is perfect.
-_PERFECT = 1e-10
+PERFECT = 1e-10
 #: Conjugate gradients give up after this many steps.
 _MOST_STEPS = 1000
 #: They may stop once a ridge bounds what is left by this share of what they have found.
@@ -31,7 +31,7 @@ def residual_scales(values: Array, count: int, factor: float) -> Array:
     beside that room tells one component from the next. With no room at all, any will do.
     """
     room = (1 / factor if factor else np.inf) - values[:count][-1]
-    room = room if room > _PERFECT * values[0] else np.inf
+    room = room if room > PERFECT * values[0] else np.inf
     return np.maximum(np.minimum(values, room), ROUNDING * values[0])
 
 

@@ -78,10 +78,11 @@ def assemble(
     for row in products:
         for part in row:
             part /= dof
-    gram = np.block(
-        [[left.T @ part for part in row] for left, row in zip(weights, products, strict=True)]
+    pairs = zip(weights, products, strict=True)
+    gram = np.concatenate(
+        [np.concatenate([w.T @ part for part in row], axis=1) for w, row in pairs]
     )
-    lengths = np.split(np.sqrt(abs(np.diag(gram))), 2)
+    lengths = list(np.sqrt(abs(gram.diagonal())).reshape(2, -1))
     for view in (0, 1):
         _zero_unrelated(
             view, weights[view], products[view], marginals.diagonals[view] / dof, lengths
@@ -111,6 +112,8 @@ def _zero_unrelated(
     rows = np.flatnonzero(
         (abs(covariances[other][:, :1]) < np.outer(bound, lengths[other][:1])).all(axis=1)
     )
+    if not rows.size:
+        return
     bound, direct = bound[rows, None], variance[rows, None] * weights[rows]
     unrelated = abs(covariances[other][rows]) < bound * lengths[other]
     unrelated &= abs(covariances[view][rows] - direct) < bound * lengths[view]

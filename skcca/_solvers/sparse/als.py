@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..._core.linalg import Array, column_dot, inverse_root
+from ..._core.linalg import Array, column_dot, inverse_root, reciprocal
 from ..._core.scatter.protocol import Scatter, times
 from ..eigenproblem import Eigenproblem
 from ..multiview.dense import Axes
@@ -175,8 +175,6 @@ class MultiStartALS:
 
     def _update(self, view: int, size: int, is_started: bool) -> None:
         """Regress one view on the others. A start in which those are all 0 stays as it is."""
-        if is_started:
-            self._solve_mixes()
         old, target = self.directions[view], np.zeros_like(self.directions[view].weights)
         for other in np.flatnonzero(self._links[view]).tolist():
             target += self._images[view, other] * (self._links[view, other] * self._mixes[:, other])
@@ -185,6 +183,9 @@ class MultiStartALS:
         new.weights[:, is_zero] = old.weights[:, is_zero]
         self.directions[view] = new
         self._multiply(view)
+        if is_started:  # a Gauss-Seidel step on the eigenproblem, which is solved once a round
+            linked = (self._covariances[:, view] * self._mixes) @ self._links[view]
+            self._mixes[:, view] = linked * reciprocal(self.values)
 
     def _multiply(self, view: int) -> None:
         weights = self.directions[view].weights

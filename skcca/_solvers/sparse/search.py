@@ -9,10 +9,11 @@ import numpy as np
 from ..._core.linalg import Array
 from ..._core.memory import require_memory
 from ..._core.scatter.protocol import Marginals, Scatter, ridge_unit
-from ..._core.scatter.spectrum import Spectrum
+from ..._core.warn import progress_bar
 from ..eigenproblem import Components, Eigenproblem
 from ..multiview import dense
 from ..regulariser import NEAR_ONE, resolved_ridge
+from ..whitening import Whitening
 from .als import BlockUpdate, MultiStartALS, SparseView, WholeView
 from .deflation import Deflation
 from .rare_columns import rests_on_rare, ridge_against_rare
@@ -89,13 +90,13 @@ class SparseSearch:
         return list(map(np.flatnonzero, self.eigen.diagonals))
 
     @cached_property
-    def _spectra(self) -> dict[int, Spectrum]:
+    def _whitenings(self) -> dict[int, Whitening]:
         return {}
 
-    def _spectrum(self, view: int) -> Spectrum:
-        if view not in self._spectra:
-            self._spectra[view] = dense.spectrum_of(self.eigen, self.eigen.scatter, view)
-        return self._spectra[view]
+    def _whitening(self, view: int) -> Whitening:
+        if view not in self._whitenings:
+            self._whitenings[view] = dense.whitened(self.eigen, self.eigen.scatter, view)
+        return self._whitenings[view]
 
     def _odds(self, found: Components, counts: Sequence[int]) -> Array:
         """Return a component's leverage odds, with ``log(width / count)`` more for each choice."""
@@ -131,11 +132,11 @@ class SparseSearch:
             chosen, sampled = self._best_supports(earlier, counts, starts), starts.share < 1
             columns = [chosen[a] if counts[a] else columns[a] for a in eigen.views]
         scatter = eigen.scatter.restricted(columns)
-        spectra = [
-            dense.spectrum_of(eigen, scatter, view) if count else self._spectrum(view)
+        views = [
+            dense.whitened(eigen, scatter, view) if count else self._whitening(view)
             for view, count in enumerate(counts)
         ]
-        found = dense.leading(eigen, scatter, spectra, earlier.restricted(columns), 1)
+        found = dense.leading(eigen, scatter, views, earlier.restricted(columns), 1)
         weights = [np.zeros((width, len(found.values))) for width in widths]
         for wide, kept, part in zip(weights, columns, found.weights, strict=True):
             wide[kept] = part
@@ -145,17 +146,21 @@ class SparseSearch:
         self, earlier: Deflation, counts: Sequence[int], starts: Starts
     ) -> list[Array]:
         eigen, views = self.eigen, list[BlockUpdate]()
-        for view, regulariser in enumerate(eigen.regularisers):
+        for view in eigen.views:
             cost = earlier.cost(view)
             if counts[view]:
                 views.append(SparseView(eigen, view, cost))
             else:
-                views.append(WholeView(dense.Axes.of(self._spectrum(view), regulariser, cost)))
+                views.append(WholeView(dense.Axes.of(self._whitening(view), cost)))
         size = max(_BATCH_VALUES // sum(eigen.scatter.marginals.widths), _SMALLEST_BATCH)
         n_batches = -(-len(starts.views) // size)
         batches = (
             Starts(starts.views[batch::n_batches], starts.columns[batch::n_batches], starts.share)
             for batch in range(n_batches)
         )
-        results = (MultiStartALS(eigen, earlier, views, batch).run(counts) for batch in batches)
+        results = []
+        with progress_bar("Choosing columns", n_batches) as bar:
+            for batch in batches:
+                results.append(MultiStartALS(eigen, earlier, views, batch).run(counts))
+                bar.update()
         return max(results, key=lambda result: result[0])[1]

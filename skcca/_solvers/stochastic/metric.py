@@ -26,11 +26,11 @@ from ..._core.matrices import dense_cross
 #: The automatic metric is full up to this many columns, and has the second rank above.
 _MOST_FULL_COLUMNS, _WIDE_RANK = 2048, 32
 #: A full metric takes every row until it has this many a column.
-_ROWS_PER_COLUMN = 10
+_ROWS_PER_COLUMN = 5
 #: It then samples, but keeps at least this many rows over its width.
-_LEAST_SAMPLED_WIDTH = 50
-#: Its inverse is renewed when new rows hold this share of the weight, or new columns vary.
-_MOST_STALE = 0.35
+_LEAST_SAMPLED_WIDTH = 25
+#: Its inverse is renewed when new rows hold this share of the weight, or that of columns is new.
+_MOST_STALE, _NEW_COLUMNS = 0.35, 0.02
 #: Directions with less than this share of their columns' variance count as absent.
 _NULL_VARIANCE = 1e-9
 #: To be inverted, a low-rank metric leaves this share of each variance to its diagonal.
@@ -80,8 +80,9 @@ class FullMetric:
     def updated(self, block: ViewBlock, rng: np.random.Generator) -> "FullMetric":
         """Take in a sample of a block."""
         metric = self.with_rows(*_sample(block, rng), block.share)
-        has_new_columns = (block.variance[np.diag(self.whitener) == 0] > 0).any()
-        if metric.is_stale or has_new_columns:
+        # A column that has begun to vary is unknown to the whitener, and gets no step without it.
+        n_new = np.count_nonzero(block.variance[np.diag(self.whitener) == 0])
+        if metric.is_stale or n_new > _NEW_COLUMNS * len(block.variance):
             return metric.renewed(block.variance, block.penalty)
         return metric
 

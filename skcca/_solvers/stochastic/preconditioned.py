@@ -108,9 +108,8 @@ class PreconditionedSolver:
             return self.step(empty, RunningStats(), batch, bool, settings)
         views, blocks = _blocks(empty, batch)
         metrics = [v.metric.updated(block, rng) for v, block in zip(views, blocks, strict=True)]
-        past = [block.variance for block in blocks]
         for _ in range(_START_STEPS):
-            views, values = implicit_step(views, values, metrics, blocks, past, 1.0, rng)
+            views, values = implicit_step(views, values, metrics, blocks, (), 1.0, rng)
         return replace(empty, views=views, values=values)
 
     def step(

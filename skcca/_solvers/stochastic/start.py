@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._core.linalg import Array, pad_columns, reciprocal
+from ..._core.linalg import Array, leading_svd, reciprocal
 from .metric import FullMetric, ViewBlock, cross_products
 from .step import NULL_VALUE, SketchView, best_pairs
 
@@ -57,14 +57,19 @@ def _block_krylov(
     x_white: Array, cross: Array, y_white: Array, m: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Return ``m`` singular values and right vectors (Musco and Musco, 2015)."""
+    if min(cross.shape) <= _KRYLOV_DEPTH * m:
+        return leading_svd(x_white @ cross @ y_white.T, m)[1:]
     blocks, images = list[Array](), []
     new = y_white @ (cross.T @ (x_white.T @ rng.standard_normal((len(cross), m))))
-    for _ in range(min(_KRYLOV_DEPTH, -(-min(cross.shape) // m))):
-        blocks.append(np.linalg.qr(np.hstack([*blocks, new]))[0][:, m * len(blocks) :])
+    for _ in range(_KRYLOV_DEPTH):
+        known = np.hstack([new[:, :0], *blocks])
+        for _ in range(2):  # the second round removes what rounding left of the known blocks
+            new = np.linalg.qr(new - known @ (known.T @ new))[0]
+        blocks.append(new)
         images.append(x_white @ (cross @ (y_white.T @ blocks[-1])))
         new = y_white @ (cross.T @ (x_white.T @ images[-1]))
-    _, values, right = np.linalg.svd(np.hstack(images), full_matrices=False)
-    return pad_columns(values, m), pad_columns(np.hstack(blocks) @ right.T, m)
+    _, values, right = leading_svd(np.hstack(images), m)
+    return values, np.hstack(blocks) @ right
 
 
 def full_metric(view: SketchView) -> FullMetric:

@@ -43,13 +43,13 @@ class SketchView:
 
 
 class _Span(NamedTuple):
-    """One view's new directions, and the past's covariance with their scores.
+    """One view's new directions, and any past's covariance with their scores.
 
     The block's ``scores`` and the ``gram`` matrix are for the weights and directions side by side.
     """
 
     directions: Array
-    covariance: Array
+    covariance: Array | None
     scores: Array
     gram: Array
 
@@ -84,8 +84,10 @@ def implicit_step(
         direction *= inverse_root(column_dot(direction, gradient) + (_SETTLED * values) ** 2)
         direction = GeneralisedStiefel.project(view.weights, image, direction)
         # 3. The past's covariance along it, from the metric, made to agree with the sketch.
-        past = view.metric.times(direction, past_variances[side])
-        past += image @ (view.covariance.T @ direction - view.weights.T @ past)
+        past = None
+        if rate < 1:
+            past = view.metric.times(direction, past_variances[side])
+            past += image @ (view.covariance.T @ direction - view.weights.T @ past)
         both = roots * np.hstack([scores[side], block.rows.dot(direction)])
         gram = _gram(view, direction, past, block.penalty, 1 - rate) + both.T @ both
         return _Span(direction, past, both, gram)
@@ -100,9 +102,10 @@ def implicit_step(
         view, block, new, mix = views[side], blocks[side], spans[side], mixes[side]
         weights = view.weights @ mix[:m]
         weights += new.directions @ mix[m:]
-        covariance = view.covariance @ ((1 - rate) * mix[:m])
-        covariance += new.covariance @ ((1 - rate) * mix[m:])
-        covariance += block.rows.tdot(roots * (new.scores @ mix))
+        covariance = np.ascontiguousarray(block.rows.tdot(roots * (new.scores @ mix)))
+        if new.covariance is not None:
+            covariance += view.covariance @ ((1 - rate) * mix[:m])
+            covariance += new.covariance @ ((1 - rate) * mix[m:])
         return SketchView(view.columns, weights, covariance, block.penalty, metrics[side])
 
     return (moved(0), moved(1)), values
@@ -116,10 +119,15 @@ def best_pairs(grams: Sequence[Array], cross: Array, m: int) -> tuple[list[Array
     return [pad_columns(mix[:, :rank], m) for mix in (x_mix, y_mix)], pad_columns(values[:rank], m)
 
 
-def _gram(view: SketchView, directions: Array, past: Array, penalty: Array, kept: float) -> Array:
+def _gram(
+    view: SketchView, directions: Array, past: Array | None, penalty: Array, kept: float
+) -> Array:
     """Return the Gram matrix of weights and directions, in the penalty and the kept past."""
-    old = penalty[:, None] * view.weights + kept * view.covariance
-    new, mixed = penalty[:, None] * directions + kept * past, old.T @ directions
+    old, new = penalty[:, None] * view.weights, penalty[:, None] * directions
+    if past is not None:
+        old += kept * view.covariance
+        new += kept * past
+    mixed = old.T @ directions
     return np.block([[view.weights.T @ old, mixed], [mixed.T, directions.T @ new]])
 
 

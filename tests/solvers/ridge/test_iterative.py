@@ -189,7 +189,8 @@ class TestAsIfWide:
 
     def test_auto_falls_back_on_the_closed_form(self, monkeypatch, capsys):
         monkeypatch.setattr(choice, "_CHEAP", 0)
-        monkeypatch.setattr(choice, "_TYPICAL_STEPS", 0)
+        monkeypatch.setattr(choice, "_SPARSE_STEPS", 0)
+        monkeypatch.setattr(choice, "_DENSE_STEPS", 0)
         X, y = word_pairs(900, 120)
         model = CanonicalRidge(2, verbose=1).fit(X, y)
         assert "iteration 1:" in capsys.readouterr().out and model.solver_ == "dense"

@@ -1,0 +1,206 @@
+"""Coordinates in which a view's regularised scatter ``B`` is the identity.
+
+Cholesky's factorisation gives them for a tenth of the work of an eigendecomposition. It cannot tell
+a direction of no variance from rounding error, so a view that is ill-conditioned needs its axes.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from .._core.centered import Centered
+from .._core.linalg import SCIPY_SIZE, Array, inverse_root
+from .._core.scatter.protocol import Scatter, rounding_scatter
+from .._core.scatter.spectrum import Spectrum, is_graded, kernel, view_spectrum
+from .regulariser import FAINT_RIDGE, LEAST_RIDGE_GAIN, Regulariser
+
+#: A factorised matrix has a unit diagonal. Its eigenvalues must exceed the first of these, which
+#: keeps half the digits, and be the second times what rounding may have added.
+_LEAST_EIGENVALUE, _CLEAR_OF_ROUNDING = 1e-7, 10.0
+
+
+class Whitening(Protocol):
+    """A matrix ``W`` with ``W.T @ B @ W = I``."""
+
+    def expand(self, coordinates: Array) -> Array:
+        """Return the weights ``W @ coordinates``."""
+
+    def coordinates(self, vectors: Array) -> Array:
+        """Return ``W.T @ vectors``."""
+
+    def reduce(self, rows: Centered) -> Array:
+        """Return ``rows @ W`` for the view's own rows."""
+
+    def df(self) -> float:
+        """Return the degrees of freedom, which are the trace of the ridge's hat matrix."""
+
+    def n_free(self) -> int:
+        """Count the directions in which the ridge is too small to matter."""
+
+
+@dataclass(frozen=True)
+class SpectralWhitening:
+    """A view's principal axes, each over the root of its eigenvalue in ``B``."""
+
+    spectrum: Spectrum
+    regulariser: Regulariser
+
+    @property
+    def _roots(self) -> Array:
+        return np.sqrt(self.regulariser.eigenvalues(self.spectrum.values))[:, None]
+
+    def expand(self, coordinates: Array) -> Array:
+        """See :class:`Whitening`."""
+        return self.spectrum.expand(coordinates / self._roots)
+
+    def coordinates(self, vectors: Array) -> Array:
+        """See :class:`Whitening`."""
+        return self.spectrum.coordinates(vectors) / self._roots
+
+    def reduce(self, rows: Centered) -> Array:
+        """See :class:`Whitening`."""
+        return self.spectrum.reduce(rows) / self._roots.T
+
+    def df(self) -> float:
+        """See :class:`Whitening`."""
+        gain = max(self.regulariser.gain, LEAST_RIDGE_GAIN)
+        return float(gain * np.sum(self.spectrum.values / self._roots[:, 0] ** 2))
+
+    def n_free(self) -> int:
+        """See :class:`Whitening`."""
+        return int(np.sum(self.regulariser.k <= FAINT_RIDGE * self.spectrum.values))
+
+
+@dataclass(frozen=True)
+class CholeskyWhitening:
+    """``W = diag(scale) @ inv(factor.T)``, for a ``plain`` scatter and a ridge in ``unit``."""
+
+    factor: Array
+    scale: Array
+    plain: Array
+    unit: Array
+    regulariser: Regulariser
+
+    @classmethod
+    def of(
+        cls, plain: Array, unit: Array, regulariser: Regulariser, noise: Array
+    ) -> "CholeskyWhitening | None":
+        """Factorise ``B``, unless rounding, whose scatter is ``noise``, would show."""
+        diagonal = regulariser.gain * np.diag(plain) * unit**2 + regulariser.share
+        scale = unit * inverse_root(diagonal)
+        matrix = plain * (regulariser.gain * scale)
+        matrix *= scale[:, None]
+        np.fill_diagonal(matrix, 1.0)
+        factor, failed = lapack.dpotrf(matrix.T, lower=True, clean=False, overwrite_a=True)
+        least = max(
+            _LEAST_EIGENVALUE, _CLEAR_OF_ROUNDING * regulariser.gain * (noise * scale**2).max()
+        )
+        # For a norm of 1, LAPACK's reciprocal condition number bounds the least eigenvalue.
+        if failed or lapack.dpocon(factor, 1.0, "L")[0] < least:
+            return None
+        return cls(factor, scale[:, None], plain, unit, regulariser)
+
+    def expand(self, coordinates: Array) -> Array:
+        """See :class:`Whitening`."""
+        return self.scale * blas.dtrsm(1.0, self.factor, coordinates, lower=True, trans_a=True)
+
+    def coordinates(self, vectors: Array) -> Array:
+        """See :class:`Whitening`. Either layout is solved in place."""
+        if (scaled := self.scale * vectors).flags.f_contiguous:
+            return blas.dtrsm(1.0, self.factor, scaled, lower=True, overwrite_b=True)
+        return blas.dtrsm(1.0, self.factor, scaled.T, 1, True, True, overwrite_b=True).T
+
+    def reduce(self, rows: Centered) -> Array:
+        """See :class:`Whitening`."""
+        return self.coordinates(rows.formed().T).T
+
+    def df(self) -> float:
+        """See :class:`Whitening`."""
+        terms = np.tril(lapack.dpotri(self.factor, lower=True)[0]) * self.scale
+        terms *= self.scale.T
+        terms *= self.plain
+        return float(
+            max(self.regulariser.gain, LEAST_RIDGE_GAIN) * (2 * terms.sum() - terms.trace())
+        )
+
+    def n_free(self) -> int:
+        """See :class:`Whitening`. By Sylvester's law, the pivots of an LDL factorisation tell."""
+        if (k := self.regulariser.k) == np.inf:
+            return 0
+        matrix = self.plain * self.unit * self.unit[:, None]
+        matrix.flat[:: len(matrix) + 1] -= k / FAINT_RIDGE
+        ldl, pivots, _ = lapack.dsytrf(matrix.T, lwork=64 * len(matrix), overwrite_a=True)
+        return int(np.sum(np.diag(ldl)[pivots > 0] > 0) + np.sum(pivots < 0) // 2)
+
+
+@dataclass(frozen=True)
+class KernelWhitening:
+    """A view of more columns than rows, whitened within the span of its rows.
+
+    A pivoted Cholesky factor of the rows' kernel holds their coordinates in an orthonormal basis of
+    that span. Its rows at ``pivots`` are triangular. ``roots`` are those of the rows' weights.
+    """
+
+    rows: Centered
+    roots: Array
+    factor: Array
+    pivots: Array
+    inner: CholeskyWhitening
+
+    @classmethod
+    def of(
+        cls, rows: Centered, weights: Array, regulariser: Regulariser, noise: float
+    ) -> "KernelWhitening | None":
+        """Factorise, unless that is ill-conditioned. ``noise`` is in the ridge's units."""
+        roots = np.sqrt(weights)[:, None]
+        gram = kernel(rows, rows, regulariser.unit) * roots
+        gram *= roots.T
+        lower, order, rank, _ = lapack.dpstrf(gram.T, lower=True, overwrite_a=True)
+        factor = np.tril(lower[:, :rank])[np.argsort(order)]
+        plain, ones = factor.T @ factor, np.ones(rank)
+        noise = max(noise, _LEAST_EIGENVALUE / _CLEAR_OF_ROUNDING * plain[0, 0])
+        inner = CholeskyWhitening.of(plain, ones, regulariser, noise * ones)
+        return cls(rows, roots, factor, order[:rank] - 1, inner) if inner else None
+
+    def expand(self, coordinates: Array) -> Array:
+        """See :class:`Whitening`."""
+        mix, triangle = np.zeros((len(self.roots), coordinates.shape[1])), self.factor[self.pivots]
+        mix[self.pivots] = blas.dtrsm(1.0, triangle.T, self.inner.expand(coordinates))
+        return self.inner.regulariser.unit[:, None] ** 2 * self.rows.tdot(self.roots * mix)
+
+    def coordinates(self, vectors: Array) -> Array:
+        """See :class:`Whitening`."""
+        products = self.roots * self.rows.dot(self.inner.regulariser.unit[:, None] ** 2 * vectors)
+        triangle, products = self.factor[self.pivots], products[self.pivots]
+        return self.inner.coordinates(blas.dtrsm(1.0, triangle.T, products, trans_a=True))
+
+    def reduce(self, rows: Centered) -> Array:
+        """See :class:`Whitening`."""
+        return self.inner.coordinates((self.factor / self.roots).T).T
+
+    def df(self) -> float:
+        """See :class:`Whitening`."""
+        return self.inner.df()
+
+    def n_free(self) -> int:
+        """See :class:`Whitening`."""
+        return self.inner.n_free()
+
+
+def whitening(
+    scatter: Scatter, view: int, regulariser: Regulariser, scale: bool, by_axes: bool = False
+) -> Whitening:
+    """Whiten a view. If that is ``by_axes``, as for any small one, its rank is found too."""
+    marginals, few, unit = scatter.marginals, scatter.few_rows(), regulariser.unit
+    found: Whitening | None = None
+    if not by_axes and min(len(unit), len(few[1]) if few else np.inf) > SCIPY_SIZE:
+        noise = rounding_scatter(marginals, view)
+        if few is None or len(unit) <= len(few[1]):
+            found = CholeskyWhitening.of(scatter.block(view, view), unit, regulariser, noise)
+        elif not is_graded(marginals.diagonals[view] * unit**2, regulariser.k):
+            found = KernelWhitening.of(few[0][view], few[1], regulariser, (noise * unit**2).max())
+    return found or SpectralWhitening(
+        view_spectrum(scatter, view, regulariser.k or None, scale), regulariser
+    )
