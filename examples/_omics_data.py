@@ -59,3 +59,22 @@ def _simulated_tumours():
     parts[-1].iloc[150:] = np.nan
     labels = {"part": np.repeat(["train", "test"], [150, 70]), "subtype": np.array([*"ABC"])[codes]}
     return pd.concat([pd.DataFrame(labels), *parts], axis=1)
+
+
+def load_stimulations():
+    """Return subjects with their genes, and each sample's stimulation, or a simulation of them.
+
+    The study (Salmon-Céron et al., 2010, as prepared for mixOmics) is read from vac18.csv.gz.
+    """
+    path = Path(os.environ.get("SKCCA_DATA", "")) / "vac18.csv.gz"
+    if path.is_file():
+        print("Data: vac18")
+        table = pd.read_csv(path)
+        return table.drop(columns="stimulation"), table["stimulation"]
+
+    print("Data: simulated, as vac18.csv.gz is not in SKCCA_DATA")
+    rng, (subject, kind) = np.random.default_rng(0), np.divmod(np.arange(48), 4)
+    effects = rng.standard_normal((4, 1000)) * (rng.random(1000) < 0.05)
+    values = rng.normal(0, 3, (12, 1000))[subject] + effects[kind] + rng.normal(0, 0.5, (48, 1000))
+    genes = pd.DataFrame(values).add_prefix("gene:")
+    return genes.assign(subject=subject), pd.Series(np.array([*"ABCD"])[kind])

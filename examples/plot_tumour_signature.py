@@ -7,21 +7,23 @@ Which few microRNAs, genes and proteins vary together, and tell the subtypes apa
 
 import matplotlib.pyplot as plt
 from _omics_data import load_tumours
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold
 
 from skcca import MultiviewCCA, plot
-from skcca.stats import selection_frequency
+from skcca.stats import selection_frequency, summary
 
 X, X_new, subtypes, _ = load_tumours()
 views = {name: X.filter(like=f"{name}:").columns for name in ("mirna", "mrna", "protein")}
 model = MultiviewCCA(2, views=views, ridge="auto", scale=True, target_type="labels")
-search = GridSearchCV(model, {"n_nonzero": [1, 2, 4, 8, 16]}, scoring="balanced_accuracy")
-model = search.fit(X, subtypes).best_estimator_
-print("Tumours whose proteins were not measured:", model.predict(X_new)[:5])
+folds = KFold(shuffle=True, random_state=0)  # the rows are sorted by subtype
+summary(model, X, cv=folds, n_permutations=199, random_state=0)
 
 # %%
 # The signature, with how often each feature is chosen again from a random half of the tumours.
+search = GridSearchCV(model, {"n_nonzero": [1, 2, 4, 8, 16]}, scoring="neg_log_loss", cv=folds)
+model = search.fit(X, subtypes).best_estimator_
 print(selection_frequency(model, X, subtypes, n_resamples=30, random_state=0))
+print("Tumours whose proteins were not measured:", model.predict(X_new)[:5])
 
 # %%
 figure, axes = plt.subplots(2, 2, figsize=(11, 11), layout="constrained")

@@ -1,21 +1,24 @@
-"""Reading a fitted model through pipelines and searches, by its public attributes."""
+"""Reading a fitted model through pipelines and searches."""
 
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from ._core.linalg import Array
+from ._core.linalg import Array, Matrix, reciprocal
+from ._core.matrices import filled, to_dense
 from ._inputs.array_api import on_host
-from ._inputs.containers import in_one_order
+from ._inputs.containers import in_one_order, read_view
 from ._inputs.pairs import PairedData
 from ._inputs.reading import read_new
-from ._inputs.views import counts_by_view
+from ._inputs.targets import read_known_target
+from ._inputs.views import as_given, counts_by_view, read_design, without_unused_text
+from ._solvers.eigenproblem import PAIR
 
 
 def prepares_views(estimator: Any) -> bool:
@@ -77,6 +80,53 @@ def paired_scores(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
     return x_scores, y_scores
 
 
+def view_scores(estimator: Any, X: Any, y: Any) -> dict[str, Array]:
+    """Return every view's scores by its name. They are NaN where a row lacks the view."""
+    if not has_several_views(unwrap(estimator)[0]):
+        return dict(zip("Xy", paired_scores(estimator, X, y), strict=True))
+    model, X, y = final_step(estimator, X, y)
+    found = model.transform_views(X, y)
+    return {name: np.asarray(on_host(scores), dtype=np.float64) for name, scores in found.items()}
+
+
+def design_of(model: Any) -> Array:
+    """Return how much each pair of a model's views counts."""
+    return read_design(model.design, list(model.ridge_)) if has_several_views(model) else PAIR
+
+
+class MeasuredView(NamedTuple):
+    """A view's ``rows`` with nothing imputed, and which of them are ``present``.
+
+    A missing cell holds its column's mean, so it says nothing of any other view.
+    """
+
+    rows: Matrix
+    present: Array
+
+    @classmethod
+    def of(cls, rows: Matrix) -> "MeasuredView":
+        """Take rows that may have NaN."""
+        if filled(rows) is rows:
+            return cls(rows, np.ones(rows.shape[0], bool))
+        missing = np.isnan(rows := to_dense(rows))
+        means = np.nansum(rows, axis=0) * reciprocal((~missing).sum(axis=0))
+        return cls(np.where(missing, means, rows), np.asarray(~missing.all(axis=1)))
+
+
+def measured_views(estimator: Any, X: Any, y: Any) -> tuple[dict[str, MeasuredView], Array]:
+    """Return the views that reach one of our linear models, and its confounds."""
+    model, X, y = final_step(estimator, X, y)
+    X = without_unused_text(X, model._schema) if has_several_views(model) else X
+    rows = as_given(read_view(X, "X"))
+    confounds = list(confounds_of(model))
+    columns = getattr(model, "columns_", {"X": np.delete(np.arange(rows.shape[1]), confounds)})
+    views = {name: MeasuredView.of(rows[:, part]) for name, part in columns.items()}
+    if y is not None:
+        target = read_known_target(y, model._schema.y, type(model).__name__)
+        views["y"] = MeasuredView.of(target.take(slice(None)))
+    return views, to_dense(rows[:, confounds])
+
+
 def confounds_of(estimator: Any) -> tuple[int, ...]:
     """Return the positions of the final model's confounds, among the columns that reach it."""
     return tuple(map(int, getattr(unwrap(estimator)[0], "confounds_", ())))
@@ -116,6 +166,8 @@ def _fitted_names(estimator: Any, view: str) -> Any:
     names = getattr(model, "feature_names_in_" if view == "X" else "y_feature_names_in_", None)
     if names is not None:
         return names
+    if view == "X" and (levels := _labels_with_levels(model)):
+        return [":".join(label) for label in levels]
     for stage in stages:
         if prepares_views(stage):
             transformer = stage.x_transformer_ if view == "X" else stage.y_transformer_
@@ -124,6 +176,11 @@ def _fitted_names(estimator: Any, view: str) -> Any:
         if transformer is not None:
             names = _names_out(transformer, names, view)
     return names
+
+
+def _labels_with_levels(model: Any) -> Any:
+    layout = model._schema.x if hasattr(type(model), "_schema") else None
+    return layout.labels if layout and layout.top_level else None
 
 
 def _names_out(transformer: Any, names: Any, view: str) -> Any:
@@ -180,6 +237,8 @@ def fitted_views(estimator: Any, x_names: Any = None, y_names: Any = None) -> di
         names = (
             feature_names(estimator, "y", len(positions), y_names) if side else x_names[positions]
         )
+        if not side and _labels_with_levels(model):
+            names = np.array([column.removeprefix(f"{name}:") for column in names.tolist()])
         is_labels = bool(side) and hasattr(model, "classes_")
         views[name] = FittedView(side, positions, names, matrix, loadings[name], is_labels)
     return views

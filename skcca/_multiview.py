@@ -6,6 +6,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
@@ -73,8 +74,8 @@ class MultiviewCCA(
     For two views, ``"sumcor"`` is :class:`CanonicalRidge`.
 
     :meth:`partial_fit` and :meth:`merge` give the same model as :meth:`fit`. The model is solved
-    when it is read, so :meth:`set_params` can change all but ``views``, ``confounds`` and
-    ``half_life`` without the data. After fitting, a row may lack whole views.
+    when it is read, so :meth:`set_params` can change all but ``views``, ``confounds``, ``imputer``
+    and ``half_life`` without the data. After fitting, a row may lack whole views.
 
     Parameters
     ----------
@@ -84,8 +85,9 @@ class MultiviewCCA(
         or the second highest rank of a view. A narrower view's scores then repeat each other.
     views : dict, default=None
         Maps each view's name to its columns in X: names, positions, a slice, a mask or a callable,
-        as to ``ColumnTransformer``. Other columns are ignored. None makes X one view, named "X".
-        Any y is one more view, named "y".
+        as to ``ColumnTransformer``. Other columns are ignored. Any y is one more view, named "y".
+        Where the columns' labels have levels, a name selects by the top one. None makes X one view,
+        named "X", unless there are such levels and no y; the top one then names the views.
     ridge : float, "auto", "oas" or dict, default=1.0
         Added to the diagonal of a view's centred scatter matrix. A dict gives one by name, and 1
         to the rest. ``"auto"`` and ``"oas"`` shrink the scatter by :class:`SparseCCA`'s rules, and
@@ -102,6 +104,10 @@ class MultiviewCCA(
         Whether to standardise the columns (ddof=1) first.
     confounds : column selector, default=None
         Columns of X, in no view, to regress out of every view.
+    imputer : estimator, default=None
+        Such as ``KNNImputer()``. A clone is fitted on the training rows, and fills their missing
+        cells and views, and new rows' missing cells. A view that a new row lacks is never imputed.
+        :meth:`partial_fit` needs a fitted one, in a ``FrozenEstimator``.
     n_init : int or "auto", default="auto"
         Number of starts for each component if columns are chosen, as in :class:`SparseCCA`.
     random_state : int, RandomState, Generator or None, default=None
@@ -128,7 +134,10 @@ class MultiviewCCA(
     columns_ : dict of ndarray
         The positions in X of each view's columns.
     correlations_ : ndarray of shape (n_components, n_views, n_views)
-        Correlation of the training scores of each pair of views.
+        Correlation of the training scores of each pair of views, imputed ones included.
+    feature_importances_ : ndarray of shape (n_features,)
+        Variable importance in projection (VIP), from the columns' correlations with the linked
+        views' scores. The mean square is 1 within each view, and other columns get 0.
     ridge_ : dict of float
         The ridges used.
     confounds_ : ndarray of shape (n_confounds,)
@@ -183,6 +192,7 @@ class MultiviewCCA(
         n_nonzero: Any = None,
         scale: bool = False,
         confounds: Any = None,
+        imputer: Any = None,
         n_init: int | str = "auto",
         random_state: Any = None,
         half_life: float | None = None,
@@ -197,6 +207,7 @@ class MultiviewCCA(
         self.n_nonzero = n_nonzero
         self.scale = scale
         self.confounds = confounds
+        self.imputer = imputer
         self.n_init = n_init
         self.random_state = random_state
         self.half_life = half_life
@@ -225,6 +236,11 @@ class MultiviewCCA(
         return dict(zip(partition.names, map(np.copy, partition.columns), strict=True))
 
     @fitted
+    def feature_importances_(self) -> Array:
+        """See the class docstring."""
+        return self._solution.importances(read_design(self.design, view_names(self._schema)))
+
+    @fitted
     def y_mean_(self) -> Array:
         """See the class docstring."""
         _may_have_y(self)
@@ -237,7 +253,7 @@ class MultiviewCCA(
         return np.einsum("ajbj->jab", gram).clip(-1.0, 1.0)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn from rows that have every view, starting afresh.
+        """Learn from rows that have every view, unless there is an ``imputer``, starting afresh.
 
         Parameters
         ----------
@@ -276,6 +292,11 @@ class MultiviewCCA(
         self : object
             The updated estimator. A batch that is refused leaves it as it was.
         """
+        if not isinstance(self.imputer, FrozenEstimator | None):
+            raise ValueError(
+                "partial_fit cannot fit an imputer. Fit it first, and wrap it in "
+                "sklearn.frozen.FrozenEstimator."
+            )
         return super().partial_fit(X, y, classes, sample_weight)
 
     @on_snapshot
@@ -400,6 +421,7 @@ class MultiviewCCA(
             confounds=schema.confounds or (),
             design=tuple(map(tuple, design.tolist())),
             bounding=bounding,
+            has_labels=schema.has_labels,
         )
 
     def _solve(
@@ -428,7 +450,7 @@ class MultiviewCCA(
         self, X: Any, y: Any, sample_weight: Any, classes: Any = None
     ) -> tuple[Schema, PairedData]:
         return read_several(
-            self.views, self.confounds, X, y, sample_weight, self.target_type, classes
+            self.views, self.confounds, self.imputer, X, y, sample_weight, self.target_type, classes
         )
 
     def _read_later(self, X: Any, y: Any, sample_weight: Any, schema: Schema) -> PairedData:
@@ -444,7 +466,7 @@ class MultiviewCCA(
         self, read: Callable[..., PairedData], X: Any, y: Any, sample_weight: Any = None
     ) -> PairedData:
         schema, owner = self._schema, type(self).__name__
-        return read_known_several(read, X, y, sample_weight, schema, owner, True)
+        return self._checked(read_known_several(read, X, y, sample_weight, schema, owner, True))
 
     def _read_x(self, X: Any) -> NumericView:
         schema = self._schema
@@ -467,6 +489,10 @@ class MultiviewCCA(
         spreads = [Spread(0, view.project, view.covariance) for view in views]
         return earlier_scores(spreads, self._model.means[:1], earlier._model.linear_scores)[1]
 
+    def _constant_confounds(self) -> Array:
+        model = self._model
+        return model.confounds[~np.hstack(model.confound_weights).any(axis=1)]
+
     def _by_name(self, values: Any) -> dict[str, Any]:
         return dict(zip(view_names(self._schema), values, strict=True))
 
@@ -478,5 +504,6 @@ class MultiviewCCA(
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.imputer is not None
         tags.target_tags.required = not hasattr(self.views, "keys") or len(self.views) < 2
         return tags

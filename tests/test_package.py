@@ -24,7 +24,7 @@ LAYERS = [
     {"_base"},
     {"_ridge", "_ridge_cv", "_probabilistic", "_stochastic", "_sparse_coder"},
     {"_sparse_cca", "_multiview"},
-    {"__init__", "stats", "plot", "pipeline", "model_selection", "nn"},
+    {"__init__", "stats", "plot", "pipeline", "model_selection", "preprocessing", "nn"},
 ]
 
 

@@ -15,7 +15,15 @@ from skcca._solvers.sparse import starts
 from skcca._solvers.sparse.deflation import Deflation
 from skcca.datasets import make_paired_views, make_sparse_views
 
-from .helpers import allocating_less_than, blobs, equation_2, residuals, stream, word_pairs
+from .helpers import (
+    allocating_less_than,
+    blobs,
+    equation_2,
+    residuals,
+    stream,
+    three_views,
+    word_pairs,
+)
 
 
 def choosing(count, n_components=None, **params):
@@ -172,3 +180,37 @@ def test_a_later_component_seeks_the_covariance_that_earlier_scores_leave(views)
     left, right = earlier.explained(0, 1)
     x, y = (residuals(view, view @ own) for view, own in zip(centred, weights, strict=True))
     assert_allclose(centred[0].T @ centred[1] - left @ right.T, x.T @ y, atol=1e-9)
+
+
+def test_later_components_of_counts_find_the_markers():
+    rng = np.random.default_rng(0)
+    is_on = np.arange(30) % 3 == rng.integers(3, size=(1500, 1))
+
+    def counts(width):
+        markers = rng.random(is_on.shape) < np.where(is_on, 0.4, 0.03)
+        rest = (rng.random((1500, width)) < 0.015) * (1 + rng.poisson(1, (1500, width)))
+        return sparse.csr_array(np.hstack([markers, rest]), dtype=float)
+
+    model = SparseCCA(2, n_nonzero_x=10, n_nonzero_y=10, scale=False, n_init=60)
+    assert np.count_nonzero(model.fit(counts(900), counts(700)).x_weights_[:30]) >= 18
+
+
+@pytest.mark.filterwarnings("ignore:.*too many columns")
+def test_the_choice_does_not_depend_on_the_order_of_the_columns():
+    X, y = np.hsplit(three_views(40, (120, 21)), [120])
+    model, found = SparseCCA(n_nonzero_x=10, n_nonzero_y=5), set()
+    for seed in range(4):
+        order = np.random.default_rng(seed).permutation(120)
+        found.add(frozenset(order[model.fit(X[:, order], y).x_weights_[:, 0] != 0]))
+    assert len(found) == 1
+
+
+def test_signatures_of_subtypes_repeat_in_disjoint_halves(data_file):
+    table = pd.read_csv(data_file("breast_tcga.csv.gz")).sample(frac=1, random_state=0)
+    first, second = (
+        SparseCCA(n_nonzero_x=10)
+        .fit(half.filter(like="mrna:"), half.subtype)
+        .x_weights_.any(axis=1)
+        for half in (table[:110], table[110:])
+    )
+    assert (first & second).sum() >= 10

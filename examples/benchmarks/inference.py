@@ -9,8 +9,10 @@ import pandas as pd
 from _common import compare_times, report, run_sections
 from _studies import EVEN, NARROW, SETTINGS, SPARSE_SETTINGS, WIDE, Setting
 from joblib import Parallel, delayed
+from scipy.signal import lfilter
+from sklearn.impute import KNNImputer
 
-from skcca import CanonicalRidge
+from skcca import CanonicalRidge, MultiviewCCA
 from skcca.stats import bootstrap, permutation_test, significance_test
 
 RUNS = 400
@@ -60,6 +62,61 @@ def sparse():
 def classical():
     """the same for Wilks' test, which takes no groups and refuses wide views"""
     rates(by_wilks, {n: s for n, s in SETTINGS.items() if s.k == 0 and s.groups is None})
+
+
+#: For each study of three views: their widths, the signal in each column, and what else it has.
+THREE_VIEWS = {
+    "narrow": ((6, 5, 4), 0.5, {}),
+    "wide": ((300, 200, 100), 0.25, {}),
+    "sparse weights": ((60, 40, 30), 0.7, {"n_nonzero": 3, "n_init": 5}),
+    "10 confounds": ((100, 50, 5), 0.5, {"confounds": slice(155, None)}),
+    "a quarter of the assays missing": ((100, 50, 20), 0.5, {"imputer": KNNImputer()}),
+}
+
+
+def third_view_is_found(widths, strength, settings, is_related, seed):
+    """Test a view of 60 rows beside two related ones."""
+    rng, ends = np.random.default_rng(seed), np.cumsum(widths)
+    views = {name: slice(end - w, end) for name, end, w in zip("abc", ends, widths, strict=True)}
+    signals = rng.standard_normal((60, 2))[:, np.repeat([0, 0, 1 - is_related], widths)]
+    X = strength * signals * rng.standard_normal(ends[-1]) + rng.standard_normal(signals.shape)
+    if "confounds" in settings:
+        confounds = rng.standard_normal((60, 10))
+        X = np.hstack([X + confounds @ rng.normal(0, 0.5, (10, ends[-1])), confounds])
+    if "imputer" in settings:
+        lost = rng.random((60, 3)) < 0.25
+        X[np.repeat(lost & ~lost.all(axis=1, keepdims=True), widths, axis=1)] = np.nan
+    model = MultiviewCCA(1, views=views, ridge="auto", **settings)
+    with warnings.catch_warnings(action="ignore"):
+        return permutation_test(model, X, None, 19, seed).view_p_value["c"][0] <= 0.05
+
+
+def views():
+    """percent of runs in which a third view is found, if it is unrelated and if it is related"""
+    report("", "false", "power")
+    for name, study in THREE_VIEWS.items():
+        false, true = (runs(third_view_is_found, *study, r, count=RUNS // 4**r) for r in (0, 1))
+        report(name, 100 * false.mean(), 100 * true.mean())
+
+
+def series_are_found(strength, seed):
+    """Return the findings of shifts and of shuffles in AR(1) series, and if the latter warn."""
+    noise = np.random.default_rng(seed).standard_normal((700, 9))
+    series = lfilter([1], [1, -0.9], noise, axis=0)[100:]
+    X, y = np.hsplit(series[:, 1:] + strength * series[:, :1], 2)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        tests = [
+            permutation_test(CanonicalRidge(1), X, y, 39, seed, permute=permute)
+            for permute in ("circular", "within")
+        ]
+    return *(test.p_value[0] <= 0.05 for test in tests), bool(caught)
+
+
+def series():
+    """percent of runs that reject, for 600 rows of slow signals"""
+    report("", "circular", "shuffled", "warned")
+    for name, strength in (("unrelated", 0.0), ("related", 0.7)):
+        report(name, *100 * runs(series_are_found, strength).mean(axis=0))
 
 
 INTERVALS = {
@@ -131,4 +188,6 @@ def speed():
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, permutation, sparse, classical, correlations, loadings, speed)
+    run_sections(
+        __doc__, permutation, sparse, views, series, classical, correlations, loadings, speed
+    )

@@ -1,17 +1,23 @@
 """Sparse weights: a planted pair beside cca-zoo, and tumour subtypes from three assays."""
 
-import os
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from _common import report, run_sections, seconds
 from cca_zoo import sparse as zoo
+from labels import read
+from predictions import tables
+from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.impute import KNNImputer
 from sklearn.metrics import balanced_accuracy_score
-from sklearn.model_selection import GridSearchCV, RepeatedStratifiedKFold
+from sklearn.model_selection import (
+    GridSearchCV,
+    RepeatedStratifiedKFold,
+    StratifiedKFold,
+    train_test_split,
+)
 
 from skcca import CanonicalRidge, MultiviewCCA, SparseCCA
 from skcca.datasets import make_sparse_views
@@ -93,11 +99,16 @@ def without_proteins(model, X, subtypes):
     return balanced_accuracy_score(subtypes, model.predict(X))
 
 
+def read_tumours():
+    """Return the training rows, the test rows and each assay's columns."""
+    table = read("breast_tcga.csv.gz")
+    views = {name: table.filter(like=f"{name}:").columns for name in ("mirna", "mrna", "protein")}
+    return table[table.part == "train"], table[table.part == "test"], views
+
+
 def tumours():
     """Breast tumours: balanced error of subtypes, on 70 test rows that lack the proteins"""
-    table = pd.read_csv(Path(os.environ["SKCCA_DATA"]) / "breast_tcga.csv.gz")
-    train, test = (table[table.part == part] for part in ("train", "test"))
-    views = {name: table.filter(like=f"{name}:").columns for name in ("mirna", "mrna", "protein")}
+    train, test, views = read_tumours()
     counts = [(5, 10, 5), (10, 20, 5), (16, 16, 16), (15, 30, 5), (5, 40, 5)]
     grid = {
         "n_nonzero": [dict(zip(views, own, strict=True)) for own in counts],
@@ -122,5 +133,73 @@ def tumours():
     report(f"LDA, {search.best_params_}", X.shape[1], 1 - search.best_score_, error)
 
 
+#: For each table, how many columns a component keeps in X, and in y if that has numbers.
+SIGNATURES = {
+    "Tumour subtypes": (10, None),
+    "Childhood tumours": (10, None),
+    "Vaccine stimulations": (10, None),
+    "Breast cancer": (10, None),
+    "Digits": (10, None),
+    "Tumours, RNA to proteins": (12, 12),
+    "Tumours, miRNA to mRNA": (12, 12),
+    "Mice, genes to lipids": (10, 5),
+}
+
+
+def from_halves(model, X, y, seed):
+    """Return the share of their columns that disjoint halves both choose, and held-out scores."""
+    labels = y if y.ndim == 1 else None
+    halves = train_test_split(np.arange(len(X)), test_size=0.5, random_state=seed, stratify=labels)
+    chosen, scores = [], []
+    for train, test in (halves, halves[::-1]):
+        chosen.append(model.fit(X[train], y[train]).x_weights_.any(axis=1))
+        if labels is None:
+            scores.append(model.score(X[test], y[test]) / model.n_components_)
+        else:
+            scores.append(balanced_accuracy_score(y[test], model.predict(X[test])))
+    return 2 * np.all(chosen, axis=0).sum() / np.sum(chosen), np.mean(scores)
+
+
+def stability():
+    """overlap of the columns from disjoint halves, then held-out accuracy or correlation"""
+    found, ridges = tables()[0] | tables()[1], ("auto", "oas", np.inf)
+    report("", *(f"{what} {k}" for what in ("same", "fit") for k in ridges))
+    for name, (in_x, in_y) in SIGNATURES.items():
+        X, y = found[name]
+        sizes = {"n_nonzero_x": in_x, "n_nonzero_y": in_y}
+        models = [SparseCCA(None if y.ndim == 1 else 2, k1=k, **sizes) for k in ridges]
+        with warnings.catch_warnings(action="ignore"):  # "oas" forces some correlations
+            runs = [[from_halves(model, X, y, seed) for model in models] for seed in range(10)]
+        report(name, *(f"{value:.3f}" for value in np.mean(runs, axis=0).T.ravel()))
+
+
+def with_gaps(X, y, views, seed):
+    """Return the balanced errors on five folds, if 30% of the training rows' assays are lost."""
+    rng, errors = np.random.default_rng(seed), []
+    model = MultiviewCCA(2, views=views, ridge="auto", scale=True)
+    for train, test in StratifiedKFold(shuffle=True, random_state=seed).split(X, y):
+        whole, labels = X.iloc[train], y.iloc[train]
+        gaps, lost = whole.copy(), rng.random((len(train), 3)) < 0.3
+        for rows, columns in zip(lost.T, views.values(), strict=True):
+            gaps.loc[rows, columns] = np.nan
+        complete, measured = ~lost.any(axis=1), ~lost.all(axis=1)
+        fits = (
+            clone(model).fit(whole, labels),
+            clone(model).fit(whole[complete], labels[complete]),
+            clone(model).set_params(imputer=KNNImputer()).fit(gaps[measured], labels[measured]),
+        )
+        predictions = (fit.predict(X.iloc[test]) for fit in fits)
+        errors.append([1 - balanced_accuracy_score(y.iloc[test], p) for p in predictions])
+    return np.mean(errors, axis=0)
+
+
+def missing():
+    """balanced error of the subtypes, with assays missing in training: ten times five folds"""
+    train, _, views = read_tumours()
+    runs = [with_gaps(train.filter(like=":"), train.subtype, views, seed) for seed in range(10)]
+    report("", "no gaps", "complete", "imputer")
+    report("MultiviewCCA", *np.mean(runs, axis=0))
+
+
 if __name__ == "__main__":
-    run_sections(__doc__, planted, slow, tumours)
+    run_sections(__doc__, planted, slow, tumours, stability, missing)

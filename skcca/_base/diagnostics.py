@@ -1,12 +1,16 @@
 """The warnings that several estimators give about a solution."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from .._core.linalg import Array
+from .._core.matrices import to_dense
 from .._core.running_stats import RunningStats
 from .._core.warn import warn
+from .._inputs.arrays import NumericView
 from .._inputs.reading import Schema
 from .._models.protocol import ColumnWeights
 from .._solvers.eigenproblem import Components
@@ -93,7 +97,7 @@ def warn_of_clipping(stats: RunningStats, schema: Schema) -> None:
     for name, bounds, layout in zip("Xy", stats.bounds, (schema.x, schema.y.layout), strict=True):
         if len(bounds.columns):
             first, (low, high) = bounds.columns[0], bounds.limits
-            label = layout.labels[first] if layout.labels else int(first)
+            label = layout.label(first)
             warn(
                 f"{name} has outliers, far beyond all others in their column, so the model clips "
                 f"{len(bounds.columns)} column(s), in new rows too: {label!r}, for one, to between "
@@ -113,10 +117,24 @@ def warn_of_dead_columns(views: Iterable[ColumnWeights], schema: Schema) -> None
         if not places.size or std[places].min() >= _DEAD * usual:
             continue
         columns = places if projection.columns is None else projection.columns[places]
-        labels = (schema.y.layout if source else schema.x).labels
-        names = [labels[column] if labels else column for column in columns.tolist()]
+        names = list(map((schema.y.layout if source else schema.x).label, columns.tolist()))
         warn(
             f"{'Xy'[source]} has dead columns, {names!s:.200}, whose spread is as little as "
             f"{std[places].min() / usual:.0e} of the others'. The model scales them up, so "
             "rounding in new rows would swamp its scores. Drop them, or rescale real ones."
         )
+
+
+def warn_of_new_confounds(view: NumericView, constant: Array, mean: Array) -> None:
+    """Name the confounds that were ``constant`` in training, and are not so in these rows."""
+    if not constant.size:
+        return
+    for rows in replace(view, screen=lambda rows, _: rows).blocks():
+        if (changed := ~np.isclose(to_dense(rows[:, constant]), mean[constant], 1e-6, 0)).any():
+            names = list(map(view.layout.label, constant[changed.any(axis=0)]))
+            warn(
+                f"The confounds {names!s:.200} were constant in training, so their effects are "
+                "unknown, and stay in these rows. For new subjects or sites, centre each with "
+                "skcca.preprocessing.GroupCenterer instead."
+            )
+            return

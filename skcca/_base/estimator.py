@@ -4,6 +4,7 @@ from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
+import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
@@ -20,7 +21,7 @@ from .._storage import codec
 from .._storage.learned import Learned
 from .attributes import LazyAttributes, fitted, on_snapshot, shallow_copy
 from .classifier import ClassifierMixin
-from .diagnostics import warn_of_dead_columns
+from .diagnostics import warn_of_dead_columns, warn_of_new_confounds
 
 
 class Solvable(Protocol):
@@ -219,13 +220,25 @@ class Estimator(
         return read_confounded(confounds, X, y, sample_weight, self.target_type, classes)
 
     def _read_x(self, X: Any) -> NumericView:
-        return read_known_x(X, self._schema, type(self).__name__)
+        view = read_known_x(X, self._schema, type(self).__name__)
+        if vars(self).get("confounds") is not None:
+            warn_of_new_confounds(view, self._constant_confounds(), self._model.means[0])
+        return view
+
+    def _checked(self, data: PairedData) -> PairedData:
+        if vars(self).get("confounds") is not None:
+            warn_of_new_confounds(data.views[0], self._constant_confounds(), self._model.means[0])
+        return data
+
+    def _constant_confounds(self) -> Array:
+        """Return the positions of the confounds whose effects training could not learn."""
+        return np.zeros(0, int)
 
     def _read_pair(self, X: Any, y: Any, sample_weight: Any = None) -> PairedData:
-        return read_known(X, y, sample_weight, self._schema, type(self).__name__)
+        return self._checked(read_known(X, y, sample_weight, self._schema, type(self).__name__))
 
     def _read_scored(self, X: Any, y: Any, sample_weight: Any) -> PairedData:
-        return read_scored(X, y, sample_weight, self._schema, type(self).__name__)
+        return self._checked(read_scored(X, y, sample_weight, self._schema, type(self).__name__))
 
     def _reads_labels(self) -> bool | None:
         if "_learned" in vars(self):

@@ -148,6 +148,10 @@ class LinearMixin(PairedScoresMixin[LinearT], CompactMixin[LinearT]):
         spread = Spread(0, view.project, view.covariance * self._model.score_factors)
         return earlier_scores([spread], [view.mean], lambda rows: [scorer(rows[0])])[1]
 
+    def _constant_confounds(self) -> Array:
+        found = self._model.confounds
+        return found.columns[~found.y_weights.any(axis=1)] if found else np.zeros(0, int)
+
     def _loadings(self, side: int) -> Array:
         view = self._solution.views[side]
         return view.widen(view.loadings)

@@ -42,6 +42,13 @@ def stack(pieces: Sequence[Matrix]) -> Matrix:
     return np.concatenate(pieces, dtype=np.float64)
 
 
+def side_by_side(parts: Sequence[Matrix]) -> Matrix:
+    """Join the columns of some matrices, into CSR if any of them is sparse."""
+    if any(map(sparse.issparse, parts)):
+        return sparse.hstack(list(map(sparse.csr_array, parts)), format="csr")
+    return np.hstack(parts)
+
+
 def take_columns(matrix: Matrix, columns: Array) -> Matrix:
     """Return the columns at sorted positions, sharing the values if none is left out."""
     if len(columns) == matrix.shape[1]:

@@ -37,6 +37,17 @@ class Layout:
             return None
         return np.array(self.labels, dtype=object)
 
+    def label(self, position: int) -> Any:
+        """Return what messages call a column."""
+        return self.labels[position] if self.labels else int(position)
+
+    @property
+    def top_level(self) -> list[str] | None:
+        """Each column's first label, if they have several, as after ``pd.concat`` of a dict."""
+        if self.labels and all(isinstance(label, tuple) and label[1:] for label in self.labels):
+            return [str(label[0]) for label in self.labels]
+        return None
+
     def require_same(self, new: "Layout", view: str, owner: str) -> None:
         """Refuse a view whose columns are not the fitted ones."""
         if new == self:
@@ -233,9 +244,12 @@ class NumericView:
         values = rows.data if self.is_sparse else rows.ravel()
         worst = int(np.argmax(abs(values)))
         column = int(rows.indices[worst]) if self.is_sparse else worst % rows.shape[1]
-        where = f"column {self.layout.labels[column] if self.layout.labels else column!r}"
+        where = f"column {self.layout.label(column)!r}"
         if np.isnan(values[worst]):
-            return f"{self.name} contains NaN in {where}. Drop or impute missing values first."
+            return (
+                f"{self.name} contains NaN in {where}. Drop those rows, or impute each view from "
+                "its own columns alone, as TwoViewPipeline's transformers do."
+            )
         if np.isinf(values[worst]):
             return f"{self.name} contains infinity in {where}. Drop or replace such values first."
         return (

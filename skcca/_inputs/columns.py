@@ -7,12 +7,18 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.frozen import FrozenEstimator
 
 from .._core.linalg import Array, Matrix
-from .._core.matrices import filled
+from .._core.matrices import filled, to_dense
+from .._core.warn import silence
 from .arrays import Layout, NumericView
 
 _FREE, _CONFOUND = -1, -2
+_REMEDY = (
+    "Drop such rows, or fit with an imputer, as in MultiviewCCA(imputer=KNNImputer()). One that "
+    "stands before the model would build each view from the others, and so inflate every score."
+)
 
 
 def selected_columns(selector: Any, layout: Layout, name: str) -> tuple[int, ...]:
@@ -53,7 +59,8 @@ def _named(names: list[str], layout: Layout, name: str) -> list[int]:
             f"{name} has column names, but X has none. Give positions, or a data frame; in a "
             'Pipeline, call set_output(transform="pandas").'
         )
-    labels, places = layout.labels or (), {label: place for place, label in enumerate(names)}
+    labels = layout.top_level or layout.labels or ()
+    places = {label: place for place, label in enumerate(names)}
     if unknown := sorted(places.keys() - set(labels)):
         raise ValueError(f"{name} names {unknown[:5]}, which are not columns of X.")
     found = (position for position, label in enumerate(labels) if label in places)
@@ -90,7 +97,7 @@ class Partition:
                 owner = owners[taken[0]]
                 other = "confounds" if owner == _CONFOUND else f"views[{names[owner]!r}]"
                 raise ValueError(
-                    f"views[{name!r}] and {other} overlap, in column {_label(layout, taken[0])!r}. "
+                    f"views[{name!r}] and {other} overlap, in column {layout.label(taken[0])!r}. "
                     "Give each column to one of them."
                 )
             owners[selected] = len(columns)
@@ -125,54 +132,78 @@ def check_views(views: Any) -> None:
 class Screen:
     """Checks blocks of X, in which columns that are in no view and no confound become 0.
 
-    If it ``allows_gaps``, NaN stays where it fills all of a row's cells in a view.
+    If it ``allows_gaps``, NaN stays where it fills all of a row's cells in a view. Any fitted
+    ``imputer`` fills the other NaN.
     """
 
     partition: Partition
     layout: Layout
     confounds: tuple[int, ...]
     allows_gaps: bool
+    imputer: Any = None
 
     def __call__(self, rows: Matrix, heaviest: float) -> Matrix:
         """Return the rows, or refuse them."""
-        if (unused := self._unused).any() and sparse.issparse(rows):
-            rows = sparse.csr_array(rows, copy=True)
-            rows.data[unused[rows.indices]] = 0.0
-        elif unused.any():
-            rows = np.where(unused, 0.0, rows)
+        given, rows = rows, self.without_unused(rows)
         if (complete := filled(rows)) is not rows:
-            self._check_gaps(rows != rows)
+            gaps = self._checked_gaps(rows != rows)
+            if self.imputer is not None:
+                # An imputer that the user fitted has seen the unused columns too.
+                complete = self._imputed(
+                    given if isinstance(self.imputer, FrozenEstimator) else rows
+                )
+                rows = np.where(gaps, np.nan, complete) if self.allows_gaps else complete
         NumericView("X", complete, self.layout).take(slice(None), heaviest)
         return rows
+
+    def without_unused(self, rows: Matrix) -> Matrix:
+        """Return rows with 0 in the columns that the model ignores."""
+        if not (unused := self._unused).any():
+            return rows
+        if not sparse.issparse(rows):
+            return np.where(unused, 0.0, rows)
+        rows = sparse.csr_array(rows, copy=True)
+        rows.data[unused[rows.indices]] = 0.0
+        return rows
+
+    def _imputed(self, rows: Matrix) -> Array:
+        with silence("X does not have valid feature names"):
+            complete = np.asarray(to_dense(self.imputer.transform(to_dense(rows))), np.float64)
+        if complete.shape != rows.shape:
+            raise ValueError(
+                f"imputer turned {rows.shape[1]} columns into {complete.shape[1]}. Set its "
+                "keep_empty_features=True and add_indicator=False."
+            )
+        return self.without_unused(complete)
 
     @cached_property
     def _unused(self) -> Array:
         return self.partition.unused(self.layout.width, self.confounds)
 
-    def _check_gaps(self, missing: Matrix) -> None:
+    def _checked_gaps(self, missing: Matrix) -> Array:
+        """Refuse NaN that cannot be handled. With an imputer, mark the views that rows lack."""
         if self.confounds and (counts := missing[:, list(self.confounds)].sum(axis=0)).any():
-            label = _label(self.layout, self.confounds[counts.argmax()])
+            label = self.layout.label(self.confounds[counts.argmax()])
             raise ValueError(f"X contains NaN in the confound {label!r}. Drop or impute it first.")
-        n_lacking = np.zeros(missing.shape[0], int)
+        imputes, n_lacking = self.imputer is not None, np.zeros(missing.shape[0], int)
+        gaps = np.zeros(missing.shape if imputes else 0, bool)
         for name, columns in zip(self.partition.names, self.partition.columns, strict=True):
             in_view = missing[:, columns]
             lacks = (counts := in_view.sum(axis=1)) == len(columns)
-            if (partly := np.flatnonzero((counts > 0) & ~lacks)).size:
-                label = _label(self.layout, columns[in_view[partly].sum(axis=0).argmax()])
+            if imputes:
+                gaps[np.ix_(lacks, columns)] = True
+            elif (partly := np.flatnonzero((counts > 0) & ~lacks)).size:
+                label = self.layout.label(columns[in_view[partly].sum(axis=0).argmax()])
                 raise ValueError(
                     f"X contains NaN in column {label!r}, but not in all of the view {name!r}. "
-                    "Only a whole view may be missing. Put an imputer first, such as SimpleImputer."
+                    f"Only a whole view may be missing. {_REMEDY}"
                 )
-            if lacks.any() and not self.allows_gaps:
+            elif lacks.any() and not self.allows_gaps:
                 raise ValueError(
                     f"X contains NaN in every column of the view {name!r}, such as "
-                    f"{_label(self.layout, columns[0])!r}. Only new rows may lack a view. Drop "
-                    "such training rows, or put an imputer first, such as KNNImputer."
+                    f"{self.layout.label(columns[0])!r}. Only new rows may lack a view. {_REMEDY}"
                 )
             n_lacking += lacks
         if n_lacking.max() == len(self.partition.names):
             raise ValueError("X has a row that is NaN in every view. Drop such rows.")
-
-
-def _label(layout: Layout, position: int) -> Any:
-    return layout.labels[position] if layout.labels else int(position)
+        return gaps

@@ -33,6 +33,8 @@ def _is_arrow_table(data: Any) -> bool:
 
 
 def _plain(label: Any) -> Any:
+    if isinstance(label, tuple) and len(label) > 1:
+        return tuple(map(str, label))
     return int(label) if isinstance(label, int | np.integer) else (repr(label),)
 
 
@@ -55,12 +57,39 @@ def is_categorical(data: Any) -> bool:
     return pandas is not None and isinstance(dtype, pandas.CategoricalDtype)
 
 
-def many_valued_categories(data: Any, positions: Sequence[int]) -> list[int]:
-    """Return those of a pandas frame's columns that are categorical, with over two categories."""
-    if not libraries.is_pandas_like_dataframe(data):
+def ordered_categories(data: Any) -> list[Any] | None:
+    """Return the categories of a pandas ordered categorical or a polars Enum, in their order."""
+    dtype = getattr(data, "dtype", None)
+    categories = getattr(dtype, "categories", None)
+    is_ordered = getattr(dtype, "ordered", type(dtype).__name__ == "Enum")
+    return list(categories) if is_ordered and categories is not None else None
+
+
+def coded_columns(data: Any, positions: Sequence[int]) -> list[int]:
+    """Return those of some columns that hold text or categories, even if those look like numbers.
+
+    A pandas category of two numbers is an indicator already, and does not count.
+    """
+    if isinstance(data, list | np.ndarray):
+        table = np.asarray(data, dtype=object if isinstance(data, list) else None)
+        is_text = table.ndim == 2 and table.dtype.kind in "OUS"
+        return [place for place in positions if is_text and _has_text(table[:, place])]
+    if libraries.is_pandas_like_dataframe(data) or _is_lazy(data):
+        return [place for place in positions if _is_coded(data.iloc[:, place])]
+    if not isinstance(table := nw.from_native(data, pass_through=True), nw.DataFrame):
         return []
-    types = list(data.dtypes)
-    return [place for place in positions if len(getattr(types[place], "categories", ())) > 2]
+    types = table.schema.dtypes()
+    return [place for place in positions if types[place] in (nw.String, nw.Categorical, nw.Enum)]
+
+
+def _is_coded(column: Any) -> bool:
+    if (categories := getattr(column.dtype, "categories", None)) is not None:
+        return len(categories) > 2 or _has_text(categories)
+    return column.dtype.kind in "OU" and (_is_lazy(column) or _has_text(column))
+
+
+def _has_text(values: Any) -> bool:
+    return any(isinstance(value, str | bytes) for value in values)
 
 
 def with_text_zeroed(data: Any, names: Sequence[str]) -> Any:

@@ -10,7 +10,7 @@ from .array_api import DevicePairs, DeviceView, on_host
 from .arrays import Layout, NumericView
 from .columns import Partition, selected_columns
 from .containers import in_one_order, is_dask, read_view
-from .frames import column_labels, many_valued_categories, warn_if_indexes_differ
+from .frames import coded_columns, column_labels, warn_if_indexes_differ
 from .pairs import PairedData
 from .params import check_count
 from .targets import (
@@ -28,13 +28,14 @@ from .targets import (
 class Schema:
     """What a first call fixed about both views, and the ``confounds`` that it was asked for.
 
-    An X that holds several views has a ``partition``.
+    An X that holds several views has a ``partition``, and may have a fitted ``imputer``.
     """
 
     x: Layout
     y: Target
     confounds: tuple[int, ...] | None = None
     partition: Partition | None = None
+    imputer: Any = None
 
     @property
     def has_labels(self) -> bool:
@@ -159,17 +160,20 @@ def read_confounded(
 
 def read_with_confounds(selector: Any, X: Any) -> tuple[NumericView, tuple[int, ...]]:
     """Read X, and return it with the confounds' sorted positions."""
-    given = selector(X) if callable(selector) else selector
-    try:
-        view = read_view(X, "X")
-    except ValueError as error:
-        if str(error).startswith("X is not real and numeric"):
-            _refuse_text(given, X)
-        raise
-    positions = confound_positions(given, Schema(view.layout, NO_TARGET))
-    if positions and (coded := many_valued_categories(X, positions)):
-        raise _not_amounts(coded[0], view.layout)
-    return view, positions
+    given, labels = selector(X) if callable(selector) else selector, column_labels(X)
+    if given is not None and (labels or isinstance(X, np.ndarray | list)):
+        shape = (0, len(labels)) if labels else np.asarray(X, getattr(X, "dtype", object)).shape
+        layout = Layout(shape[-1], labels)
+        if len(shape) == 2 and (
+            coded := coded_columns(X, selected_columns(given, layout, "confounds"))
+        ):
+            raise ValueError(
+                f"confounds has the column {layout.label(coded[0])!r}, which holds text or "
+                "categories. Give each value a column of its own first, with OneHotEncoder or "
+                "pandas.get_dummies. For repeated measures, use skcca.preprocessing.GroupCenterer."
+            )
+    view = read_view(X, "X")
+    return view, confound_positions(given, Schema(view.layout, NO_TARGET))
 
 
 def confound_positions(selector: Any, schema: Schema) -> tuple[int, ...]:
@@ -215,19 +219,3 @@ def require_same_confounds(selector: Any, X: Any, schema: Schema) -> None:
                 f"confounds selects columns {new} of this batch, but {old} of the first. Give the "
                 "columns' names or positions instead of a callable."
             )
-
-
-def _refuse_text(selector: Any, X: Any) -> None:
-    table = np.asarray(X, dtype=object)
-    layout = Layout(table.shape[1], column_labels(X))
-    for position in selected_columns(selector, layout, "confounds"):
-        if any(isinstance(value, str) for value in table[:, position]):
-            raise _not_amounts(position, layout) from None
-
-
-def _not_amounts(position: int, layout: Layout) -> ValueError:
-    label = layout.labels[position] if layout.labels else position
-    return ValueError(
-        f"confounds has the column {label!r}, which holds text or categories. Give each value a "
-        "column of its own first, with OneHotEncoder or pandas.get_dummies."
-    )

@@ -5,20 +5,30 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 
-from .._core.linalg import Array
+from .._core.linalg import Array, Matrix
+from .._core.matrices import to_dense
 from .arrays import Layout, NumericView
 from .columns import Partition, Screen, check_views, selected_columns
 from .containers import in_one_order, read_view
 from .frames import column_labels, warn_if_indexes_differ, with_text_zeroed
 from .pairs import PairedData
 from .params import check_count
-from .reading import Schema, read_known_x, read_new, read_with_confounds, weighted
+from .reading import Schema, read_known_x, read_new, read_weights, read_with_confounds, weighted
 from .targets import NO_TARGET
 
 
 def read_several(
-    views: Any, confounds: Any, X: Any, y: Any, sample_weight: Any, target_type: str, classes: Any
+    views: Any,
+    confounds: Any,
+    imputer: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    target_type: str,
+    classes: Any,
 ) -> tuple[Schema, PairedData]:
     """Read the data of a first call. A single view needs y."""
     check_views(views)
@@ -26,16 +36,45 @@ def read_several(
     confounds, numeric = confounds(X) if callable(confounds) else confounds, X
     if labels := column_labels(X):
         bare = Schema(Layout(len(labels), labels), NO_TARGET)
+        views = _by_top_level(views, bare.x, has_y=y is not None)
         numeric = without_unused_text(X, as_selected(bare, views, confounds, X))
     x_view, positions = read_with_confounds(confounds, numeric)
     partition = Partition.of(views, x_view.layout, positions, X)
     schema = Schema(x_view.layout, NO_TARGET, positions, partition)
+    if imputer is not None:
+        schema = replace(schema, imputer=_fitted_imputer(imputer, x_view, schema, sample_weight))
     x_view = screened(x_view, schema, allows_gaps=False)
     if y is None and classes is None and len(partition.names) > 1:
         return schema, weighted((x_view,), sample_weight)
     with_y, data = read_new(x_view, y, sample_weight, target_type, classes)
     warn_if_indexes_differ(X, y)
     return replace(schema, y=with_y.y), data
+
+
+def _by_top_level(views: Any, layout: Layout, has_y: bool) -> Any:
+    """Without ``views`` or y, let the top level of the columns' labels name the views."""
+    if views is None and not has_y and layout.top_level:
+        return {name: name for name in layout.top_level}
+    return views
+
+
+def _fitted_imputer(imputer: Any, view: NumericView, schema: Schema, sample_weight: Any) -> Any:
+    """Fit a clone on the rows and columns that the model learns from."""
+    if not (hasattr(imputer, "fit") and hasattr(imputer, "transform")):
+        raise TypeError(
+            f"imputer must be None or an imputer, such as KNNImputer(); got {imputer!r}."
+        )
+    if isinstance(imputer, FrozenEstimator):
+        return imputer
+    screen = Screen(partition_of(schema), schema.x, schema.confounds or (), True)
+    rows, weights = as_given(view), read_weights(sample_weight, len(view))
+    rows = screen.without_unused(rows if weights is None else rows[weights > 0])
+    return clone(imputer).fit(to_dense(rows))
+
+
+def as_given(view: NumericView) -> Matrix:
+    """Return all of a view's rows as float64, with any NaN."""
+    return replace(view, screen=lambda rows, _: rows).take(slice(None))
 
 
 def read_known_several(
@@ -71,7 +110,9 @@ def without_unused_text(X: Any, schema: Schema) -> Any:
 
 def screened(view: NumericView, schema: Schema, allows_gaps: bool) -> NumericView:
     """Return X with the check of its values that suits its views."""
-    screen = Screen(partition_of(schema), schema.x, schema.confounds or (), allows_gaps)
+    screen = Screen(
+        partition_of(schema), schema.x, schema.confounds or (), allows_gaps, schema.imputer
+    )
     return replace(view, screen=screen)
 
 
@@ -103,6 +144,8 @@ def require_same_views(schema: Schema, other: Schema, whose: str) -> None:
 def as_selected(schema: Schema, views: Any, confounds: Any, X: Any) -> Schema:
     """Return a schema with the columns that ``views`` and ``confounds`` now select in X."""
     check_views(views)
+    if schema.partition and schema.partition.names != ("X",):
+        views = _by_top_level(views, schema.x, has_y=False)
     given = confounds(X) if callable(confounds) else confounds
     positions = selected_columns(given, schema.x, "confounds")
     return replace(

@@ -76,7 +76,7 @@ def _entry(cls: type, keys: str, **renamed: str) -> Entry:
 RECORDS = {
     "model": _entry(Learned, "schema n_rows fixed state compact"),
     # How the inputs are read.
-    "schema": _entry(Schema, "x y confounds partition"),
+    "schema": _entry(Schema, "x y confounds partition imputer"),
     "layout": _entry(Layout, "width labels"),
     "target": _entry(Target, "layout is_vector classes"),
     "partition": _entry(Partition, "names columns caps_components"),

@@ -4,7 +4,10 @@ Version 3 has one record for every kind of stream and one for their running stat
 compact copy's model apart from the state. Its "auto" ridge and its default readout are new.
 """
 
+import re
+from ast import literal_eval
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,8 @@ def migrate(model: Plain) -> Plain:
     """Return a model of version 2 in version 3."""
     rules = {
         "model": _model,
+        "layout": lambda old: old | {"labels": old["labels"] and tuple(map(_label, old["labels"]))},
+        "schema": lambda old: old | {"imputer": None},
         "compact pair": _linear_model,
         "compact gaussian": _linear_model,
         "joint maps": lambda old: old | {"left_out": None},
@@ -51,6 +56,16 @@ def migrate_parameters(attributes: Plain, defaults: Plain) -> Plain:
 
     ridges = {name: renamed(attributes[name]) for name in {"k1", "k2", "ridge"} & set(attributes)}
     return attributes | ridges | {"readout": "training"}
+
+
+def _label(old: Any) -> Any:
+    """Version 2 kept a label of several levels as the text of its tuple."""
+    if isinstance(old, tuple):
+        with suppress(SyntaxError, ValueError):
+            levels = literal_eval(re.sub(r"np\.\w+\(([^()]*)\)", r"\1", old[0]))
+            if isinstance(levels, tuple) and len(levels) > 1:
+                return tuple(map(str, levels))
+    return old
 
 
 def _linear_model(old: Plain) -> Plain:

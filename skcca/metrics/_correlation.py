@@ -8,14 +8,24 @@ from scipy import linalg
 from .._core.centered import Centered
 from .._core.column_stats import update_columns
 from .._core.correlation import EXPLAINED
-from .._core.linalg import Array, inverse_root, whitener
-from .._core.matrices import to_dense
+from .._core.linalg import Array, inverse_root, reciprocal, whitener
+from .._core.matrices import side_by_side, to_dense
 from .._core.warn import warn
 from .._inputs.array_api import on_host
 from .._inputs.containers import in_one_order, read_view
 from .._inputs.pairs import PairedData
-from .._inputs.reading import read_new
-from .._inspection import confounds_of, final_step, paired_scores, read_as_fitted
+from .._inputs.reading import read_new, weighted
+from .._inspection import (
+    MeasuredView,
+    confounds_of,
+    final_step,
+    has_several_views,
+    measured_views,
+    paired_scores,
+    read_as_fitted,
+    unwrap,
+    view_scores,
+)
 from .._solvers.preparation import Prepared
 from .._solvers.regulariser import correlations_are_forced
 from .._solvers.ridge.dense import plain_correlations
@@ -97,7 +107,7 @@ def subspace_angles(A: Any, B: Any) -> Array:
     return linalg.subspace_angles(*bases)
 
 
-def variance_explained(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
+def variance_explained(estimator: Any, X: Any, y: Any = None) -> Any:
     """Return the share of each view's variance that each of its own scores explains.
 
     It is the mean, over the view's varying columns, of their squared correlation with the
@@ -107,17 +117,24 @@ def variance_explained(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
     Parameters
     ----------
     estimator : estimator
-        Fitted, with a ``transform(X, y)`` that returns both views' scores.
+        Fitted, with a ``transform(X, y)`` that returns both views' scores, or a ``MultiviewCCA``.
     X : array-like or sparse matrix of shape (n_samples, n_features)
         The first view, training or held out.
-    y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
-        The second view, or class labels.
+    y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets), default=None
+        The second view, or class labels. Only a ``MultiviewCCA`` can do without it.
 
     Returns
     -------
     x_shares, y_shares : ndarray of shape (n_components,)
-        For X and for y.
+        For X and for y. A ``MultiviewCCA`` gives a dict by view, from the rows that have each.
     """
+    if has_several_views(unwrap(estimator)[0]):
+        (views, confounds), scores = measured_views(estimator, X, y), view_scores(estimator, X, y)
+        found = {name: view_loadings(view, confounds, scores[name]) for name, view in views.items()}
+        return {
+            name: np.square(loadings).sum(axis=0) * reciprocal(varying.sum())
+            for name, (loadings, varying) in found.items()
+        }
     return _shares(estimator, X, y, crossed=False)
 
 
@@ -218,6 +235,19 @@ def partial_loadings(
     variance = columns.variance - np.square(with_confounds).sum(axis=1)
     varying = variance > EXPLAINED * columns.variance
     return np.clip(with_scores * inverse_root(variance * varying)[:, None], -1.0, 1.0), varying
+
+
+def view_loadings(
+    view: MeasuredView, confounds: Array, scores: Array, weights: Array | None = None
+) -> tuple[Array, Array]:
+    """Return :func:`partial_loadings` of one of several views, on the rows that have it."""
+    kept, count = view.present & (True if weights is None else weights > 0), confounds.shape[1]
+    if not kept.any():
+        return np.zeros((view.rows.shape[1], scores.shape[1])), np.zeros(view.rows.shape[1], bool)
+    rows = read_view(side_by_side([confounds, view.rows])[np.flatnonzero(kept)], "X")
+    data = weighted((rows,), None if weights is None else weights[kept])
+    loadings, varying = partial_loadings(data, 0, scores[kept], tuple(range(count)))
+    return loadings[count:], varying[count:]
 
 
 def _row_weights(data: PairedData) -> Array:

@@ -8,11 +8,10 @@ import numpy as np
 
 from .._core.linalg import Array
 from .._inputs.params import check_choice, check_count
-from .._inspection import fitted_views
+from .._inspection import fitted_views, selects_columns, unwrap
 from ._display import (
     AS_WRITTEN,
     Display,
-    attribute,
     check_component,
     counted,
     legend,
@@ -40,6 +39,8 @@ class LoadingsDisplay(Display):
         The component's position, from 0. Pictures count from 1.
     interval : ndarray of shape (2, n_shown), default=None
         The ends of confidence intervals.
+    chosen : ndarray of shape (n_shown,), default=None
+        For a sparse model, which features the component uses. The others get hollow bars.
     """
 
     loadings: Array
@@ -47,6 +48,7 @@ class LoadingsDisplay(Display):
     view: str = "X"
     component: int = 0
     interval: Array | None = None
+    chosen: Array | None = None
 
     @classmethod
     def from_estimator(
@@ -77,12 +79,20 @@ class LoadingsDisplay(Display):
         interval = None
         if bootstrap is not None:
             interval = _ends(bootstrap, view, estimator)[:, chosen.columns[shown], component]
-        return cls(loadings[shown], chosen.names[shown].tolist(), view, component, interval).plot(
-            ax
-        )
+        used = chosen.selected([component])
+        marks = used[shown] if selects_columns(unwrap(estimator)[0]) and not used.all() else None
+        names = chosen.names[shown].tolist()
+        return cls(loadings[shown], names, view, component, interval, marks).plot(ax)
 
     def _draw(self, ax: Any) -> None:
-        _bars(ax, self.loadings, self.names, "C1" if self.view == "y" else "C0")
+        colour = "C1" if self.view == "y" else "C0"
+        bars = _bars(ax, self.loadings, self.names, colour)
+        if self.chosen is not None:
+            entries = {}
+            for bar, is_chosen in zip(bars, self.chosen, strict=True):
+                bar.set(fill=bool(is_chosen), edgecolor=colour)
+                entries["Chosen" if is_chosen else "Not chosen"] = bar
+            legend(ax, dict(sorted(entries.items())), above=True)
         if self.interval is not None:
             ax.hlines(np.arange(len(self.loadings)), *self.interval, color="0.15", linewidth=1)
         ax.set_xlabel(f"Loading on component {self.component + 1} of {self.view}", **AS_WRITTEN)
@@ -158,9 +168,14 @@ def _bars(ax: Any, loadings: Array, names: Sequence[str], colour: Any) -> Any:
 
 def _ends(bootstrap: Any, view: str, estimator: Any) -> Array:
     """Return the ends of a bootstrap's intervals, if they are about these very loadings."""
-    loadings = attribute(estimator, "y_loadings_" if view == "y" else "x_loadings_")
-    estimate, *ends = bootstrap.y_loadings if view == "y" else bootstrap.x_loadings
-    if estimate.shape != loadings.shape or not np.allclose(estimate, loadings, 0, _SAME_LOADING):
+    fitted, (estimate, *ends) = (
+        fitted_views(estimator)[view],
+        bootstrap.y_loadings if view == "y" else bootstrap.x_loadings,
+    )
+    is_alike = (
+        len(estimate) > fitted.columns.max() and estimate.shape[1] == fitted.loadings.shape[1]
+    )
+    if not (is_alike and np.allclose(estimate[fitted.columns], fitted.loadings, 0, _SAME_LOADING)):
         raise ValueError(
             "bootstrap has the intervals of other loadings than this estimator's. Call "
             "skcca.stats.bootstrap with this fitted estimator and the rows that it was fitted on."

@@ -1,5 +1,6 @@
 """Displays of scores and their correlations."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -7,11 +8,14 @@ import numpy as np
 from matplotlib.patches import Ellipse
 from matplotlib.ticker import MaxNLocator
 
+from .._base.linear import LinearMixin
 from .._core.correlation import paired_correlations
 from .._core.linalg import Array
+from .._inputs.frames import ordered_categories
 from .._inputs.params import check_choice, check_number
 from .._inputs.targets import read_labels
-from .._inspection import final_step, has_several_views, paired_scores, unwrap
+from .._inspection import final_step, has_several_views, measured_views, paired_scores, unwrap
+from ..metrics._correlation import view_loadings
 from ._display import (
     AS_WRITTEN,
     Display,
@@ -25,6 +29,8 @@ from ._display import (
 
 #: Numbers with more distinct values colour points on a scale, not by class.
 _MOST_CLASSES = 10
+#: Rows are the training ones if they are as many, and give its correlations this closely.
+_SAME_CORRELATION = 1e-4
 #: Fewer points lie on a line.
 _FEWEST_FOR_ELLIPSE = 3
 
@@ -41,12 +47,18 @@ class PairedScoresDisplay(Display):
         Their position, from 0. Pictures count from 1.
     hue : ndarray of shape (n_samples,), default=None
         Classes or numbers that colour the points.
+    is_training : bool, default=False
+        Whether the model was fitted on these rows, which the title then says.
+    classes : sequence, default=None
+        The order of the legend. None sorts it.
     """
 
     x_scores: Array
     y_scores: Array
     component: int = 0
     hue: Array | None = None
+    is_training: bool = False
+    classes: Sequence[Any] | None = None
 
     @classmethod
     def from_estimator(
@@ -55,13 +67,22 @@ class PairedScoresDisplay(Display):
         """Draw a fitted CCA estimator's scores on the rows ``X`` and ``y``."""
         x_scores, y_scores = paired_scores(estimator, X, y)
         check_component(component, x_scores.shape[1])
-        hue = _read_hue(hue, len(x_scores))
-        return cls(x_scores[:, component], y_scores[:, component], component, hue).plot(ax)
+        model, found = unwrap(estimator)[0], paired_correlations(x_scores, y_scores)
+        is_training = len(x_scores) == getattr(model, "n_samples_seen_", None) and np.allclose(
+            found, getattr(model, "canonical_correlations_", found), 0, _SAME_CORRELATION
+        )
+        scores, colours = (
+            (x_scores[:, component], y_scores[:, component]),
+            _read_hue(hue, len(x_scores)),
+        )
+        return cls(*scores, component, colours, is_training, ordered_categories(hue)).plot(ax)
 
     def _draw(self, ax: Any) -> None:
-        _scatter(ax, np.column_stack([self.x_scores, self.y_scores]), self.hue)
+        _scatter(ax, np.column_stack([self.x_scores, self.y_scores]), self.hue, self.classes)
         correlation = paired_correlations(self.x_scores[:, None], self.y_scores[:, None])[0]
-        title = f"Component {self.component + 1}: r = {correlation:.3f}"
+        title = (
+            f"Component {self.component + 1}: {'training ' * self.is_training}r = {correlation:.3f}"
+        )
         ax.set(xlabel="Score in X", ylabel="Score in y", title=title)
 
 
@@ -82,6 +103,10 @@ class SamplesDisplay(Display):
     level : float or None, default=0.95
         The share that an ellipse holds of a Gaussian with its class's mean and covariance. It
         shows the spread of the rows, not the uncertainty of their mean. None draws none.
+    variance : ndarray of shape (2,), default=None
+        The share of the view's variance that each component explains.
+    classes : sequence, default=None
+        The order of the legend. None sorts it.
     """
 
     scores: Array
@@ -89,6 +114,8 @@ class SamplesDisplay(Display):
     components: tuple[int, int] = (0, 1)
     view: str | None = None
     level: float | None = 0.95
+    variance: Array | None = None
+    classes: Sequence[Any] | None = None
 
     @classmethod
     def from_estimator(
@@ -112,15 +139,16 @@ class SamplesDisplay(Display):
         scores = _scores_of(estimator, X, y, view)
         if hue is None and hasattr(unwrap(estimator)[0], "classes_"):
             hue = y
-        hue = _read_hue(hue, len(scores))
+        hue, classes = _read_hue(hue, len(scores)), ordered_categories(hue)
         scores = scores[:, check_pair(components, scores.shape[1])]
         if not (rows := ~np.isnan(scores[:, 0])).any():
             raise ValueError(f"Every row of X lacks the view {view!r}. Choose another, or None.")
         hue = None if hue is None else hue[rows]
-        return cls(scores[rows], hue, components, view, level).plot(ax)
+        variance = _variance(estimator, X, y, view, scores)
+        return cls(scores[rows], hue, components, view, level, variance, classes).plot(ax)
 
     def _draw(self, ax: Any) -> None:
-        for points, colour in _scatter(ax, self.scores, self.hue):
+        for points, colour in _scatter(ax, self.scores, self.hue, self.classes):
             if self.level is not None and len(points) >= _FEWEST_FOR_ELLIPSE:
                 variances, axes = np.linalg.eigh(np.cov(points.T))
                 width, height = 2 * np.sqrt(-2 * np.log1p(-self.level) * abs(variances))
@@ -128,9 +156,12 @@ class SamplesDisplay(Display):
                 centre = tuple(points.mean(axis=0))
                 ax.add_patch(Ellipse(centre, width, height, angle=angle, ec=colour, fill=False))
         ax.autoscale_view()
-        for axis, component in zip((ax.xaxis, ax.yaxis), self.components, strict=True):
-            whose = "" if self.view is None else f" of {self.view}"
-            axis.set_label_text(f"Component {component + 1}{whose}", **AS_WRITTEN)
+        whose = "" if self.view is None else f" of {self.view}"
+        for side, axis in enumerate((ax.xaxis, ax.yaxis)):
+            share = "" if self.variance is None else f" ({self.variance[side]:.0%} of variance)"
+            axis.set_label_text(
+                f"Component {self.components[side] + 1}{whose}{share}", **AS_WRITTEN
+            )
 
 
 @dataclass(eq=False)
@@ -179,19 +210,36 @@ def _scores_of(estimator: Any, X: Any, y: Any, view: str | None) -> Array:
     return np.asarray(scores, dtype=np.float64)
 
 
+def _variance(estimator: Any, X: Any, y: Any, view: str | None, scores: Array) -> Array | None:
+    """Return the mean squared correlation of some scores with the columns that they come from."""
+    model = unwrap(estimator)[0]
+    if not (has_several_views(model) or isinstance(model, LinearMixin)):
+        return None
+    views, confounds = measured_views(estimator, X, y if view == "y" else None)
+    parts = views.values() if view is None else [views[view if view in views else view_name(view)]]
+    loadings, varying = map(
+        np.concatenate,
+        zip(*(view_loadings(part, confounds, scores) for part in parts), strict=True),
+    )
+    return np.square(loadings).sum(axis=0) / max(varying.sum(), 1)
+
+
 def _read_hue(hue: Any, n_rows: int) -> Array | None:
     if hue is not None and len(hue := read_labels(hue, "hue")) != n_rows:
         raise ValueError(f"hue has {len(hue)} rows, but X has {n_rows}.")
     return hue
 
 
-def _scatter(ax: Any, points: Array, hue: Array | None) -> list[tuple[Array, str]]:
+def _scatter(
+    ax: Any, points: Array, hue: Array | None, order: Sequence[Any] | None
+) -> list[tuple[Array, str]]:
     """Draw points, and return those of each class with their colour."""
     common = {"s": float(np.clip(6000 / len(points), 4, 36)), "alpha": 0.8, "linewidths": 0}
     if hue is None:
         ax.scatter(*points.T, **common)
         return []
-    if len(labels := np.unique(hue)) > _MOST_CLASSES and labels.dtype.kind in "fiu":
+    labels = np.unique(hue) if order is None else np.array([c for c in order if c in hue])
+    if order is None and len(labels) > _MOST_CLASSES and labels.dtype.kind in "fiu":
         ax.figure.colorbar(ax.scatter(*points.T, c=hue, **common), ax=ax)
         return []
     classes, entries = [], {}

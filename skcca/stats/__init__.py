@@ -5,12 +5,13 @@ from ._held_out import CrossValidationResult, cross_validated_correlations
 from ._parametric import OverallTest, SignificanceResult, significance_test
 from ._permutation import PermutationResult, permutation_test
 from ._selection import SelectionResult, selection_frequency
-from ._summary import SummaryResult, summary
+from ._summary import MultiviewSummaryResult, SummaryResult, summary
 
 __all__ = [
     "BootstrapResult",
     "CrossValidationResult",
     "Interval",
+    "MultiviewSummaryResult",
     "OverallTest",
     "PermutationResult",
     "SelectionResult",

@@ -10,22 +10,34 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.base import clone
 
 from .._core.linalg import Array, pad_columns, reciprocal
+from .._core.projection import widened
 from .._core.warn import warn
 from .._inputs.folds import scorable
 from .._inputs.pairs import PairedData
 from .._inputs.params import check_count, check_number, draw_seed
 from .._inspection import (
+    MeasuredView,
     confounds_of,
     feature_names,
-    paired_scores,
+    fitted_views,
+    measured_views,
     read_as_fitted,
     same_features,
     selects_columns,
     unwrap,
+    view_scores,
 )
-from ..metrics._correlation import partial_loadings
+from ..metrics._correlation import partial_loadings, view_loadings
 from ._refitting import Refitter, Runner, quietly, take
-from ._utils import FEWEST_ROWS, by_component, correlations, fisher, frame, unit_columns
+from ._utils import (
+    FEWEST_ROWS,
+    by_component,
+    fisher,
+    frame,
+    known_mean,
+    pair_correlations,
+    unit_columns,
+)
 
 #: With fewer independent rows or groups than this, the intervals are too short.
 _FEWEST_UNITS = 20
@@ -66,6 +78,10 @@ class BootstrapResult:
     x_selection_frequency, y_selection_frequency : ndarray or None
         For a ``SparseCCA``, the share of the resamples in which each component uses each feature,
         in the loadings' shape.
+    loadings, by_pair : dict of Interval, or None
+        For a ``MultiviewCCA``: the loadings by view, and the correlations by pair of views, from
+        the rows that have them. ``correlations`` is then the mean over those pairs, and
+        ``x_loadings`` has the loadings of all the views in X.
     """
 
     correlations: Interval
@@ -77,6 +93,8 @@ class BootstrapResult:
     y_names: Array | None = None
     x_selection_frequency: Array | None = None
     y_selection_frequency: Array | None = None
+    loadings: dict[str, Interval] | None = None
+    by_pair: dict[tuple[str, str], Interval] | None = None
 
     def to_frame(self) -> Any:
         """Return a pandas data frame with a row for each correlation and each loading.
@@ -121,7 +139,7 @@ class BootstrapResult:
 def bootstrap(
     estimator: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     n_resamples: int = 999,
     random_state: Any = None,
     *,
@@ -143,12 +161,12 @@ def bootstrap(
     Parameters
     ----------
     estimator : estimator
-        A linear CCA estimator, or a pipeline or search that ends in one. It is not changed. If it
-        was fitted on these rows, the intervals are about its own loadings.
+        A linear CCA estimator of two or more views, or a pipeline or search that ends in one. It is
+        not changed. If it was fitted on these rows, the intervals are about its own loadings.
     X : array-like or sparse matrix of shape (n_samples, n_features)
         The first view.
     y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
-        The second view, or class labels.
+        The second view, or class labels. A ``MultiviewCCA`` may do without it.
     n_resamples : int, default=999
         Number of refits.
     random_state : int, RandomState, Generator or None, default=None
@@ -189,21 +207,39 @@ def bootstrap(
             f"There are only {resampler.n_units} {'rows' if groups is None else 'groups'} to "
             f"resample. With fewer than {_FEWEST_UNITS}, the intervals may be too short."
         )
-    held_out, *draws = zip(*runner.draw(resampler.draw, n_resamples, seed), strict=True)
-
+    held_out, *draws = map(
+        np.array, zip(*runner.draw(resampler.draw, n_resamples, seed), strict=True)
+    )
     model, tails = resampler.model, ((1 - confidence_level) / 2, (1 + confidence_level) / 2)
-    training = model.canonical_correlations_
-    median, *ends = _held_out_interval(np.array(held_out), training, tails)
-    x_ends, y_ends = (np.quantile(view, tails, axis=0) for view in draws[:2])
-    return BootstrapResult(
-        Interval(training, *ends),
-        Interval(model.x_loadings_, *x_ends),
-        Interval(model.y_loadings_, *y_ends),
-        confidence_level,
-        median,
-        feature_names(resampler.reference, "X", len(model.x_loadings_)),
-        feature_names(resampler.reference, "y", len(model.y_loadings_)),
-        *(np.mean(view, axis=0) for view in draws[2:]),
+    if refitter.has_several_views:
+        by_pair = pair_correlations(resampler.scores, refitter.pairs, model.n_components_)
+        training, ones = known_mean(by_pair, axis=0), np.ones(len(refitter))
+        estimates = resampler.loadings(model, resampler.scores, ones)
+    else:
+        training, estimates = model.canonical_correlations_, [model.x_loadings_, model.y_loadings_]
+    median, *ends = _held_out_interval(known_mean(held_out, axis=1), training, tails)
+    x, y = (Interval(estimates[side], *np.quantile(draws[side], tails, axis=0)) for side in (0, 1))
+    x_names, y_names = _names(resampler.reference)
+    x_chosen, y_chosen = [view.mean(axis=0) for view in draws[2:]] or (None, None)
+    overall = Interval(training, *ends)
+    result = BootstrapResult(
+        overall, x, y, confidence_level, median, x_names, y_names, x_chosen, y_chosen
+    )
+    if not refitter.has_several_views:
+        return result
+    views, pairs = fitted_views(resampler.reference), enumerate(refitter.pairs)
+    return replace(
+        result,
+        loadings={
+            name: Interval(*np.array((x, y)[view.side])[:, view.columns])
+            for name, view in views.items()
+        },
+        by_pair={
+            pair: Interval(
+                by_pair[at], *_held_out_interval(held_out[:, at], by_pair[at], tails)[1:]
+            )
+            for at, pair in pairs
+        },
     )
 
 
@@ -227,31 +263,47 @@ class _Resampler:
 
     ``scores`` are the reference's, and ``units`` has the row or group to which each row belongs.
 
-    A pipeline or search has the ``features`` that reach its model, and its searches' ``folds``.
-    A bare model has neither, since it takes a resample as weights. A model that chooses columns has
-    each view's feature ``names``, as a resample's fit will call them.
+    A pipeline, search or ``MultiviewCCA`` has the model's ``features``, and any search's ``folds``.
+    A model that ``is_bare`` takes a resample as weights. One that chooses columns has each view's
+    feature ``names``, as a resample's fit will call them.
     """
 
     refitter: Refitter
     reference: Any
-    scores: tuple[Array, Array]
+    scores: dict[str, Array]
+    pairs: list[tuple[str, str]]
     units: Array
     labels: Array | None
-    features: PairedData | None
+    features: PairedData | tuple[dict[str, MeasuredView], Array] | None
+    is_bare: bool
     folds: dict[str, list[tuple[Array, Array]]]
     names: list[Array]
 
     @classmethod
     def of(cls, refitter: Refitter, reference: Any) -> "_Resampler":
         """Do once what all the resamples share."""
-        scores = paired_scores(reference, refitter.X, refitter.y)
+        scores = view_scores(reference, refitter.X, refitter.y)
         units = np.arange(len(refitter)) if refitter.group_codes is None else refitter.group_codes
-        features = None if refitter.is_bare else read_as_fitted(reference, refitter.X, refitter.y)
+        features: Any = None
+        if refitter.has_several_views or not refitter.is_bare:
+            read = measured_views if refitter.has_several_views else read_as_fitted
+            features = read(reference, refitter.X, refitter.y)
         folds = {} if refitter.is_bare else quietly(refitter.folds)
         plain = refitter.for_refits()
-        names = _names(quietly(lambda: plain.fitted)) if selects_columns(refitter.model) else []
+        is_whole = getattr(refitter.model, "n_nonzero", True) is None
+        selects = selects_columns(refitter.model) and not is_whole
+        names = _names(quietly(lambda: plain.fitted)) if selects else []
         return cls(
-            replace(plain), reference, scores, units, refitter.labels, features, folds, names
+            replace(plain),
+            reference,
+            scores,
+            refitter.pairs,
+            units,
+            refitter.labels,
+            features,
+            refitter.is_bare,
+            folds,
+            names,
         )
 
     @property
@@ -271,25 +323,34 @@ class _Resampler:
         The correlations keep the resample's own order, since the reference has seen their rows.
         """
         counts, fitted = self._fitted(rng)
-        refitter, count = self.refitter, self.scores[0].shape[1]
+        refitter, count = self.refitter, self.model.n_components_
         rows = scorable(self.labels, np.arange(len(counts)), counts > 0)
         X, y = (
             view if len(rows) == len(counts) else take(view, rows)
             for view in (refitter.X, refitter.y)
         )
-        scores = [pad_columns(view[:, :count], count) for view in paired_scores(fitted, X, y)]
+        scores = {
+            name: pad_columns(view[:, :count], count)
+            for name, view in view_scores(fitted, X, y).items()
+        }
 
-        held_out = np.full(count, np.nan)
+        held_out = np.full((len(self.pairs), count), np.nan)
         if (left_out := counts[rows] == 0).sum() >= FEWEST_ROWS:
             with suppress(ValueError):  # a view is constant on those rows
-                held_out = correlations(scores[0][left_out], scores[1][left_out], count)
+                held_out = pair_correlations(
+                    {name: view[left_out] for name, view in scores.items()}, self.pairs, count
+                )
 
         # Match the components to the reference's by linear assignment on the scores' correlations.
-        pairs = zip(self.scores, scores, strict=True)
-        similarity = np.add(*(unit_columns(old[rows]).T @ unit_columns(new) for old, new in pairs))
+        pairs = (
+            (np.nan_to_num(self.scores[name][rows]), np.nan_to_num(new))
+            for name, new in scores.items()
+        )
+        similarity = np.sum([unit_columns(old).T @ unit_columns(new) for old, new in pairs], axis=0)
         places, order = linear_sum_assignment(-abs(similarity))
         signs = np.where(similarity[places, order] < 0, -1.0, 1.0)
-        loadings = self._loadings(fitted, [view[counts[rows] > 0] for view in scores], counts)
+        scores = {name: widened(view, rows, len(counts)) for name, view in scores.items()}
+        loadings = self.loadings(fitted, scores, counts)
         matched = [
             pad_columns(part, count)[:, order] for part in (*loadings, *self._selected(fitted))
         ]
@@ -299,9 +360,8 @@ class _Resampler:
         """Mark the reference's features that each of a resample's components uses."""
         if not self.names:
             return []
-        model = unwrap(fitted)[0]
-        marks = [model.x_weights_ != 0, model.y_weights_ != 0]
-        marks[0][list(confounds_of(model))] = False
+        views = fitted_views(fitted)
+        marks = _by_side(fitted, {name: view.weights != 0 for name, view in views.items()})
         return list(map(same_features, self.names, _names(fitted), marks))
 
     def _fitted(self, rng: np.random.Generator) -> tuple[Array, Any]:
@@ -318,7 +378,7 @@ class _Resampler:
         return counts, fitted
 
     def _fit(self, counts: Array) -> Any:
-        if self.features is None:
+        if self.is_bare:
             return self.refitter.fit(sample_weight=counts)
         # All copies of a row stay in the same fold of a search.
         rows = np.repeat(np.arange(len(counts)), counts)
@@ -329,18 +389,34 @@ class _Resampler:
         estimator = clone(self.refitter.estimator).set_params(**settings)
         return replace(self.refitter.rows(rows), estimator=estimator).fit()
 
-    def _loadings(self, fitted: Any, scores: list[Array], counts: Array) -> list[Array]:
-        """Correlate the reference's features with the scores of the rows that were drawn."""
+    def loadings(self, fitted: Any, scores: dict[str, Array], counts: Array) -> list[Array]:
+        """Correlate the reference's features with some scores, on the rows that were drawn."""
         if self.features is None:
             return [fitted.x_loadings_, fitted.y_loadings_]
+        if isinstance(self.features, tuple):
+            views, confounds = self.features
+            found = {
+                name: view_loadings(view, confounds, scores[name], counts * 1.0)[0]
+                for name, view in views.items()
+            }
+            return _by_side(self.reference, found)
         data = replace(self.features, weights=counts * 1.0).subset(np.arange(len(counts)))
-        confounds = confounds_of(self.model)
-        return [partial_loadings(data, side, scores[side], confounds)[0] for side in (0, 1)]
+        positions, sides = confounds_of(self.model), enumerate(scores.values())
+        return [
+            partial_loadings(data, side, view[counts > 0], positions)[0] for side, view in sides
+        ]
+
+
+def _by_side(fitted: Any, matrices: dict[str, Array]) -> list[Array]:
+    """Gather a matrix for each view into one for all of X's columns, and one for y's."""
+    first = next(iter(matrices.values()))
+    sides = [np.zeros((len(names), first.shape[1]), first.dtype) for names in _names(fitted)]
+    for name, view in fitted_views(fitted).items():
+        sides[view.side][view.columns] = matrices[name]
+    return sides
 
 
 def _names(fitted: Any) -> list[Array]:
     model = unwrap(fitted)[0]
-    return [
-        feature_names(fitted, "X", len(model.x_mean_)),
-        feature_names(fitted, "y", len(model.y_mean_)),
-    ]
+    y_width = len(getattr(model, "y_mean_", ()))
+    return [feature_names(fitted, "X", len(model.x_mean_)), feature_names(fitted, "y", y_width)]

@@ -6,13 +6,14 @@ Jhun's change of basis does. ``doc/methods/inference.rst`` has the formula.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from .._core.linalg import Array, inverse_root
 
-PERMUTE_CHOICES = ("within", "between", "between_same_size")
+PERMUTE_CHOICES = ("within", "between", "between_same_size", "circular")
 #: A smaller share of a squared norm is rounding error.
 ROUNDING_TOL = 1e-10
 #: A row whose leverage is this close to 1 carries no information about its scale.
@@ -23,28 +24,32 @@ _MIN_RESIDUAL_SHARE = 1e-5
 class PermutationScheme:
     """Exchangeability blocks: ``units`` of rows move whole, each within its entry of ``blocks``.
 
-    ``strata`` has each row's group, if the groups' means are removed as confounds.
+    ``strata`` has each row's group, if the groups' means are removed as confounds. If the scheme
+    ``is_circular``, each block's rows are shifted and not shuffled. The user's own ``orders``
+    replace any draw.
     """
 
     units: Array
     blocks: Array
     strata: Array | None = None
+    is_circular: bool = False
+    orders: Array | None = None
 
     @classmethod
     def of(cls, codes: Array | None, permute: str, n_rows: int) -> "PermutationScheme":
         """Read the arguments of the test, given each row's group as a number from 0."""
-        rows = np.arange(n_rows)
+        rows, is_circular = np.arange(n_rows), permute == "circular"
         if codes is None:
-            if permute != "within":
+            if permute != "within" and not is_circular:
                 raise ValueError(f"permute={permute!r} moves whole groups, so it needs groups.")
-            return cls(rows, 0 * rows)
+            return cls(rows, 0 * rows, None, is_circular)
         sizes = np.bincount(codes)
-        if permute == "within":
+        if permute == "within" or is_circular:
             if sizes.max() == 1:
                 raise ValueError(
                     "Every row has its own group, so groups leaves nothing to permute."
                 )
-            return cls(rows, codes, codes)
+            return cls(rows, codes, codes, is_circular)
         if permute == "between" and sizes.min() < sizes.max():
             raise ValueError(
                 f'permute="between" needs groups of equal size, but these have {sizes.min()} to '
@@ -55,13 +60,64 @@ class PermutationScheme:
             raise ValueError("No two groups have the same size, so there is nothing to permute.")
         return cls(codes, sizes)
 
+    @classmethod
+    def given(cls, orders: Any, n_rows: int) -> "PermutationScheme":
+        """Check the user's own permutations."""
+        orders, rows = np.asarray(orders), np.arange(n_rows)
+        if orders.shape[1:] != (n_rows,) or not len(orders) or orders.dtype.kind not in "iu":
+            raise ValueError(
+                f"permutations must be integers of shape (n_permutations, {n_rows}); got "
+                f"{orders.dtype} of shape {orders.shape}."
+            )
+        if (wrong := (np.sort(orders) != rows).any(axis=1)).any():
+            raise ValueError(
+                f"permutations[{wrong.argmax()}] is no permutation: it must hold each of 0 to "
+                f"{n_rows - 1} once. For a spin test, match the rows one to one."
+            )
+        return cls(rows, 0 * rows, orders=orders)
+
+    def restricted(self, kept: Array) -> "PermutationScheme":
+        """Return the same scheme for the rows that a mask keeps."""
+        if kept.all():
+            return self
+        rows = np.arange(kept.sum())
+        if self.orders is not None:
+            # A row whose partner is not kept follows its cycle to the next one that is.
+            orders = self.orders[:, kept]
+            while (lost := ~kept[orders]).any():
+                orders = np.where(lost, np.take_along_axis(self.orders, orders, axis=1), orders)
+            return PermutationScheme(rows, 0 * rows, orders=(np.cumsum(kept) - 1)[orders])
+        codes = np.unique(
+            (self.units if self.moves_groups else self.blocks)[kept], return_inverse=True
+        )[1]
+        if self.moves_groups:
+            return PermutationScheme.of(codes, "between_same_size", len(rows))
+        return replace(
+            self, units=rows, blocks=codes, strata=None if self.strata is None else codes
+        )
+
+    @property
+    def shuffles_rows(self) -> bool:
+        """Whether single rows are taken to be exchangeable."""
+        return not (self.moves_groups or self.is_circular) and self.orders is None
+
     @property
     def moves_groups(self) -> bool:
         """Whether any unit has several rows."""
         return len(self.blocks) < len(self.units)
 
-    def order(self, rng: np.random.Generator) -> Array:
-        """Draw a permutation, as the index of the row that moves to each position."""
+    def order(self, seed: int, number: int) -> Array:
+        """Return a numbered permutation, as the index of the row that moves to each position."""
+        if self.orders is not None:
+            return self.orders[number % len(self.orders)]
+        rng = np.random.default_rng([seed, number])
+        if self.is_circular:
+            order = np.empty_like(self.units)
+            for rows in np.split(
+                _stable_argsort(self.blocks), np.cumsum(np.bincount(self.blocks))[:-1]
+            ):
+                order[rows] = np.roll(rows, rng.integers(len(rows)))
+            return order
         drawn = rng.permutation(len(self.blocks))
         source = np.empty_like(drawn)
         source[_stable_argsort(self.blocks)] = drawn[_stable_argsort(self.blocks[drawn])]

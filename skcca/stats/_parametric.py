@@ -17,8 +17,8 @@ from ._residuals import Residuals
 from ._stepwise import share_a_scale
 from ._utils import by_component, frame, table
 
-#: A finding at this level is checked against the tails of at most so many rows.
-_LEVEL, _CHECKED_ROWS = 0.05, 20_000
+#: A finding at this level is checked against the tails of at most so many rows, in runs of so many.
+_LEVEL, _CHECKED_ROWS, _RUN = 0.05, 20_000, 10
 #: If the rows' squared norms vary this many times as much as Gaussian ones in both views, a finding
 #: must reach the second level.
 _HEAVY, _HEAVY_LEVEL = 2.5, 0.01
@@ -166,16 +166,18 @@ def significance_test(
 
 
 def _check_tails(result: SignificanceResult, data: PairedData, confounds: tuple[int, ...]) -> None:
-    """Warn if the last significant component may be owed to the rows' tails.
+    """Warn if the last significant component may be owed to the rows' tails or order.
 
     Under the null, Pillai's trace is too large by the mean product of the rows' squared norms.
     """
     last = int(np.cumprod(result.p_value <= _LEVEL).sum()) - 1
     if last < 0:
         return
-    if (n_rows := len(data)) > _CHECKED_ROWS:
-        data = data.subset(np.arange(0, n_rows, -(-n_rows // _CHECKED_ROWS)))
+    if (n_rows := len(data)) > _CHECKED_ROWS:  # a sample of runs, which keeps rows' neighbours
+        rows = np.arange(n_rows)
+        data = data.subset(rows[rows // _RUN % -(-n_rows // _CHECKED_ROWS) == 0])
     residuals = Residuals.of(data, confounds)
+    residuals.warn_if_dependent()
     norms = residuals.statistic(last + 1).row_norms(last)
     if not norms.size:
         return

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from .._core.linalg import Array, reciprocal
+from .._core.linalg import Array, pad_columns, reciprocal
 from .._core.warn import warn
 from .._inputs.params import check_choice, check_count, draw_seed
+from .._inspection import view_scores
 from .._solvers.solution import NotEnoughData
 from ._exchangeability import PERMUTE_CHOICES, PermutationScheme
-from ._refitting import Refitter, Runner, take
+from ._one_view import against_the_rest
+from ._refitting import Refitter, Runner, quietly, take
 from ._residuals import Residuals
 from ._stepwise import (
     DenseStatistic,
@@ -21,7 +23,7 @@ from ._stepwise import (
     share_a_scale,
     sparse_problem,
 )
-from ._utils import by_component, fisher, frame
+from ._utils import by_component, fisher, frame, known_mean, pair_correlations
 
 #: Statistics that differ by less than this share are tied.
 _TIE_TOL = 1e-9
@@ -41,36 +43,43 @@ class PermutationResult:
         The regularised correlations, on a scale that stays finite for infinite ridges.
     null_distribution : ndarray of shape (n_permutations, n_components)
         What each permutation gives, on the scale of that statistic.
+    view_p_value : dict of ndarray of shape (n_components,), or None
+        For a ``MultiviewCCA``, by view: the p-values for "this view is unrelated to the others".
+        ``p_value`` is then for "no two views are related", and the rest are means over the views.
     """
 
     correlations: Array
     p_value: Array
     statistic: Array
     null_distribution: Array
+    view_p_value: dict[str, Array] | None = None
 
     def to_frame(self) -> Any:
         """Return a pandas data frame with a row a component."""
         names = "correlations", "statistic", "p_value"
-        return frame({name: getattr(self, name) for name in names})
+        by_view = {f"p_value_{name}": p for name, p in (self.view_p_value or {}).items()}
+        return frame({name: getattr(self, name) for name in names} | by_view)
 
     def __repr__(self) -> str:
         return by_component({
-            "Correlation": self.correlations,
+            "Training r": self.correlations,
             "Statistic": self.statistic,
             "Null 95%": np.quantile(self.null_distribution, 0.95, axis=0),
             "p-value": self.p_value,
+            **{f"p of {name}": p for name, p in (self.view_p_value or {}).items()},
         })  # fmt: skip
 
 
 def permutation_test(
     estimator: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     n_permutations: int = 999,
     random_state: Any = None,
     *,
     groups: Any = None,
     permute: str = "within",
+    permutations: Any = None,
     n_jobs: int | None = None,
     verbose: int = 0,
 ) -> PermutationResult:
@@ -85,27 +94,34 @@ def permutation_test(
     are large in X are large in y, a component must also pass with such rows weighted down.
 
     A ``SparseCCA`` chooses its columns afresh for each permutation, which costs as much as a fit.
+    A ``MultiviewCCA`` has each view tested against those that it is linked to, on the rows in which
+    it was measured.
 
     Parameters
     ----------
     estimator : estimator
-        A linear CCA estimator, or a pipeline or search that ends in one. It is not changed. The
-        test uses its number of components, ridges, scaling and confounds, and solves exactly.
+        A linear CCA estimator of two or more views, or a pipeline or search that ends in one. It is
+        not changed. The test uses its number of components, ridges, scaling and confounds, and
+        solves exactly.
     X : array-like or sparse matrix of shape (n_samples, n_features)
         The first view.
     y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
-        The second view, or class labels.
+        The second view, or class labels. A ``MultiviewCCA`` may do without it.
     n_permutations : int, default=999
         The smallest possible p-value is ``1 / (n_permutations + 1)``.
     random_state : int, RandomState, Generator or None, default=None
         Seeds the permutations.
     groups : array-like of shape (n_samples,), default=None
         Each row's site, batch, family or subject.
-    permute : {"within", "between", "between_same_size"}, default="within"
+    permute : {"within", "between", "between_same_size", "circular"}, default="within"
         How rows move if there are ``groups``. "within" keeps each row in its group, and removes
         the groups' means as confounds. "between" exchanges whole groups, which must have equal
         sizes, and keeps the order of the rows in each. "between_same_size" exchanges each group
-        with those of its own size.
+        with those of its own size. "circular" is for a series, with or without ``groups``: it
+        shifts the rows in time, within each group.
+    permutations : array-like of shape (n_permutations, n_samples), default=None
+        Your own orders of the rows, as in a spin test. They replace ``n_permutations`` and
+        ``permute``, and should not include the identity.
     n_jobs : int, default=None
         Number of joblib workers. It does not change the result.
     verbose : int, default=0
@@ -128,7 +144,12 @@ def permutation_test(
     """
     runner, seed = Runner("permutation_test", n_jobs, verbose), draw_seed(random_state)
     refitter = Refitter.of(estimator, X, y, groups, seed)
-    return run_permutations(refitter, n_permutations, permute, seed, runner)
+    if permutations is None:
+        return run_permutations(refitter, n_permutations, permute, seed, runner)
+    if permute != "within":
+        raise ValueError(f"Give permutations or permute={permute!r}, but not both.")
+    scheme = PermutationScheme.given(permutations, len(refitter))
+    return _test(refitter, scheme, len(permutations), seed, runner)
 
 
 def run_permutations(
@@ -137,8 +158,39 @@ def run_permutations(
     """Run :func:`permutation_test` on an estimator that is bound to its data."""
     check_count("n_permutations", n_permutations)
     check_choice("permute", permute, PERMUTE_CHOICES)
-    model = refitter.model
     scheme = PermutationScheme.of(refitter.group_codes, permute, len(refitter))
+    return _test(refitter, scheme, n_permutations, seed, runner)
+
+
+def _test(
+    refitter: Refitter, scheme: PermutationScheme, n_permutations: int, seed: int, runner: Runner
+) -> PermutationResult:
+    if not refitter.has_several_views:
+        return _test_pair(refitter, scheme, n_permutations, seed, runner)
+    count, results = refitter.model.n_components_, {}
+    for name, pair, kept in against_the_rest(refitter):
+        found = _test_pair(pair, scheme.restricted(kept), n_permutations, seed, runner)
+        results[name] = (
+            np.append(found.p_value, np.ones(count - len(found.p_value))),
+            pad_columns(found.statistic, count),
+            pad_columns(found.null_distribution, count),
+        )
+    p, statistics, nulls = map(np.array, zip(*results.values(), strict=True))
+    scores = view_scores(refitter.fitted, refitter.X, refitter.y)
+    return PermutationResult(
+        known_mean(pair_correlations(scores, refitter.pairs, count), axis=0),
+        # A relation takes two views, so this is Rüger's combination of the second smallest.
+        np.minimum(np.sort(p, axis=0)[1] * len(p) / 2, 1.0),
+        statistics.mean(axis=0),
+        nulls.mean(axis=0),
+        dict(zip(results, p, strict=True)),
+    )
+
+
+def _test_pair(
+    refitter: Refitter, scheme: PermutationScheme, n_permutations: int, seed: int, runner: Runner
+) -> PermutationResult:
+    model = refitter.model
     try:
         statistics = _Statistics.of(refitter, scheme, model.n_components_)
     except NotEnoughData:
@@ -150,10 +202,13 @@ def run_permutations(
         )
         zeros = np.zeros((n_permutations, model.n_components_))
         return PermutationResult(zeros[0], zeros[0] + 1, zeros[0], zeros)
-    draw: Callable[[np.random.Generator], Array] = statistics.permuted
+    if scheme.shuffles_rows:
+        statistics.residuals.warn_if_dependent()
+    draw: Callable[[Array], Array] = statistics.permuted
     if refitter.has_supervised_steps():
         draw = partial(statistics.refitted, refitter.for_refits(), statistics.null_moments())
-    null, observed = np.array(runner.draw(draw, n_permutations, seed)), statistics.values
+    draws = runner.map(lambda number: quietly(draw, scheme.order(seed, number)), n_permutations)
+    null, observed = np.array(draws), statistics.values
 
     # A component whose rows share a scale takes the less favourable of its two variants.
     exceeded = (null >= observed * (1 - _TIE_TOL)).sum(axis=0)
@@ -224,16 +279,13 @@ class _Statistics:
         """The statistics, with a row for each variant."""
         return np.array([variant.values for variant in self.variants])
 
-    def permuted(self, rng: np.random.Generator) -> Array:
+    def permuted(self, order: Array) -> Array:
         """Return the statistics after one permutation."""
-        order = self.scheme.order(rng)
         return np.array([variant.permuted(order) for variant in self.variants])
 
-    def refitted(
-        self, refitter: Refitter, moments: tuple[Array, Array], rng: np.random.Generator
-    ) -> Array:
+    def refitted(self, refitter: Refitter, moments: tuple[Array, Array], order: Array) -> Array:
         """Refit after one permutation, and rescale its statistics to the null ``moments``."""
-        permuted = replace(refitter, y=take(refitter.y, self.scheme.order(rng)))
+        permuted = replace(refitter, y=take(refitter.y, order))
         try:
             other = _Statistics.of(permuted, self.scheme, 1, len(self.variants) > 1)
         except ValueError:  # such as a selector that finds nothing in permuted rows

@@ -16,7 +16,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, indexable
 
 from .._core.linalg import Array, Matrix
-from .._core.warn import progress_bar, silence
+from .._core.warn import progress_bar, silence, warn
 from .._inputs.array_api import on_host
 from .._inputs.containers import in_one_order, is_dask
 from .._inputs.folds import splits
@@ -25,14 +25,19 @@ from .._inputs.pairs import PairedData
 from .._inputs.params import check_jobs, check_verbose
 from .._inputs.targets import read_labels
 from .._inspection import (
+    MeasuredView,
     confounds_of,
+    design_of,
+    fitted_views,
     has_several_views,
     is_sampler,
+    measured_views,
     prepares_views,
     read_as_fitted,
     unwrap,
 )
 from .._ridge_cv import CanonicalRidgeCV
+from .._solvers.eigenproblem import linked_pairs
 
 #: Two ways to compute the same values agree within this share of the largest.
 _VALUE_TOL = 1e-9
@@ -67,7 +72,7 @@ class Refitter:
         return cls(copy, X, y, groups)
 
     def __len__(self) -> int:
-        return len(self.data)
+        return len(self.measured[1]) if self.has_several_views else len(self.data)
 
     def fit(self, **arguments: Any) -> Any:
         """Return a fitted clone."""
@@ -96,16 +101,42 @@ class Refitter:
     def model(self) -> Any:
         """The linear CCA model at the end of the fitted clone."""
         model = unwrap(self.fitted)[0]
-        if not hasattr(model, "canonical_correlations_") or not hasattr(model, "x_loadings_"):
+        is_linear = hasattr(model, "canonical_correlations_") and hasattr(model, "x_loadings_")
+        if not (is_linear or has_several_views(model)):
             raise TypeError(
                 "estimator must be one of skcca's linear CCA estimators, or a Pipeline or search "
                 f"that ends in one; got {type(model).__name__}."
-                + " For several views, use selection_frequency and cross_val_score."
-                * has_several_views(model)
             )
         if getattr(model, "half_life", None) is not None:
             raise ValueError("Resampling needs rows that count alike. Set half_life=None.")
+        if has_several_views(model) and self._imputes_first(model):
+            warn(
+                "An imputer before a MultiviewCCA may build each view from the others, which makes "
+                "them look related. Give it to the model instead, as MultiviewCCA(imputer=...)."
+            )
         return model
+
+    def _imputes_first(self, model: Any) -> bool:
+        steps = self.fitted.get_params().values()
+        return any(
+            hasattr(step, "add_indicator") for step in steps if repr(step) != repr(model.imputer)
+        )
+
+    @property
+    def has_several_views(self) -> bool:
+        """Whether the model is a ``MultiviewCCA``."""
+        return has_several_views(self.model)
+
+    @cached_property
+    def measured(self) -> tuple[dict[str, MeasuredView], Array]:
+        """The views that reach such a model, and its confounds."""
+        return measured_views(self.fitted, self.X, self.y)
+
+    @cached_property
+    def pairs(self) -> list[tuple[str, str]]:
+        """The names of the pairs of views that the model links."""
+        names = list(self.measured[0]) if self.has_several_views else ["X", "y"]
+        return [(names[a], names[b]) for a, b in linked_pairs(design_of(self.model))]
 
     @cached_property
     def data(self) -> PairedData:
@@ -117,6 +148,8 @@ class Refitter:
         """Each row's class as a number, if the model reads y as labels."""
         if not hasattr(self.model, "classes_"):
             return None
+        if self.has_several_views:
+            return self.measured[0]["y"].rows.argmax(axis=1)
         return np.concatenate([rows.argmax(axis=1) for rows in self.data.views[1].blocks()])
 
     @cached_property
@@ -136,9 +169,8 @@ class Refitter:
         """
 
         def fingerprint(estimator: Any) -> Array:
-            model = unwrap(estimator)[0]
-            loadings = np.vstack([model.x_loadings_, model.y_loadings_])
-            return np.append(abs(loadings), model.n_samples_seen_)
+            loadings = np.vstack([view.loadings for view in fitted_views(estimator).values()])
+            return np.append(abs(loadings), unwrap(estimator)[0].n_samples_seen_)
 
         same = _reproduces(partial(fingerprint, given), fingerprint(self.model), _LOADING_TOL)
         return given if same else self.fitted
@@ -159,6 +191,8 @@ class Refitter:
     def for_refits(self) -> "Refitter":
         """Fix the reading of y, and make arrays of tables if that changes nothing but the speed."""
         estimator = self.reading_y_as(self.labels is not None).estimator
+        if self.has_several_views:
+            return replace(self, estimator=estimator)
         if self.is_bare:
             if confounds := confounds_of(self.model):
                 estimator.set_params(confounds=list(confounds))
@@ -261,7 +295,11 @@ def _group_arguments(estimator: Any, groups: Any) -> dict[str, Any]:
             for name, step in estimator.steps
             for key in _group_arguments(step, groups)
         }
-    return {"groups": groups} if "Group" in type(getattr(estimator, "cv", None)).__name__ else {}
+    cv: Any = getattr(estimator, "cv", None)
+    asks = hasattr(cv, "get_metadata_routing") and cv.get_metadata_routing().consumes(
+        "split", ["groups"]
+    )
+    return {"groups": groups} if asks or "Group" in type(cv).__name__ else {}
 
 
 def _by_rows(data: Matrix) -> Matrix:

@@ -13,6 +13,7 @@ from scipy import sparse
 from .._core.centered import Centered
 from .._core.linalg import Array, Matrix, eigenpairs, pad_columns, reciprocal
 from .._core.rows import joined
+from .._core.warn import warn
 from .._inputs.pairs import PairedData
 from .._inputs.reading import read_new
 from .._inspection import confounds_of
@@ -29,6 +30,12 @@ from ._utils import correlations
 _LARGEST_FILLED_GROUP = 16
 #: Robust weights are those of a t distribution with these degrees of freedom, after so many steps.
 _T_DF, _N_STEPS = 3.0, 5
+#: A view's rows are dependent if their lag-one autocorrelation has this z-score, once so many of
+#: the other view's scores are removed.
+_DEPENDENT_Z, _EXPLAINING = 3.5, 5
+#: By Bartlett's formula, a correlation's variance grows by twice the product of the two views'
+#: autocorrelations. That is harmful from this product up.
+_HARMFUL = 0.02
 
 
 class WhitenedView(NamedTuple):
@@ -73,7 +80,7 @@ class Residuals:
             data, confounds = _within(groups, data, confounds)
         columns = np.column_stack([np.ones(len(data)), confound_basis(data, confounds)])
         nuisance = Nuisance.of(columns / len(data) ** 0.5, groups)
-        views = _whitened_views(data, confounds, ridges, scale)
+        views = whitened_views(data, confounds, ridges, scale)
         return cls(tuple(v._replace(rows=nuisance.removed_from(v.rows)) for v in views), nuisance)
 
     def leading_pairs(self, count: int) -> tuple[Array, Array]:
@@ -90,6 +97,27 @@ class Residuals:
         views, nuisance = self._weighted(weights)
         views = [rows / (np.linalg.norm(rows, 2) or 1.0) if rows.size else rows for rows in views]
         return DenseStatistic.of(views, nuisance, count)
+
+    def warn_if_dependent(self) -> None:
+        """Warn if both views' rows resemble their neighbours, beyond what the other explains."""
+        views = [view.rows for view in self.views]
+        if not all(view.size for view in views):
+            return
+        left, _, right = np.linalg.svd(views[0].T @ views[1], full_matrices=False)
+        n_rows, found = len(views[0]), []
+        for rows, other in zip(views, (views[1] @ right.T, views[0] @ left), strict=True):
+            basis = np.linalg.qr(other[:, : min(_EXPLAINING, n_rows // 4)])[0]
+            rest = rows - basis @ (basis.T @ rows)
+            lagged = np.vdot(rest[1:], rest[:-1]) * reciprocal(np.vdot(rest, rest))
+            if lagged * np.sqrt(n_rows * _effective_dimension(rows)) < _DEPENDENT_Z:
+                return
+            found.append(lagged)
+        if np.prod(found) > _HARMFUL:
+            warn(
+                "Neighbouring rows depend on each other in both views, so p-values that take rows "
+                "to be exchangeable are too small. In permutation_test, give groups, or for a "
+                'series permute="circular".'
+            )
 
     def robust_weights(self, use_y: bool) -> Array:
         """Return weights that undo a scale which a row has in both views, by reweighted fits."""
@@ -135,7 +163,7 @@ def _ridges(model: Any) -> list[RidgeChoice]:
     return ridges
 
 
-def _whitened_views(
+def whitened_views(
     data: PairedData, confounds: tuple[int, ...], ridges: Sequence[RidgeChoice], scale: bool
 ) -> list[WhitenedView]:
     """Return each view's rows on its whitened axes, with the confounds' effects still in them."""

@@ -238,8 +238,7 @@ class SparseStatistic:
 
     def null_sample(self) -> Array:
         """Return the statistics under a few permutations, which are always the same."""
-        generators = map(np.random.default_rng, range(_N_PERMUTATIONS))
-        return np.array([self.permuted(self.scheme.order(rng)) for rng in generators])
+        return np.array([self.permuted(self.scheme.order(0, n)) for n in range(_N_PERMUTATIONS)])
 
 
 def _dense_scores(

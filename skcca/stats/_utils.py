@@ -18,6 +18,32 @@ def correlations(x_scores: Array, y_scores: Array, count: int) -> Array:
     return pad_columns(found[:count], count)
 
 
+def pair_correlations(
+    scores: Mapping[str, Array], pairs: Iterable[tuple[str, str]], count: int
+) -> Array:
+    """Return a row of correlations a pair of views, from the rows that have both, or else NaN."""
+    found = []
+    for a, b in pairs:
+        rows = ~np.isnan(scores[a][:, 0] + scores[b][:, 0])
+        is_known = rows.sum() >= FEWEST_ROWS
+        found.append(
+            correlations(scores[a][rows], scores[b][rows], count)
+            if is_known
+            else np.full(count, np.nan)
+        )
+    return np.array(found)
+
+
+def known_mean(values: Array, axis: int) -> Array:
+    """Return the mean of the values that are not NaN, or NaN."""
+    return np.ma.masked_invalid(values).mean(axis=axis).filled(np.nan)
+
+
+def p_values(values: Array) -> list[str]:
+    """Write p-values to three decimals."""
+    return [f"{value:.3f}" if value >= 0.001 else "<0.001" for value in values]
+
+
 def unit_columns(scores: Array) -> Array:
     """Return columns of mean 0 and length 1, or zeros for a constant one."""
     scores = scores - scores[0]

@@ -143,3 +143,28 @@ def test_mistakes_are_explained_and_open_no_figure(study):
         with pytest.raises(ValueError, match=message):
             call()
     assert not plt.get_fignums()
+
+
+def test_samples_give_the_variance_and_keep_the_order_of_categories():
+    X, codes = blobs(90, 5, 3)
+    doses = pd.Series(pd.Categorical.from_codes(codes.astype(int), ["low", "mid", "high"], True))
+    model = CanonicalRidge(2).fit(X, doses)
+    ax = plot.SamplesDisplay.from_estimator(model, X, doses).ax_
+    assert [text.get_text() for text in ax.get_legend().texts] == ["low", "mid", "high"]
+    assert f"{np.square(model.x_loadings_[:, 0]).mean():.0%}" in ax.get_xlabel()
+
+
+def test_only_a_training_correlation_is_called_one():
+    X, y = np.hsplit(three_views(100, (4, 4)), 2)
+    model, draw = CanonicalRidge(1).fit(X[:50], y[:50]), plot.PairedScoresDisplay.from_estimator
+    assert "training" in draw(model, X[:50], y[:50]).ax_.get_title()
+    assert "training" not in draw(model, X[50:], y[50:]).ax_.get_title()
+
+
+def test_columns_that_were_not_chosen_have_hollow_bars():
+    model = SparseCCA(n_nonzero_x=2).fit(*np.hsplit(three_views(100, (6, 6)), 2))
+    display = plot.LoadingsDisplay.from_estimator(model)
+    filled = {
+        n for n, bar in zip(display.names, display.ax_.patches, strict=True) if bar.get_fill()
+    }
+    assert filled == {f"x{column}" for column in np.flatnonzero(model.x_weights_)}

@@ -11,8 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from ..centered import Adjusted, Centered
-from ..linalg import Array, column_dot, eigenpairs, inverse_root
+from ..linalg import SINGLE_EPS, Array, column_dot, eigenpairs, inverse_root
 from ..memory import require_memory
+from ..warn import warn
 from .protocol import (
     DENSE_COST,
     Marginals,
@@ -20,10 +21,14 @@ from .protocol import (
     Scatter,
     Sources,
     pick,
+    product_noise,
     rounding_scatter,
     times,
 )
 
+#: Confounds are redundant, as one-hot columns are, along an axis with less variance than the first
+#: of these. One with the second times the products' rounding is resolved.
+_REDUNDANT, _RESOLVED = 1e-11, 5.0
 #: A column needs double precision once this many times its sum of squares has cancelled.
 _DELICATE = 100.0
 #: Such columns are multiplied out this many at a time.
@@ -48,7 +53,18 @@ class Regression:
     def of(cls, marginals: Marginals, columns: Array, crosses: Sequence[Array]) -> "Regression":
         """Solve it from each view's scatter with the confounds. Redundant ones are harmless."""
         unit = inverse_root(marginals.diagonals[0][columns])
-        values, vectors = eigenpairs(crosses[0][columns] * unit * unit[:, None])
+        correlations = crosses[0][columns] * unit * unit[:, None]
+        if marginals.product_eps >= SINGLE_EPS:
+            sizes, noise = abs(np.linalg.eigvalsh(correlations)), product_noise(marginals, 0)
+            if (
+                (sizes > _REDUNDANT) & (sizes < _RESOLVED * (noise[columns] * unit**2).max())
+            ).any():
+                warn(
+                    "Some confounds, such as a year and its square, are so nearly redundant that "
+                    "compute_dtype=float32 cannot remove them. Centre them before taking powers, "
+                    "or use compute_dtype=np.float64."
+                )
+        values, vectors = eigenpairs(correlations)
         axes = unit[:, None] * vectors
         real = values > rounding_scatter(marginals, 0)[columns] @ np.square(axes)
         white = axes[:, real] / np.sqrt(values[real])

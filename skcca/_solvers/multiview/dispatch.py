@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
+from ..._core.linalg import Array, column_dot, inverse_root, pad_columns, reciprocal
 from ..._core.memory import memory_limit
 from ..._core.scatter.protocol import Scatter
 from ..._models.alignment import (
@@ -26,7 +26,7 @@ from ..preparation import Prepared, View
 from ..regulariser import RidgeChoice
 from ..ridge.dispatch import RidgeProblem, dense_bytes, solve_ridge
 from ..ridge.solution import RidgeSolution, assemble
-from ..solution import FittedRidge, NotEnoughData, ViewSolution, require_rows, signs
+from ..solution import FittedRidge, NotEnoughData, ViewSolution, importances, require_rows, signs
 from ..sparse.search import SparseSearch, is_selective, sparse_ridge
 from . import dense, iterative
 
@@ -54,6 +54,7 @@ class MultiviewProblem(NamedTuple):
     confounds: tuple[int, ...] = ()
     design: tuple[tuple[float, ...], ...] = ((0.0, 1.0), (1.0, 0.0))
     bounding: Sequence[int] = ()
+    has_labels: bool = False
 
     def selects(self, scatter: Scatter) -> bool:
         """Tell whether any column that varies must be left out."""
@@ -63,7 +64,9 @@ class MultiviewProblem(NamedTuple):
         """Return the eigenproblem, with automatic ridges for each view's largest count."""
         most = scatter.marginals.widths if self.counts is None else np.max(self.counts, axis=0)
         ridges = [
-            sparse_ridge(scatter, view, k, self.scale, int(most[view])) if isinstance(k, str) else k
+            sparse_ridge(scatter, view, k, self.scale, int(most[view]), self.has_labels)
+            if isinstance(k, str)
+            else k
             for view, k in enumerate(self.ridges)
         ]
         is_automatic = [isinstance(k, str) for k in self.ridges]
@@ -177,6 +180,28 @@ class MultiviewSolution:
             cross = cross[:, : len(mixing)] @ mixing
             rows[:, view.columns] += consensus @ slopes_of(cross, covariance).T
         return rows
+
+    def importances(self, design: Array) -> Array:
+        """Return each view's VIP, in X's columns.
+
+        A component counts by the variance of y that the view's score explains, or without y by its
+        squared correlations with the linked views' scores.
+        """
+        maps, found = self.maps, np.zeros(len(self.maps.means[0]))
+        gram = np.einsum("ajbj->abj", maps.gram.reshape(maps.mixes.shape * 2))
+        for a, view in enumerate(self.views[: maps.n_in_x]):
+            cross = self.crosses[a].reshape(len(view.std), *maps.mixes.shape)
+            linked = np.einsum("ibj,bj->ij", cross, design[a, :, None] * maps.mixes)
+            linked *= reciprocal(view.std)[:, None] * (view.weights != 0)
+            explained = design[a] @ np.square(gram[a])
+            if len(self.views) > maps.n_in_x:
+                with_y = (
+                    np.hsplit(maps.y_cross, maps.n_in_x)[a]
+                    * reciprocal(self.views[-1].std)[:, None]
+                )
+                explained = np.square(with_y).sum(axis=0)
+            found[view.columns] = importances(linked, explained, len(view.std))
+        return found
 
     def compact(self, model: MultiviewModel, options: CompactOptions) -> MultiviewModel:
         """Return ``model`` in some precision, and aligned if that is asked."""

@@ -134,7 +134,7 @@ class MultiStartALS:
         views: Sequence[BlockUpdate],
         starts: Starts,
     ) -> None:
-        self._eigen, self._views = eigen, views
+        self._eigen, self._views, self._order = eigen, views, starts.order
         self._links = eigen.links * (1 - np.eye(len(views)))
         self._explained = {
             (a, b): earlier.explained(a, b) for a, b in np.argwhere(self._links).tolist()
@@ -153,8 +153,8 @@ class MultiStartALS:
         while True:
             before, grown = self.values, size >= max(counts)
             size = min(max(size + 1, int(size * _GROWTH)), max(counts))
-            for view, count in enumerate(counts):
-                self._update(view, min(size, count), is_started=bool(before.any()))
+            for view in self._order:
+                self._update(view, min(size, counts[view]), is_started=bool(before.any()))
             self._solve_mixes()
             settled = grown and bool((self.values <= before * (1 + _SETTLED)).all())
             if settled or not self.values.any():
@@ -168,7 +168,7 @@ class MultiStartALS:
     def _first(self, view: int, starts: Starts) -> Direction:
         """Return single columns for the starts that are in this view, and zeros for the others."""
         diagonal, here = self._eigen.diagonals[view], np.flatnonzero(starts.views == view)
-        support = np.full(len(starts.views), (diagonal > 0).argmax())
+        support = np.full(len(starts.views), starts.strongest[view])
         support[here], weights = starts.columns[here], np.zeros((len(diagonal), len(support)))
         weights[support[here], here] = diagonal[support[here]] ** -0.5
         return Direction(weights, support[:, None])

@@ -7,7 +7,7 @@ a column, as ``sum(x)**2 / sum(x**2)``, but only if its values have one sign.
 import numpy as np
 
 from ..._core.linalg import Array, reciprocal
-from ..._core.scatter.protocol import Marginals
+from ..._core.scatter.protocol import Scatter
 
 #: A column is rare if fewer rows than this carry it, and fewer than this share of all.
 _FEW_ROWS, _SMALL_SHARE = 4.0, 0.05
@@ -16,30 +16,40 @@ _FEWEST_COLUMNS = 20
 _ROUNDING = 1e-6
 
 
-def rare_columns(marginals: Marginals, view: int) -> Array:
+def rare_columns(scatter: Scatter, view: int) -> Array:
     """Mark the rare columns of a view that holds counts. No other view has any.
 
     It holds counts if a row or more carries every column, or exactly one carries many, as in signed
     hashing. The mean of a column that is centred is far too small for either.
     """
-    samples, diagonal = marginals.samples, marginals.diagonals[view]
-    in_mean, live = samples.weight * marginals.means[view] ** 2, diagonal > 0
+    samples, diagonal = scatter.marginals.samples, scatter.marginals.diagonals[view]
+    means = _above_baseline(scatter, view)
+    in_mean, live = samples.weight * means**2, diagonal > 0
     rows = samples.counted_rows * in_mean * reciprocal(in_mean + diagonal)
     holds_counts = live.sum() >= _FEWEST_COLUMNS and (
-        (marginals.means[view][live] > 0).all() or np.mean(abs(rows[live] - 1) < _ROUNDING) > 0.05
+        (means[live] > 0).all() or np.mean(abs(rows[live] - 1) < _ROUNDING) > 0.05
     )
     return live & (rows < min(_FEW_ROWS, _SMALL_SHARE * samples.counted_rows)) & holds_counts
 
 
-def ridge_against_rare(marginals: Marginals, view: int) -> float:
+def _above_baseline(scatter: Scatter, view: int) -> Array:
+    """Return each column's mean, less any value that most of its rows have, as a pseudocount."""
+    means, few = scatter.marginals.means[view], scatter.few_rows()
+    if few is None or not isinstance(centred := few[0][view].data, np.ndarray):
+        return means
+    medians = np.median(centred, axis=0)
+    return np.where(2 * (centred == medians).sum(axis=0) > len(centred), -medians, means)
+
+
+def ridge_against_rare(scatter: Scatter, view: int) -> float:
     """Return a ridge, in the columns' own units, that keeps any rare ones from being chosen."""
-    rare, diagonal = rare_columns(marginals, view), marginals.diagonals[view]
+    rare, diagonal = rare_columns(scatter, view), scatter.marginals.diagonals[view]
     if not rare.any():
         return 0.0
     return float(2 * np.log(np.count_nonzero(diagonal)) * np.median(diagonal[rare]))
 
 
-def rests_on_rare(marginals: Marginals, view: int, weights: Array) -> bool:
+def rests_on_rare(scatter: Scatter, view: int, weights: Array) -> bool:
     """Tell whether rare columns make up most of any of a view's scores."""
-    parts = marginals.diagonals[view][:, None] * np.square(weights)
-    return bool((2 * parts[rare_columns(marginals, view)].sum(axis=0) > parts.sum(axis=0)).any())
+    parts = scatter.marginals.diagonals[view][:, None] * np.square(weights)
+    return bool((2 * parts[rare_columns(scatter, view)].sum(axis=0) > parts.sum(axis=0)).any())

@@ -23,6 +23,9 @@ from .starts import Starts, number_of_starts, strongest_columns
 _BATCH_VALUES, _SMALLEST_BATCH = 10**6, 10
 #: Matrices of a support's size squared that are alive at once.
 _SQUARE_COPIES = 100
+#: Against class labels, "auto" multiplies the load by this and squares it once more, which steadies
+#: the choice at no cost in error. ``doc/benchmarks/sparse_weights.rst`` has the sweep.
+_LABELS_SCALE = 6.0
 
 
 def selection_cost(width: int, count: int) -> float:
@@ -30,7 +33,9 @@ def selection_cost(width: int, count: int) -> float:
     return float(count * np.log(width / count))
 
 
-def sparse_ridge(scatter: Scatter, view: int, k: str, scale: bool, count: int) -> float:
+def sparse_ridge(
+    scatter: Scatter, view: int, k: str, scale: bool, count: int, has_labels: bool
+) -> float:
     """Return a ridge for ``count`` chosen columns, which tends to the whole view's as they grow.
 
     ``doc/methods/sparse.rst`` gives the reason.
@@ -41,9 +46,10 @@ def sparse_ridge(scatter: Scatter, view: int, k: str, scale: bool, count: int) -
         return whole
     typical = float(diagonal @ ridge_unit(marginals, view, scale) ** 2) / width
     load = (count + 2 * selection_cost(width, count)) / samples.counted_rows
-    gains = 1 / (1 + load**2), 1 / (1 + whole / typical)
+    kept = 1 / (1 + ((_LABELS_SCALE * load) ** 4 if has_labels and k == "auto" else load**2))
+    gains = kept, 1 / (1 + whole / typical)
     ridge = typical * (1 / float(np.average(gains, weights=(width - count, count))) - 1)
-    return ridge if scale else max(ridge, ridge_against_rare(marginals, view))
+    return ridge if scale else max(ridge, ridge_against_rare(scatter, view))
 
 
 def is_selective(marginals: Marginals, counts: Array) -> bool:
@@ -82,7 +88,7 @@ class SparseSearch:
             forced = forced or self._is_by_chance(found.weights, sizes)
             forced, sampled = forced or found.forced, sampled or found.sampled
         chosen = np.flatnonzero(counts.any(axis=0)).tolist()
-        rare = any(rests_on_rare(scatter.marginals, view, weights[view]) for view in chosen)
+        rare = any(rests_on_rare(scatter, view, weights[view]) for view in chosen)
         return Components(weights, values, forced, sampled=sampled, rare=rare, odds=odds)
 
     @cached_property
@@ -155,7 +161,9 @@ class SparseSearch:
         size = max(_BATCH_VALUES // sum(eigen.scatter.marginals.widths), _SMALLEST_BATCH)
         n_batches = -(-len(starts.views) // size)
         batches = (
-            Starts(starts.views[batch::n_batches], starts.columns[batch::n_batches], starts.share)
+            starts._replace(
+                views=starts.views[batch::n_batches], columns=starts.columns[batch::n_batches]
+            )
             for batch in range(n_batches)
         )
         results = []

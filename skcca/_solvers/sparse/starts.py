@@ -28,11 +28,17 @@ _SQUARINGS = 3
 
 
 class Starts(NamedTuple):
-    """The view and the column of each start, and the ``share`` of all pairs that was looked at."""
+    """The view and the column of each start, and the ``share`` of all pairs that was looked at.
+
+    ``strongest`` has each view's best column, and ``order`` the views from the strongest down. The
+    data fix both, so the search does not depend on the order in which they were given.
+    """
 
     views: Array
     columns: Array
     share: float
+    strongest: list[int]
+    order: list[int]
 
 
 def number_of_starts(n_init: int | str, samples: SampleCount) -> int:
@@ -47,10 +53,7 @@ def strongest_columns(
 ) -> Starts:
     """Return up to ``count`` columns. If there are too many pairs, ``seed`` samples them."""
     live = list(map(np.flatnonzero, eigen.diagonals))
-    units = [
-        inverse_root(eigen.diagonals[view] + np.square(earlier.cost(view)).sum(axis=1))
-        for view in eigen.views
-    ]
+    units = list(map(inverse_root, eigen.diagonals))
     pairs, rng = eigen.linked_pairs(), np.random.default_rng(seed)
     n_pairs = sum(len(live[a]) * len(live[b]) for a, b in pairs)
     share = min(max(count, _MOST_STARTS) * _PAIRS_A_START / n_pairs, 1.0)
@@ -65,12 +68,16 @@ def strongest_columns(
                 np.square(tile, out=tile)
             strengths[a][rows] += link * (tile @ np.ones(len(columns), tile.dtype)).astype(float)
             strengths[b][columns] += link * (np.ones(len(rows), tile.dtype) @ tile).astype(float)
-    views = np.repeat(eigen.views, list(map(len, live)))
-    strength = np.concatenate(
-        [values[columns] for values, columns in zip(strengths, live, strict=True)]
+
+    strengths = [values[columns] for values, columns in zip(strengths, live, strict=True)]
+    best = np.argsort(-np.concatenate(strengths), kind="stable")[:count]
+    return Starts(
+        np.repeat(eigen.views, list(map(len, live)))[best],
+        np.concatenate(live)[best],
+        share,
+        [int(columns[values.argmax()]) for values, columns in zip(strengths, live, strict=True)],
+        np.argsort([-values.max() for values in strengths], kind="stable").tolist(),
     )
-    best = np.argsort(-strength, kind="stable")[:count]
-    return Starts(views[best], np.concatenate(live)[best], share)
 
 
 def _correlations(

@@ -189,6 +189,7 @@ class TestAsIfWide:
 
     def test_auto_falls_back_on_the_closed_form(self, monkeypatch, capsys):
         monkeypatch.setattr(choice, "_CHEAP", 0)
+        monkeypatch.setattr(choice, "_SMALLEST_CORE", 0)
         monkeypatch.setattr(choice, "_SPARSE_STEPS", 0)
         monkeypatch.setattr(choice, "_DENSE_STEPS", 0)
         X, y = word_pairs(900, 120)
