@@ -1,30 +1,23 @@
 """Sentence pairs for the examples."""
 
-import csv
-import gzip
-import os
-from pathlib import Path
-
 import numpy as np
+
+from skcca.datasets import fetch_multi30k
 
 
 def load_sentence_pairs():
     """Return the training sentences in two languages, then the test sentences in both.
 
-    They are the English and German captions of Multi30k (Elliott, Frank, Sima'an and Specia,
-    2016) if the folder that SKCCA_DATA names has them, and generated otherwise.
+    They are the English and German captions of Multi30k, or generated if it cannot be fetched.
     """
-    path = Path(os.environ.get("SKCCA_DATA", "")) / "multi30k.csv.gz"
-    if not path.is_file():
+    try:
+        pairs = [*fetch_multi30k(), *fetch_multi30k(subset="test")]
+    except OSError as error:
+        print(f"Data: generated text, in made-up languages. {error}")
         first, second = _generated_pairs(6000)
         return first[:5000], second[:5000], first[5000:], second[5000:]
-    with gzip.open(path, "rt", encoding="utf-8", newline="") as file:
-        rows = list(csv.DictReader(file))
-    return [
-        [row[language] for row in rows if row["part"] == part]
-        for part in ("train", "test")
-        for language in ("en", "de")
-    ]
+    print("Data: Multi30k (Elliott et al., 2016), which is for non-commercial research")
+    return pairs
 
 
 def _generated_pairs(n_rows, n_meanings=1500):

@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 from skcca import CanonicalRidge
 from skcca.pipeline import TwoViewPipeline
 
-english, german, queries, translations = load_sentence_pairs()  # real if SKCCA_DATA is set
+english, german, queries, translations = load_sentence_pairs()
 words = TfidfVectorizer()
 model = TwoViewPipeline(CanonicalRidge(64), x_transformer=words, y_transformer=words)
 model.fit(english, german)

@@ -1,8 +1,5 @@
 """Streaming canonical correlation analysis and multi-view learning for scikit-learn."""
 
-from importlib.metadata import PackageNotFoundError as _NotInstalled
-from importlib.metadata import version as _version
-
 from ._multiview import MultiviewCCA
 from ._probabilistic import ProbabilisticCanonicalRidge
 from ._ridge import CanonicalRidge
@@ -10,11 +7,7 @@ from ._ridge_cv import CanonicalRidgeCV
 from ._sparse_cca import SparseCCA
 from ._sparse_coder import SparseCovarianceCoder
 from ._stochastic import StochasticRiemannianCCA
-
-try:
-    __version__ = _version("skcca")
-except _NotInstalled:
-    __version__ = "unknown"
+from ._version import __version__ as __version__
 
 __all__ = [
     "CanonicalRidge",

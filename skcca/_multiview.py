@@ -20,6 +20,7 @@ from ._core.sufficient_stats import SufficientStatistics
 from ._core.warn import warn
 from ._inputs.arrays import NumericView
 from ._inputs.columns import check_views
+from ._inputs.containers import in_one_order
 from ._inputs.pairs import PairedData
 from ._inputs.params import (
     READOUTS,
@@ -336,6 +337,7 @@ class MultiviewCCA(
             By the views' names. They are NaN for a row that lacks the view.
         """
         model, names = self._model, partition_of(self._schema).names
+        X, _, y = in_one_order(X, X, y)  # each view's scores read X again
         x_view, *rest = [self._read_x(X)] if y is None else self._read(read_known, X, y).views
 
         def rotated(function: Callable[[Matrix], Array]) -> Callable[[Matrix], Array]:
@@ -421,7 +423,6 @@ class MultiviewCCA(
             confounds=schema.confounds or (),
             design=tuple(map(tuple, design.tolist())),
             bounding=bounding,
-            has_labels=schema.has_labels,
         )
 
     def _solve(

@@ -189,6 +189,14 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
         ridges = check_ridge("k1", self.k1), check_ridge("k2", self.k2)
         return ridge_problem(self, schema, ridges)
 
+    def _read_scored(self, X: Any, y: Any, sample_weight: Any) -> PairedData:
+        if len(data := super()._read_scored(X, y, sample_weight)) < 2:
+            raise ValueError(
+                "A correlation needs at least 2 rows with positive weight; got 1 sample. For "
+                "leave-one-out, use CanonicalRidgeCV, which pools the held-out scores."
+            )
+        return data
+
     def _partial_fit(
         self, problem: RidgeProblem, state: SufficientStatistics | None, data: PairedData
     ) -> SufficientStatistics:

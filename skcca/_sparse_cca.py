@@ -156,7 +156,6 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
             n_init=check_count("n_init", self.n_init, also=("auto",)),
             random_state=check_seed(self.random_state),
             confounds=confounds,
-            has_labels=schema.has_labels,
         )
 
     def _solve(

@@ -1,3 +1,8 @@
+import gzip
+import hashlib
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from threading import Thread
 from types import SimpleNamespace
 from urllib.error import URLError
 
@@ -113,3 +118,39 @@ def test_split_mnist_has_its_known_correlations(data_file):
     data_file("mnist.npz")
     rho = equation_2(*datasets.fetch_split_images(), 1e-9, 1e-9)[0]
     assert_allclose(rho[:4], [0.9720, 0.9490, 0.9402, 0.9222], atol=6e-5)
+
+
+@pytest.fixture
+def served(folder, monkeypatch):
+    """Serve two small files of captions on loopback, and return their folder."""
+    (site := folder / "site").mkdir()
+    sums = []
+    for language, text in (("en", "A dog.\nTwo men.\n"), ("de", "Ein Hund.\nZwei Männer.\n")):
+        (site / f"train.{language}.gz").write_bytes(content := gzip.compress(text.encode()))
+        sums.append(hashlib.sha256(content).hexdigest())
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=site)) as server:
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(_real, "_MULTI30K_URL", f"http://127.0.0.1:{server.server_port}/")
+        monkeypatch.setitem(_real._MULTI30K, "train", ("train", *sums))
+        Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield site
+        server.shutdown()
+
+
+def test_multi30k_is_downloaded_once(served, folder):
+    expected = ["A dog.", "Two men."], ["Ein Hund.", "Zwei Männer."]
+    assert datasets.fetch_multi30k(data_home=folder) == expected
+    (served / "train.en.gz").unlink()
+    assert datasets.fetch_multi30k(data_home=folder) == expected
+
+
+def test_multi30k_with_another_checksum_is_refused(served, folder):
+    (served / "train.de.gz").write_bytes(gzip.compress(b"Eine Katze.\n"))
+    with pytest.raises(OSError, match="SHA256"):
+        datasets.fetch_multi30k(data_home=folder)
+
+
+def test_multi30k_is_read_from_the_folder(served, folder):
+    table = 'part,en,de\ntrain,NA,"a, b"\ntest,c,d\n'
+    (folder / "multi30k.csv.gz").write_bytes(gzip.compress(table.encode()))
+    assert datasets.fetch_multi30k(data_home=folder) == (["NA"], ["a, b"])

@@ -4,8 +4,11 @@ import doctest
 import re
 import runpy
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
+
+from skcca import datasets
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text(encoding="utf-8")
@@ -36,8 +39,9 @@ def test_readme_links_lead_somewhere():
     assert targets and all((ROOT / target).exists() for target in targets)
 
 
-def test_the_search_example_finds_translations_in_generated_text(monkeypatch):
-    monkeypatch.delenv("SKCCA_DATA", raising=False)
+def test_the_search_example_finds_translations_in_generated_text(monkeypatch, capsys):
+    monkeypatch.setattr(datasets, "fetch_multi30k", Mock(side_effect=OSError("offline")))
     monkeypatch.syspath_prepend(ROOT / "examples")
     nearest = runpy.run_path(str(ROOT / "examples" / "cross_language_search.py"))["nearest"]
     assert (nearest == range(1000)).mean() > 0.5
+    assert "generated text" in capsys.readouterr().out

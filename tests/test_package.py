@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+import tomllib
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -13,7 +14,7 @@ import skcca
 
 #: From the bottom up. A module may import from its own layer and from those before it.
 LAYERS = [
-    {"_core", "_extras"},
+    {"_core", "_extras", "_version"},
     {"manifolds"},
     {"_models"},
     {"_solvers"},
@@ -102,3 +103,11 @@ def test_nothing_is_public_by_accident(name):
         if not name.startswith("_") and getattr(value, "__module__", "").startswith(module.__name__)
     }
     assert own == set(module.__all__)
+
+
+def test_the_version_is_the_projects_and_pickles_record_it():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    stored = skcca.CanonicalRidge().__getstate__()
+    assert stored["skcca_version"] == skcca.__version__ == project["version"]
+    with pytest.raises(ValueError, match=r"Upgrade skcca to 9\.1"):
+        skcca.CanonicalRidge().__setstate__(stored | {"format_version": 99, "skcca_version": "9.1"})

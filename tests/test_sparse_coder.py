@@ -32,7 +32,7 @@ def digits():
 
 
 def accuracy(features, X, y, X_test, y_test):
-    classifier = make_pipeline(StandardScaler(), LogisticRegression(C=0.05, max_iter=300))
+    classifier = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
     return classifier.fit(features.transform(X), y).score(features.transform(X_test), y_test)
 
 

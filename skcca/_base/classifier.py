@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from sklearn.utils import ClassifierTags, Tags
+from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 
 from .._core.linalg import Array
@@ -109,6 +109,8 @@ class ClassifierMixin:
             tags.classifier_tags = ClassifierTags()
         if self._reads_labels():
             tags.estimator_type, tags.target_tags.multi_output = "classifier", False
+        elif self._reads_labels() is False:
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
         return tags
 
 

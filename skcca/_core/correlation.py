@@ -23,8 +23,9 @@ def paired_correlations(
     weights = np.full(len(a), 1 / len(a)) if weights is None else weights / weights.sum()
     if len(a) < 2:
         raise ValueError(
-            "A correlation needs at least 2 rows with positive weight; got 1 sample. For "
-            "leave-one-out, use CanonicalRidgeCV, which pools the held-out scores."
+            "A correlation needs at least 2 rows with positive weight; got 1 sample. Use "
+            "folds of several rows. For leave-one-out, score the predictions, as with "
+            "scoring='neg_mean_squared_error' or 'accuracy'."
         )
     standard = []
     for name, scores in zip(names, (a, b), strict=True):

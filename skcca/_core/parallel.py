@@ -5,8 +5,9 @@ it, and its temporaries need no fresh pages.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from functools import cache
+from threading import Thread
 from typing import Any, TypeVar
 
 import numpy as np
@@ -41,17 +42,23 @@ def in_threads(
         return [function(*call) for call in calls]
     n_threads = min(len(calls), min((pool["num_threads"] for pool in _pools().info()), default=1))
     errors: dict[str, Any] = dict(np.geterr())  # which each thread has for itself
+    shares = [Future[list[_T]]() for _ in range(n_threads)]
 
-    def take_share(first: int) -> list[_T]:
-        with np.errstate(**errors):
-            return [function(*call) for call in calls[first::n_threads]]
+    def take_share(first: int) -> None:
+        try:
+            with np.errstate(**errors):
+                shares[first].set_result([function(*call) for call in calls[first::n_threads]])
+        except BaseException as error:
+            shares[first].set_exception(error)
 
-    # The caller works too. If it slept, the new threads would crowd onto its core, since
-    # BLAS's own are still spinning on the others.
-    with ThreadPoolExecutor(n_threads) as pool:
-        others = pool.map(take_share, range(1, n_threads))
-        shares = [take_share(0), *others]
-    return [shares[index % n_threads][index // n_threads] for index in range(len(calls))]
+    # An executor would refuse work once the main thread has ended. The caller works too. If it
+    # slept, the new threads would crowd onto its core, since BLAS's own still spin on the others.
+    threads = [Thread(target=take_share, args=(first,)) for first in range(1, n_threads)]
+    for thread in threads:
+        thread.start()
+    take_share(0)
+    wait(shares)
+    return [shares[index % n_threads].result()[index // n_threads] for index in range(len(calls))]
 
 
 def row_tiles(matrix: Array) -> Iterator[slice]:

@@ -38,6 +38,9 @@ class Projection:
             scores = self._sparse_product(rows) - offset
         else:
             rows = rows if self.columns is None else rows[:, self.columns]
+            if not isinstance(rows, np.ndarray):
+                rows = rows.astype(np.float64)  # a copy, whose duplicate entries can be summed
+                rows.sum_duplicates()
             if isinstance(rows, np.ndarray) and len(rows) < _FEW_ROWS:
                 scores = (rows - self.centre) @ self.weights
             else:

@@ -22,6 +22,8 @@ from .pairs import PairedData
 
 #: About how many values are converted to float64 on the device at a time.
 _BLOCK_VALUES = 2**25
+#: DLPack's code for the CPU. Copying from any other device takes NumPy 2.1.
+_DLPACK_CPU = 1
 
 
 def _is_tensor(data: Any) -> bool:
@@ -55,7 +57,10 @@ def on_host(data: Any) -> Any:
     if _is_tensor(data):
         lacking = data.is_floating_point() and data.dtype not in _numpy_floats(data)
         return (data.float() if lacking else data).numpy(force=True)
-    return np.from_dlpack(data, device="cpu") if stays_on_device(data) else data
+    if not _is_foreign(data):
+        return data
+    is_on_cpu = data.__dlpack_device__()[0] == _DLPACK_CPU
+    return np.from_dlpack(data) if is_on_cpu else np.from_dlpack(data, device="cpu")
 
 
 def _numpy_floats(tensor: Any) -> tuple[Any, ...]:

@@ -8,11 +8,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from .._core.linalg import EPS, Array, Matrix
+from .._core.linalg import EPS, SINGLE_EPS, Array, Matrix
 from .._core.matrices import to_dense
 from .._core.projection import Projection
 from .._core.warn import warn
-from .frames import column_labels
+from .frames import column_labels, has_only_single_floats, is_column_of_vectors
 
 #: Sums of squares below this leave room to add up any realistic number of blocks.
 LARGEST_SQUARES = 1e295
@@ -96,6 +96,7 @@ class NumericView:
     """A 2-D array or CSR matrix that has not been copied, converted or scanned yet.
 
     A ``screen`` takes over the check of each block's values, given the largest weight.
+    ``least_eps`` is the precision of a table whose float32 columns were widened to join others.
     """
 
     name: str
@@ -104,12 +105,17 @@ class NumericView:
     keeps_sparse: bool = True
     keeps_single: bool = False
     screen: Callable[[Matrix, float], Matrix] | None = None
+    least_eps: float = EPS
 
     @classmethod
     def read(cls, data: Any, name: str) -> "NumericView":
         """Check the container and the shape."""
         if is_plain(data):
             return cls(name, data, Layout(data.shape[1]))
+        if is_column_of_vectors(data):
+            if len({np.shape(row) for row in data}) > 1:
+                raise ValueError(f"{name} has missing vectors, or vectors of different lengths.")
+            data = np.stack(list(map(np.asarray, data)))
         labels = column_labels(data)
         if np.ma.is_masked(data):
             raise ValueError(f"{name} has masked values. Drop or impute them first.")
@@ -120,7 +126,8 @@ class NumericView:
         except (TypeError, ValueError) as error:
             raise type(error)(_diagnose(data, name, labels, error)) from error
         matrix = sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix
-        return cls(name, matrix, Layout(matrix.shape[1], labels))
+        eps = SINGLE_EPS if labels and has_only_single_floats(data) else EPS
+        return cls(name, matrix, Layout(matrix.shape[1], labels), least_eps=eps)
 
     def __len__(self) -> int:
         return int(self.data.shape[0])
@@ -149,7 +156,7 @@ class NumericView:
     def eps(self) -> float:
         """The relative precision in which the values came."""
         kind = self.value_type
-        return max(float(np.finfo(kind).eps), EPS) if kind.kind == "f" else EPS
+        return max(float(np.finfo(kind).eps) if kind.kind == "f" else 0.0, self.least_eps)
 
     def stored_sparse(self) -> bool:
         """Tell whether rows come as CSR, even if that takes reading some."""
@@ -173,9 +180,8 @@ class NumericView:
 
     def holding(self, data: Matrix) -> "NumericView":
         """Return an ordinary view of other rows, which is read as this one is."""
-        return NumericView(
-            self.name, data, self.layout, self.keeps_sparse, self.keeps_single, self.screen
-        )
+        settings = self.keeps_sparse, self.keeps_single, self.screen, self.least_eps
+        return NumericView(self.name, data, self.layout, *settings)
 
     def take(self, index: slice | Array, heaviest: float = 1.0) -> Matrix:
         """Return some rows as finite float64, given the largest weight that they carry."""

@@ -14,13 +14,14 @@ from uuid import uuid4
 import numpy as np
 from scipy import sparse
 
-from .._core.linalg import Array, Matrix
+from .._core.linalg import EPS, SINGLE_EPS, Array, Matrix
 from .._core.rows import Rows
 from .._core.scatter.reread import Summand
 from .._core.sufficient_stats import SufficientStatistics
 from .._extras import require_extra
 from .arrays import Layout, NumericView
-from .frames import column_labels
+from .dask_order import warn_if_unordered
+from .frames import column_labels, has_only_single_floats
 from .pairs import PairedData, added_up
 
 require_extra("dask.array", "dask", "Dask input")
@@ -35,7 +36,9 @@ _FAN_IN = 4
 
 @dataclass(frozen=True)
 class DaskView(NumericView):
-    """A Dask array whose chunks span every column."""
+    """A Dask array whose chunks span every column. ``source`` is the collection that was given."""
+
+    source: Any = None
 
     @classmethod
     def read(cls, data: Any, name: str) -> "DaskView":
@@ -49,7 +52,9 @@ class DaskView(NumericView):
         if array.dtype.kind not in "fiubO":
             raise ValueError(f"{name} must hold real numbers; got {array.dtype}.")
         heights = tuple(height for height in array.chunks[0] if height)
-        return cls(name, array.rechunk((heights, -1)), Layout(array.shape[1], labels))
+        eps = SINGLE_EPS if labels and has_only_single_floats(data) else EPS
+        layout = Layout(array.shape[1], labels)
+        return cls(name, array.rechunk((heights, -1)), layout, least_eps=eps, source=data)
 
     def stored_sparse(self) -> bool:
         """Ask a worker about the first chunk, since an array's declared type may be a default."""
@@ -74,6 +79,7 @@ class DaskView(NumericView):
 
     def map(self, function: Callable[[Matrix], Array], dtype: Any = None) -> Any:
         """Return a lazy array of a row-wise function's results."""
+        warn_if_unordered(self.source)
         dtype = self.dtype if dtype is None else dtype
         shape = function(np.zeros((1, self.layout.width))).shape[1:]
         return da.map_blocks(

@@ -4,6 +4,7 @@ This module is imported only when a Dask collection is passed.
 """
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 from .._core.warn import warn
@@ -26,23 +27,37 @@ def settled(inputs: Sequence[Any]) -> tuple[Any, ...]:
     """
     shuffles = {place: keys for place, keys in enumerate(map(_shuffles, inputs)) if keys}
     shuffled = {place: inputs[place] for place in shuffles}
-    if not shuffled or sum(data is not None for data in inputs) < 2:
+    n_with_rows = sum(data is not None and not isinstance(data, Real) for data in inputs)
+    if not shuffled or n_with_rows < 2:
         return tuple(inputs)
-    is_sorted = all(getattr(data, "known_divisions", False) for data in shuffled.values())
-    if len(set(shuffles.values())) > 1 and not is_sorted:
+    is_shared = len(shuffled) == n_with_rows and len(set(shuffles.values())) == 1
+    if not is_shared and not all(map(_is_sorted, shuffled.values())):
         warn(
-            "The Dask inputs come from different shuffles, which leave rows in no fixed order, so "
-            "their rows may not be paired. Take them all from one frame, and pass them as frames, "
-            "or persist that frame first."
+            "The inputs come from different shuffles, or only some come from one. Dask's shuffles "
+            "leave rows in no fixed order, so they may not be paired. Take all the inputs from one "
+            "frame, and pass them as frames. Behind a transformer, persist that frame first."
         )
     shuffled = dict(zip(shuffled, dask.persist(*shuffled.values()), strict=True))
     return tuple(shuffled.get(place, data) for place, data in enumerate(inputs))
+
+
+def warn_if_unordered(data: Any) -> None:
+    """Warn that the results for each row of a collection cannot be matched with its rows."""
+    if _shuffles(data) and not _is_sorted(data):
+        warn(
+            "The Dask input comes from a shuffle, which leaves its rows in another order each time "
+            "that it is computed. These results may not be paired with them. Persist it first."
+        )
 
 
 def local_indexes(*frames: Any) -> tuple[Any, ...]:
     """Return the index of each frame or series, computing Dask's together."""
     indexes: tuple[Any, ...] = dask.compute(*(frame.index for frame in frames))
     return indexes
+
+
+def _is_sorted(data: Any) -> bool:
+    return bool(getattr(data, "known_divisions", False))
 
 
 def _shuffles(data: Any) -> frozenset[Any]:

@@ -4,6 +4,7 @@ Narwhals tells the libraries apart without importing them. Labels and indexes ar
 the table itself, since Narwhals refuses to wrap one whose labels repeat.
 """
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,12 +50,32 @@ def is_categorical(data: Any) -> bool:
         return data.width > 0 and is_categorical(data.to_series())
     if libraries.is_polars_series(data):
         return nw.from_native(data, series_only=True).dtype in (nw.Categorical, nw.Enum)
-    if libraries.is_pandas_like_dataframe(data) or libraries.is_dask_dataframe(data):
+    if libraries.is_pandas_like_dataframe(data) or (_is_lazy(data) and data.ndim == 2):
         dtype = next(iter(data.dtypes), None)
     else:
         dtype = getattr(data, "dtype", None)
     pandas = libraries.get_pandas()
     return pandas is not None and isinstance(dtype, pandas.CategoricalDtype)
+
+
+def has_only_single_floats(data: Any) -> bool:
+    """Tell whether a table has floating columns, and all are float32. Whole numbers are exact."""
+    if libraries.is_pandas_like_dataframe(data) or _is_lazy(data):
+        types = [str(dtype).lower() for dtype in data.dtypes]
+    else:
+        table = nw.from_native(data, pass_through=True)
+        types = [str(t).lower() for t in table.schema.dtypes()] if hasattr(table, "schema") else []
+    inexact = [name for name in types if not name.startswith(("int", "uint", "bool"))]
+    return bool(inexact) and all(name.startswith(("float32", "float[")) for name in inexact)
+
+
+def is_column_of_vectors(data: Any) -> bool:
+    """Tell a series whose cells are arrays or lists, which is how Parquet holds embeddings."""
+    if len(shape := getattr(data, "shape", ())) != 1 or _is_lazy(data):
+        return False
+    kind = str(getattr(data, "dtype", "")).lower()
+    is_nested = kind.startswith(("object", "list", "array", "large_list", "fixed_size_list"))
+    return is_nested and shape[0] > 0 and np.ndim(next(iter(data))) == 1
 
 
 def ordered_categories(data: Any) -> list[Any] | None:
@@ -94,6 +115,8 @@ def _has_text(values: Any) -> bool:
 
 def with_text_zeroed(data: Any, names: Sequence[str]) -> Any:
     """Return a table with 0 for those of some columns that do not hold numbers."""
+    if _is_lazy(data):
+        return data.assign(**{name: 0 for name in names if data[name].dtype.kind not in "fiu"})
     table = nw.from_native(data, pass_through=True)
     if not isinstance(table, nw.DataFrame | nw.LazyFrame):
         return data
@@ -132,5 +155,5 @@ def _has_index(data: Any) -> bool:
 
 
 def _is_lazy(data: Any) -> bool:
-    frames = libraries.get_dask_dataframe()
+    frames = sys.modules.get("dask.dataframe")
     return frames is not None and isinstance(data, frames.DataFrame | frames.Series)

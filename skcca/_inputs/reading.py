@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._core.linalg import Array
+from .._core.memory import require_memory
 from .array_api import DevicePairs, DeviceView, on_host
 from .arrays import Layout, NumericView
 from .columns import Partition, selected_columns
@@ -22,6 +23,9 @@ from .targets import (
     read_scored_target,
     warn_if_rating,
 )
+
+#: Any fit holds about six float64 vectors as long as the views are wide, however sparse they are.
+_BYTES_A_COLUMN = 48
 
 
 @dataclass(frozen=True)
@@ -123,7 +127,12 @@ def require_same_rows(n_x: int, n_y: int) -> None:
 
 def weighted(views: tuple[NumericView, ...], sample_weight: Any) -> PairedData:
     """Join views that have the same number of rows with their weights."""
-    kind = PairedData
+    width, kind = sum(view.layout.width for view in views), PairedData
+    require_memory(
+        _BYTES_A_COLUMN * width,
+        f"The means and variances of {width:,} columns",
+        "Hash into fewer columns, or drop those that are never used.",
+    )
     if any(is_dask(view.data) for view in views):
         from .dask_arrays import DaskPairs
 

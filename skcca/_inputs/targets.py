@@ -2,6 +2,7 @@
 
 from collections.abc import Set
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from .._core.warn import warn
 from .array_api import on_host
 from .arrays import Layout, NumericView
 from .containers import read_view
-from .frames import column_labels, is_categorical
+from .frames import column_labels, is_categorical, is_column_of_vectors
 from .pairs import PairedData
 
 #: Under ``target_type="auto"``, whole numbers with more distinct values are continuous.
@@ -128,7 +129,8 @@ def read_new_target(y: Any, target_type: str, classes: Any = None) -> tuple[Targ
         if len(found) > MOST_AUTO_CLASSES:
             warn(
                 f"y holds {len(found)} distinct whole numbers, and is read as continuous. Set "
-                "target_type='labels' if they are classes, or 'continuous' to silence this."
+                "target_type='labels' if they are classes, as they may be after cross_val_predict, "
+                "voting or bagging has numbered your labels. 'continuous' silences this."
             )
             found = None
     target = Target(layout, is_vector, found)
@@ -192,7 +194,7 @@ def _single_column(y: Any) -> tuple[Array | None, bool, bool]:
     if np.ma.is_masked(y):
         raise ValueError("y has masked values. Drop or impute them first.")
     shape = getattr(y, "shape", None)
-    if shape is not None and len(shape) == 2 and shape[1] != 1:
+    if (shape is not None and len(shape) == 2 and shape[1] != 1) or is_column_of_vectors(y):
         return None, False, False
     try:
         values = y.toarray() if sparse.issparse(y) else np.asarray(on_host(y))
@@ -209,8 +211,8 @@ def _single_column(y: Any) -> tuple[Array | None, bool, bool]:
 
 def _narrowed(values: Array) -> Array:
     """Give an object array of numbers or booleans a numeric type."""
-    if values.dtype == object and all(isinstance(v, _NUMBERS) for v in values):
-        return np.array(values.tolist())
+    if values.dtype == object and all(isinstance(v, (*_NUMBERS, Decimal)) for v in values):
+        return np.array([float(v) if isinstance(v, Decimal) else v for v in values])
     return values
 
 

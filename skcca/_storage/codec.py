@@ -52,6 +52,7 @@ from .._solvers.stochastic.step import SketchView
 from .._solvers.stochastic.training import StochasticState, StreamSolution
 from .._solvers.stochastic.validation import ProgressiveValidation
 from .._solvers.stream import Stream
+from .._version import __version__
 from . import version_1, version_2
 from .learned import Learned
 from .plain import Plain, record, rewrite
@@ -188,7 +189,8 @@ _TAGS = {entry.cls: tag for tag, entry in RECORDS.items()}
 
 def dump(attributes: dict[str, Any], learned: Learned[Any] | None) -> Plain:
     """Return what an estimator's pickle holds."""
-    return {"format_version": FORMAT_VERSION, "attributes": attributes, "model": encode(learned)}
+    versions = {"format_version": FORMAT_VERSION, "skcca_version": __version__}
+    return versions | {"attributes": attributes, "model": encode(learned)}
 
 
 def load(cls: type, stored: Plain) -> tuple[dict[str, Any], Learned[Any] | None]:
@@ -196,8 +198,9 @@ def load(cls: type, stored: Plain) -> tuple[dict[str, Any], Learned[Any] | None]
     version, model = stored.get("format_version"), stored.get("model")
     if not isinstance(version, int) or version > FORMAT_VERSION:
         raise ValueError(
-            f"This {cls.__name__} was stored in format version {version}, and this release of "
-            f"skcca reads versions up to {FORMAT_VERSION}. Upgrade skcca to load it."
+            f"This {cls.__name__} was stored in format version {version}, and skcca {__version__} "
+            f"reads versions up to {FORMAT_VERSION}. Upgrade skcca to "
+            f"{stored.get('skcca_version', 'the latest release')} to load it."
         )
     for old in range(version, FORMAT_VERSION):
         model = model and MIGRATIONS[old](model)

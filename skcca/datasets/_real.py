@@ -1,11 +1,13 @@
-"""Two-view tasks made from real data, from the ``SKCCA_DATA`` folder or else OpenML."""
+"""Two-view tasks made from real data, from the ``SKCCA_DATA`` folder or else downloaded."""
 
+import csv
+import gzip
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.datasets import fetch_openml, load_digits
+from sklearn.datasets import fetch_file, fetch_openml, get_data_home, load_digits
 
 from .._core.linalg import Array
 from .._core.matrices import to_dense
@@ -18,6 +20,23 @@ _OPENML = {
     "cifar10": ("CIFAR_10", 3),
 }
 _N_TEST = 10_000
+_MULTI30K_URL = (
+    "https://raw.githubusercontent.com/multi30k/dataset/"
+    "a3d2e0d26b56f3846f66a952536ffed4e401d05a/data/task1/raw/"
+)
+#: The stem of each subset's files, and the SHA-256 sums of the English and the German one.
+_MULTI30K = {
+    "train": (
+        "train",
+        "d79cfa999dd4c51d2cb42499b6796d5a882c3a8a961923c25a898c90f8bbd56f",
+        "726e39b2fa9eb9ffb6dc763fb35a179f80fae06ffc5d28b6ace5faa883de28a6",
+    ),
+    "test": (
+        "test_2016_flickr",
+        "611d361c6334bc7246101d48097c13cf5c4413c5befc793cc629934359d532d9",
+        "9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8",
+    ),
+}
 
 
 def load_split_digits(*, return_labels: bool = False) -> tuple[Array, ...]:
@@ -167,10 +186,63 @@ def fetch_mediamill(*, data_id: int | None = None, data_home: Any = None) -> tup
     return features.astype(np.float64), present.astype(np.float64)
 
 
+def fetch_multi30k(*, subset: str = "train", data_home: Any = None) -> tuple[list[str], list[str]]:
+    """Load Multi30k's image captions in English and German (Elliott et al., 2016).
+
+    Its licence allows non-commercial research only. It is read from ``multi30k.csv.gz``, with the
+    columns ``part``, ``en`` and ``de``, in the folder that the environment variable ``SKCCA_DATA``
+    names, if that file exists. Otherwise it is downloaded once from its authors' repository.
+
+    Parameters
+    ----------
+    subset : {"train", "test"}, default="train"
+        The 29,000 training pairs, or the 1,000 of the 2016 test set.
+    data_home : str or path, default=None
+        scikit-learn's download cache.
+
+    Returns
+    -------
+    english, german : list of str
+        The captions, and their translations.
+
+    Raises
+    ------
+    OSError
+        If the files cannot be downloaded, or have other checksums than expected.
+    """
+    check_choice("subset", subset, tuple(_MULTI30K))
+    if path := _local_file("multi30k.csv.gz"):
+        with gzip.open(path, "rt", encoding="utf-8", newline="") as file:
+            rows = [row for row in csv.DictReader(file) if row["part"] == subset]
+        return [row["en"] for row in rows], [row["de"] for row in rows]
+    folder = Path(get_data_home(data_home)) / "multi30k"
+    folder.mkdir(exist_ok=True)
+    stem, *sums = _MULTI30K[subset]
+    try:
+        paths = [
+            fetch_file(_MULTI30K_URL + name, folder, name, sha256, n_retries=0)
+            for name, sha256 in zip((f"{stem}.en.gz", f"{stem}.de.gz"), sums, strict=True)
+        ]
+    except (OSError, ValueError) as error:  # the latter for a wrong checksum
+        raise OSError(
+            f"Could not fetch Multi30k ({error}). To work offline, put multi30k.csv.gz in a folder "
+            "and set the environment variable SKCCA_DATA to it."
+        ) from error
+    english, german = (
+        [line.decode() for line in gzip.decompress(path.read_bytes()).splitlines()]
+        for path in paths
+    )
+    return english, german
+
+
+def _local_file(name: str) -> Path | None:
+    folder = os.environ.get("SKCCA_DATA")
+    return path if folder and (path := Path(folder).expanduser() / name).is_file() else None
+
+
 def read_local(stem: str, keys: tuple[str, ...]) -> list[Array] | None:
     """Return arrays of ``$SKCCA_DATA/<stem>.npz``, or None if there is no such file."""
-    folder = os.environ.get("SKCCA_DATA")
-    if not folder or not (path := Path(folder).expanduser() / f"{stem}.npz").is_file():
+    if not (path := _local_file(f"{stem}.npz")):
         return None
     with np.load(path) as archive:
         if missing := [key for key in keys if key not in archive]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from itertools import pairwise
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,14 @@ from .._solvers.deep import NetworkSettings, NetworkSnapshot
 from ._loss import StreamingCCALoss
 
 _ADAM_FIELDS = ("step", "exp_avg", "exp_avg_sq")
+#: PyTorch's generator is global, so threads take turns to seed and use it.
+_GENERATOR_LOCK = RLock()
 
 
 class Networks(nn.Module):
     """The live counterpart of a :class:`NetworkSnapshot`. It owns copies of the user's encoders."""
 
+    @torch.inference_mode(False)
     def __init__(
         self,
         settings: NetworkSettings,
@@ -68,6 +72,7 @@ class Networks(nn.Module):
             {n: _array(t) for n, t in self.state_dict().items()}, adam, self.n_steps
         )
 
+    @torch.inference_mode(False)
     def step(self, rows: Rows, stats: RunningStats) -> float:
         """Train on one batch, and return its summed correlation before the step."""
         self.train()
@@ -116,7 +121,7 @@ class Networks(nn.Module):
     def _seeded(self) -> Iterator[None]:
         """Seed initialisation and dropout, and leave the caller's generators as they were."""
         cuda = [self.device] if self.device.type == "cuda" else []
-        with torch.random.fork_rng(cuda):
+        with _GENERATOR_LOCK, torch.random.fork_rng(cuda):
             torch.default_generator.manual_seed(self.settings.seed + self.n_steps)
             for device in cuda:
                 with torch.cuda.device(device):

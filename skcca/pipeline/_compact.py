@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import OneToOneFeatureMixin, clone
 from sklearn.feature_extraction import DictVectorizer
-from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -172,7 +172,21 @@ def _to_old_features(rows: Matrix, steps: Sequence[Any], old_steps: Sequence[Any
             )
             carried = old.transform(given)
         return carried if sparse.issparse(carried) else np.asarray(carried)
-    if isinstance(step, OneToOneFeatureMixin) or (is_imputer(step) and _keeps_columns(step, old)):
+    if is_imputer(step) and _keeps_columns(step, old):
+        return _to_old_features(rows, steps[:-1], old_steps[:-1])
+    if isinstance(step, OneToOneFeatureMixin):
+        # It cannot be undone, so the steps before it may only have moved or filled in columns.
+        for other in steps[:-1]:
+            if not (
+                isinstance(other, (*_NAMED, TfidfTransformer))
+                or is_imputer(other)
+                or is_fixed(other)
+            ):
+                raise ValueError(
+                    f"align_to has another fit of {type(other).__name__}, which cannot be undone "
+                    f"behind {type(step).__name__}. Fit that step once, and wrap it in "
+                    "sklearn.frozen.FrozenEstimator."
+                )
         return _to_old_features(rows, steps[:-1], old_steps[:-1])
     raise ValueError(
         f"align_to has another fit of {type(step).__name__}, whose columns cannot be matched with "

@@ -95,6 +95,14 @@ def combined_tags(transformer: Any, estimator: Any) -> Tags:
     return tags
 
 
+def selects_by_name(estimator: Any) -> bool:
+    """Tell whether an estimator's ``confounds`` or ``views`` may need the names of its columns."""
+    views = getattr(estimator, "views", None)
+    selectors = [getattr(estimator, "confounds", None), *(views.values() if views else ())]
+    cells = (cell for selector in selectors for cell in np.ravel(np.asarray(selector, object)))
+    return any(isinstance(cell, str) or callable(cell) for cell in cells)
+
+
 def require_inverse(transformer: Any, argument: str, remedy: str) -> None:
     """Raise AttributeError, which hides a method, unless every step can be undone."""
     for step in leaves(transformer):

@@ -10,6 +10,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils.metaestimators import available_if
 
 from .._core.linalg import Array
+from .._inputs.containers import is_dask
 from .._inputs.params import check_flag
 from . import _views as views
 from ._axes import Rotated, model_in, rotation_after
@@ -208,6 +209,7 @@ def _isolated(name: str) -> Any:
 
     @wraps(getattr(Pipeline, name))
     def method(self: StreamingPipeline, *args: Any, **kwargs: Any) -> Any:
+        args = (*views.paired(*args[:2]), *args[2:]) if any(map(is_dask, args[:2])) else args
         if not name.startswith("fit"):
             return inherited(self._serving())(*args, **kwargs)
         with transaction(self) as working:

@@ -24,6 +24,7 @@ from ._steps import (
     is_absent,
     leaves,
     require_inverse,
+    selects_by_name,
 )
 from ._updates import forward_changed_parameters, snapshot, transaction, warn_if_transformers_drift
 
@@ -568,6 +569,9 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
         self.x_transformer_ = views.clone_transformer(self.x_transformer, "x_transformer")
         self.y_transformer_ = views.clone_transformer(self.y_transformer, "y_transformer")
         self.estimator_ = clone(self.estimator)
+        container = vars(self).get("_sklearn_output_config", {}).get("transform")
+        if hasattr(self.x_transformer_, "set_output") and selects_by_name(self.estimator_):
+            self.x_transformer_.set_output(transform=container)
         self._y_is_vector = views.needs_column(self.y_transformer_, y)
         self._parameters = self.get_params()
 

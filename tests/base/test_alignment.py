@@ -174,3 +174,13 @@ def test_scores_from_which_a_later_step_has_learned_are_not_turned():
     )
     with pytest.raises(TypeError, match="No step"):
         pipeline[-1:].compact()
+
+
+def test_a_changed_step_behind_one_that_cannot_be_undone_is_refused(views):
+    steps = make_pipeline(PCA(4), Normalizer())
+    old, new = (
+        TwoViewPipeline(CanonicalRidge(2), x_transformer=steps).fit(views[0][:n], views[1][:n])
+        for n in (200, 400)
+    )
+    with pytest.raises(ValueError, match="behind Normalizer"):
+        new.compact(align_to=old)

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from skcca import SparseCovarianceCoder
+from skcca import CanonicalRidge, SparseCovarianceCoder
 
 from ..estimators import ALL, CODERS, EXACT, LINEAR, STREAMING, SUMMARISED, each, make
 from ..helpers import allocating_less_than, state_of, stream
@@ -163,3 +163,9 @@ def test_bad_values_are_refused_in_transform_and_in_sparse_input(name, views):
     for bad in (X, sparse.csr_array(X)):
         with pytest.raises(ValueError, match="X contains NaN in column 4"):
             model.transform(bad)
+
+
+def test_duplicate_sparse_entries_are_summed_beside_a_large_mean(views):
+    model = CanonicalRidge(2).fit(views[0] + [1e8, 0, 0, 0, 0, 0], views[1])
+    query = sparse.csr_array(([1e8, 2.0, 3.0, 1e8], [0, 2, 2, 0], [0, 3, 4]), shape=(2, 6))
+    assert_allclose(model.transform(query), model.transform(query.toarray()), atol=1e-6)

@@ -19,7 +19,7 @@ VALUES = np.arange(4.0).reshape(2, 2)
         (["a", "a"], ("a", "a")),
         (np.array([3, 1]), (3, 1)),
         (pd.Index([0.5, "b"]), (("0.5",), "b")),
-        (pd.MultiIndex.from_tuples([("a", "u"), ("a", "v")]), (("('a', 'u')",), ("('a', 'v')",))),
+        (pd.MultiIndex.from_tuples([("a", "u"), ("a", "v")]), (("a", "u"), ("a", "v"))),
     ],
 )
 def test_pandas_labels_are_built_in_values(columns, labels):

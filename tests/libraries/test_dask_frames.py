@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from skcca import CanonicalRidge, CanonicalRidgeCV, MultiviewCCA, StochasticRiemannianCCA, metrics
-from skcca.pipeline import TwoViewPipeline
+from skcca.pipeline import TwoViewPipeline, make_streaming_pipeline
 
 pytest.importorskip("pyarrow")
 dask, dd = pytest.importorskip("dask"), pytest.importorskip("dask.dataframe")
@@ -27,6 +28,11 @@ def first(model):
     return model.canonical_correlations_[0]
 
 
+def correlation_of_views(X):
+    scores = MultiviewCCA(1, views={"a": "x", "b": "y"}).fit(X).transform_views(X)
+    return np.corrcoef(*(np.asarray(view)[:, 0] for view in scores.values()))[0, 1]
+
+
 USES = {
     "frames": lambda t: first(CanonicalRidge(1).fit(t[["x"]], t[["y"]])),
     "weights": lambda t: first(CanonicalRidge(1).fit(t[["x"]], t["y"], t["w"])),
@@ -37,6 +43,10 @@ USES = {
     "several": lambda t: MultiviewCCA(1).fit(t[["x"]], t[["y"]]).eigenvalues_[0],
     "metric": lambda t: metrics.canonical_correlations(t["x"], t["y"])[0],
     "score": lambda t: CanonicalRidge(1).fit(t[["x"]], t[["y"]]).score(t[["x"]], t[["y"]]),
+    "streaming pipeline": lambda t: first(
+        make_streaming_pipeline(StandardScaler(), CanonicalRidge(1)).fit(t[["x"]], t[["y"]])[-1]
+    ),
+    "views": lambda t: correlation_of_views(t[["x", "y"]]),
     "pipeline": lambda t: first(
         TwoViewPipeline(CanonicalRidge(1), y_transformer=FunctionTransformer(np.asarray)).fit(
             t[["x"]], t[["y"]]
@@ -63,6 +73,24 @@ def test_inputs_from_different_shuffles_warn(tables):
     _, joined, _ = tables
     with pytest.warns(UserWarning, match="different shuffles"):
         CanonicalRidge(1).fit(joined[["x"]].values, joined[["y"]].values)
+
+
+@pytest.mark.filterwarnings("ignore:X and y have different indexes")
+def test_a_shuffled_input_beside_a_computed_one_warns(tables):
+    X, y = tables[1][["x"]], tables[1][["y"]]
+    with pytest.warns(UserWarning, match="only some"):
+        CanonicalRidge(1).fit(X, y.compute())
+    with pytest.warns(UserWarning, match="only some"):
+        make_pipeline(StandardScaler(), CanonicalRidge(1)).fit(X, y)
+
+
+def test_lazy_results_for_shuffled_rows_warn_unless_persisted(tables):
+    local, joined, _ = tables
+    model = CanonicalRidge(1).fit(local[["x"]], local.y)
+    with pytest.warns(UserWarning, match="Persist it first"):
+        model.predict(joined[["x"]])
+    X = joined[["x"]].persist()
+    np.testing.assert_allclose(model.predict(X), model.predict(X.compute()))
 
 
 def test_frames_that_are_sorted_alike_pair_without_a_warning(tables):

@@ -29,6 +29,7 @@ DEFAULTS = [getattr(skcca, name)() for name in skcca.__all__]
 VARIANTS = [
     *(make(name, None) for name in ("iterative", "rsg+", "gradient", "deep") if name in MAKERS),
     skcca.SparseCCA(n_nonzero_x=2, n_init=5),
+    skcca.CanonicalRidge(target_type="continuous"),
     skcca.MultiviewCCA(method="maxvar", n_nonzero=2, n_init=5),
     make("multiview", None),
 ]
@@ -96,7 +97,9 @@ def test_sits_before_a_classifier_in_a_search(name, routing):
     pipeline = make_pipeline(StandardScaler(), step, LogisticRegression())
     cv = KFold(3, shuffle=True, random_state=0)
     with config_context(enable_metadata_routing=routing):
-        search = GridSearchCV(pipeline, {"logisticregression__C": [0.1, 1]}, cv=cv).fit(X, y)
+        search = GridSearchCV(
+            pipeline, {"logisticregression__fit_intercept": [False, True]}, cv=cv
+        ).fit(X, y)
     assert search.best_score_ > 0.88
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
+from sklearn.ensemble import VotingRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
@@ -128,7 +129,8 @@ def test_the_threading_back_end_leaves_the_warning_filters_alone(views):
 
 def test_an_error_from_openml_says_how_to_work_offline(monkeypatch, tmp_path):
     def refuse(request, *args, **kwargs):
-        raise HTTPError(request.full_url, 412, "No results", None, None)
+        with HTTPError(request.full_url, 412, "No results", None, None) as error:
+            raise error
 
     monkeypatch.delenv("SKCCA_DATA", raising=False)
     monkeypatch.setattr("sklearn.datasets._openml.urlopen", refuse)
@@ -175,3 +177,24 @@ def test_a_stateless_step_of_a_stream_learns_its_feature_names(views):
         pipeline.partial_fit(views[0][:9, :3], views[1])
     names = pipeline.partial_fit(*views).get_feature_names_out()
     assert list(names) == ["canonicalridge0", "canonicalridge1"]
+
+
+def test_a_model_of_numbers_is_a_regressor(views):
+    X, y = views[0], views[1][:, 0]
+    model = CanonicalRidge(target_type="continuous")
+    assert_allclose(
+        VotingRegressor([("a", model)]).fit(X, y).predict(X), model.fit(X, y).predict(X)
+    )
+
+
+def test_only_canonical_ridge_is_sent_to_canonical_ridge_cv_for_leave_one_out(views):
+    for kind in (CanonicalRidge, SparseCCA):
+        with pytest.raises(ValueError, match="at least 2 rows") as error:
+            kind(1).fit(*views).score(views[0][:1], views[1][:1])
+        assert ("CanonicalRidgeCV" in str(error.value)) == (kind is CanonicalRidge)
+
+
+def test_set_output_reaches_the_transformer_before_named_confounds(views):
+    X, y = pd.DataFrame(views[0]).add_prefix("c"), views[1]
+    model = TwoViewPipeline(CanonicalRidge(1, confounds=["c2"]), x_transformer=StandardScaler())
+    assert model.set_output(transform="pandas").fit(X, y).estimator_.confounds_.tolist() == [2]

@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 
 import numpy as np
@@ -144,3 +145,26 @@ def test_one_encoder_for_both_views_stays_one(views):
     model = pickle.loads(pickle.dumps(model.partial_fit(X, y))).partial_fit(X, y)
     assert model.x_encoder_ is model.y_encoder_
     assert not torch.equal(model.x_encoder_[0].weight, encoder[0].weight)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_fits_in_threads_agree_and_leave_the_generator_alone(views):
+    def scores(_):
+        model = DeepCCA(2, layer_sizes=(256, 256, 4), max_iter=1, random_state=0)
+        return model.fit(*views).transform(views[0])
+
+    before = torch.get_rng_state()
+    with ThreadPoolExecutor(3) as pool:
+        assert np.ptp(list(pool.map(scores, range(6))), axis=0).max() == 0
+    assert torch.equal(before, torch.get_rng_state())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_inference_mode_changes_nothing(views):
+    def scores():
+        model = DeepCCA(1, layer_sizes=(8, 4), random_state=0)
+        return model.partial_fit(views[0][:40], views[1][:40]).transform(views[0])
+
+    with torch.inference_mode():
+        found = scores()
+    assert np.array_equal(found, scores())

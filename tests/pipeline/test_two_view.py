@@ -303,8 +303,7 @@ def test_transform_views_gives_tables_with_the_index_that_a_transformer_dropped(
 def test_a_multiview_model_is_found_inside_the_pipeline(views):
     result = stats.selection_frequency(scaled(multiview()), *views, 2, random_state=0)
     assert list(result.frequency) == ["first", "rest", "y"]
-    with pytest.raises(TypeError, match=r"got MultiviewCCA\. For several views"):
-        stats.bootstrap(scaled(multiview()), *views)
+    assert list(stats.bootstrap(scaled(multiview()), *views, 5).loadings) == ["first", "rest", "y"]
 
 
 def test_the_pipeline_has_every_method_of_the_estimators_but_merge():
@@ -523,6 +522,7 @@ tolerant = pytest.mark.filterwarnings(
     "ignore:Can't check dok sparse matrix",
     "ignore:Support for the dataframe interchange protocol",
     "ignore:._transformer is still learning",
+    "ignore:invalid value:RuntimeWarning:sklearn",  # a scaler, on the check of a y of NaN
 )
 CHECKED = [
     two(estimator=CanonicalRidge()),

@@ -91,7 +91,7 @@ def test_permuted_rows_get_the_least_rotation_that_removes_the_confounds():
 
 def test_weighted_groups_are_rotated_like_any_other_confounds():
     rng, groups = np.random.default_rng(0), np.arange(12) % 3
-    weights, order = rng.lognormal(size=12), PermutationScheme.of(groups, "within", 12).order(rng)
+    weights, order = rng.lognormal(size=12), PermutationScheme.of(groups, "within", 12).order(0, 0)
     strata, dense = Nuisance.of(np.ones((12, 1)), groups), Nuisance.of(np.eye(3)[groups], None)
     weighted = [nuisance.weighted(weights) for nuisance in (strata, dense)]
     rows = [weighted[0].removed_from(rng.normal(size=(12, width))) for width in (4, 5)]
@@ -150,8 +150,7 @@ def test_families_are_exchanged_whole():
 
 @pytest.mark.parametrize("permute", ["within", "between_same_size"])
 def test_shuffles_keep_their_structure_and_reach_every_order(permute):
-    groups, rng = np.array([0, 1, 2, 0, 1, 3, 4]), np.random.default_rng(0)
-    orders = np.array([PermutationScheme.of(groups, permute, 7).order(rng) for _ in range(300)])
+    orders = np.array([PermutationScheme.of(groups, permute, 7).order(0, n) for n in range(300)])
     assert_array_equal(np.sort(orders), np.tile(np.arange(7), (300, 1)))
     if permute == "within":
         assert (groups[orders] == groups).all() and len(np.unique(orders, axis=0)) == 4

@@ -54,7 +54,6 @@ class MultiviewProblem(NamedTuple):
     confounds: tuple[int, ...] = ()
     design: tuple[tuple[float, ...], ...] = ((0.0, 1.0), (1.0, 0.0))
     bounding: Sequence[int] = ()
-    has_labels: bool = False
 
     def selects(self, scatter: Scatter) -> bool:
         """Tell whether any column that varies must be left out."""
@@ -64,9 +63,7 @@ class MultiviewProblem(NamedTuple):
         """Return the eigenproblem, with automatic ridges for each view's largest count."""
         most = scatter.marginals.widths if self.counts is None else np.max(self.counts, axis=0)
         ridges = [
-            sparse_ridge(scatter, view, k, self.scale, int(most[view]), self.has_labels)
-            if isinstance(k, str)
-            else k
+            sparse_ridge(scatter, view, k, self.scale, int(most[view])) if isinstance(k, str) else k
             for view, k in enumerate(self.ridges)
         ]
         is_automatic = [isinstance(k, str) for k in self.ridges]

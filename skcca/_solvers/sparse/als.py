@@ -141,6 +141,7 @@ class MultiStartALS:
         }
         n_starts = len(starts.views)
         self.values, self._mixes = np.zeros(n_starts), np.ones((n_starts, len(views)))
+        self._best = np.zeros(n_starts)
         self._covariances = np.zeros((n_starts, len(views), len(views)))
         self._images: dict[tuple[int, int], Array] = {}
         self.directions = [self._first(view, starts) for view in eigen.views]
@@ -151,12 +152,13 @@ class MultiStartALS:
         """Return the best value, and the support of each view that has a count above 0."""
         size, n_starts = 1, len(self.values)
         while True:
-            before, grown = self.values, size >= max(counts)
+            # Against each start's best so far, since rounding can make values cycle.
+            self._best, grown = np.maximum(self._best, self.values), size >= max(counts)
             size = min(max(size + 1, int(size * _GROWTH)), max(counts))
             for view in self._order:
-                self._update(view, min(size, counts[view]), is_started=bool(before.any()))
+                self._update(view, min(size, counts[view]), is_started=bool(self._best.any()))
             self._solve_mixes()
-            settled = grown and bool((self.values <= before * (1 + _SETTLED)).all())
+            settled = grown and not (self.values > self._best * (1 + _SETTLED)).any()
             if settled or not self.values.any():
                 best = int(self.values.argmax())
                 return float(self.values[best]), [np.sort(d.support[best]) for d in self.directions]
@@ -210,7 +212,7 @@ class MultiStartALS:
         if len(kept) == len(order):
             return
         self.values, self._mixes = self.values[kept], self._mixes[kept]
-        self._covariances = self._covariances[kept]
+        self._covariances, self._best = self._covariances[kept], self._best[kept]
         self.directions = [Direction(d.weights[:, kept], d.support[kept]) for d in self.directions]
         for pair, image in self._images.items():
             self._images[pair] = image[:, kept]

@@ -33,9 +33,7 @@ def selection_cost(width: int, count: int) -> float:
     return float(count * np.log(width / count))
 
 
-def sparse_ridge(
-    scatter: Scatter, view: int, k: str, scale: bool, count: int, has_labels: bool
-) -> float:
+def sparse_ridge(scatter: Scatter, view: int, k: str, scale: bool, count: int) -> float:
     """Return a ridge for ``count`` chosen columns, which tends to the whole view's as they grow.
 
     ``doc/methods/sparse.rst`` gives the reason.
@@ -46,6 +44,8 @@ def sparse_ridge(
         return whole
     typical = float(diagonal @ ridge_unit(marginals, view, scale) ** 2) / width
     load = (count + 2 * selection_cost(width, count)) / samples.counted_rows
+    shares = marginals.means[-1]  # of the classes, if the last view is one-hot
+    has_labels = len(shares) > 1 and shares.min() >= 0 and np.isclose(shares.sum(), 1.0)
     kept = 1 / (1 + ((_LABELS_SCALE * load) ** 4 if has_labels and k == "auto" else load**2))
     gains = kept, 1 / (1 + whole / typical)
     ridge = typical * (1 / float(np.average(gains, weights=(width - count, count))) - 1)

@@ -1,0 +1,3 @@
+"""The release, which pickles record."""
+
+__version__ = "0.3.0"

@@ -1,0 +1,42 @@
+"""The memory limit."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from skcca import CanonicalRidge, SparseCCA, StochasticRiemannianCCA
+from skcca._core.memory import cgroup_limits, memory_limit
+
+
+@pytest.mark.parametrize(
+    ("line", "mount", "name"),
+    [("0::", "", "memory.max"), ("4:memory:", "memory", "memory.limit_in_bytes")],
+)
+def test_the_limit_of_a_job_is_found_above_its_steps(tmp_path, line, mount, name):
+    assert not list(cgroup_limits(tmp_path))
+    job = tmp_path / "sys/fs/cgroup" / mount / "slurm/job_7"
+    for folder in (job / "step_0", tmp_path / "proc/self"):
+        folder.mkdir(parents=True)
+    (tmp_path / "proc/self/cgroup").write_text(f"{line}/slurm/job_7/step_0\n")
+    (job / name).write_text("4000\n")
+    (job / "step_0" / name).write_text("max\n")
+    assert list(cgroup_limits(tmp_path)) == [4000]
+
+
+def test_the_user_can_overrule_the_limit(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(300, 100))
+    monkeypatch.setenv("SKCCA_MEMORY_LIMIT", "1e5")
+    with pytest.raises(ValueError, match="SKCCA_MEMORY_LIMIT"):
+        CanonicalRidge().fit(X, X**2)
+    monkeypatch.setenv("SKCCA_MEMORY_LIMIT", "1e18")
+    assert memory_limit() == 1e18
+    monkeypatch.setenv("SKCCA_MEMORY_LIMIT", "plenty")
+    with pytest.raises(ValueError, match="number of bytes"):
+        memory_limit()
+
+
+@pytest.mark.parametrize("kind", [CanonicalRidge, SparseCCA, StochasticRiemannianCCA])
+def test_absurdly_wide_sparse_input_is_refused(kind):
+    X = sparse.csr_array((np.ones(9), np.arange(9), np.arange(10)), shape=(9, 2**40))
+    with pytest.raises(ValueError, match="would need about"):
+        kind(1).fit(X, np.arange(9.0) / 7)
