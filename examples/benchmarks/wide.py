@@ -116,16 +116,5 @@ def million():
     report("ratio", times[1] / times[0])
 
 
-def crossover():
-    """the most frequent words of the sentence pairs, k = 16: seconds by solver"""
-    views = captions()[0]
-    report("columns a view", "dense", "iterative", "auto is")
-    for width in (1000, 1500, 2000, 3000):
-        X, y = (view[:, np.argsort(-view.getnnz(axis=0))[:width]] for view in views)
-        models = [CanonicalRidge(16, solver=name) for name in ("dense", "iterative", "auto")]
-        times = [seconds(lambda model=model, X=X, y=y: model.fit(X, y)) for model in models]
-        report(f"{width:,}", *times[:2], models[2].solver_)
-
-
 if __name__ == "__main__":
-    run_sections(__doc__, sentences, search, million, crossover)
+    run_sections(__doc__, sentences, search, million)

@@ -45,8 +45,8 @@ def block_rows(width: int, single: bool) -> int:
     Merging a block takes several passes over the scatter, so a wide one needs many rows to repay
     that. Half as many as there are columns take less memory than the first block does.
     """
-    rows = min(_BLOCK_VALUES // width, _MOST_ROWS)
-    return max(int(_SINGLE_BLOCKS * rows) if single else rows, min(width // 2, _MOST_ROWS))
+    rows = min(max(_BLOCK_VALUES // width, width // 2), _MOST_ROWS)
+    return int(_SINGLE_BLOCKS * rows) if single else rows
 
 
 @dataclass(frozen=True)

@@ -150,6 +150,7 @@ def test_families_are_exchanged_whole():
 
 @pytest.mark.parametrize("permute", ["within", "between_same_size"])
 def test_shuffles_keep_their_structure_and_reach_every_order(permute):
+    groups = np.array([0, 1, 2, 0, 1, 3, 4])
     orders = np.array([PermutationScheme.of(groups, permute, 7).order(0, n) for n in range(300)])
     assert_array_equal(np.sort(orders), np.tile(np.arange(7), (300, 1)))
     if permute == "within":

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
+from scipy.linalg import lapack
 
 from ..._core.linalg import SINGLE_EPS, Array, column_dot, inverse_root, leading_svd, pad_columns
 from ..._core.scatter.protocol import Scatter, product_noise
@@ -191,9 +192,10 @@ def unresolved_views(scatter: Scatter, regularisers: Sequence[Regulariser]) -> t
         if abs(matrix.sum()) < noise.sum():  # one-hot labels, whose constant sum is exact
             matrix += np.outer(diagonal, diagonal) / diagonal.sum()
         matrix[np.diag_indices_from(matrix)] += cover - noise
-        try:
-            np.linalg.cholesky((matrix * size * size[:, None])[np.ix_(size > 0, size > 0)])
-        except np.linalg.LinAlgError:
+        matrix *= size
+        matrix *= size[:, None]
+        matrix[size == 0, size == 0] = 1.0
+        if lapack.dpotrf(matrix.T, clean=False, overwrite_a=True)[1]:
             views.append(view)
     return tuple(views)
 
