@@ -64,7 +64,8 @@ class ClassifierMixin:
         """Return the probability of each class, if y was labels.
 
         They come from linear discriminant analysis of the model's features. That is too sure of
-        itself where those are far from Gaussian, as on text. ``CalibratedClassifierCV`` mends it.
+        itself where those are far from Gaussian, as on text. There, let a logistic regression of
+        :meth:`transform`'s output give the probabilities.
 
         Parameters
         ----------

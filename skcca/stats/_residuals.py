@@ -108,10 +108,9 @@ class Residuals:
         for rows, other in zip(views, (views[1] @ right.T, views[0] @ left), strict=True):
             basis = np.linalg.qr(other[:, : min(_EXPLAINING, n_rows // 4)])[0]
             rest = rows - basis @ (basis.T @ rows)
-            lagged = np.vdot(rest[1:], rest[:-1]) * reciprocal(np.vdot(rest, rest))
-            if lagged * np.sqrt(n_rows * _effective_dimension(rows)) < _DEPENDENT_Z:
-                return
-            found.append(lagged)
+            # Among lagged copies of a signal, the fast principal axes cancel the slow leading ones.
+            parts = slice(None), slice(-(-rows.shape[1] // 4))
+            found.append(max(_autocorrelation(rest[:, part], rows[:, part]) for part in parts))
         if np.prod(found) > _HARMFUL:
             warn(
                 "Neighbouring rows depend on each other in both views, so p-values that take rows "
@@ -146,6 +145,13 @@ class Residuals:
             size = np.linalg.norm(view.rows) / (np.linalg.norm(rows) or 1.0)
             views.append(view.rewhitened(size * rows))
         return views, nuisance
+
+
+def _autocorrelation(rest: Array, rows: Array) -> float:
+    """Return the pooled lag-one autocorrelation of the ``rest`` of some rows, or 0 if by chance."""
+    pooled = float(np.vdot(rest[1:], rest[:-1]) * reciprocal(np.vdot(rest, rest)))
+    z_score = pooled * np.sqrt(len(rows) * _effective_dimension(rows))
+    return pooled if z_score > _DEPENDENT_Z else 0.0
 
 
 def _effective_dimension(rows: Array) -> float:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 from sklearn.model_selection import KFold
@@ -80,3 +81,9 @@ def test_unshuffled_folds_of_sorted_rows_warn():
         cross_validated_correlations(PLAIN, X, y)
     shuffled = cross_validated_correlations(PLAIN, X, y, cv=KFold(shuffle=True, random_state=0))
     assert shuffled.mean[0] > 0.8
+
+
+def test_lagged_copies_of_slow_series_warn_too():
+    X, y = (sliding_window_view(v, 16, axis=0).reshape(1985, -1) for v in slow_series(0, 2000))
+    with pytest.warns(UserWarning, match="circular"):
+        permutation_test(PLAIN, X, y, 9)
