@@ -108,7 +108,8 @@ class MultiviewCCA(
     imputer : estimator, default=None
         Such as ``KNNImputer()``. A clone is fitted on the training rows, and fills their missing
         cells and views, and new rows' missing cells. A view that a new row lacks is never imputed.
-        :meth:`partial_fit` needs a fitted one, in a ``FrozenEstimator``.
+        :meth:`partial_fit` needs a fitted one, in a ``FrozenEstimator``. Pickles and compact
+        copies keep it, with any training rows that it holds.
     n_init : int or "auto", default="auto"
         Number of starts for each component if columns are chosen, as in :class:`SparseCCA`.
     random_state : int, RandomState, Generator or None, default=None
@@ -121,7 +122,8 @@ class MultiviewCCA(
         ``"training"`` is least squares, or discriminant analysis, of the training rows' consensus.
         ``"auto"`` is ``"corrected"`` unless no view of X has a ridge.
     target_type : {"auto", "labels", "continuous"}, default="auto"
-        How to read a one-column y. Labels are one-hot coded.
+        How to read a one-column y. Labels are one-hot coded. Set ``"labels"`` inside a search,
+        ``cross_val_predict`` or an ensemble: only then is the unfitted model a classifier to those.
 
     Attributes
     ----------

@@ -49,7 +49,8 @@ class ProbabilisticCanonicalRidge(
         How :meth:`predict` and the class probabilities are fitted, as in :class:`CanonicalRidge`.
         Under ``"training"``, the prediction of numbers is the model's ``E[y | x]``.
     target_type : {"auto", "labels", "continuous"}, default="auto"
-        How to read a one-column y. Labels are one-hot coded.
+        How to read a one-column y. Labels are one-hot coded. Set ``"labels"`` inside a search,
+        ``cross_val_predict`` or an ensemble: only then is the unfitted model a classifier to those.
 
     Attributes
     ----------

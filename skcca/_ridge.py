@@ -57,7 +57,8 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
         ``"corrected"`` allows for what those owe to overfitting, by generalised cross-validation.
         ``"auto"`` is ``"corrected"`` unless ``k1`` is 0. The scores do not depend on it.
     target_type : {"auto", "labels", "continuous"}, default="auto"
-        How to read a one-column y. Labels are one-hot coded.
+        How to read a one-column y. Labels are one-hot coded. Set ``"labels"`` inside a search,
+        ``cross_val_predict`` or an ensemble: only then is the unfitted model a classifier to those.
     solver : {"auto", "dense", "iterative"}, default="auto"
         ``"dense"`` is a closed form, whose cost is cubic in the columns or the rows, whichever
         are fewer. ``"iterative"`` needs ``n_components``, and is linear in the stored values.

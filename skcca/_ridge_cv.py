@@ -58,7 +58,8 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
     readout : {"auto", "corrected", "training"}, default="auto"
         How :meth:`predict` and the class probabilities are fitted, as in :class:`CanonicalRidge`.
     target_type : {"auto", "labels", "continuous"}, default="auto"
-        How to read a one-column y. Labels are one-hot coded.
+        How to read a one-column y. Labels are one-hot coded. Set ``"labels"`` inside a search,
+        ``cross_val_predict`` or an ensemble: only then is the unfitted model a classifier to those.
     solver : {"auto", "dense", "iterative"}, default="auto"
         ``"dense"`` is a closed form, whose cost is cubic in the columns or the rows, whichever
         are fewer. ``"iterative"`` needs ``n_components``, and is linear in the stored values.

@@ -55,7 +55,8 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
     readout : {"auto", "corrected", "training"}, default="auto"
         How :meth:`predict` and the class probabilities are fitted, as in :class:`CanonicalRidge`.
     target_type : {"auto", "labels", "continuous"}, default="auto"
-        How to read a one-column y. Labels are one-hot coded.
+        How to read a one-column y. Labels are one-hot coded. Set ``"labels"`` inside a search,
+        ``cross_val_predict`` or an ensemble: only then is the unfitted model a classifier to those.
 
     Attributes
     ----------

@@ -95,7 +95,8 @@ class SparseCovarianceCoder(
         Whether ``k1`` and ``k2`` apply to standardised columns. ``"auto"`` does not need it,
         and on text it gives rare words too much weight.
     target_type : {"auto", "labels", "continuous"}, default="auto"
-        How to read a one-column y. Labels are one-hot coded.
+        How to read a one-column y. Labels are one-hot coded. Set ``"labels"`` inside a search,
+        ``cross_val_predict`` or an ensemble: only then is the unfitted model a classifier to those.
     n_jobs : int, default=None
         Threads for coding in :meth:`transform` and :meth:`encode_pairs`.
     random_state : int, RandomState, Generator or None, default=None

@@ -93,7 +93,8 @@ class StochasticRiemannianCCA(
     readout : {"auto", "corrected", "training"}, default="auto"
         How :meth:`predict` and the class probabilities are fitted, as in :class:`CanonicalRidge`.
     target_type : {"auto", "labels", "continuous"}, default="auto"
-        How to read a one-column y. Labels are one-hot coded.
+        How to read a one-column y. Labels are one-hot coded. Set ``"labels"`` inside a search,
+        ``cross_val_predict`` or an ensemble: only then is the unfitted model a classifier to those.
     random_state : int, RandomState, Generator or None, default=None
         Seeds the start and the shuffling.
     verbose : int, default=0
@@ -117,8 +118,9 @@ class StochasticRiemannianCCA(
     x_mean_, y_mean_ : ndarray
         Column means.
     objective_history_ : ndarray of shape (n_passes,)
-        Sum of the regularised correlations after each pass of :meth:`fit`. The first is
-        the stream's estimate; the others are exact.
+        The objective after each pass of :meth:`fit`: the sum of what :class:`CanonicalRidge` calls
+        ``singular_values_``, times a constant that keeps it finite at infinite ridges and is 1
+        without any. The first is the stream's estimate; the others are exact.
     k1_, k2_ : float
         The ridges used.
     n_iter_ : int

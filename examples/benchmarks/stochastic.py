@@ -8,7 +8,6 @@ from unittest import mock
 import numpy as np
 from _common import Reference, compare_times, peak_megabytes, report, run_sections, seconds, stream
 from scipy import sparse
-from sklearn.decomposition import TruncatedSVD
 from wide import captions
 
 from skcca import CanonicalRidge, StochasticRiemannianCCA
@@ -55,19 +54,6 @@ def subspaces():
             report(f"rsg+, PCA weight {weight:g}", *values)
 
 
-def speed():
-    """split MNIST, k = 4, input checks and the final reading included"""
-    from cca_zoo.stochastic import StochasticCCAEY
-
-    X, y = fetch_split_images()
-    compare_times({
-        "cca-zoo StochasticCCAEY, one epoch": lambda: StochasticCCAEY(
-            4, batch_size=100, max_iter=1
-        ).fit([X, y]),
-        "skcca": lambda: stream(StochasticRiemannianCCA(4), X, y).x_weights_,
-    }, repeats=15)  # fmt: skip
-
-
 def hard_cases():
     """PCC for three seeds"""
     for name in ("mnist", "fashion_mnist"):
@@ -84,16 +70,13 @@ def hard_cases():
 def sentences():
     """29,000 sentence pairs, k = 64, k1 = k2 = 1"""
     (X, y), test = captions()
-    first = [view[:512] for view in captions(2**16)[0]]
 
     def make(seed=0):
         return StochasticRiemannianCCA(64, k1=1, k2=1, random_state=seed)
 
     compare_times({
-        "LSA": lambda: [TruncatedSVD(300).fit(view) for view in (X, y)],
         "one pass": lambda: stream(make(), X, y).x_weights_,
         "fit": lambda: make().fit(X, y),
-        "the first 512 rows of 2**16 hashed columns": lambda: stream(make(), *first).x_weights_,
     }, repeats=5)  # fmt: skip
     report("", "reported", "test sum", "recall@1", "passes")
     models = {f"one pass, seed {seed}": stream(make(seed), X, y) for seed in SEEDS}
@@ -107,9 +90,8 @@ def step_sizes():
     """k = 4, the lowest PCC of three seeds"""
     steps = (0.1, 0.3, 0.5, 1, 2, 4, 10)
     report("step_size", *steps)
-    gaussian = tuple(map(np.vstack, zip(*islice(planted(200), 200), strict=True)))
-    for name, (X, y) in {"mnist": fetch_split_images(), "planted": gaussian}.items():
-        report(name, *(min(pccs(X, y, 4, step_size=step)) for step in steps))
+    X, y = fetch_split_images()
+    report("mnist", *(min(pccs(X, y, 4, step_size=step)) for step in steps))
 
 
 def planted(width, seed=0):
@@ -204,5 +186,5 @@ def convergence():
 
 
 if __name__ == "__main__":
-    sections = accuracy, subspaces, speed, hard_cases, step_sizes, sentences, wide, scaling
+    sections = accuracy, subspaces, hard_cases, step_sizes, sentences, wide, scaling
     run_sections(__doc__, *sections, crossover, hashed, convergence)

@@ -1,4 +1,4 @@
-"""CanonicalRidge on wide sparse views. The unit of time, LSA, is TruncatedSVD(300) of both."""
+"""CanonicalRidge on wide sparse views."""
 
 import resource
 import warnings
@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 from _common import compare_times, report, run_sections, seconds, stream
 from scipy import sparse
-from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer, TfidfVectorizer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -47,7 +46,6 @@ def sentences():
     (X, y), test = captions()
     hashed, hashed_test = captions(hashed=WIDTH)
     compare_times({
-        "LSA": lambda: [TruncatedSVD(300).fit(view) for view in (X, y)],
         "fit": lambda: CanonicalRidge(64).fit(X, y),
         "fit, tol=0.1": lambda: CanonicalRidge(64, tol=0.1).fit(X, y),
         "fit, hashed to 2**20 columns": lambda: CanonicalRidge(64).fit(*hashed),

@@ -64,7 +64,8 @@ class DeepCCA(PairedScoresMixin[DeepModel], OnlineEstimator[NetworkSettings, Dee
     scale : bool, default=False
         Whether to standardise each column first.
     target_type : {"auto", "labels", "continuous"}, default="auto"
-        How to read a one-column y. Labels are one-hot coded.
+        How to read a one-column y. Labels are one-hot coded. Set ``"labels"`` inside a search,
+        ``cross_val_predict`` or an ensemble: only then is the unfitted model a classifier to those.
     device : str or torch.device, default="cpu"
         Where the networks run. ``"auto"`` takes CUDA if there is one. The stored model
         holds arrays, so ``device`` can be changed after fitting or loading.
