@@ -71,11 +71,11 @@ def has_only_single_floats(data: Any) -> bool:
 
 def is_column_of_vectors(data: Any) -> bool:
     """Tell a series whose cells are arrays or lists, which is how Parquet holds embeddings."""
-    if len(shape := getattr(data, "shape", ())) != 1 or _is_lazy(data):
+    if len(getattr(data, "shape", ())) != 1 or _is_lazy(data):
         return False
     kind = str(getattr(data, "dtype", "")).lower()
     is_nested = kind.startswith(("object", "list", "array", "large_list", "fixed_size_list"))
-    return is_nested and shape[0] > 0 and np.ndim(next(iter(data))) == 1
+    return is_nested and data.shape[0] > 0 and np.ndim(next(iter(data))) == 1
 
 
 def ordered_categories(data: Any) -> list[Any] | None:
