@@ -401,8 +401,7 @@ class MultiviewCCA(
         count = listed_components(self.n_components, labelled_values("n_nonzero", self.n_nonzero))
         counts = counts_by_view(self.n_nonzero, names, schema.has_labels)
         selects = any(given is not None for given in counts)
-        partition = partition_of(schema)
-        bounding = range(max(len(partition.names), 2) if partition.caps_components else 0)
+        bounding = range(max(len(partition_of(schema).names), 2) if schema.is_format_2 else 0)
         if count is None and (selects or (schema.has_labels and len(names) > 2)):
             count = min(implied_components(schema), rank_bound(widths, bounding))
         if count and count > (most := rank_bound(widths)):
@@ -425,6 +424,7 @@ class MultiviewCCA(
             confounds=schema.confounds or (),
             design=tuple(map(tuple, design.tolist())),
             bounding=bounding,
+            is_format_2=schema.is_format_2,
         )
 
     def _solve(

@@ -157,6 +157,7 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
             n_init=check_count("n_init", self.n_init, also=("auto",)),
             random_state=check_seed(self.random_state),
             confounds=confounds,
+            is_format_2=schema.is_format_2,
         )
 
     def _solve(

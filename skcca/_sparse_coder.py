@@ -73,7 +73,7 @@ class SparseCovarianceCoder(
         X alone confuses with their own. That is an addition to the paper; False leaves it out.
     noise : {"auto", "full", "low_rank", "diagonal"}, default="auto"
         Form of the noise covariances. Full noise can discount correlated clutter. So can
-        ``"low_rank"``, a diagonal plus rank 256, at a cost that is linear in the width. ``"auto"``
+        ``"low_rank"``, a diagonal plus rank 256 at most, at a cost linear in the width. ``"auto"``
         is full for a view in which up to 1,500 columns vary. For a wider one it is low-rank, or
         diagonal if its columns are mostly constant, as counts of words are.
     solver : {"online", "gradient"}, default="online"

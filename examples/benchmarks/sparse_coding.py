@@ -118,7 +118,7 @@ def wide():
         def run(coder=coder):
             return coder.partial_fit(*training).predict(test[0])
 
-        with mock.patch.object(noise, "_RANK", rank):
+        with mock.patch.object(noise, "RANK", rank):
             peak, taken = peak_megabytes(partial(run, clone(coder))), seconds(run)
             right = np.mean(coder.predict(test[0]) == test[1])
             report(f"{form} {rank or ''}", right, accuracy(coder, training, test), taken, peak)

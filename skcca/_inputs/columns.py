@@ -69,14 +69,10 @@ def _named(names: list[str], layout: Layout, name: str) -> list[int]:
 
 @dataclass(frozen=True)
 class Partition:
-    """The views' names, and their columns' positions in X in the order that the user gave.
-
-    In a model of format 2, the narrowest view ``caps_components`` unless their number is given.
-    """
+    """The views' names, and their columns' positions in X in the order that the user gave."""
 
     names: tuple[str, ...]
     columns: tuple[Array, ...]
-    caps_components: bool = False
 
     @classmethod
     def of(cls, views: Any, layout: Layout, confounds: tuple[int, ...], X: Any) -> "Partition":

@@ -33,6 +33,7 @@ class Schema:
     """What a first call fixed about both views, and the ``confounds`` that it was asked for.
 
     An X that holds several views has a ``partition``, and may have a fitted ``imputer``.
+    A model that ``is_format_2`` was first fitted by release 0.1.0, and is solved as it was then.
     """
 
     x: Layout
@@ -40,6 +41,7 @@ class Schema:
     confounds: tuple[int, ...] | None = None
     partition: Partition | None = None
     imputer: Any = None
+    is_format_2: bool = False
 
     @property
     def has_labels(self) -> bool:

@@ -77,10 +77,10 @@ def _entry(cls: type, keys: str, **renamed: str) -> Entry:
 RECORDS = {
     "model": _entry(Learned, "schema n_rows fixed state compact"),
     # How the inputs are read.
-    "schema": _entry(Schema, "x y confounds partition imputer"),
+    "schema": _entry(Schema, "x y confounds partition imputer is_format_2"),
     "layout": _entry(Layout, "width labels"),
     "target": _entry(Target, "layout is_vector classes"),
-    "partition": _entry(Partition, "names columns caps_components"),
+    "partition": _entry(Partition, "names columns"),
     # Statistics of rows.
     "rows": _entry(Rows, "views weights"),
     "tally": _entry(SampleCount, "n_rows weight typical_weight"),

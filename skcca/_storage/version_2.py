@@ -23,11 +23,10 @@ def migrate(model: Plain) -> Plain:
     rules = {
         "model": _model,
         "layout": lambda old: old | {"labels": old["labels"] and tuple(map(_label, old["labels"]))},
-        "schema": lambda old: old | {"imputer": None},
+        "schema": lambda old: old | {"imputer": None, "is_format_2": True},
         "compact pair": _linear_model,
         "compact gaussian": _linear_model,
         "joint maps": lambda old: old | {"left_out": None},
-        "partition": lambda old: old | {"caps_components": True},
         "compact coder": lambda old: old | {"classifier": _lazy(old["classifier"])},
         "ridge search": _ridge_search,
         "sparse moments": _sparse_moments,

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ..estimators import ALL, CODERS, EXACT, STOCHASTIC, STREAMING, each, make
-from ..helpers import state_of, stream
+from ..helpers import state_of, stream, unsettled_is_expected
 
 
 @pytest.mark.parametrize("scale", [False, True])
@@ -60,6 +60,7 @@ def test_every_argument_is_checked_at_fit(name, views):
 
 
 @pytest.mark.filterwarnings("ignore:fit did not converge")
+@unsettled_is_expected
 @pytest.mark.parametrize("step_size", [1e-3, 0.1, 10, 1e3])
 @each(STOCHASTIC + CODERS)
 def test_any_step_size_gives_a_finite_model(name, step_size, views):

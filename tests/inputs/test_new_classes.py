@@ -16,9 +16,9 @@ from ..helpers import stream, unsettled_is_expected
 MERGING = [name for name in SUMMARISED if name != "cv"]
 
 
-def late_classes(n_early, n_late=1500):
+def late_classes(n_early, n_late=1500, seed=0):
     """Classes "b" and "d" come first. The new ones sort before, between and after them."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     codes = np.r_[rng.choice([1, 3], n_early), rng.integers(5, size=n_late)]
     X = 2 * rng.standard_normal((5, 12))[codes] + rng.standard_normal((len(codes), 12))
     return X, np.array(["a", "b", "c", "d", "eleven"])[codes]
@@ -55,13 +55,16 @@ def test_sparse_moments_take_new_classes():
     assert_allclose(model.transform(X), make("ridge").fit(X, y).transform(X), atol=1e-8)
 
 
-def check_new_classes_are_learned(model, n_early):
+def check_new_classes_are_learned(model, n_early, n_seeds=1):
     """The reference is a stream that was told of every class from the start."""
-    X, y = late_classes(n_early, 3000)
-    foreseen = stream(clone(model), X[:-500], y[:-500], 500, classes=set(y))
-    model = pickle.loads(pickle.dumps(model.partial_fit(X[:n_early], y[:n_early])))
-    stream(model, X[n_early:-500], y[n_early:-500], 500, classes=set(y))
-    found, best = (np.mean(own.predict(X[-500:]) == y[-500:]) for own in (model, foreseen))
+    accuracies = []
+    for seed in range(n_seeds):
+        X, y = late_classes(n_early, 3000, seed)
+        foreseen = stream(clone(model), X[:-500], y[:-500], 500, classes=set(y))
+        grown = pickle.loads(pickle.dumps(clone(model).partial_fit(X[:n_early], y[:n_early])))
+        stream(grown, X[n_early:-500], y[n_early:-500], 500, classes=set(y))
+        accuracies.append([np.mean(own.predict(X[-500:]) == y[-500:]) for own in (grown, foreseen)])
+    found, best = np.mean(accuracies, axis=0)
     assert found > max(best - 0.05, 0.6)
 
 
@@ -69,7 +72,8 @@ def check_new_classes_are_learned(model, n_early):
 @pytest.mark.parametrize("n_early", [20, 2500])
 @unsettled_is_expected
 def test_a_stochastic_stream_learns_new_classes(name, n_early):
-    check_new_classes_are_learned(make(name), n_early)
+    """On sorted rows, RSG+ varies by 0.3 from run to run, whether or not it knew the classes."""
+    check_new_classes_are_learned(make(name), n_early, 20 if name == "rsg+" else 1)
 
 
 @pytest.mark.parametrize("noise", ["low_rank", "diagonal"])

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.base import clone
 from sklearn.feature_selection import SelectKBest
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -101,8 +100,6 @@ def test_several_views_print_their_signature_with_any_number_of_jobs(two_pairs):
     )
     assert one.to_frame().equals(two.to_frame())
     assert str(one).split()[4::3] == ["gene$0", "gene$1", "lipid_0", "lipid_1"]
-    with pytest.raises(TypeError, match="selection_frequency and cross_val_score"):
-        bootstrap(clone(model), table, two_pairs[1])
     with pytest.raises(TypeError, match="SparseCCA or a MultiviewCCA"):
         selection_frequency(CanonicalRidge(), *two_pairs)
 

@@ -33,6 +33,12 @@ def cases():
     for params, kind, n_rows in product(variants, ["dense", "sparse", "labels"], [730, 2500]):
         yield "StochasticRiemannianCCA", params | {"random_state": 0}, (30, 20), kind, n_rows
     yield "StochasticRiemannianCCA", {"k1": 1e3, "random_state": 0}, (2100, 8), "dense", 1500
+    # A pickle holds no chosen columns, and in few rows any change to the search finds others.
+    for kind, scale in product(["dense", "sparse", "labels", "counts"], [True, False]):
+        params = {"n_nonzero_x": 4, "n_nonzero_y": 3, "scale": scale}
+        yield "SparseCCA", params, (200, 80), kind, 50
+        params = {"views": {"a": slice(90), "b": slice(90, 200)}, "n_nonzero": 4, "scale": scale}
+        yield "MultiviewCCA", params | {"ridge": "auto"}, (200, 80), kind, 50
     for kind, n_rows in product(["dense", "sparse", "labels"], [40, 2300, 3700]):
         yield "CanonicalRidge", {"half_life": 800.0}, (30, 20), kind, n_rows
         yield "ProbabilisticCanonicalRidge", {}, (30, 20), kind, n_rows
@@ -48,6 +54,8 @@ def views(shape, kind, n_rows):
     rng, n_rows = np.random.default_rng(0), n_rows + N_LATER + N_TEST
     factors = rng.normal(size=(n_rows, 3))
     X, y = (factors @ rng.normal(size=(3, d)) + rng.normal(size=(n_rows, d)) for d in shape)
+    if kind == "counts":
+        return np.log(0.5 + X * (X > 3)), np.log(0.5 + y * (y > 3))
     if kind == "sparse":
         return sparse.csr_array(X * (X > 1)), sparse.csr_array(y * (y > 1))
     return X, np.array(list("abcde"))[y[:, :5].argmax(axis=1)] if kind == "labels" else y

@@ -50,7 +50,7 @@ class CovarianceSketch:
 
         The floor also keeps the small matrix definite, however few the rows.
         """
-        inner = self.basis.T @ (self.image + floor[:, None] * self.basis)
+        inner = self.basis.T @ self.image + (floor * self.basis.T) @ self.basis
         factor = self.image @ inverse_cholesky((inner + inner.T) / 2).T
         left = np.maximum(self.diagonal - column_dot(factor.T, factor.T), 0.0)
         return LowRankNoise(left + floor, factor)
@@ -104,8 +104,10 @@ def outer(a: Array, b: Array, like: Covariance) -> Covariance:
 
 def symmetric_outer(a: Array, b: Array, like: Covariance) -> Covariance:
     """Return ``a @ b.T + b @ a.T`` in the form of another covariance."""
+    if isinstance(like, CovarianceSketch):
+        return outer(np.hstack([a, b]), np.hstack([b, a]), like)
     half = outer(a, b, like)
-    return half + (outer(b, a, like) if isinstance(like, CovarianceSketch) else half.T)
+    return half + half.T
 
 
 def plus_diagonal(covariance: Array, values: Array) -> Array:
@@ -178,7 +180,8 @@ def form_for_trace(noise: Noise) -> Form:
 def relative_trace(noise: Noise, covariance: Covariance, floor: Array) -> float:
     """Return the trace of ``inv(noise) @ (covariance + diag(floor))``."""
     if isinstance(noise, LowRankNoise):
-        common = np.vdot(covariance.basis, covariance.image + floor[:, None] * covariance.basis)
+        basis = covariance.basis
+        common = np.vdot(basis, covariance.image) + floor @ column_dot(basis.T, basis.T)
         return relative_trace(noise.unique, covariance.diagonal, floor) - float(common)
     load = plus_diagonal(covariance, floor)
     return float((load / noise).sum() if noise.ndim == 1 else np.trace(divide(noise, load)))

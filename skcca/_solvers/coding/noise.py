@@ -27,7 +27,7 @@ _WIDEST_FULL = 1500
 #: below this share of their variance. Normal columns have 0.64, and words in 1% of the rows 0.04.
 _MOSTLY_RARE = 0.1
 #: The rank of low-rank noise. ``doc/benchmarks/sparse_coding.rst`` has the sweep.
-_RANK = 256
+RANK = 256
 
 
 def noise_form(
@@ -47,7 +47,9 @@ def noise_form(
     require_room([width], [noise], 0)
     # A randomised range finder (Halko, Martinsson and Tropp, 2011), in the columns' own units.
     unit = inverse_root(robust.squared_units(variance))[varies := variance > 0, None]
-    images = view.tdot(rng.standard_normal((view.data.shape[0], min(_RANK, n_varying))))
+    n_rows = view.data.shape[0]
+    rank = RANK if n_rows >= RANK else (n_rows + 1) // 2  # few rows gain nothing from more
+    images = view.tdot(rng.standard_normal((n_rows, min(rank, n_varying))))
     basis = np.zeros_like(images)
     basis[varies] = unit * np.linalg.qr(unit * images[varies])[0]
     return basis
@@ -56,7 +58,7 @@ def noise_form(
 def require_room(widths: Sequence[int], noises: Sequence[str], n_atoms: int) -> None:
     """Refuse a model that cannot fit in memory."""
     pairs = zip(widths, noises, strict=True)
-    values = sum(width * {"full": width, "low_rank": _RANK}.get(noise, 1) for width, noise in pairs)
+    values = sum(width * {"full": width, "low_rank": RANK}.get(noise, 1) for width, noise in pairs)
     require_memory(
         8.0 * 8 * (values + n_atoms * (sum(widths) + n_atoms)),
         f"A model for {sum(widths):,} columns",

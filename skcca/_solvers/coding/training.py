@@ -20,12 +20,14 @@ from .classifier import HeldOutScores
 from .covariance import form_for_trace, log_det, mean_square, relative_trace
 from .dictionary import CodeMoments, Dictionary
 from .gradient import GradientSolver
+from .noise import RANK
 from .online import OnlineSolver
 from .readout import CodingSolution, Readout, with_readout
 from .state import CodingSettings, CodingSolver, CodingState, Visit, priors_of
 from .step import step
 
-#: The first block seeds the atoms. It has this many rows, within this many values.
+#: The first block seeds the atoms. It has this many rows, within this many values, but no fewer
+#: than the rank of low-rank noise.
 _FIRST_ROWS, _FIRST_VALUES = 2048, 2**22
 #: The objective is followed on a fixed sample of at most this many rows and dense values.
 _SAMPLE_ROWS, _SAMPLE_VALUES = 2048, 2**21
@@ -47,7 +49,7 @@ def extend_coder(
 ) -> CodingStream:
     """Step on every full block of the rows."""
     size = stream.settings.batch_size
-    first = max(min(_FIRST_ROWS, _FIRST_VALUES // sum(widths)), size)
+    first = max(min(_FIRST_ROWS, _FIRST_VALUES // sum(widths)), size, RANK)
     return stream.extended(
         chunks,
         lambda state: size if state and state.dictionary else first,
@@ -111,8 +113,8 @@ def states(
     state = None
     while True:
         visit = Visit(total.weight, is_first=state is None)
-        stream = extend_coder(Stream(settings, state), read(), widths, visit)
-        state = stream.flushed(_stepper(settings, visit))
+        stepper = _stepper(settings, visit)
+        state = extend_coder(Stream(settings, state), read(), widths, visit).flushed(stepper)
         require_variation(total.n_rows, *(columns.variance for columns in state.stats.columns))
         yield replace(state, stats=replace(state.stats, samples=total))
 
@@ -144,7 +146,9 @@ def objective(
     value = solver.extra_cost(dictionary, priors)
     for side, (atoms, noise) in enumerate(zip(dictionary.atoms, dictionary.noises, strict=True)):
         square = mean_square(views[side], weights, form_for_trace(noise))
-        misfit = relative_trace(noise, moments.residual(side, atoms, square), priors[side])
+        explained = 2 * moments.cross(side) - atoms @ moments.covariance
+        misfit = relative_trace(noise, square, priors[side])
+        misfit -= float(np.vdot(dictionary.filters[side], explained))
         value += (misfit + log_det(noise)) / 2
     return float(value)
 

@@ -54,6 +54,7 @@ class MultiviewProblem(NamedTuple):
     confounds: tuple[int, ...] = ()
     design: tuple[tuple[float, ...], ...] = ((0.0, 1.0), (1.0, 0.0))
     bounding: Sequence[int] = ()
+    is_format_2: bool = False
 
     def selects(self, scatter: Scatter) -> bool:
         """Tell whether any column that varies must be left out."""
@@ -73,7 +74,8 @@ class MultiviewProblem(NamedTuple):
         """Return the components, from the solver that suits them."""
         scatter, count = eigen.scatter, self.n_components
         if self.selects(scatter):
-            return SparseSearch(eigen, self.n_init, seed).solve(np.array(self.counts))
+            search = SparseSearch(eigen, self.n_init, seed, self.is_format_2)
+            return search.solve(np.array(self.counts))
         if is_a_pair(np.array(self.design)):
             return _whole_pair(eigen, count)
         widths = scatter.marginals.widths

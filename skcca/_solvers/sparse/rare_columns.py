@@ -16,14 +16,15 @@ _FEWEST_COLUMNS = 20
 _ROUNDING = 1e-6
 
 
-def rare_columns(scatter: Scatter, view: int) -> Array:
+def rare_columns(scatter: Scatter, view: int, pseudocounts: bool = True) -> Array:
     """Mark the rare columns of a view that holds counts. No other view has any.
 
     It holds counts if a row or more carries every column, or exactly one carries many, as in signed
     hashing. The mean of a column that is centred is far too small for either.
+    With ``pseudocounts``, a value that most rows of a column have counts as 0.
     """
     samples, diagonal = scatter.marginals.samples, scatter.marginals.diagonals[view]
-    means = _above_baseline(scatter, view)
+    means = _above_baseline(scatter, view) if pseudocounts else scatter.marginals.means[view]
     in_mean, live = samples.weight * means**2, diagonal > 0
     rows = samples.counted_rows * in_mean * reciprocal(in_mean + diagonal)
     holds_counts = live.sum() >= _FEWEST_COLUMNS and (
@@ -41,9 +42,9 @@ def _above_baseline(scatter: Scatter, view: int) -> Array:
     return np.where(2 * (centred == medians).sum(axis=0) > len(centred), -medians, means)
 
 
-def ridge_against_rare(scatter: Scatter, view: int) -> float:
+def ridge_against_rare(scatter: Scatter, view: int, pseudocounts: bool) -> float:
     """Return a ridge, in the columns' own units, that keeps any rare ones from being chosen."""
-    rare, diagonal = rare_columns(scatter, view), scatter.marginals.diagonals[view]
+    rare, diagonal = rare_columns(scatter, view, pseudocounts), scatter.marginals.diagonals[view]
     if not rare.any():
         return 0.0
     return float(2 * np.log(np.count_nonzero(diagonal)) * np.median(diagonal[rare]))

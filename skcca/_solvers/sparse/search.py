@@ -16,6 +16,7 @@ from ..regulariser import NEAR_ONE, resolved_ridge
 from ..whitening import Whitening
 from .als import BlockUpdate, MultiStartALS, SparseView, WholeView
 from .deflation import Deflation
+from .format_2 import Format2ALS, format_2_starts
 from .rare_columns import rests_on_rare, ridge_against_rare
 from .starts import Starts, number_of_starts, strongest_columns
 
@@ -49,7 +50,7 @@ def sparse_ridge(scatter: Scatter, view: int, k: str, scale: bool, count: int) -
     kept = 1 / (1 + ((_LABELS_SCALE * load) ** 4 if has_labels and k == "auto" else load**2))
     gains = kept, 1 / (1 + whole / typical)
     ridge = typical * (1 / float(np.average(gains, weights=(width - count, count))) - 1)
-    return ridge if scale else max(ridge, ridge_against_rare(scatter, view))
+    return ridge if scale else max(ridge, ridge_against_rare(scatter, view, k == "auto"))
 
 
 def is_selective(marginals: Marginals, counts: Array) -> bool:
@@ -64,6 +65,7 @@ class SparseSearch:
     eigen: Eigenproblem[Scatter]
     n_init: int | str
     seed: int
+    is_format_2: bool = False
 
     def solve(self, counts: Array) -> Components:
         """Return a component for each row of ``counts``, until no covariance is left."""
@@ -134,7 +136,8 @@ class SparseSearch:
         columns, sampled = list(map(np.arange, widths)), False
         if any(counts):
             n_starts = number_of_starts(self.n_init, eigen.scatter.marginals.samples)
-            starts = strongest_columns(eigen, earlier, n_starts, self.seed)
+            find_starts = format_2_starts if self.is_format_2 else strongest_columns
+            starts = find_starts(eigen, earlier, n_starts, self.seed)
             chosen, sampled = self._best_supports(earlier, counts, starts), starts.share < 1
             columns = [chosen[a] if counts[a] else columns[a] for a in eigen.views]
         scatter = eigen.scatter.restricted(columns)
@@ -166,9 +169,9 @@ class SparseSearch:
             )
             for batch in range(n_batches)
         )
-        results = []
+        als, results = Format2ALS if self.is_format_2 else MultiStartALS, []
         with progress_bar("Choosing columns", n_batches) as bar:
             for batch in batches:
-                results.append(MultiStartALS(eigen, earlier, views, batch).run(counts))
+                results.append(als(eigen, earlier, views, batch).run(counts))
                 bar.update()
         return max(results, key=lambda result: result[0])[1]

@@ -49,11 +49,18 @@ def number_of_starts(n_init: int | str, samples: SampleCount) -> int:
 
 
 def strongest_columns(
-    eigen: Eigenproblem[Scatter], earlier: Deflation, count: int, seed: int
+    eigen: Eigenproblem[Scatter],
+    earlier: Deflation,
+    count: int,
+    seed: int,
+    diagonals: Sequence[Array] = (),
 ) -> Starts:
-    """Return up to ``count`` columns. If there are too many pairs, ``seed`` samples them."""
+    """Return up to ``count`` columns. If there are too many pairs, ``seed`` samples them.
+
+    Correlations are relative to the eigenproblem's ``diagonals``, unless others are given.
+    """
     live = list(map(np.flatnonzero, eigen.diagonals))
-    units = list(map(inverse_root, eigen.diagonals))
+    units = list(map(inverse_root, diagonals or eigen.diagonals))
     pairs, rng = eigen.linked_pairs(), np.random.default_rng(seed)
     n_pairs = sum(len(live[a]) * len(live[b]) for a, b in pairs)
     share = min(max(count, _MOST_STARTS) * _PAIRS_A_START / n_pairs, 1.0)
