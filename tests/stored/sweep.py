@@ -34,7 +34,8 @@ def cases():
         yield "StochasticRiemannianCCA", params | {"random_state": 0}, (30, 20), kind, n_rows
     yield "StochasticRiemannianCCA", {"k1": 1e3, "random_state": 0}, (2100, 8), "dense", 1500
     # A pickle holds no chosen columns, and in few rows any change to the search finds others.
-    for kind, scale in product(["dense", "sparse", "labels", "counts"], [True, False]):
+    # Scaled counts are left out: their rare columns tie, and rounding chooses among those.
+    for kind, scale in [*product(["dense", "sparse", "labels"], [True, False]), ("counts", False)]:
         params = {"n_nonzero_x": 4, "n_nonzero_y": 3, "scale": scale}
         yield "SparseCCA", params, (200, 80), kind, 50
         params = {"views": {"a": slice(90), "b": slice(90, 200)}, "n_nonzero": 4, "scale": scale}
