@@ -20,6 +20,7 @@ from .helpers import (
     equation_2,
     forced_is_expected,
     largest_angle,
+    state_of,
     stream,
 )
 
@@ -193,6 +194,20 @@ def test_memmap_is_read_in_blocks(tmp_path):
     data[:] = np.random.default_rng(0).standard_normal(data.shape, dtype=np.float32)
     with allocating_less_than(30):
         assert CanonicalRidge(2).fit(data[:, :30], data[:, 30:]).n_samples_seen_ == 200_000
+
+
+def test_a_wide_fit_holds_two_scatter_matrices_and_a_block():
+    data = np.random.default_rng(0).standard_normal((7500, 1500))
+    with allocating_less_than(72):  # a scatter takes 18 MB, and a block 25 MB
+        CanonicalRidge(2).fit(data[:, :750], data[:, 750:])
+
+
+@pytest.mark.parametrize("is_fitted", [False, True])
+def test_merging_and_streaming_on_leave_the_other_model_alone(views, is_fitted):
+    model, other = CanonicalRidge(), CanonicalRidge().fit(*views)
+    before = state_of(other)
+    (model.fit(*views) if is_fitted else model).merge(other).partial_fit(*views).transform(*views)
+    assert state_of(other) == before
 
 
 def test_merge_into_an_unfitted_model_and_refusals(views):

@@ -70,15 +70,21 @@ class Moments:
             return cls(SampleCount.of(weights), *rounded, SINGLE_EPS)
         return cls(SampleCount.of(weights), *_in_double_precision(views, weights))
 
-    def followed_by(self, later: "Moments", half_life: float | None) -> "Moments":
-        """Merge with the moments of later rows (Chan, Golub and LeVeque's update)."""
+    def followed_by(
+        self, later: "Moments", half_life: float | None, overwrite: bool = False
+    ) -> "Moments":
+        """Merge with the moments of later rows (Chan, Golub and LeVeque's update).
+
+        With ``overwrite``, the result takes over the memory of ``later``.
+        """
         kept = float(fading(later.samples.n_rows, half_life))
         samples = self.samples.faded(kept) + later.samples
         share, gap = later.samples.weight / samples.weight, later.mean - self.mean
-        scatter, between = np.empty(self.scatter.shape), kept * self.samples.weight * share * gap
+        scatter = later.scatter if overwrite else later.scatter.copy()
+        between = kept * self.samples.weight * share * gap
         for rows in _strips(len(gap)):
-            strip = np.einsum("i,j->ij", between[rows], gap, out=scatter[rows])
-            strip += later.scatter[rows]
+            strip = scatter[rows]
+            strip += np.einsum("i,j->ij", between[rows], gap)
             strip += self.scatter[rows] if kept == 1 else kept * self.scatter[rows]
         eps = max(self.product_eps, later.product_eps)
         return Moments(samples, self.mean + share * gap, scatter, eps)
@@ -159,10 +165,9 @@ def _products(
         data *= np.sqrt(weights).astype(dtype)[:, None]
     products = data.T @ data
     shift = products[-1, :-1].astype(np.float64) / weights.sum()
-    scatter, between = np.empty((len(shift), len(shift))), weights.sum() * shift
+    scatter, between = products[:-1, :-1].astype(np.float64, copy=False), weights.sum() * shift
     for rows in _strips(len(shift)):
-        strip = np.einsum("i,j->ij", between[rows], shift, out=scatter[rows])
-        np.subtract(products[:-1, :-1][rows], strip, out=strip)
+        scatter[rows] -= np.einsum("i,j->ij", between[rows], shift)
     return shift, scatter
 
 

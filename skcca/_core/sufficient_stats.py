@@ -151,7 +151,7 @@ class SufficientStatistics:
             later = _formed(RowScatter.of(block, self.half_life, self._eps))
         else:
             later = Moments.of(block, self.half_life, self.single)
-        return moments.followed_by(later, self.half_life) if moments else later
+        return moments.followed_by(later, self.half_life, overwrite=True) if moments else later
 
     def _fed(self, chunks: Iterable[Rows]) -> "SufficientStatistics":
         """Take dense rows into the moments, a block at a time."""
