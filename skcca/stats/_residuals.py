@@ -149,7 +149,7 @@ class Residuals:
 
 def _autocorrelation(rest: Array, rows: Array) -> float:
     """Return the pooled lag-one autocorrelation of the ``rest`` of some rows, or 0 if by chance."""
-    pooled = float(np.sum(rest[1:] * rest[:-1]) / (np.sum(rest**2) or 1.0))
+    pooled = float(np.sum(rest[1:] * rest[:-1]) * reciprocal(np.sum(rest**2)))
     z_score = pooled * np.sqrt(len(rows) * _effective_dimension(rows))
     return pooled if z_score > _DEPENDENT_Z else 0.0
 

@@ -146,6 +146,7 @@ def objective(
     value = solver.extra_cost(dictionary, priors)
     for side, (atoms, noise) in enumerate(zip(dictionary.atoms, dictionary.noises, strict=True)):
         square = mean_square(views[side], weights, form_for_trace(noise))
+        # The trace of moments.residual, without forming a matrix as large as the noise.
         explained = 2 * moments.cross(side) - atoms @ moments.covariance
         misfit = relative_trace(noise, square, priors[side])
         misfit -= float(np.vdot(dictionary.filters[side], explained))
