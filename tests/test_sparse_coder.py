@@ -171,6 +171,14 @@ def test_auto_noise_goes_by_the_columns_that_vary(n_varying, n_constant, density
     assert (form if isinstance(form, str) else "low_rank") == noise
 
 
+@pytest.mark.parametrize(("n_rows", "rank"), [(60, 30), (255, 128), (256, 256), (600, 256)])
+def test_low_rank_noise_has_half_as_many_factors_as_few_rows(n_rows, rank):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n_rows, 300))
+    stats, views = RunningStats.clipping().after((Rows((X, X[:, :1]), np.ones(n_rows)),))
+    assert noise_form("low_rank", views[0].rows, stats, 0, rng).shape == (300, rank)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("width", "solver"), [(1500, "online"), (1501, "online"), (1501, "gradient")]

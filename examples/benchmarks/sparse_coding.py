@@ -103,13 +103,17 @@ def speed():
     }, 3)  # fmt: skip
 
 
-def wide():
-    """one pass over 6,000 cluttered digits that are enlarged to 3,025 pixels, by form of noise"""
+def enlarged():
     rng, parts = np.random.default_rng(0), []
     for (X, y), count in zip(load(), (6000, 2000), strict=True):
         large = ndimage.zoom(X[:count].reshape(-1, 28, 28), (1, 55 / 28, 55 / 28), order=1)
         parts.append((rng.normal(large.reshape(count, -1), 0.05), y[:count]))
-    training, test = parts
+    return parts
+
+
+def wide():
+    """one pass over 6,000 cluttered digits that are enlarged to 3,025 pixels, by form of noise"""
+    training, test = enlarged()
     report("", "predict", "features", "seconds", "peak MB")
     forms = [("full", 0), *(("low_rank", rank) for rank in (64, 128, 256, 512)), ("diagonal", 0)]
     for form, rank in forms:
@@ -124,5 +128,26 @@ def wide():
             report(f"{form} {rank or ''}", right, accuracy(coder, training, test), taken, peak)
 
 
+def few_rows():
+    """accuracy of fit on a few of those, by rank; and of streaming all 6,000 after the default"""
+    (X, y), test = enlarged()
+
+    def fits(n_rows, rank, n_seeds):
+        with mock.patch.object(noise, "RANK", rank):
+            return [
+                SparseCovarianceCoder(random_state=s).fit(X[s::6][:n_rows], y[s::6][:n_rows])
+                for s in range(n_seeds)
+            ]
+
+    def right(coders):
+        return np.mean([coder.predict(test[0]) == test[1] for coder in coders])
+
+    report("rows", "a quarter", "half", "all", "streamed")
+    for n_rows in (60, 120, 256):
+        by_rank = (right(fits(n_rows, n_rows // parts, 6)) for parts in (4, 2, 1))
+        later = (coder.partial_fit(X, y) for coder in fits(n_rows, noise.RANK, 2))
+        report(str(n_rows), *by_rank, right(later))
+
+
 if __name__ == "__main__":
-    run_sections(__doc__, defaults, streamed, tuned, speed, wide)
+    run_sections(__doc__, defaults, streamed, tuned, speed, wide, few_rows)
