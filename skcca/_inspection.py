@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._core.linalg import Array, Matrix, reciprocal
 from ._core.matrices import filled, to_dense
+from ._core.scatter.protocol import Scale
 from ._inputs.array_api import on_host
 from ._inputs.containers import in_one_order, read_view
 from ._inputs.pairs import PairedData
@@ -130,6 +131,12 @@ def measured_views(estimator: Any, X: Any, y: Any) -> tuple[dict[str, MeasuredVi
 def confounds_of(estimator: Any) -> tuple[int, ...]:
     """Return the positions of the final model's confounds, among the columns that reach it."""
     return tuple(map(int, getattr(unwrap(estimator)[0], "confounds_", ())))
+
+
+def ridge_scales(model: Any) -> tuple[Scale, ...]:
+    """Return the units in which one of our linear models adds each view's ridge."""
+    problem = model._current_problem(model._trainable)
+    return problem.scales if hasattr(problem, "scales") else (problem.scale,) * 2
 
 
 def read_as_fitted(estimator: Any, X: Any, y: Any) -> PairedData:

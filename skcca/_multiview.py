@@ -5,19 +5,18 @@ from functools import partial
 from typing import Any, Self, cast
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from ._base.attributes import as_output, fitted, on_snapshot
 from ._base.compact import CompactMixin
-from ._base.diagnostics import warn_if_beyond_rank, warn_of_forced, warn_of_search
+from ._base.diagnostics import warn_if_beyond_rank, warn_of_components
 from ._base.streaming import ExactEstimator
+from ._base.training_rows import training_rows
 from ._core.correlation import linked_correlations
 from ._core.linalg import Array, Matrix
 from ._core.sufficient_stats import SufficientStatistics
-from ._core.warn import warn
 from ._inputs.arrays import NumericView
 from ._inputs.columns import check_views
 from ._inputs.containers import in_one_order
@@ -26,8 +25,8 @@ from ._inputs.params import (
     READOUTS,
     check_choice,
     check_count,
-    check_flag,
     check_ridge,
+    check_scale,
     check_seed,
     fixed_seed,
 )
@@ -40,6 +39,7 @@ from ._inputs.views import (
     implied_components,
     labelled_values,
     listed_components,
+    measured_weights,
     partition_of,
     read_design,
     read_known_several,
@@ -54,7 +54,8 @@ from ._models.alignment import Spread, earlier_scores
 from ._models.multiview import MultiviewModel
 from ._solvers.eigenproblem import linked_pairs
 from ._solvers.multiview.dense import rank_bound
-from ._solvers.multiview.dispatch import MultiviewProblem, MultiviewSolution, solve_multiview
+from ._solvers.multiview.dispatch import MultiviewProblem
+from ._solvers.multiview.solution import MultiviewSolution, solve_multiview
 from ._storage.learned import Learned
 
 
@@ -89,10 +90,11 @@ class MultiviewCCA(
         as to ``ColumnTransformer``. Other columns are ignored. Any y is one more view, named "y".
         Where the columns' labels have levels, a name selects by the top one. None makes X one view,
         named "X", unless there are such levels and no y; the top one then names the views.
-    ridge : float, "auto", "oas" or dict, default=1.0
-        Added to the diagonal of a view's centred scatter matrix. A dict gives one by name, and 1
-        to the rest. ``"auto"`` and ``"oas"`` shrink the scatter by :class:`SparseCCA`'s rules, and
-        keep its trace, so that every view counts in full.
+    ridge : float, "auto", "oas" or dict, default="auto"
+        Added to the diagonal of a view's centred scatter matrix. A dict gives one by name, and
+        ``"auto"`` to the rest. That is tuned as in :class:`CanonicalRidge`, over the linked pairs,
+        or follows :class:`SparseCCA`'s rule if columns are chosen. That rule and ``"oas"`` keep the
+        scatter's trace, so that every view counts in full.
     method : {"sumcor", "maxvar"}, default="sumcor"
         The criterion.
     design : array-like of shape (n_views, n_views), default=None
@@ -101,15 +103,16 @@ class MultiviewCCA(
     n_nonzero : int, sequence of int or dict, default=None
         How many columns of a view each component uses, as one count or one a component. A dict
         gives those by name. None is all of them, which labels keep unless a dict names "y".
-    scale : bool, default=False
-        Whether to standardise the columns (ddof=1) first.
+    scale : {"auto", "range"}, bool or dict, default="auto"
+        The ridges' units, as in :class:`CanonicalRidge`. A dict gives them by name.
     confounds : column selector, default=None
         Columns of X, in no view, to regress out of every view.
     imputer : estimator, default=None
         Such as ``KNNImputer()``. A clone is fitted on the training rows, and fills their missing
-        cells and views, and new rows' missing cells. A view that a new row lacks is never imputed.
-        :meth:`partial_fit` needs a fitted one, in a ``FrozenEstimator``. Pickles and compact
-        copies keep it, with any training rows that it holds.
+        cells and views, and new rows' missing cells. A view that a new row lacks is never imputed,
+        and one that few training rows have counts for less. :meth:`partial_fit` needs a fitted
+        imputer, in a ``FrozenEstimator``. Pickles and compact copies keep it, with any training
+        rows that it holds.
     n_init : int or "auto", default="auto"
         Number of starts for each component if columns are chosen, as in :class:`SparseCCA`.
     random_state : int, RandomState, Generator or None, default=None
@@ -117,8 +120,8 @@ class MultiviewCCA(
     half_life : float, default=None
         Number of rows after which a row's weight has halved. None never forgets.
     readout : {"auto", "corrected", "training"}, default="auto"
-        How :meth:`predict` and the class probabilities are fitted. ``"corrected"`` reads y from
-        each view's scores, and allows for their overfitting as :class:`CanonicalRidge` does.
+        How :meth:`predict` and the class probabilities are fitted. ``"corrected"`` stacks ridge
+        regressions of y on each view, or on its chosen columns, and on all the views together.
         ``"training"`` is least squares, or discriminant analysis, of the training rows' consensus.
         ``"auto"`` is ``"corrected"`` unless no view of X has a ridge.
     target_type : {"auto", "labels", "continuous"}, default="auto"
@@ -189,11 +192,11 @@ class MultiviewCCA(
         n_components: int | None = None,
         *,
         views: Any = None,
-        ridge: Any = 1.0,
+        ridge: Any = "auto",
         method: str = "sumcor",
         design: Any = None,
         n_nonzero: Any = None,
-        scale: bool = False,
+        scale: Any = "auto",
         confounds: Any = None,
         imputer: Any = None,
         n_init: int | str = "auto",
@@ -411,13 +414,15 @@ class MultiviewCCA(
             )
         for label, ridge in labelled_values("ridge", self.ridge).items():
             check_ridge(label, ridge)
+        ridges = tuple(by_view("ridge", self.ridge, names, "auto"))
+        scales = zip(by_view("scale", self.scale, names, "auto"), ridges, strict=True)
         design = read_design(self.design, names)
         if check_choice("method", self.method, ("sumcor", "maxvar")) == "maxvar":
             design += np.eye(len(names))
         return MultiviewProblem(
             n_components=count,
-            ridges=tuple(by_view("ridge", self.ridge, names, 1.0)),
-            scale=check_flag("scale", self.scale),
+            ridges=ridges,
+            scales=tuple(check_scale("scale", scale, k == "auto") for scale, k in scales),
             counts=count_table(count, counts, widths) if count and selects else None,
             n_init=check_count("n_init", self.n_init, also=("auto",)),
             random_state=check_seed(self.random_state),
@@ -427,22 +432,27 @@ class MultiviewCCA(
             is_format_2=schema.is_format_2,
         )
 
+    def _partial_fit(
+        self, problem: MultiviewProblem, state: SufficientStatistics | None, data: PairedData
+    ) -> SufficientStatistics:
+        state = super()._partial_fit(problem, state, data)
+        return state if self.imputer is None else state.with_measured(measured_weights(data))
+
     def _solve(
         self, problem: MultiviewProblem, learned: Learned[SufficientStatistics]
     ) -> MultiviewSolution:
         names, columns = view_names(learned.schema), partition_of(learned.schema).columns
         scatter, seed = learned.state.scatter(), fixed_seed(problem.random_state)
-        solution = solve_multiview(scatter, names, columns, problem, seed)
-        found = solution.found
-        if problem.counts is not None:
-            warn_of_search(found, "ridge")
-        elif found.forced:
-            warn_of_forced("The values of ridge")
-        if not found.converged:
-            message = "The iterative solver did not converge. Raise ridge, or lower n_components."
-            warn(message, ConvergenceWarning)
+        problem = problem._replace(measured=learned.state.measured)
+        solution, found = solve_multiview(scatter, names, columns, problem, seed)
+        warn_of_components(found)
         warn_if_beyond_rank(solution.width, len(found.values))
         return solution
+
+    def _with_readout(
+        self, solution: MultiviewSolution, learned: Learned[Any], data: PairedData | None
+    ) -> MultiviewSolution:
+        return solution.with_readout(training_rows(learned, data, self.half_life))
 
     @property
     def _model(self) -> MultiviewModel:

@@ -1,5 +1,6 @@
 """ProbabilisticCanonicalRidge: canonical ridge as a latent variable model."""
 
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -8,13 +9,15 @@ from ._base.attributes import fitted, on_snapshot
 from ._base.diagnostics import warn_of_ridge_solution
 from ._base.linear import LinearMixin
 from ._base.streaming import ExactEstimator
+from ._base.training_rows import training_rows
 from ._core.linalg import Array
 from ._core.memory import require_memory
 from ._core.sufficient_stats import SufficientStatistics
 from ._inputs.pairs import PairedData
-from ._inputs.params import check_count, check_flag, check_number, check_ridge, draw_seed
+from ._inputs.params import check_count, check_number, check_ridge, check_scales, draw_seed
 from ._inputs.reading import Schema, check_components
 from ._models.probabilistic import GaussianModel
+from ._solvers.readout import with_readout
 from ._solvers.ridge.dispatch import require_dense_room
 from ._solvers.ridge.probabilistic import GaussianProblem, GaussianSolution, solve_gaussian
 from ._storage.learned import Learned
@@ -35,14 +38,14 @@ class ProbabilisticCanonicalRidge(
     ----------
     n_components : int, default=None
         Dimension of ``z``. None keeps as many as the ranks of the views allow.
-    k1, k2 : float, "auto" or "oas", default=1.0
+    k1, k2 : float, "auto" or "oas", default="auto"
         Finite ridges added to the diagonal of the centred scatter matrix of X and of y.
         The rules are those of :class:`CanonicalRidge`, up to the view's mean scatter.
     prior_weight : float, default=0.0
         The prior's pseudo-rows per row of data. All variances are divided by
         ``1 + prior_weight``. The paper uses 1; 0 keeps likelihoods and samples calibrated.
-    scale : bool, default=False
-        Whether the ridges apply to standardised columns. The model stays in input units.
+    scale : {"auto", "range"}, bool or a pair of those, default="auto"
+        The ridges' units, as in :class:`CanonicalRidge`. The model stays in the input's units.
     half_life : float, default=None
         Number of rows after which a row's weight has halved. None never forgets.
     readout : {"auto", "corrected", "training"}, default="auto"
@@ -93,10 +96,10 @@ class ProbabilisticCanonicalRidge(
         self,
         n_components: int | None = None,
         *,
-        k1: float | str = 1.0,
-        k2: float | str = 1.0,
+        k1: float | str = "auto",
+        k2: float | str = "auto",
         prior_weight: float = 0.0,
-        scale: bool = False,
+        scale: Any = "auto",
         half_life: float | None = None,
         readout: str = "auto",
         target_type: str = "auto",
@@ -223,6 +226,12 @@ class ProbabilisticCanonicalRidge(
     def _model(self) -> GaussianModel:
         return cast(GaussianModel, super()._model)
 
+    def _with_readout(
+        self, solution: GaussianSolution, learned: Learned[Any], data: PairedData | None
+    ) -> GaussianSolution:
+        canonical = with_readout(solution.canonical, training_rows(learned, data, self.half_life))
+        return replace(solution, canonical=canonical)
+
     def _noise_covariance(self, side: int) -> Array:
         width = self._schema.widths[side]
         require_memory(
@@ -233,13 +242,11 @@ class ProbabilisticCanonicalRidge(
         return self._solution.noise_covariance(side)
 
     def _problem(self, schema: Schema) -> GaussianProblem:
+        ridges = check_ridge("k1", self.k1, finite=True), check_ridge("k2", self.k2, finite=True)
         return GaussianProblem(
             n_components=check_components(self.n_components, schema),
-            ridges=(
-                check_ridge("k1", self.k1, finite=True),
-                check_ridge("k2", self.k2, finite=True),
-            ),
-            scale=check_flag("scale", self.scale),
+            ridges=ridges,
+            scales=check_scales(self.scale, ridges),
             prior_weight=check_number("prior_weight", self.prior_weight),
         )
 

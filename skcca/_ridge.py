@@ -11,7 +11,7 @@ from ._base.streaming import ExactEstimator
 from ._core.memory import memory_limit
 from ._core.sufficient_stats import SufficientStatistics
 from ._inputs.pairs import PairedData
-from ._inputs.params import check_choice, check_count, check_flag, check_number, check_ridge
+from ._inputs.params import check_choice, check_count, check_number, check_ridge, check_scales
 from ._inputs.reading import Schema, check_components, confound_positions
 from ._solvers.regulariser import RidgeChoice
 from ._solvers.ridge.dispatch import (
@@ -37,12 +37,15 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
     ----------
     n_components : int, default=None
         Number of components. None keeps as many as the ranks of the views allow.
-    k1, k2 : float, "auto" or "oas", default=1.0
+    k1, k2 : float, "auto" or "oas", default="auto"
         Ridges added to the diagonal of the centred scatter matrix of X and of y, from 0
-        (CCA) to infinity (PLS). ``"auto"`` is half of the view's total variance, which suits
-        wide and noisy data. ``"oas"`` is the shrinkage that best estimates its covariance.
-    scale : bool, default=False
-        Whether to standardise the columns (ddof=1) first.
+        (CCA) to infinity (PLS). ``"auto"`` is the ridge whose pairs are expected to correlate best
+        on new rows, by generalised cross-validation. Large sparse views are not searched, and get
+        their total variance. ``"oas"`` is the shrinkage that best estimates the view's covariance.
+    scale : {"auto", "range"}, bool or a pair of those, default="auto"
+        The units in which the ridges are added, for both views or for each. ``"range"`` divides a
+        column by its maximum less its minimum, True by its standard deviation (ddof=1), and False
+        by nothing. ``"auto"`` is ``"range"`` for an ``"auto"`` ridge, and otherwise False.
     confounds : column selector, default=None
         Columns of X, such as age or one-hot sites, to regress out of both views. Give names,
         positions, a slice, a mask or a callable, as to ``ColumnTransformer``. They are no
@@ -91,7 +94,7 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
         The regularised correlations, which order the components. They tend to 0 as a
         ridge tends to infinity.
     k1_, k2_ : float
-        The ridges used.
+        The ridges used. Given back with ``scale="range"``, they repeat a default model.
     solver_ : {"dense", "iterative"}
         The solver that gave the result.
     residual_ : ndarray of shape (n_components,)
@@ -119,7 +122,7 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
 
     See Also
     --------
-    CanonicalRidgeCV : The same, with both ridges chosen by cross-validation.
+    CanonicalRidgeCV : The same, with both ridges chosen on folds of your own.
     SparseCCA : The same, on a few columns of each view.
     StochasticRiemannianCCA : For streams whose rows and scatter are both too large to keep.
     skcca.stats.summary : Held-out correlations, p-values and variance explained.
@@ -130,7 +133,7 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
     - Chen, Wiesel, Eldar and Hero (2010), *Shrinkage algorithms for MMSE covariance estimation*:
       the OAS formula.
     - Golub, Heath and Wahba (1979), *Generalized cross-validation as a method for choosing a good
-      ridge parameter*: the corrected readout.
+      ridge parameter*: the automatic ridges and the corrected readout.
     - Knyazev (2001), *Toward the optimal preconditioned eigensolver*: LOBPCG, on which the
       iterative solver is built.
 
@@ -148,9 +151,9 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
         self,
         n_components: int | None = None,
         *,
-        k1: float | str = 1.0,
-        k2: float | str = 1.0,
-        scale: bool = False,
+        k1: float | str = "auto",
+        k2: float | str = "auto",
+        scale: Any = "auto",
         confounds: Any = None,
         half_life: float | None = None,
         correlation_power: float = 0.0,
@@ -218,7 +221,7 @@ def ridge_problem(estimator: Any, schema: Schema, ridges: tuple[RidgeChoice, ...
     problem = RidgeProblem(
         n_components=check_components(estimator.n_components, schema, len(confounds)),
         ridges=ridges,
-        scale=check_flag("scale", estimator.scale),
+        scales=check_scales(estimator.scale, ridges),
         confounds=confounds,
         solver=check_choice("solver", estimator.solver, SOLVER_NAMES),
         tol=check_number("tol", estimator.tol),

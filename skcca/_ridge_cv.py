@@ -36,9 +36,9 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
         Number of components, whose held-out correlations are summed. None keeps as many
         as the data allow, which lets noise components sway the choice.
     k1s, k2s : array-like of float, default=None
-        Ridges to try for X and for y, from 0 to infinity. None gives seven or more values about
-        :class:`CanonicalRidge`'s ``"auto"``, out to nearly CCA and nearly PLS. For a view that the
-        iterative solver cannot decompose, it gives four, from 0.3 to 30 times that ridge.
+        Ridges to try for X and for y, from 0 to infinity. None gives seven or more multiples of
+        the view's total variance, out to nearly CCA and nearly PLS. For a view that the iterative
+        solver cannot decompose, it gives four, from 0.3 to 10 times that variance.
     cv : int, splitter or iterable of (train, test) indices, default=5
         As in ``GridSearchCV``; an integer gives ``StratifiedKFold`` for labels, and otherwise
         ``KFold``, both unshuffled. Test rows of a class that training lacked are left out. If
@@ -46,8 +46,9 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
         held-out scores of all folds are pooled.
     n_jobs : int, default=None
         Number of folds to run at once through joblib.
-    scale : bool, default=False
-        Whether to standardise the columns first, within each training fold.
+    scale : {"auto", "range"}, bool or a pair of those, default="auto"
+        The ridges' units, as in :class:`CanonicalRidge`, found within each training fold.
+        ``"auto"`` is ``"range"`` for a view with the default grid, and otherwise False.
     confounds : column selector, default=None
         Columns of X, such as age or one-hot sites, to regress out of both views. Give names,
         positions, a slice, a mask or a callable, as to ``ColumnTransformer``. They are no
@@ -83,7 +84,7 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
     best_score_ : float
         Their cross-validated score.
     best_params_ : dict
-        The same ridges, as arguments of :class:`CanonicalRidge`.
+        The same ridges, as arguments of :class:`CanonicalRidge`, with any ``scale`` by range.
     cv_results_ : dict of ndarray
         With the keys of ``GridSearchCV``. Pooled scores have NaN for each split. Scoring
         is part of a fold's fit, so its time is reported as 0.
@@ -122,7 +123,7 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
         k2s: Any = None,
         cv: Any = 5,
         n_jobs: int | None = None,
-        scale: bool = False,
+        scale: Any = "auto",
         confounds: Any = None,
         correlation_power: float = 0.0,
         readout: str = "auto",
@@ -158,7 +159,13 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
     confounds_ = fitted(confound_positions_of)
     y_confound_weights_ = fitted(confound_weights_of)
     best_score_ = fitted(lambda self: float(self._trainable.state.scores.max()))
-    best_params_ = fitted(lambda self: {"k1": self.k1_, "k2": self.k2_})
+
+    @fitted
+    def best_params_(self) -> dict[str, Any]:
+        """See the class docstring."""
+        x, y = scales = self._trainable.state.problem.scales
+        units = {"scale": x if x == y else scales} if "range" in scales else {}
+        return {"k1": self.k1_, "k2": self.k2_} | units
 
     @fitted
     def cv_results_(self) -> dict[str, Any]:
@@ -217,7 +224,9 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
         return self._set_fitted(schema, data, found)
 
     def _problem(self, schema: Schema) -> RidgeProblem:
-        return ridge_problem(self, schema, ridges=())
+        """The ridges are yet to be found. Its own grid is free of units, as "auto" is."""
+        ridges = tuple("auto" if grid is None else 0.0 for grid in (self.k1s, self.k2s))
+        return ridge_problem(self, schema, ridges)._replace(ridges=())
 
     def _current_problem(self, learned: Learned[RidgeSearch]) -> RidgeProblem:
         return learned.state.problem

@@ -3,11 +3,11 @@
 from typing import Any
 
 from ._base.attributes import fitted
-from ._base.diagnostics import warn_if_beyond_rank, warn_of_ridge_solution, warn_of_search
+from ._base.diagnostics import warn_if_beyond_rank, warn_of_components, warn_of_ridge_solution
 from ._base.linear import LinearMixin, confound_positions_of, confound_weights_of
 from ._base.streaming import ExactEstimator
 from ._core.sufficient_stats import SufficientStatistics
-from ._inputs.params import check_count, check_flag, check_ridge, check_seed, fixed_seed
+from ._inputs.params import check_count, check_ridge, check_scales, check_seed, fixed_seed
 from ._inputs.reading import Schema, check_components, confound_positions
 from ._inputs.views import count_table, implied_components, listed_components
 from ._solvers.multiview.dispatch import MultiviewProblem, solve_pair
@@ -35,11 +35,11 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
         How many columns of X and of y each component uses, as one count or one a component.
         None is all of them. With all of both, the model is :class:`CanonicalRidge`.
     k1, k2 : float, "auto" or "oas", default="auto"
-        Ridges, as in :class:`CanonicalRidge`. Both rules grow with the number of ways to choose
-        the columns, fall with the number of rows, and tend to that model's as all are kept.
-    scale : bool, default=True
-        Whether to standardise the columns first. For counts of rare events, such as words, set it
-        to False: two rare columns can correlate perfectly through a single row.
+        Ridges, as in :class:`CanonicalRidge`. Where columns are chosen, both rules grow with the
+        number of ways to choose them, and fall with the number of rows.
+    scale : {"auto", "range"}, bool or a pair of those, default="auto"
+        The ridges' units, as in :class:`CanonicalRidge`. ``"auto"`` is ``"range"`` for an
+        ``"auto"`` ridge, which gives rare columns no advantage, and otherwise True.
     n_init : int or "auto", default="auto"
         Number of starts for each component. ``"auto"`` is one a row, from 30 to 300.
     random_state : int, RandomState, Generator or None, default=None
@@ -111,7 +111,7 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
         n_nonzero_y: Any = None,
         k1: float | str = "auto",
         k2: float | str = "auto",
-        scale: bool = True,
+        scale: Any = "auto",
         n_init: int | str = "auto",
         random_state: Any = None,
         confounds: Any = None,
@@ -149,10 +149,11 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
         if any(value is not None for value in given.values()):
             count = count or min(implied_components(schema), schema.x.width - len(confounds))
             counts = count_table(count, list(given.values()), schema.widths)
+        ridges = check_ridge("k1", self.k1), check_ridge("k2", self.k2)
         return MultiviewProblem(
             n_components=count,
-            ridges=(check_ridge("k1", self.k1), check_ridge("k2", self.k2)),
-            scale=check_flag("scale", self.scale),
+            ridges=ridges,
+            scales=check_scales(self.scale, ridges, otherwise=True),
             counts=counts,
             n_init=check_count("n_init", self.n_init, also=("auto",)),
             random_state=check_seed(self.random_state),
@@ -168,6 +169,6 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
         if found is None:
             warn_of_ridge_solution(solution)
         else:
-            warn_of_search(found, "k1 and k2")
+            warn_of_components(found)
             warn_if_beyond_rank(solution.width, solution.rank)
         return solution

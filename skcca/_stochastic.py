@@ -5,7 +5,7 @@ from typing import Any
 from sklearn.exceptions import ConvergenceWarning
 
 from ._base.attributes import fitted
-from ._base.diagnostics import warn_if_degenerate
+from ._base.diagnostics import warn_if_beyond_rank, warn_of_chance
 from ._base.linear import LinearMixin
 from ._base.streaming import OnlineEstimator
 from ._core.classes import NewClasses
@@ -19,7 +19,8 @@ from ._inputs.params import (
     check_ridge,
 )
 from ._inputs.reading import Schema, check_components
-from ._solvers.solution import looks_forced
+from ._solvers.chance import NEAR_ONE, are_by_chance
+from ._solvers.held_out import RowCount
 from ._solvers.stochastic.batch import StochasticSettings
 from ._solvers.stochastic.training import (
     OUTLIER_SHARE,
@@ -31,7 +32,7 @@ from ._solvers.stochastic.training import (
     fit_stochastic,
     ridges_of,
     solve_stream,
-    with_ridge,
+    with_ridges,
 )
 from ._solvers.stream import Passes
 from ._storage.learned import Learned
@@ -55,8 +56,7 @@ class StochasticRiemannianCCA(
         Number of components. None keeps up to 2.
     k1, k2 : float or "auto", default=0.0
         Ridges added to the diagonal of the centred scatter matrix of X and of y, from 0
-        (CCA) to infinity (PLS). ``"auto"`` is half of the view's total variance so far, as in
-        :class:`CanonicalRidge`.
+        (CCA) to infinity (PLS). ``"auto"`` is half of the view's total variance so far.
     solver : {"preconditioned", "rsg+"}, default="preconditioned"
         ``"preconditioned"`` converges to the exact solution. ``"rsg+"`` is the algorithm
         of Meng, Chakraborty and Singh (2021), which settles near partial least squares.
@@ -255,10 +255,12 @@ class StochasticRiemannianCCA(
         solution: StreamSolution = learned.state.solution or solve_stream(learned.state)
         if dict(learned.fixed)["n_components"] is None:
             solution = solution.without_zeros()
-        solution = with_ridge(solution, learned.state)
-        forced = looks_forced(solution, ridges_of(solution, problem), problem.scale)
-        warn_if_degenerate(solution, forced)
-        if solution.warning and not forced:
+        solution = with_ridges(solution, learned.state)
+        correlations, rows = {(0, 1): solution.correlations}, RowCount.of_samples(solution.samples)
+        warn_if_beyond_rank(solution.width, solution.rank)
+        if are_by_chance(solution.views, correlations, rows, high=NEAR_ONE):
+            warn_of_chance()
+        elif solution.warning:
             warn(solution.warning, ConvergenceWarning)
         n_outliers, n_rows = solution.n_outliers, solution.samples.n_rows
         if n_outliers > max(1, OUTLIER_SHARE * n_rows):

@@ -66,6 +66,18 @@ def three_views(n_rows, widths, seed=0):
     return 3 + X * rng.uniform(0.5, 2, sum(widths))
 
 
+def quiet_signal(n_rows, width, seed=0):
+    """The shared signal lies where the variance is least."""
+    rng = np.random.default_rng(seed)
+    x, y = rng.standard_normal((2, n_rows, width))
+    y[:, -1] = 0.9 * x[:, -1] + 0.19**0.5 * y[:, -1]
+    rotations = (np.linalg.qr(rng.standard_normal((width, width)))[0] for _ in range(2))
+    return [
+        view * np.geomspace(300, 1, width) @ turn
+        for view, turn in zip((x, y), rotations, strict=True)
+    ]
+
+
 def residuals(view, confounds):
     design = np.column_stack([np.ones(len(view)), confounds])
     return view - design @ np.linalg.lstsq(design, view, rcond=None)[0]
@@ -83,7 +95,7 @@ def word_pairs(n_rows, width, n_tokens=8, skew=1, rng=None):
     return [sparse.csr_array((np.ones(len(rows)), (rows, c)), (n_rows, width)) for c in columns]
 
 
-#: For tests of wide views whose ridge is too small to matter, or may be chosen so.
-forced_is_expected = pytest.mark.filterwarnings("ignore:The views have too many columns")
+#: For tests of views that are noise, or are too wide for their ridges.
+chance_is_expected = pytest.mark.filterwarnings("ignore:The high training correlations")
 #: For tests of stochastic streams that are short, slow or only noise on purpose.
 unsettled_is_expected = pytest.mark.filterwarnings("ignore:(What the|The) stream( has|'s rows)")

@@ -16,7 +16,7 @@ from skcca._core.scatter.partial import PartialScatter
 from skcca._inputs.reading import read_new
 
 from .estimators import each, make
-from .helpers import stream
+from .helpers import chance_is_expected, stream
 
 FIRST = [0, 1, 2]
 SOLVERS = ["ridge", "iterative"]
@@ -41,14 +41,14 @@ def assert_same_scores(found, expected, atol=1e-7):
 
 
 @each(SOLVERS)
-@pytest.mark.filterwarnings("ignore:The views have too many columns")
+@pytest.mark.filterwarnings("ignore:The high training correlations")
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize(
     ("widths", "params"),
     [
         ((6, 4), {"k": 0}),
         ((6, 4), {"k": np.inf, "correlation_power": 1}),
-        ((150, 4), {"k": "auto", "scale": True}),
+        ((150, 4), {"k": "oas", "scale": True}),
         ((150, 130), {"k": 300.0}),
     ],
 )
@@ -91,9 +91,12 @@ def test_streams_merges_and_weights_agree_with_fit(name):
         make(name, confounds=FIRST).merge(halves[0]).merge(halves[1]),
         make(name).fit(X, y).set_params(confounds=FIRST),
     ):
+        assert_same_scores(model.transform(X, y), weighted.transform(X, y))
         assert_same_scores(
-            model.transform(X, y), make("ridge").fit(*residuals(X, y)).transform(*residuals(X, y))
+            model.set_params(k1=1.0, k2=1.0).transform(X, y),
+            make("ridge", k=1.0).fit(*residuals(X, y)).transform(*residuals(X, y)),
         )
+        model.set_params(k1="auto", k2="auto")
 
 
 def test_dask_chunks_may_differ_between_the_views():
@@ -109,9 +112,10 @@ def test_dask_chunks_may_differ_between_the_views():
 def test_unused_sparse_columns_leave_the_confounds_their_weights(name):
     X, y = study(3000)
     wide = [sparse.hstack([sparse.csr_array((3000, 300)), view], format="csr") for view in (X, y)]
-    model = make(name, confounds=slice(300, 303)).fit(*wide)
+    model = make(name, k=1.0, confounds=slice(300, 303)).fit(*wide)
     assert_same_scores(
-        model.transform(*wide), make("ridge").fit(*residuals(X, y)).transform(*residuals(X, y))
+        model.transform(*wide),
+        make("ridge", k=1.0).fit(*residuals(X, y)).transform(*residuals(X, y)),
     )
 
 
@@ -130,10 +134,12 @@ def test_each_fold_learns_its_own_regression(solver, widths, container):
     assert_same_scores(search.transform(X, y), stock.best_estimator_.transform(X, y), 1e-5)
 
 
+@chance_is_expected
 def test_leave_one_out_pools_the_residual_scores():
     X, y = study(25)
     fits = (
-        (make("ridge", 1, confounds=FIRST).fit(X[a], y[a]), b) for a, b in LeaveOneOut().split(X)
+        (make("ridge", 1, k=1.0, confounds=FIRST).fit(X[a], y[a]), b)
+        for a, b in LeaveOneOut().split(X)
     )
     u, v = np.array([np.ravel(model.transform(X[b], y[b])) for model, b in fits]).T
     search = CanonicalRidgeCV(1, k1s=1.0, k2s=1.0, cv=LeaveOneOut(), confounds=FIRST).fit(X, y)
@@ -242,8 +248,9 @@ def test_confounds_that_leave_nothing_are_named():
 
 def test_confounds_use_up_rows():
     X, y = (view[:13] for view in study())
+    y[:, 0] = X[:, 3] + 1e-3 * y[:, 0]
     make("ridge", k=0).fit(X[:, 3:], y)
-    with pytest.warns(UserWarning, match="forced"):
+    with pytest.warns(UserWarning, match="cannot be told from noise"):
         make("ridge", k=0, confounds=FIRST).fit(X, y)
 
 

@@ -26,13 +26,28 @@ def gaps():
 def test_it_is_the_model_of_the_imputed_training_rows(gaps):
     model = MultiviewCCA(2, views=VIEWS, imputer=KNNImputer()).fit(gaps)
     filled = KNNImputer().fit_transform(gaps)
-    plain = MultiviewCCA(2, views=VIEWS).fit(filled)
+    coverage = np.array([1, 0.75, 1])
+    plain = MultiviewCCA(2, views=VIEWS, ridge=model.ridge_, scale="range")
+    plain.set_params(design=np.outer(coverage, coverage) ** 2).fit(filled)
     assert_allclose(model.correlations_, plain.correlations_)
     filled[::4, VIEWS["b"]] = np.nan  # a view that is wholly missing stays so
     for copy in (model, pickle.loads(pickle.dumps(model)), model.compact(dtype=np.float64)):
         assert_allclose(copy.transform(gaps), plain.transform(filled), atol=1e-9)
     assert model.score(gaps) == pytest.approx(plain.score(filled))
     assert not hasattr(model.imputer, "indicator_")
+
+
+@pytest.mark.parametrize("same_rows", [False, True])
+def test_views_that_few_rows_have_do_not_hide_the_shared_factor(same_rows):
+    rng = np.random.default_rng(0)
+    factor, widths = rng.standard_normal((60, 1)), (150, 150, 50, 50)
+    blocks = [0.4 * factor * rng.standard_normal(d) + rng.standard_normal((60, d)) for d in widths]
+    for block in blocks[2:]:
+        block[(np.arange(60) if same_rows else rng.permutation(60))[18:]] = np.nan
+    ends = np.cumsum(widths)
+    views = {f"v{end}": slice(end - d, end) for end, d in zip(ends, widths, strict=True)}
+    scores = MultiviewCCA(1, views=views, imputer=KNNImputer()).fit_transform(np.hstack(blocks))
+    assert abs(np.corrcoef(scores.T, factor.T)[0, 1]) > 0.93
 
 
 def test_a_stream_needs_a_frozen_imputer(gaps):

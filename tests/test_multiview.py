@@ -100,7 +100,7 @@ def test_two_views_are_canonical_ridge(ridge, views):
 
 
 def test_two_sparse_views_are_sparse_cca(views):
-    model = MultiviewCCA(2, ridge="auto", scale=True, n_nonzero={"X": 3, "y": [2, 1]}).fit(*views)
+    model = MultiviewCCA(2, n_nonzero={"X": 3, "y": [2, 1]}).fit(*views)
     expected = SparseCCA(n_nonzero_x=3, n_nonzero_y=[2, 1]).fit(*views)
     assert_allclose(model.weights_["X"], expected.x_weights_)
 
@@ -190,9 +190,13 @@ def test_confounds_are_regressed_out_of_every_view(n_nonzero, X):
     rng = np.random.default_rng(1)
     batch, y = rng.standard_normal((200, 2)), X[:, :3] + rng.standard_normal((200, 3))
     X, y = X + batch @ rng.normal(0, 3, (2, 15)), y + batch @ rng.normal(0, 3, (2, 3))
-    model = model_of(confounds=[15, 16], n_nonzero=n_nonzero).fit(np.hstack([X, batch]), y)
+    model = model_of(confounds=[15, 16], n_nonzero=n_nonzero, ridge=5.0, scale=True).fit(
+        np.hstack([X, batch]), y
+    )
     clean = residuals(X, batch), residuals(y, batch)
-    expected = model_of(n_nonzero=n_nonzero).fit(*clean).transform_views(*clean)
+    expected = (
+        model_of(n_nonzero=n_nonzero, ridge=5.0, scale=True).fit(*clean).transform_views(*clean)
+    )
     for name, scores in model.transform_views(np.hstack([X, batch]), y).items():
         assert_allclose(scores, expected[name], atol=1e-9)
 
@@ -269,7 +273,7 @@ def test_refused_rows_leave_the_model_as_it_was(X):
 
 
 def test_correlations_that_the_shape_forces_are_reported(X):
-    with pytest.warns(UserWarning, match="forced.*ridge"):
+    with pytest.warns(UserWarning, match="cannot be told from noise"):
         model_of(ridge=0).fit(X[:8])
 
 

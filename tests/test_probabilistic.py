@@ -6,7 +6,7 @@ from scipy import linalg, optimize, sparse, stats
 from skcca import CanonicalRidge, ProbabilisticCanonicalRidge
 from skcca.datasets import make_paired_views
 
-from .helpers import equation_2, largest_angle
+from .helpers import chance_is_expected, equation_2, largest_angle
 
 
 def parameters(model):
@@ -50,6 +50,7 @@ def test_an_optimiser_finds_no_better_posterior():
 @pytest.mark.parametrize("shape", [(200, 6, 5), (15, 30, 5)])
 @pytest.mark.parametrize("scale", [False, True])
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@chance_is_expected
 def test_likelihood_and_posteriors_match_the_gaussian_formulas(shape, scale, container):
     X, y = make_paired_views(shape[0] + 20, *shape[1:], random_state=0)
     X[:, 1], width = 3.0, shape[1]

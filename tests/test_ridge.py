@@ -16,9 +16,9 @@ from skcca.datasets import make_paired_views
 
 from .helpers import (
     allocating_less_than,
+    chance_is_expected,
     column_correlations,
     equation_2,
-    forced_is_expected,
     largest_angle,
     state_of,
     stream,
@@ -54,7 +54,7 @@ def test_nutrimouse_matches_the_whitening_vignette(data_file):
 @pytest.mark.parametrize("ridges", [(1.0, 1.0), (0.1, 300.0)])
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("scale", [False, True])
-@forced_is_expected
+@chance_is_expected
 def test_matches_equation_2(shape, ridges, container, scale):
     X, y = make_paired_views(*shape, random_state=0)
     X[X < 0] = 0
@@ -74,6 +74,7 @@ def test_matches_equation_2(shape, ridges, container, scale):
 
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+@chance_is_expected
 def test_infinite_ridges_give_pls(shape):
     X, y = make_paired_views(*shape, random_state=0)
     model = CanonicalRidge(3, k1=np.inf, k2=np.inf).fit(X, y)
@@ -94,14 +95,16 @@ def test_labels_without_a_ridge_give_lda():
 
 
 @pytest.mark.parametrize("shape", [(200, 7, 5), (25, 60, 5)])
-@forced_is_expected
+@chance_is_expected
 def test_one_huge_column_does_not_drown_the_rest_under_a_ridge(shape):
     X, y = make_paired_views(*shape, random_state=0)
     large, huge = X.copy(), X.copy()
     large[:, 3] *= 1e3  # already as good as unpenalised
     huge[:, 3] *= 1e9
     assert_allclose(
-        CanonicalRidge().fit(huge, y).singular_values_, equation_2(large, y, 1, 1)[0], atol=1e-6
+        CanonicalRidge(k1=1, k2=1).fit(huge, y).singular_values_,
+        equation_2(large, y, 1, 1)[0],
+        atol=1e-6,
     )
 
 
@@ -111,6 +114,7 @@ def test_one_huge_column_does_not_drown_the_rest_under_a_ridge(shape):
     n_parts=st.integers(1, 7),
     half_life=st.sampled_from([None, 25.0]),
 )
+@chance_is_expected
 def test_any_cut_and_any_merge_order_equal_fit(seed, shape, n_parts, half_life):
     rng = np.random.default_rng(seed)
     X, y = make_paired_views(*shape, correlations=(0.9, 0.5), random_state=seed)
@@ -148,6 +152,7 @@ def test_parameters_change_without_the_data(views):
 
 
 @pytest.mark.parametrize("n_rows", [300, 30])
+@chance_is_expected
 def test_oas_is_scikit_learns_shrinkage_and_streams(n_rows):
     X, y = make_paired_views(n_rows, 40, 25, kind="planted", random_state=0)
     model = stream(CanonicalRidge(2, k1="oas", k2="oas"), X, y, 7)

@@ -18,7 +18,7 @@ from skcca._inputs.folds import Folds
 from skcca._inputs.reading import read_new
 from skcca.datasets import load_split_digits, make_paired_views
 
-from .helpers import allocating_less_than, forced_is_expected
+from .helpers import allocating_less_than, chance_is_expected
 
 
 def compare(X, y, k1s, k2s, cv, scale=False, **fit_arguments):
@@ -43,7 +43,7 @@ def test_scores_equal_grid_search(cv, scale):
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("scale", [False, True])
-@forced_is_expected
+@chance_is_expected
 def test_wide_scores_equal_grid_search(container, scale):
     X, y = make_paired_views(40, 300, 8, random_state=0)
     compare(container(np.maximum(X, 0)), y, [1.0, 1e3], [0.5, 50.0], 4, scale)
@@ -64,7 +64,7 @@ def test_weights_train_and_score(views):
 
 
 @pytest.mark.parametrize("shape", [(30, 4, 4), (20, 90, 5)])
-@forced_is_expected
+@chance_is_expected
 def test_leave_one_out_pools_the_held_out_scores(shape):
     X, y = make_paired_views(*shape, random_state=0)
     model = CanonicalRidgeCV(2, k1s=[3.0], k2s=[2.0], cv=LeaveOneOut()).fit(X, y)
@@ -82,13 +82,23 @@ def test_folds_of_a_single_class_are_pooled():
     assert model.best_score_ > 0.9
 
 
+@chance_is_expected
 def test_default_grid_follows_the_units_and_beats_plain_cca():
     X, y = make_paired_views(2100, 90, 90, correlations=(0.95,), random_state=0)
     model = CanonicalRidgeCV(1, scale=True).fit(X[:200], y[:200])
     plain = CanonicalRidge(1, k1=0, k2=0).fit(X[:200], y[:200])
     assert model.score(X[200:], y[200:]) > plain.score(X[200:], y[200:])
-    small, large = (CanonicalRidgeCV(1).fit(unit * X[:200], y[:200]) for unit in (1, 1000))
+    small, large = (
+        CanonicalRidgeCV(1, scale=False).fit(unit * X[:200], y[:200]) for unit in (1, 1000)
+    )
     assert large.k1_ == pytest.approx(1e6 * small.k1_)
+
+
+@pytest.mark.parametrize("grids", [{}, {"k1s": [0.1, 30.0]}, {"k1s": [30.0], "k2s": [1.0]}])
+def test_the_best_parameters_repeat_the_model(grids, views):
+    search = CanonicalRidgeCV(2, **grids).fit(*views)
+    repeated = CanonicalRidge(2, **search.best_params_).fit(*views)
+    assert_allclose(repeated.x_weights_, search.x_weights_)
 
 
 def test_jobs_do_not_change_the_result(views):
@@ -110,7 +120,7 @@ def test_bad_grids_are_refused(views, arguments, message):
         CanonicalRidgeCV(**arguments).fit(*views)
 
 
-@forced_is_expected
+@chance_is_expected
 def test_default_grid_reaches_below_the_faintest_axis():
     rng = np.random.default_rng(0)
     factors = rng.normal(size=(200, 5))
@@ -128,7 +138,9 @@ def test_a_splitter_gets_the_views_as_given(views):
     table, labels = pd.DataFrame(views[0]).add_prefix("c"), np.where(views[1][:, 0] > 0, "a", "b")
     model, train = CanonicalRidgeCV(1, k1s=[1], k2s=[1], cv=ByColumn()), views[0][:, 0] > 0
     expected = (
-        CanonicalRidge(1).fit(table[train], labels[train]).score(table[~train], labels[~train])
+        CanonicalRidge(1, k1=1, k2=1)
+        .fit(table[train], labels[train])
+        .score(table[~train], labels[~train])
     )
     assert model.fit(table, labels).best_score_ == pytest.approx(expected)
 

@@ -66,7 +66,7 @@ def test_each_component_has_its_count_and_scores_of_unit_variance(seed, counts):
 @pytest.mark.parametrize("count", [None, 6, 99])
 @pytest.mark.parametrize("k", [3.0, "auto"])
 def test_with_every_column_it_is_canonical_ridge(count, k, views):
-    expected = CanonicalRidge(3, k1=k, k2=k, scale=True).fit(*views)
+    expected = CanonicalRidge(3, k1=k, k2=k, scale="auto" if k == "auto" else True).fit(*views)
     model = choosing(count, 3, k1=k, k2=k).fit(*views)
     for name in ("x_weights_", "y_weights_", "singular_values_", "coef_"):
         assert_allclose(getattr(model, name), getattr(expected, name), atol=1e-12)
@@ -132,16 +132,35 @@ def test_few_rows_of_many_columns_take_little_memory():
         assert np.flatnonzero(choosing(1).fit(X, y).x_weights_).tolist() == [17]
 
 
-def test_rare_words_are_avoided_in_their_own_units_and_reported_otherwise():
+@pytest.mark.parametrize("scale", ["auto", False])
+def test_rare_words_are_avoided(scale):
     X, y = word_pairs(1200, 1500)
-    with pytest.warns(UserWarning, match="0 in all but a few rows"):
-        choosing(3).fit(X[:600], y[:600])
-    assert choosing(3, scale=False).fit(X[:600], y[:600]).score(X[600:], y[600:]) > 0.4
+    model = choosing(3, scale=scale).fit(X[:600], y[:600])
+    assert model.score(X[600:], y[600:]) > 0.4
+    rng = np.random.default_rng(0)
+    topic, X, y = rng.random((900, 1)) < 0.3, *(1.0 * (rng.random((2, 900, 800)) < 0.003))
+    X[:, :4], y[:, :4] = rng.random((2, 900, 4)) < np.where(topic, 0.6, 0.05)
+    assert np.flatnonzero(choosing(4, scale=scale).fit(X, y).x_weights_).tolist() == [0, 1, 2, 3]
+
+
+def test_a_pair_of_rare_columns_in_noise_is_reported():
+    rng = np.random.default_rng(1)
+    X, y = 1.0 + (rng.random((2, 80, 400)) < 0.015) * rng.integers(1, 30, (2, 80, 400))
+    with pytest.warns(UserWarning, match="cannot be told from noise"):
+        choosing(3).fit(X, y)
+
+
+def test_shares_that_sum_to_one_are_not_taken_for_classes():
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((40, 50)), rng.dirichlet(np.ones(4), 40)
+    X[:, :5] += 8 * y[:, :1]
+    as_shares, as_percent = (SparseCCA(1, n_nonzero_x=5).fit(X, unit * y) for unit in (1, 100))
+    assert as_shares.k1_ == pytest.approx(as_percent.k1_)
 
 
 def test_a_perfect_correlation_that_noise_would_give_is_reported():
     X, y = np.random.default_rng(0).standard_normal((2, 30, 300))
-    with pytest.warns(UserWarning, match="too many columns to choose from.*k1 and k2"):
+    with pytest.warns(UserWarning, match="cannot be told from noise"):
         choosing(10, k1=0.0, k2=0.0).fit(X, y)
 
 

@@ -63,9 +63,9 @@ class ClassifierMixin:
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each class, if y was labels.
 
-        They come from linear discriminant analysis of the model's features. That is too sure of
-        itself where those are far from Gaussian, as on text. There, let a logistic regression of
-        :meth:`transform`'s output give the probabilities.
+        They come from linear discriminant analysis of the model's features. ``fit`` calibrates a
+        linear model's by a temperature. A stream that no longer holds its rows cannot, and is too
+        sure of itself where the features are far from Gaussian, as on text.
 
         Parameters
         ----------

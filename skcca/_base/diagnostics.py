@@ -1,6 +1,5 @@
 """The warnings that several estimators give about a solution."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -12,16 +11,8 @@ from .._core.running_stats import RunningStats
 from .._core.warn import warn
 from .._inputs.arrays import NumericView
 from .._inputs.reading import Schema
-from .._models.protocol import ColumnWeights
 from .._solvers.eigenproblem import Components
 from .._solvers.ridge.solution import RidgeSolution
-from .._solvers.solution import Solution
-
-#: A column is dead if its spread is below this share of the median one's, which no choice of units
-#: explains. Beside such a column, those below the second share are suspect too.
-_DEAD, _SUSPECT = 1e-25, 1e-6
-#: It is scaled up if a value of the usual size would move a score by this many standard deviations.
-_SCALED_UP = 1e3
 
 ITERATIVE_REMEDY = (
     'Raise max_iter or tol, or use solver="dense". Larger k1 and k2 also make it converge sooner.'
@@ -30,7 +21,9 @@ ITERATIVE_REMEDY = (
 
 def warn_of_ridge_solution(solution: RidgeSolution) -> None:
     """Warn about a solution that is degenerate or inexact."""
-    warn_if_degenerate(solution, solution.forced)
+    if solution.by_chance:
+        warn_of_chance()
+    warn_if_beyond_rank(solution.width, solution.rank)
     if not solution.converged:
         warn(
             f"The iterative solver did not converge in {solution.n_iter} iterations: it estimates "
@@ -44,19 +37,12 @@ def warn_of_ridge_solution(solution: RidgeSolution) -> None:
         )
 
 
-def warn_if_degenerate(solution: Solution, forced: bool) -> None:
-    """Warn of components that the data lack, or of correlations that mean nothing."""
-    if forced:
-        warn_of_forced("k1 and k2")
-    warn_if_beyond_rank(solution.width, solution.rank)
-
-
-def warn_of_forced(ridges: str) -> None:
-    """Warn that any data of this shape would correlate perfectly, under these ridges."""
+def warn_of_chance() -> None:
+    """Warn of high training correlations that unrelated views would have too."""
     warn(
-        "The views have too many columns for the number of rows, so correlations of 1 are "
-        f"forced whatever the data. {ridges} are too small to matter: raise them, give more "
-        "rows, or judge the model on held-out rows alone."
+        "The high training correlations cannot be told from noise: unrelated views of this shape "
+        "would reach them too. Check that the rows are paired rightly, give more rows, or judge "
+        "the model on held-out rows alone."
     )
 
 
@@ -69,20 +55,13 @@ def warn_if_beyond_rank(width: int, rank: int) -> None:
         )
 
 
-def warn_of_search(found: Components, ridges: str) -> None:
-    """Warn if the chosen columns may be due to chance, or may not be the best."""
-    if found.rare:
-        warn(
-            "A component rests on columns that are 0 in all but a few rows. Such columns correlate "
-            f"by chance. Use scale=False and 'auto' for {ridges}, or drop them first, as min_df "
-            "does."
-        )
-    if found.forced:
-        warn(
-            "The views have too many columns to choose from for the number of rows, so "
-            "correlations near 1 are forced whatever the data. Keep fewer columns, raise "
-            f"{ridges}, give more rows, or judge the model on held-out rows alone."
-        )
+def warn_of_components(found: Components) -> None:
+    """Warn if the components may be due to chance, or may not be the best."""
+    if found.by_chance:
+        warn_of_chance()
+    if not found.converged:
+        message = "The iterative solver did not converge. Raise ridge, or lower n_components."
+        warn(message, ConvergenceWarning)
     if found.sampled:
         warn(
             "The views are so wide that the search started from a sample of their pairs of "
@@ -104,25 +83,6 @@ def warn_of_clipping(stats: RunningStats, schema: Schema) -> None:
                 f"{low[0]:.3g} and {high[0]:.3g}. If they stand for missing values, impute them. "
                 "If they are real, take logarithms."
             )
-
-
-def warn_of_dead_columns(views: Iterable[ColumnWeights], schema: Schema) -> None:
-    """Name the columns that hardly vary at all, and that the model scales up."""
-    for source, projection, std in views:
-        live = std[std > 0]
-        if not live.size or live.min() >= _DEAD * live.max():
-            continue
-        usual, sizes = np.median(live), abs(projection.weights).max(axis=1)
-        places = np.flatnonzero((std > 0) & (std < _SUSPECT * usual) & (sizes * usual > _SCALED_UP))
-        if not places.size or std[places].min() >= _DEAD * usual:
-            continue
-        columns = places if projection.columns is None else projection.columns[places]
-        names = list(map((schema.y.layout if source else schema.x).label, columns.tolist()))
-        warn(
-            f"{'Xy'[source]} has dead columns, {names!s:.200}, whose spread is as little as "
-            f"{std[places].min() / usual:.0e} of the others'. The model scales them up, so "
-            "rounding in new rows would swamp its scores. Drop them, or rescale real ones."
-        )
 
 
 def warn_of_new_confounds(view: NumericView, constant: Array, mean: Array) -> None:

@@ -1,7 +1,7 @@
 """The base of every estimator: reading inputs, solving on demand, and pickling."""
 
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -15,13 +15,13 @@ from .._inputs.arrays import NumericView
 from .._inputs.containers import read_view
 from .._inputs.pairs import PairedData
 from .._inputs.reading import Schema, read_confounded, read_known, read_known_x, read_scored
-from .._models.protocol import ColumnWeights, Model
+from .._models.protocol import Model
 from .._solvers.solution import NotEnoughData
 from .._storage import codec
 from .._storage.learned import Learned
 from .attributes import LazyAttributes, fitted, on_snapshot, shallow_copy
 from .classifier import ClassifierMixin
-from .diagnostics import warn_of_dead_columns, warn_of_new_confounds
+from .diagnostics import warn_of_new_confounds
 
 
 class Solvable(Protocol):
@@ -32,9 +32,6 @@ class Solvable(Protocol):
 
     def reconstruct(self, scores: Array) -> Array:
         """Map a block of scores back to X's space."""
-
-    def column_weights(self) -> Iterable[ColumnWeights]:
-        """Return the linear maps that the columns first go through."""
 
 
 ProblemT = TypeVar("ProblemT")
@@ -84,6 +81,12 @@ class Estimator(
     @abstractmethod
     def _solve(self, problem: ProblemT, learned: Learned[StateT]) -> SolutionT:
         """Return the solution, with any warnings about it."""
+
+    def _with_readout(
+        self, solution: SolutionT, learned: Learned[StateT], data: PairedData | None
+    ) -> SolutionT:
+        """Complete a solution. In ``fit``, its training ``data`` are at hand."""
+        return solution
 
     def _current_problem(self, learned: Learned[StateT]) -> ProblemT:
         """Return the problem to solve when the estimator is read. It follows ``set_params``."""
@@ -178,11 +181,12 @@ class Estimator(
         except NotEnoughData as error:
             raise NotFittedError(str(error)) from None
 
-    def _cached_solve(self, learned: Learned[StateT]) -> Solved[SolutionT]:
+    def _cached_solve(
+        self, learned: Learned[StateT], data: PairedData | None = None
+    ) -> Solved[SolutionT]:
         problem, solved = self._current_problem(learned), learned.cache.get("solved")
         if solved is None or solved.problem != problem:
-            solution = self._solve(problem, learned)
-            warn_of_dead_columns(solution.column_weights(), learned.schema)
+            solution = self._with_readout(self._solve(problem, learned), learned, data)
             solved = learned.cache["solved"] = Solved(problem, solution, solution.model())
         return solved
 
@@ -197,7 +201,7 @@ class Estimator(
     def _set_fitted(self, schema: Schema, data: PairedData, state: StateT) -> Self:
         """Replace what was learned, but only if the new state can be solved."""
         learned = Learned(schema, data.n_given, self._fixed(), state)
-        self._cached_solve(learned)
+        self._cached_solve(learned, data)
         self._learned = learned
         return self
 
@@ -276,18 +280,24 @@ class Estimator(
         return self._with_classifier_tags(tags)
 
     def __getstate__(self) -> dict[str, Any]:
-        attributes = dict(vars(self))
+        snapshot = self._snapshot()
+        attributes = dict(vars(snapshot))
         learned = attributes.pop("_learned", None)
-        return codec.dump(attributes, learned and self._to_store(learned))
+        return codec.dump(attributes, *snapshot._to_store(learned) if learned else (None, None))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        attributes, learned = codec.load(type(self), state)
+        attributes, learned, solution = codec.load(type(self), state)
         self.__dict__.update(attributes)
         if learned:
             self._learned = learned
+            if solution := codec.stored_solution(self, state, solution):
+                problem = self._current_problem(learned)
+                learned.cache["solved"] = Solved(problem, solution, solution.model())
 
-    def _to_store(self, learned: Learned[StateT]) -> Learned[StateT]:
-        return learned
+    def _to_store(self, learned: Learned[StateT]) -> tuple[Learned[StateT], SolutionT | None]:
+        """Return what was learned and any solution, which no later solver can then change."""
+        solved = learned.cache.get("solved")
+        return learned, solved.solution if solved and self._is_solved() else None
 
 
 def _present(value: Array | None, reason: str) -> Array:

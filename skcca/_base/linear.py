@@ -9,15 +9,19 @@ from .._core.correlation import summed_correlation
 from .._core.linalg import Array, reciprocal
 from .._core.memory import memory_limit
 from .._core.projection import mixed
+from .._inputs.pairs import PairedData
 from .._inputs.params import READOUTS, check_choice, check_number
 from .._inputs.targets import read_known_target
 from .._models.alignment import Spread, earlier_scores
 from .._models.linear import LinearModel
 from .._models.protocol import PairedModel
+from .._solvers.readout import with_readout
 from .._solvers.solution import Solution
+from .._storage.learned import Learned
 from .attributes import as_output, fitted, on_snapshot
 from .compact import CompactMixin
 from .estimator import Estimator, SolutionT
+from .training_rows import training_rows
 
 LinearT = TypeVar("LinearT", bound=Solution)
 
@@ -138,6 +142,13 @@ class LinearMixin(PairedScoresMixin[LinearT], CompactMixin[LinearT]):
         power = check_number("correlation_power", vars(self).get("correlation_power", 0.0))
         readout = check_choice("readout", vars(self).get("readout", "auto"), READOUTS)
         return cast(LinearModel, super()._model).variant(power, readout)
+
+    def _with_readout(
+        self, solution: LinearT, learned: Learned[Any], data: PairedData | None
+    ) -> LinearT:
+        if solution.corrected:  # a stream's stored solution has its own
+            return solution
+        return with_readout(solution, training_rows(learned, data, vars(self).get("half_life")))
 
     def _reconstruction(self) -> Callable[[Array], Array]:
         solution, factors = self._solution, reciprocal(self._model.score_factors)

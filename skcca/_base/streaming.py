@@ -234,13 +234,14 @@ class OnlineEstimator(StreamingEstimator[SettingsT, Stream[SettingsT, StateT], S
 
     def _to_store(
         self, learned: Learned[Stream[SettingsT, StateT]]
-    ) -> Learned[Stream[SettingsT, StateT]]:
-        """Store the solution too, so that a later release's steps cannot change it on loading."""
-        if learned.compact or learned.state.solution:
-            return learned
+    ) -> tuple[Learned[Stream[SettingsT, StateT]], None]:
+        """Store the solution in the stream, so that a later release's steps cannot change it."""
+        solved = learned.cache.get("solved")
+        if learned.compact or (learned.state.solution and not solved):
+            return learned, None
         try:
             with silence():  # the cache is left empty, so that the first read still warns
-                solved = learned.cache.get("solved") or self._cached_solve(replace(learned))
+                solved = solved or self._cached_solve(replace(learned))
         except ValueError:  # too few rows, or a last block that diverges
-            return learned
-        return replace(learned, state=replace(learned.state, solution=solved.solution))
+            return learned, None
+        return replace(learned, state=replace(learned.state, solution=solved.solution)), None

@@ -13,39 +13,54 @@ from .matrices import row_at
 #: counts as 0: the solvers divide by its square, which would soon overflow.
 _LEAST_STD = 1e-140
 _DEAD_SHARE = 1e-10
+#: A column is dead if its spread is below this share of the median one's, which no choice of units
+#: explains. Beside such a column, so are those below the second share.
+_DEAD, _DYING = 1e-25, 1e-6
 #: A column is rare if its largest square is this many variances.
 _RARE_PEAK = 50.0
 
 
 @dataclass(frozen=True)
 class SampleCount:
-    """How many rows were seen, their total weight and their weighted mean weight."""
+    """How many rows were seen, their total weight and their weighted mean weight.
+
+    The weights ``are_counts`` if every one is a whole number.
+    """
 
     n_rows: int = 0
     weight: float = 0.0
     typical_weight: float = 1.0
+    are_counts: bool = True
 
     @classmethod
     def of(cls, weights: Array) -> "SampleCount":
         """Count rows with these weights."""
-        total = float(weights.sum())
-        return cls(len(weights), total, float((weights / total) @ weights))
+        total, are_counts = float(weights.sum()), bool((weights.round() == weights).all())
+        return cls(len(weights), total, float((weights / total) @ weights), are_counts)
 
     def faded(self, factor: float) -> "SampleCount":
         """Multiply every weight by ``factor``."""
-        return SampleCount(self.n_rows, self.weight * factor, self.typical_weight * factor)
+        if factor == 1:
+            return self
+        return SampleCount(self.n_rows, self.weight * factor, self.typical_weight * factor, False)
 
     def __add__(self, other: "SampleCount") -> "SampleCount":
         total = self.weight + other.weight
         # Starting from the heavier part keeps equal weights equal, and tiny ones from cancelling.
         base, rest = (self, other) if self.weight > other.weight else (other, self)
         change = (rest.typical_weight - base.typical_weight) * (rest.weight / total)
-        return SampleCount(self.n_rows + other.n_rows, total, base.typical_weight + change)
+        n_rows, are_counts = self.n_rows + other.n_rows, self.are_counts and other.are_counts
+        return SampleCount(n_rows, total, base.typical_weight + change, are_counts)
 
     @property
     def effective_rows(self) -> float:
         """Kish's effective sample size."""
         return self.weight / self.typical_weight
+
+    @property
+    def row_weight(self) -> float:
+        """The usual weight of one observation, which is 1 if the weights count repeats."""
+        return 1.0 if self.are_counts else self.typical_weight
 
     @property
     def counted_rows(self) -> float:
@@ -68,6 +83,20 @@ def without_rounding_noise(scatter: Array, mean: Array, weight: float) -> Array:
     return np.where(varies & (scatter > _LEAST_STD**2), scatter, 0.0)
 
 
+def without_dead_columns(variance: Array) -> Array:
+    """Zero the variances of a view's dead columns, such as some units of embedding models.
+
+    A model that scaled them up would be swamped by any rounding of new rows. The array itself is
+    returned if it has none.
+    """
+    std = np.sqrt(variance[variance > 0])
+    if not std.size or std.min() >= _DEAD * std.max():
+        return variance
+    if std.min() >= _DEAD * (usual := np.quantile(std, 0.5, method="lower")):
+        return variance
+    return variance * (np.sqrt(variance) >= _DYING * usual)
+
+
 @dataclass(frozen=True)
 class ColumnStats:
     """Each column's mean, variance (over the total weight) and largest squared deviation."""
@@ -81,7 +110,7 @@ class ColumnStats:
         """Which columns have their variance from a few large values."""
         return self.peak > _RARE_PEAK * self.variance
 
-    def without_dead(self, mean_square: Array, row: Array) -> "ColumnStats":
+    def without_forgotten(self, mean_square: Array, row: Array) -> "ColumnStats":
         """Count as constant the columns that forgetting has emptied, at their value in ``row``.
 
         ``mean_square`` is the latest block's. For a rare column that the block lacks, it is

@@ -121,7 +121,7 @@ def canonical_pairs(x_white: Array, cross: Array, y_white: Array) -> tuple[Array
 
 def leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     """Return the largest eigenvalues of a symmetric matrix, from its lower half, and vectors."""
-    if (size := len(matrix)) > max(8 * count, SCIPY_SIZE):
+    if (size := len(matrix)) > max(16 * count, SCIPY_SIZE):
         wanted = size - count, size - 1
         values, vectors = linalg.eigh(
             matrix.T, lower=False, subset_by_index=wanted, check_finite=False

@@ -1,6 +1,7 @@
 """Arithmetic on blocks of rows that may be dense or sparse. Sparse blocks stay sparse."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -111,6 +112,27 @@ def column_sums(matrix: Matrix, weights: Array) -> tuple[Array, Array]:
     """Return the weighted sums of the columns, and of their squares."""
     squares = with_values(matrix, matrix.data**2) if sparse.issparse(matrix) else matrix**2
     return weights @ matrix, weights @ squares
+
+
+def column_extremes(pieces: Iterable[Matrix]) -> Array:
+    """Return a row for each column of the joined pieces, with its least and its greatest value."""
+    return reduce(joint_extremes, map(_extremes, pieces))
+
+
+def _extremes(matrix: Matrix) -> Array:
+    if not sparse.issparse(matrix):
+        return np.array([matrix.min(axis=0), matrix.max(axis=0)], np.float64).T
+    n_rows, width = matrix.shape
+    has_zero = np.bincount(matrix.indices, minlength=width) < n_rows
+    low, high = ends = np.where(has_zero, 0.0, [[np.inf], [-np.inf]])
+    np.minimum.at(low, matrix.indices, matrix.data)
+    np.maximum.at(high, matrix.indices, matrix.data)
+    return ends.T
+
+
+def joint_extremes(a: Array, b: Array) -> Array:
+    """Return the :func:`column_extremes` of two sets of rows together, given those of each."""
+    return np.array([np.minimum(a[:, 0], b[:, 0]), np.maximum(a[:, 1], b[:, 1])]).T
 
 
 def safe_origin(mean: Array, mean_square: Array) -> Array:

@@ -11,7 +11,9 @@ from .classes import NewClasses
 from .column_stats import SampleCount
 from .linalg import EPS, SINGLE_EPS, Array, Matrix, reciprocal
 from .matrices import (
+    column_extremes,
     column_sums,
+    joint_extremes,
     n_bytes,
     row_at,
     safe_origin,
@@ -36,7 +38,7 @@ _CENTRE_ROWS, _LARGEST_SHIFT = 64, 10.0
 #: The size of a block is estimated from about this many of its rows.
 _SAMPLED_COLUMNS = 64
 #: Bytes of a stored value with its index, and of a column's vectors and row pointers.
-_VALUE_BYTES, _COLUMN_BYTES = 12, 32
+_VALUE_BYTES, _COLUMN_BYTES = 12, 48
 
 
 def block_rows(width: int, single: bool) -> int:
@@ -51,7 +53,7 @@ def block_rows(width: int, single: bool) -> int:
 
 @dataclass(frozen=True)
 class Moments:
-    """The weight, mean and centred scatter matrix of the joined views.
+    """The weight, mean, centred scatter matrix and :func:`column_extremes` of the joined views.
 
     ``product_eps`` is the coarsest precision in which a block was multiplied.
     """
@@ -59,16 +61,19 @@ class Moments:
     samples: SampleCount
     mean: Array
     scatter: Array
+    extremes: Array
     product_eps: float = EPS
 
     @classmethod
     def of(cls, block: Block, half_life: float | None, single: bool = False) -> "Moments":
         """Summarise a dense block, with products in float32 if ``single`` and if that is safe."""
         weights, views = block_weights(block, half_life), by_view(block)
-        rounded = _in_single_precision(views, weights) if single else None
-        if rounded is not None:
-            return cls(SampleCount.of(weights), *rounded, SINGLE_EPS)
-        return cls(SampleCount.of(weights), *_in_double_precision(views, weights))
+        by_column = [column_extremes(_tiles(pieces)) for pieces in views]
+        lives = [ends[:, 0] < ends[:, 1] for ends in by_column]
+        samples, extremes = SampleCount.of(weights), np.concatenate(by_column)
+        if single and (rounded := _in_single_precision(views, lives, weights)):
+            return cls(samples, *rounded, extremes, SINGLE_EPS)
+        return cls(samples, *_in_double_precision(views, lives, weights), extremes)
 
     def followed_by(
         self, later: "Moments", half_life: float | None, overwrite: bool = False
@@ -87,16 +92,20 @@ class Moments:
             strip += np.einsum("i,j->ij", between[rows], gap)
             strip += self.scatter[rows] if kept == 1 else kept * self.scatter[rows]
         eps = max(self.product_eps, later.product_eps)
-        return Moments(samples, self.mean + share * gap, scatter, eps)
+        extremes = joint_extremes(self.extremes, later.extremes)
+        return Moments(samples, self.mean + share * gap, scatter, extremes, eps)
 
     def with_classes(self, new: NewClasses) -> "Moments":
         """Make room in the last view for new classes."""
         before = len(self.mean) - len(new.places)
         new = NewClasses(np.r_[:before, before + new.places], before + new.width)
-        return replace(self, mean=new.rows(self.mean), scatter=new.square(self.scatter))
+        mean, extremes = new.rows(self.mean), new.rows(self.extremes)
+        return replace(self, mean=mean, scatter=new.square(self.scatter), extremes=extremes)
 
 
-def _in_double_precision(views: Sequence[Sequence[Array]], weights: Array) -> tuple[Array, Array]:
+def _in_double_precision(
+    views: Sequence[Sequence[Array]], lives: Sequence[Array], weights: Array
+) -> tuple[Array, Array]:
     """Return a block's mean and scatter.
 
     Products are taken about the heaviest row. That keeps a constant column's scatter at
@@ -104,7 +113,6 @@ def _in_double_precision(views: Sequence[Sequence[Array]], weights: Array) -> tu
     block are left out, as the product's cost is quadratic.
     """
     origins = [row_at(pieces, int(weights.argmax())) for pieces in views]
-    lives = [_varying(pieces, origin) for pieces, origin in zip(views, origins, strict=True)]
     shift, product = _products(views, origins, lives, weights, np.float64)
     mean, live = np.concatenate(origins), np.concatenate(lives)
     mean[live] += shift
@@ -116,7 +124,7 @@ def _in_double_precision(views: Sequence[Sequence[Array]], weights: Array) -> tu
 
 
 def _in_single_precision(
-    views: Sequence[Sequence[Array]], weights: Array
+    views: Sequence[Sequence[Array]], lives: Sequence[Array], weights: Array
 ) -> tuple[Array, Array] | None:
     """Return a block's mean and scatter, or None if float32 would lose more than its rounding.
 
@@ -133,11 +141,7 @@ def _in_single_precision(
         squares = np.diag(scatter)
         safe = (squares < _LARGEST_SINGLE) & (squares > 1 / _LARGEST_SINGLE)
         safe &= weights.sum() * shift**2 < _LARGEST_SHIFT * squares
-    if all(origin.dtype == np.float32 for origin in origins):
-        # Nothing was lost in a cast, so only a constant column leaves no trace in any sum.
-        safe |= (shift == 0) & ~scatter.any(axis=0)
-    unsafe = np.split(~safe, np.cumsum([len(origin) for origin in origins])[:-1])
-    if any(_varying(*view).any() for view in zip(views, origins, unsafe, strict=True)):
+    if (np.concatenate(lives) & ~safe).any():
         return None
     return np.concatenate(origins) + shift, scatter
 
@@ -184,20 +188,6 @@ def _tiles(pieces: Sequence[Array]) -> Iterator[Array]:
             yield piece[start : start + _TILE_ROWS]
 
 
-def _varying(pieces: Sequence[Array], origin: Array, among: Array | None = None) -> Array:
-    """Mark the columns, of those ``among``, in which some row differs from ``origin``."""
-    varying = np.ones(len(origin), bool) if among is None else among.copy()
-    constant = np.flatnonzero(varying)
-    for tile in _tiles(pieces):
-        if not len(constant):
-            break
-        constant = constant[
-            (tile.take(constant, axis=1, mode="clip") == origin[constant]).all(axis=0)
-        ]
-    varying[constant] = False
-    return varying
-
-
 def view_pairs(n_views: int) -> list[tuple[int, int]]:
     """Return the blocks on and above the diagonal, in the order in which they are stored."""
     return list(combinations_with_replacement(range(n_views), 2))
@@ -208,7 +198,8 @@ class SparseMoments:
     """Weighted sums of products about ``origins``, which are 0 in all but the densest columns.
 
     The means are ``origins + offsets``. ``blocks`` are CSR, in the order of :func:`view_pairs`.
-    ``supports`` has, for each column, the weight of the rows in which it is not 0.
+    ``supports`` has, for each column, the weight of the rows in which it is not 0, and ``extremes``
+    has its least and greatest value.
     """
 
     samples: SampleCount
@@ -216,6 +207,7 @@ class SparseMoments:
     offsets: tuple[Array, ...]
     blocks: tuple[Matrix, ...]
     supports: tuple[Array, ...]
+    extremes: tuple[Array, ...]
 
     @classmethod
     def of(cls, rows: Rows, half_life: float | None) -> "SparseMoments":
@@ -227,14 +219,15 @@ class SparseMoments:
         views = list(map(shifted, rows.views, origins))
         blocks = (sparse_cross(views[a], views[b], weights) for a, b in view_pairs(len(views)))
         supports = tuple(weights @ (view != 0) for view in rows.views)
-        return cls(
-            samples, origins, tuple(shares @ view for view in views), tuple(blocks), supports
-        )
+        offsets = tuple(shares @ view for view in views)
+        extremes = tuple(column_extremes([view]) for view in rows.views)
+        return cls(samples, origins, offsets, tuple(blocks), supports, extremes)
 
     @property
     def n_bytes(self) -> int:
         """The size in memory."""
-        return sum(map(n_bytes, (*self.origins, *self.offsets, *self.blocks, *self.supports)))
+        vectors = *self.origins, *self.offsets, *self.supports, *self.extremes
+        return sum(map(n_bytes, (*vectors, *self.blocks)))
 
     def block(self, a: int, b: int) -> Matrix:
         """Return the sums of products of two views, ``a <= b``."""
@@ -258,11 +251,11 @@ class SparseMoments:
         for (a, b), block in zip(view_pairs(last + 1), self.blocks, strict=True):
             block = new.columns(block) if b == last else block
             blocks.append(new.rows(block) if a == last else block)
-        origins, offsets, supports = (
+        origins, offsets, supports, extremes = (
             (*parts[:-1], new.rows(parts[-1]))
-            for parts in (self.origins, self.offsets, self.supports)
+            for parts in (self.origins, self.offsets, self.supports, self.extremes)
         )
-        return SparseMoments(self.samples, origins, offsets, tuple(blocks), supports)
+        return SparseMoments(self.samples, origins, offsets, tuple(blocks), supports, extremes)
 
     def without_forgotten(self) -> "SparseMoments":
         """Drop the columns and the products that have faded below rounding."""
@@ -306,7 +299,8 @@ class SparseMoments:
         offsets = tuple((1 - share) * old + share * new for old, new in pairs)
         blocks = tuple(old + new for old, new in zip(earlier.blocks, later.blocks, strict=True))
         supports = tuple(map(np.add, earlier.supports, later.supports))
-        merged = SparseMoments(samples, origins, offsets, blocks, supports)
+        extremes = tuple(map(joint_extremes, earlier.extremes, later.extremes))
+        merged = SparseMoments(samples, origins, offsets, blocks, supports, extremes)
         return merged.without_forgotten() if half_life else merged
 
 

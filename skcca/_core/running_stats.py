@@ -1,7 +1,7 @@
 """What a stream knows of each view's columns: their means, variances and robust scales."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy import sparse
 
 from .centered import Centered
 from .classes import NewClasses
-from .column_stats import ColumnStats, SampleCount, update_columns
+from .column_stats import ColumnStats, SampleCount, update_columns, without_dead_columns
 from .linalg import Array, Matrix, reciprocal
 from .matrices import row_at, stack
 from .outliers import ClipBounds
@@ -88,9 +88,9 @@ class RunningStats:
             if scale:
                 deviation = (1 - share) * scale.deviation + share * _mean_deviation(rows, weights)
                 scale = RobustScale(deviation, bounds)
-            columns.append(
-                stats.without_dead(mean_square, row_at(pieces, 0)) if half_life else stats
-            )
+            if half_life:
+                stats = stats.without_forgotten(mean_square, row_at(pieces, 0))
+            columns.append(replace(stats, variance=without_dead_columns(stats.variance)))
             scales.append(scale)
         return RunningStats(samples, tuple(columns), tuple(scales)), views
 

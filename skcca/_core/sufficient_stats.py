@@ -6,7 +6,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, zip_longest
 
 import numpy as np
 from scipy import sparse
@@ -50,6 +50,7 @@ class SufficientStatistics:
     rows wait until moments would be smaller, which is reviewed once they take up
     ``review_bytes``; that is 0 for dense rows. ``input_eps`` is the coarsest
     precision in which each view has come, and ``single`` multiplies dense blocks in float32.
+    If some of X's views were imputed, ``measured`` has the weight of the rows that had each.
     """
 
     widths: tuple[int, ...]
@@ -59,6 +60,7 @@ class SufficientStatistics:
     review_bytes: int = 0
     input_eps: tuple[float, ...] = ()
     single: bool = False
+    measured: tuple[float, ...] = ()
 
     @property
     def n_rows(self) -> int:
@@ -69,6 +71,11 @@ class SufficientStatistics:
         """Note that the views have come in these precisions."""
         coarsest = tuple(map(max, self.input_eps or eps, eps or self.input_eps))
         return self if coarsest == self.input_eps else replace(self, input_eps=coarsest)
+
+    def with_measured(self, weights: Sequence[float]) -> "SufficientStatistics":
+        """Count more rows that had each of X's views."""
+        totals = tuple(map(sum, zip_longest(self.measured, weights, fillvalue=0.0)))
+        return replace(self, measured=totals) if totals else self
 
     def extended(self, chunks: Iterable[Rows]) -> "SufficientStatistics":
         """Take in later rows."""
@@ -83,7 +90,7 @@ class SufficientStatistics:
 
     def merged(self, later: "SufficientStatistics") -> "SufficientStatistics":
         """Take in the statistics of later rows."""
-        statistics = self.with_input_eps(later.input_eps)
+        statistics = self.with_input_eps(later.input_eps).with_measured(later.measured)
         if later.moments is None:
             if not (self.review_bytes or later.review_bytes):
                 n_rows = self.n_rows + later.n_rows
@@ -175,7 +182,8 @@ class SufficientStatistics:
         statistics = replace(self, moments=moments, pending=(rows,))
         as_rows, as_sparse = _bytes_of([rows]), estimated_growth(moments, rows)
         held = moments.n_bytes if moments else 0
-        if 8 * sum(self.widths) ** 2 <= held + min(as_rows, as_sparse):
+        width = sum(self.widths)
+        if width <= self.n_rows and 8 * width**2 <= held + min(as_rows, as_sparse):
             return statistics._with_dense(statistics.dense_moments())
         if as_sparse < as_rows:
             return statistics._with_sparse(SparseMoments.of(rows, self.half_life), ())
@@ -204,9 +212,8 @@ def _formed(scatter: Scatter) -> Moments:
     views = range(len(marginals.means))
     upper = {pair: scatter.block(*pair) for pair in view_pairs(len(views))}
     matrix = np.block([[upper[a, b] if a <= b else upper[b, a].T for b in views] for a in views])
-    return Moments(
-        marginals.samples, np.concatenate(marginals.means), matrix, marginals.product_eps
-    )
+    mean, extremes = np.concatenate(marginals.means), np.concatenate(marginals.extremes)
+    return Moments(marginals.samples, mean, matrix, extremes, marginals.product_eps)
 
 
 def _bytes_of(block: Sequence[Rows]) -> int:

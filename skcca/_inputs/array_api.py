@@ -13,6 +13,7 @@ from sklearn import get_config
 
 from .._core.column_stats import SampleCount
 from .._core.linalg import Array, Matrix
+from .._core.matrices import column_extremes
 from .._core.moments import Moments
 from .._core.projection import Projection, mixed
 from .._core.rows import fading
@@ -174,8 +175,11 @@ class DevicePairs(PairedData):
         size = max(_BLOCK_VALUES // sum(self.widths), 1)
         parts = [slice(start, start + size) for start in range(0, len(self), size)]
         shift = squares = scatter = device.double(np.zeros(()))
+        # PyTorch's min and max return the places too.
+        least, greatest, ends = getattr(xp, "amin", xp.min), getattr(xp, "amax", xp.max), []
         for part in parts:
             rows = self._joined(part if self.index is None else positions[part])
+            ends += [end(rows, axis=0, keepdims=True) for end in (least, greatest)]
             squares = squares + xp.sum(rows * rows)
             shift = shift + device.double(weights[None, part] / weights.sum()) @ (rows - origin)
         if not float(squares) * heaviest < LARGEST_SQUARES:
@@ -186,7 +190,8 @@ class DevicePairs(PairedData):
             rows *= device.double(np.sqrt(weights[part, None]))
             scatter = scatter + rows.mT @ rows
         mean, scatter = (_host_copy(array) for array in (origin + shift, scatter))
-        return Moments(SampleCount.of(weights), mean[0], (scatter + scatter.T) / 2)
+        extremes = column_extremes(map(_host_copy, ends))
+        return Moments(SampleCount.of(weights), mean[0], (scatter + scatter.T) / 2, extremes)
 
     def _joined(self, index: slice | Array) -> Any:
         device = self._device_view

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import pairwise
-from operator import call
+from operator import add, call
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -123,6 +123,10 @@ class DaskPairs(PairedData):
     def total(self, summand: Summand) -> list[Array]:
         """Add up a function of the chunks, on the workers."""
         return self._reduced(partial(PairedData.total, summand=summand), added_up)
+
+    def gathered(self, function: Callable[[Rows], Any]) -> list[Any]:
+        """List a function of each chunk, computed on the workers."""
+        return self._reduced(partial(PairedData.gathered, function=function), partial(reduce, add))
 
     def _reduced(self, each: Callable[[PairedData], _T], merge: Callable[[list[_T]], _T]) -> _T:
         """Compute a function of every chunk, and merge the results in a tree."""

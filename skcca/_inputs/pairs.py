@@ -1,8 +1,9 @@
 """Views and their weights as one source of clean rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -106,6 +107,10 @@ class PairedData:
     def total(self, summand: Summand) -> list[Array]:
         """Add up a function of the chunks."""
         return added_up(map(summand, self.chunks()))
+
+    def gathered(self, function: Callable[[Rows], Any]) -> list[Any]:
+        """List a function of each chunk."""
+        return list(map(function, self.chunks()))
 
     def subset(self, index: Array) -> "PairedData":
         """Select rows by their position in the caller's arrays."""

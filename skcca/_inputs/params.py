@@ -53,6 +53,26 @@ def check_ridge(
     return ridge
 
 
+def check_scale(name: str, value: Any, is_automatic: bool, otherwise: bool = False) -> bool | str:
+    """Return the units of a view's ridge: its own (False), standardised (True) or "range".
+
+    "auto" is the last if the ridge ``is_automatic``.
+    """
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    choice = _one_of(("auto", "range"), name, value, "True or False")
+    return "range" if is_automatic or choice == "range" else otherwise
+
+
+def check_scales(
+    value: Any, ridges: Sequence[Any], otherwise: bool = False
+) -> tuple[bool | str, ...]:
+    """Read ``scale``, as one value or a pair, for X and y with these ridges."""
+    given = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
+    pairs = zip(given, ridges, strict=True)
+    return tuple(check_scale("scale", scale, k == "auto", otherwise) for scale, k in pairs)
+
+
 def check_choice(name: str, value: Any, choices: Sequence[str]) -> str:
     """Require one of some strings."""
     if not (isinstance(value, str) and value in choices):

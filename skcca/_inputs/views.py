@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.frozen import FrozenEstimator
 
 from .._core.linalg import Array, Matrix
 from .._core.matrices import to_dense
+from .._core.rows import Rows
 from .arrays import Layout, NumericView
 from .columns import Partition, Screen, check_views, selected_columns
 from .containers import in_one_order, read_view
@@ -74,7 +76,24 @@ def _fitted_imputer(imputer: Any, view: NumericView, schema: Schema, sample_weig
 
 def as_given(view: NumericView) -> Matrix:
     """Return all of a view's rows as float64, with any NaN."""
-    return replace(view, screen=lambda rows, _: rows).take(slice(None))
+    return replace(view, screen=_unchanged).take(slice(None))
+
+
+def measured_weights(data: PairedData) -> list[float]:
+    """Return the weight of the rows that have each of X's views, before any is imputed."""
+    x_view = data.views[0]
+    assert isinstance(x_view.screen, Screen)
+    raw = replace(data, views=(replace(x_view, screen=_unchanged),))
+    return list(map(float, raw.total(partial(_measured, x_view.screen.partition))))
+
+
+def _unchanged(rows: Matrix, heaviest: float) -> Matrix:
+    return rows
+
+
+def _measured(partition: Partition, rows: Rows) -> list[Array]:
+    missing = rows.views[0] != rows.views[0]
+    return [rows.weights @ (missing[:, part].sum(axis=1) < len(part)) for part in partition.columns]
 
 
 def read_known_several(

@@ -15,6 +15,11 @@ _ABSENT_PRIOR = 1e-307
 _LEAST_WITHIN = 1e-7
 
 
+def are_shares(means: Array) -> bool:
+    """Tell whether the columns of a y with these means can be the indicators of classes."""
+    return bool(len(means) > 1 and means.min() > -_ABSENT_SHARE and np.isclose(means.sum(), 1.0))
+
+
 def class_means(cross: Array, priors: Array) -> Array:
     """Return the centred features' mean in each class, from their covariance with one-hot y."""
     return cross * reciprocal(priors * (priors > _ABSENT_SHARE))[:, None]
@@ -62,6 +67,10 @@ class Discriminant:
         every = np.vstack([slopes, -squares / 2])
         every[:, ~present] = (every @ shares)[:, None]
         return cls(every[:-1], every[-1] + log_priors(priors))
+
+    def tempered(self, temperature: float) -> "Discriminant":
+        """Divide the log probabilities by a temperature."""
+        return Discriminant(self.slopes / temperature, self.intercept / temperature)
 
     def __call__(self, features: Array) -> Array:
         """Return one column a class."""

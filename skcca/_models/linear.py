@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from .._core.linalg import Array, Matrix
 from .._core.projection import Projection
@@ -24,7 +24,7 @@ class LinearReadout(NamedTuple):
     """The regression of y on X's scores, and their classifier if y is one-hot."""
 
     y_slopes: Lazy[Array]
-    discriminant: Lazy[Discriminant]
+    discriminant: Lazy[Any]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Protocol
 
 import numpy as np
 
@@ -13,12 +14,48 @@ from .._core.projection import Projection
 from .alignment import Alignment
 from .lda import Discriminant
 from .protocol import Lazy, RowMap
-from .readout import LeftOutMoments
+from .readout import Stack
 
 #: A model remembers its maps for this many sets of views that rows may have.
 _MOST_PATTERNS = 32
 #: Given which of X's views are present, returns a map of the scores of them all.
 _Maker = Callable[["MultiviewModel", Array], RowMap]
+
+
+class ViewsReadout(Protocol):
+    """The maps to y from some scores of X, for rows that have the views that are ``present``."""
+
+    @property
+    def projections(self) -> tuple[Projection, ...]:
+        """What gives those scores, which stand side by side."""
+
+    def slopes(self, present: Array) -> Array:
+        """Return y's slopes on the scores."""
+
+    def discriminant(self, present: Array, y: Projection) -> Discriminant:
+        """Return the scores' classifier, for a one-hot ``y``."""
+
+
+@dataclass(frozen=True)
+class StackedReadout:
+    """A stack of regressions, each of which ``needs`` the views that its row marks."""
+
+    projections: tuple[Projection, ...]
+    needs: Array
+    stack: Stack
+    temperature: float
+
+    def slopes(self, present: Array) -> Array:
+        """See :class:`ViewsReadout`."""
+        return self.stack.slopes(self._available(present))
+
+    def discriminant(self, present: Array, y: Projection) -> Discriminant:
+        """See :class:`ViewsReadout`."""
+        found = self.stack.discriminants(self._available(present), y)[0]
+        return found.tempered(self.temperature)
+
+    def _available(self, present: Array) -> Array:
+        return np.asarray((self.needs <= present).all(axis=1))
 
 
 @dataclass(frozen=True)
@@ -28,7 +65,7 @@ class MultiviewModel:
     ``mixes`` has each view's part in the eigenvectors. ``gram`` is the covariance of all the
     scores, side by side, and ``y_cross`` that of y's columns with those of X's views.
 
-    y is read from all those scores, given their ``left_out`` moments, or else from their consensus.
+    y is predicted by the ``left_out`` readout, or else from the consensus of those scores.
     ``readouts`` holds the alternatives for that field.
     """
 
@@ -41,8 +78,8 @@ class MultiviewModel:
     y_cross: Array
     samples: SampleCount
     alignment: Alignment | None = None
-    left_out: Lazy[LeftOutMoments] | None = None
-    readouts: Mapping[str, Lazy[LeftOutMoments] | None] = field(default_factory=dict)
+    left_out: Lazy[ViewsReadout] | None = None
+    readouts: Mapping[str, Lazy[ViewsReadout] | None] = field(default_factory=dict)
     _maps: dict[object, RowMap] = field(default_factory=dict, init=False, compare=False)
     _variants: dict[str, "MultiviewModel"] = field(default_factory=dict, init=False, compare=False)
 
@@ -141,11 +178,11 @@ class MultiviewModel:
 
     def predict(self, rows: Matrix) -> Array:
         """Return the expected y, given the views that each row has."""
-        return self._by_pattern(rows, MultiviewModel._regression)
+        return self._by_pattern(rows, MultiviewModel._regression, self.left_out)
 
     def decision_function(self, rows: Matrix) -> Array:
         """Return their discriminant analysis, if y is one-hot."""
-        return self._by_pattern(rows, MultiviewModel._discriminant)
+        return self._by_pattern(rows, MultiviewModel._discriminant, self.left_out)
 
     def mixing(self, present: Array) -> tuple[Array, Array]:
         """Return the map from all of X's scores to some views' consensus, and its covariance."""
@@ -162,30 +199,21 @@ class MultiviewModel:
     def _regression(self, present: Array) -> RowMap:
         y = self.projections[-1]
         if self.left_out:
-            mixing, moments = self._side_by_side(self.left_out.get(), present)
-            slopes = moments.regression()
+            slopes = self.left_out.get().slopes(present)
         else:
             mixing, covariance = self.mixing(present)
-            slopes = slopes_of(self.y_cross @ mixing, covariance)
-        return lambda scores: y.widen(slopes @ (scores @ mixing).T).T + y.mean
+            slopes = slopes_of(self.y_cross @ mixing, covariance) @ mixing.T
+        return lambda scores: y.widen(slopes @ scores.T).T + y.mean
 
     def _discriminant(self, present: Array) -> RowMap:
         y, biased = self.projections[-1], self.samples.dof / self.samples.weight
         if self.left_out:
-            mixing, moments = self._side_by_side(self.left_out.get(), present)
-            found = replace(moments, cross=y.widen(moments.cross)).discriminant(y.mean)
-        else:
-            mixing, covariance = self.mixing(present)
-            cross = y.widen(biased * self.y_cross @ mixing)
-            found = Discriminant.of(biased * covariance, cross, y.mean)
-        return lambda scores: found(scores @ mixing)
-
-    def _side_by_side(
-        self, moments: LeftOutMoments, present: Array
-    ) -> tuple[Array, LeftOutMoments]:
-        """Return the matrix that picks some views' scores, and their moments."""
-        kept = np.repeat(present, self.mixes.shape[1])
-        return np.eye(len(kept))[:, kept], moments.restricted(kept)
+            return self.left_out.get().discriminant(present, y)
+        mixing, covariance = self.mixing(present)
+        found = Discriminant.of(
+            biased * covariance, y.widen(biased * self.y_cross @ mixing), y.mean
+        )
+        return replace(found, slopes=mixing @ found.slopes)
 
     def _map(self, make: _Maker, present: Array) -> RowMap:
         if (found := self._maps.get(key := (make, present.tobytes()))) is None:
@@ -194,9 +222,14 @@ class MultiviewModel:
             found = self._maps[key] = make(self, present)
         return found
 
-    def _by_pattern(self, rows: Matrix, make: _Maker) -> Array:
+    def _by_pattern(
+        self, rows: Matrix, make: _Maker, readout: Lazy[ViewsReadout] | None = None
+    ) -> Array:
         complete = filled(rows)
-        scores = np.hstack([self._projected(view, complete) for view in range(self.n_in_x)])
+        own = (partial(self._projected, view) for view in range(self.n_in_x))
+        scores = np.hstack(
+            [project(complete) for project in (readout.get().projections if readout else own)]
+        )
         if complete is rows:
             return self._map(make, np.ones(self.n_in_x, bool))(scores)
         patterns, codes = np.unique(self.present(rows), axis=0, return_inverse=True)

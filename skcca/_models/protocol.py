@@ -1,23 +1,14 @@
 """What every model provides. A model serves predictions, and is all that a compact copy keeps."""
 
 from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from .._core.linalg import Array, Matrix
-from .._core.projection import Projection
 from .alignment import Alignment
 
 _T = TypeVar("_T")
 #: Takes a block of one view's rows to one row of results for each.
 RowMap = Callable[[Matrix], Array]
-
-
-class ColumnWeights(NamedTuple):
-    """A linear map of some columns of X (``source`` 0) or y (1), and their standard deviations."""
-
-    source: int
-    projection: Projection
-    std: Array
 
 
 class Model(Protocol):

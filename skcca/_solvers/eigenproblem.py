@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._core.linalg import Array, column_dot, inverse_root
+from .._core.linalg import Array
 from .._core.parallel import row_tiles
 from .._core.scatter.protocol import ScatterOperator
 from .regulariser import Regulariser, singular_factor
@@ -29,18 +29,17 @@ _AnyScatter = TypeVar("_AnyScatter", bound=ScatterOperator)
 class Components(NamedTuple):
     """Each view's weights, of length 1 in ``B`` all together, and the eigenvalues.
 
-    ``forced`` means that any data of this shape would give a correlation of 1. A sparse search
-    adds whether it only ``sampled`` the pairs of columns, and whether it chose ``rare`` ones. A
-    solver that decomposes the views gives their leverage ``odds``, with a row for each.
+    A solver that decomposes the views gives the eigenvalues of their ``hats``. A sparse search
+    tells whether it only ``sampled`` the pairs of columns. ``by_chance`` is None unless the solver
+    has judged whether the components can be told from noise.
     """
 
     weights: list[Array]
     values: Array
-    forced: bool
     converged: bool = True
+    hats: Sequence[Array] = ()
     sampled: bool = False
-    rare: bool = False
-    odds: Array | None = None
+    by_chance: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -56,29 +55,27 @@ class Eigenproblem(Generic[_ScatterT]):
     links: Array
     view_weights: Array
     factor: float
-    scale: bool
 
     @staticmethod
     def of(
         scatter: _AnyScatter,
         ridges: Sequence[float],
-        scale: bool,
         design: Array = PAIR,
         keeps_trace: Sequence[bool] = (),
     ) -> "Eigenproblem[_AnyScatter]":
-        """Add ridges, in standardised units if ``scale`` is set, and weigh blocks by ``design``.
+        """Add ridges, and weigh blocks by ``design``.
 
         Among three or more views, one with a large ridge counts for little. A view that
         ``keeps_trace`` is shrunk towards a multiple of the identity instead, and counts in full.
         """
         marginals = scatter.marginals
-        regularisers = tuple(Regulariser.of(marginals, a, k, scale) for a, k in enumerate(ridges))
+        regularisers = tuple(Regulariser.of(marginals, a, k) for a, k in enumerate(ridges))
         if is_a_pair(design):
             view_weights, factor = np.ones(2), singular_factor(regularisers)
         else:
             view_weights, factor = _view_weights(regularisers, keeps_trace)
         links = design * np.outer(view_weights, view_weights)
-        return Eigenproblem(scatter, regularisers, links, view_weights, factor, scale)
+        return Eigenproblem(scatter, regularisers, links, view_weights, factor)
 
     @property
     def views(self) -> range:
@@ -104,16 +101,6 @@ class Eigenproblem(Generic[_ScatterT]):
     def linked_pairs(self) -> list[tuple[int, int]]:
         """Return the pairs of different views that count, the earlier view first."""
         return linked_pairs(self.links)
-
-    def largest_correlation(self, weights: Sequence[Array]) -> float:
-        """Return the largest correlation of two linked views' scores, in any component."""
-        products = self.scatter.products(weights)
-        scales = [inverse_root(column_dot(weights[a], products[a][a])) for a in self.views]
-        correlations = [
-            column_dot(weights[a], products[a][b]) * scales[a] * scales[b]
-            for a, b in self.linked_pairs()
-        ]
-        return float(np.abs(correlations).max(initial=0.0))
 
     def regularise(self, view: int, weights: Array, product: Array) -> Array:
         """Turn a view's scatter times its weights into its block of ``B`` times them, in place."""

@@ -6,15 +6,17 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from .._core.column_stats import without_dead_columns
 from .._core.linalg import Array
 from .._core.scatter.partial import PartialScatter, Regression
-from .._core.scatter.protocol import Scatter
+from .._core.scatter.protocol import Scale, Scatter, ScatterOperator, with_marginals
 from .._models.linear import Confounds
-from .solution import NotEnoughData, Solution, require_variation
+from .solution import NotEnoughData, Solution, ViewSolution, require_variation
 
 #: Constant columns are cut out of a view once they are this share of it.
 _UNUSED_SHARE = 0.2
 
+_ScatterT = TypeVar("_ScatterT", bound=ScatterOperator)
 _SolutionT = TypeVar("_SolutionT", bound=Solution)
 
 
@@ -40,9 +42,16 @@ class Prepared:
 
     @classmethod
     def of(
-        cls, scatter: Scatter, confounds: Sequence[int] = (), views: Sequence[View] = ()
+        cls,
+        scatter: Scatter,
+        scales: Sequence[Scale] = (),
+        confounds: Sequence[int] = (),
+        views: Sequence[View] = (),
     ) -> "Prepared":
-        """Prepare some ``views``, by default X and y. ``confounds`` are sorted positions in X."""
+        """Prepare some ``views``, by default X and y. ``confounds`` are sorted positions in X.
+
+        ``scales`` has the units of each view's ridge.
+        """
         marginals, regression = scatter.marginals, None
         if not views:
             require_variation(marginals.samples.n_rows, *marginals.diagonals)
@@ -51,7 +60,8 @@ class Prepared:
             scatter, regression = _without_confounds(scatter, confounds, views)
         diagonals, sources = scatter.marginals.diagonals, [view.source for view in views]
         columns = tuple(_worth_keeping(view, diagonals[view.source]) for view in views)
-        return cls(_restricted(scatter, columns, sources), columns, marginals.means, regression)
+        scatter = in_units(_restricted(scatter, columns, sources), scales)
+        return cls(scatter, columns, marginals.means, regression)
 
     def held_out(self, scatter: Scatter) -> Scatter:
         """Treat the scatter of other rows of X and y in the same way."""
@@ -63,6 +73,12 @@ class Prepared:
         """Return a solution of ``scatter`` as one for all the columns of X and y."""
         solution = solution.among(self.columns, self.means)
         return _with_confounds(solution, self.regression) if self.regression else solution
+
+
+def in_units(scatter: _ScatterT, scales: Sequence[Scale]) -> _ScatterT:
+    """Set the units of each view's ridge, and count its dead columns as constant."""
+    diagonals = tuple(map(without_dead_columns, scatter.marginals.diagonals))
+    return with_marginals(scatter, scales=tuple(scales), diagonals=diagonals)
 
 
 def _worth_keeping(view: View, diagonal: Array) -> Array:
@@ -109,15 +125,15 @@ def _with_confounds(solution: _SolutionT, regression: Regression) -> _SolutionT:
     )
     columns = None if x.columns is None else np.union1d(x.columns, regression.columns)
     kept = slice(None) if columns is None else columns
-    std, weights, covariance, on_scores = (
+    std, weights, covariance, penalty, on_scores = (
         x.widen(part)[kept]
-        for part in (x.std, x.weights.copy(), x.covariance, solution.regressions[0])
+        for part in (x.std, x.weights.copy(), x.covariance, x.penalty, solution.regressions[0])
     )
     places = regression.columns if columns is None else np.searchsorted(columns, regression.columns)
     weights[places] = x_part
     return replace(
         solution,
-        views=(replace(x, std=std, weights=weights, covariance=covariance, columns=columns), y),
+        views=(ViewSolution(x.mean, std, weights, covariance, penalty, columns), y),
         regressions=(on_scores, solution.regressions[1]),
         confounds=Confounds(regression.columns, y_part),
     )

@@ -12,13 +12,9 @@ from .._core.scatter.protocol import Marginals, Scatter, ridge_unit
 
 #: A ridge as users give it: a number, "auto" or "oas".
 RidgeChoice = float | str
-#: "auto" is this share of a view's total variance, in which up to so many of the largest columns
-#: count as the smallest of them. ``doc/benchmarks/predictions.rst`` has the sweep.
+#: For the stochastic solver, "auto" is this share of a view's total variance, in which up to so
+#: many of the largest columns count as the smallest of them.
 _VARIANCE_SHARE, _WINSORISED = 0.5, 20
-#: A ridge below this share of an eigenvalue is too small to matter in that direction.
-FAINT_RIDGE = 0.1
-#: A correlation above this is as good as perfect.
-NEAR_ONE = 0.99
 #: A ridge is as good as infinite once the scatter has this share of the sum.
 LEAST_RIDGE_GAIN = 1e-14
 
@@ -36,7 +32,7 @@ def shrinkage_ridge(samples: SampleCount, width: int, trace: float, squares: flo
 
 
 def variance_ridge(diagonal: Array, samples: SampleCount) -> float:
-    """Return the "auto" ridge of a scatter with this diagonal, which is in the ridge's units.
+    """Return the stochastic solver's "auto" ridge, for a scatter's diagonal in the ridge's units.
 
     Read as a prior, a ridge is the total variance times the odds against explaining a target. The
     variances are winsorised, so that a few columns in large units do not silence all the others.
@@ -48,18 +44,18 @@ def variance_ridge(diagonal: Array, samples: SampleCount) -> float:
     return float(_VARIANCE_SHARE * total / samples.counted_rows)
 
 
-def resolved_ridge(scatter: Scatter, view: int, k: RidgeChoice, scale: bool) -> float:
-    """Return a view's ridge as a number."""
-    if not isinstance(k, str):
-        return float(k)
+def oas_ridge(scatter: Scatter, view: int) -> float:
+    """Return a view's "oas" ridge."""
     marginals = scatter.marginals
-    unit = ridge_unit(marginals, view, scale)
-    diagonal = marginals.diagonals[view] * unit**2
-    if k == "auto":
-        return variance_ridge(diagonal, marginals.samples)
-    trace = float(diagonal.sum())
+    unit = ridge_unit(marginals, view)
+    trace = float(marginals.diagonals[view] @ unit**2)
     squares = scatter.sum_of_squares(view, unit / trace**0.5)
     return shrinkage_ridge(marginals.samples, int(np.count_nonzero(unit)), trace, squares)
+
+
+def with_oas(scatter: Scatter, ridges: Sequence[RidgeChoice]) -> list[RidgeChoice]:
+    """Return the views' ridges with a number in place of each "oas"."""
+    return [oas_ridge(scatter, view) if k == "oas" else k for view, k in enumerate(ridges)]
 
 
 @dataclass(frozen=True)
@@ -76,10 +72,10 @@ class Regulariser:
     share: float
 
     @classmethod
-    def of(cls, marginals: Marginals, view: int, k: float, scale: bool) -> "Regulariser":
-        """Without a ridge the units are free, and standardising keeps small columns in the rank."""
+    def of(cls, marginals: Marginals, view: int, k: float) -> "Regulariser":
+        """Express the ridge ``k`` of one of a scatter's views."""
         return cls.in_units(
-            marginals.diagonals[view], k, ridge_unit(marginals, view, scale or not k)
+            marginals.diagonals[view], k, ridge_unit(marginals, view, is_free=not k)
         )
 
     @classmethod
@@ -115,30 +111,11 @@ class Regulariser:
         """Return B's eigenvalues in the ridge's units, given the scatter's."""
         return self.gain * plain + self.share
 
+    def hat(self, plain: Array) -> Array:
+        """Return the hat matrix's eigenvalues, likewise. They stay positive at any ridge."""
+        return max(self.gain, LEAST_RIDGE_GAIN) * plain / self.eigenvalues(plain)
+
 
 def singular_factor(regularisers: Sequence[Regulariser]) -> float:
     """Return what turns values against the regularisers' matrices into singular values."""
     return float(np.prod([regulariser.gain**0.5 for regulariser in regularisers]))
-
-
-def correlations_are_forced(
-    n_free: Sequence[int], n_rows: int, pairs: Sequence[tuple[int, int]] = ((0, 1),)
-) -> bool:
-    """Tell whether any data of this shape would give some pair of views a correlation of 1.
-
-    That happens once the directions that their ridges leave free outnumber the rows.
-    """
-    return any(max(n_free[a], 1) + max(n_free[b], 1) >= n_rows for a, b in pairs)
-
-
-def roughly_free(
-    variances: Array, samples: SampleCount, k: float, scale: bool, largest: float
-) -> int:
-    """Guess a view's number of free directions, given the ``largest`` correlation.
-
-    With more columns than rows, their variance gathers in fewer directions. The guess is crude, so
-    unless a correlation did come out near 1, only a view with no ridge counts.
-    """
-    variances = np.ones(np.count_nonzero(variances)) if scale else variances[variances > 0]
-    eigenvalues = variances * samples.dof * max(len(variances) / samples.n_rows, 1)
-    return int(np.sum(k <= FAINT_RIDGE * eigenvalues * (largest > NEAR_ONE)))

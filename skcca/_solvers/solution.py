@@ -8,15 +8,18 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .._core.column_stats import SampleCount
-from .._core.linalg import Array, column_dot, inverse_root, pad_columns, reciprocal, whitener
+from .._core.linalg import EPS, Array, column_dot, inverse_root, pad_columns, reciprocal, whitener
 from .._core.projection import Projection, widened
+from .._core.scatter.protocol import ScatterOperator
 from .._models.alignment import CompactOptions, Spread, narrowed, narrowed_map, procrustes_alignment
 from .._models.lda import Discriminant
 from .._models.linear import Confounds, LinearModel, LinearReadout
-from .._models.protocol import ColumnWeights, Lazy
-from .._models.readout import LeftOutMoments
-from .leverage import left_out_moments
-from .regulariser import Regulariser, correlations_are_forced, roughly_free
+from .._models.protocol import Lazy
+from .eigenproblem import Eigenproblem
+from .held_out import RowCount
+
+#: A leverage with higher odds leaves only rounding in the residuals.
+MOST_ODDS = 1e4
 
 
 class NotEnoughData(ValueError):
@@ -28,14 +31,25 @@ class ViewSolution:
     """One view's mean, standard deviations, weights, and covariance with its own scores.
 
     If ``columns`` is set, all but the mean have rows for those columns only. The others are
-    constant, as most hashed ones are, and :meth:`widen` gives them zeros.
+    constant, as most hashed ones are, and :meth:`widen` gives them zeros. ``penalty`` is what the
+    ridge adds to each column's variance.
     """
 
     mean: Array
     std: Array
     weights: Array
     covariance: Array
+    penalty: Array
     columns: Array | None = None
+
+    @classmethod
+    def of(
+        cls, eigen: Eigenproblem[ScatterOperator], view: int, weights: Array, covariance: Array
+    ) -> "ViewSolution":
+        """Describe a view of an eigenproblem."""
+        marginals, penalty = eigen.scatter.marginals, eigen.regularisers[view].plain_penalty
+        std = np.sqrt(marginals.diagonals[view] / marginals.samples.dof)
+        return cls(marginals.means[view], std, weights, covariance, penalty / marginals.samples.dof)
 
     def widen(self, matrix: Array) -> Array:
         """Give a matrix with a row for each of ``columns`` a row for every column."""
@@ -51,11 +65,6 @@ class ViewSolution:
         """The correlation of each feature with each score, which has unit variance."""
         return _loadings(self, 1.0)
 
-    def penalty(self, k: float, scale: bool, samples: SampleCount) -> Array:
-        """Return, as a column, the diagonal that a ridge adds to the covariance."""
-        unit = reciprocal(self.std) if scale else (self.std > 0) * 1.0
-        return Regulariser.in_units(self.std**2, k / samples.dof, unit).plain_penalty[:, None]
-
     def times(self, factors: Array) -> "ViewSolution":
         """Multiply each score by a factor."""
         return replace(self, weights=self.weights * factors, covariance=self.covariance * factors)
@@ -68,12 +77,24 @@ class ViewSolution:
         return replace(self, weights=weights, covariance=covariance)
 
 
-class FittedRidge(NamedTuple):
-    """X's ridge, and the :func:`leverage_odds` of its scores: one for all, or one each."""
+class Leverage(NamedTuple):
+    """What a readout needs to know of how X's scores were fitted.
 
-    k: float
-    scale: bool
-    odds: Lazy[Any]
+    ``df`` are their degrees of freedom, as one number or one a score. A ``selection`` of columns
+    adds so many to each of those.
+    """
+
+    df: Lazy[Any]
+    rows: RowCount
+    selection: Any = 0.0
+
+    def odds(self, growths: Array, rank: int) -> Array:
+        """Return the mean leverage's odds, ``h / (1 - h)``, for some multiples of ``df``."""
+        df = np.outer(growths, np.atleast_1d(self.df.get())[: max(rank, 1)])
+        odds = np.minimum(df / np.maximum(self.rows.per_leverage(df) - df, EPS), MOST_ODDS)
+        return np.mean(
+            odds * (1 + np.atleast_1d(self.selection)[: max(rank, 1)] / (1 + odds)), axis=1
+        )
 
 
 @dataclass(frozen=True)
@@ -82,7 +103,7 @@ class Solution:
 
     ``regressions`` are the least-squares coefficients of each view on X's scores, with
     rows as in its weights. Components beyond ``rank`` are zero. Covariances are divided by
-    ``samples.dof``.
+    ``samples.dof``. A solver gives the ``leverage``, from which the ``corrected`` readout is made.
     """
 
     views: tuple[ViewSolution, ...]
@@ -92,7 +113,8 @@ class Solution:
     rank: int
     samples: SampleCount
     confounds: Confounds | None = field(default=None, kw_only=True)
-    ridge: FittedRidge = field(default=FittedRidge(0.0, False, Lazy.of(0.0)), kw_only=True)
+    leverage: Leverage | None = field(default=None, kw_only=True)
+    corrected: LinearReadout | None = field(default=None, kw_only=True)
 
     @property
     def width(self) -> int:
@@ -109,15 +131,9 @@ class Solution:
 
     def readouts(self) -> dict[str, LinearReadout]:
         """Return the regression and the classifier for each value of ``readout``."""
-        moments, priors = Lazy(self._left_out_moments), self.views[1].mean
         training = LinearReadout(Lazy.of(self.regressions[1]), Lazy(self.discriminant))
-
-        def discriminant() -> Discriminant:
-            found = moments.get()
-            return replace(found, cross=self.views[1].widen(found.cross)).discriminant(priors)
-
-        corrected = LinearReadout(Lazy(lambda: moments.get().regression()), Lazy(discriminant))
-        automatic = corrected if self.ridge.k else training
+        corrected = self.corrected or training
+        automatic = corrected if self.views[0].penalty.any() else training
         return {"training": training, "corrected": corrected, "auto": automatic}
 
     def compact(self, model: LinearModel, options: CompactOptions) -> LinearModel:
@@ -150,14 +166,10 @@ class Solution:
             power=0.0,
         )
 
-    def column_weights(self) -> list[ColumnWeights]:
-        """Return both views' weights."""
-        return [ColumnWeights(side, view.project, view.std) for side, view in enumerate(self.views)]
-
     def discriminant(self) -> Discriminant:
         """Return the classifier of X's scores, if y is one-hot."""
         y, biased = self.views[1], self.samples.dof / self.samples.weight
-        covariance = biased * self._x_score_covariance()
+        covariance = biased * self.x_score_covariance()
         return Discriminant.of(covariance, y.widen(self.regressions[1]) @ covariance, y.mean)
 
     def reconstruct(self, scores: Array) -> Array:
@@ -171,24 +183,14 @@ class Solution:
         It rests on the columns' correlations with y's scores, which the normal equations give.
         """
         x, y = self.views
-        y_correlations = self.regressions[1] @ self._x_score_covariance()
+        y_correlations = self.regressions[1] @ self.x_score_covariance()
         explained = np.square(y_correlations * reciprocal(y.std)[:, None]).sum(axis=0)
-        with_y = x.covariance + x.penalty(self.ridge.k, self.ridge.scale, self.samples) * x.weights
+        with_y = x.covariance + x.penalty[:, None] * x.weights
         with_y *= reciprocal(x.std)[:, None] * (x.weights != 0)
         return x.widen(importances(with_y, explained, len(x.mean)))
 
-    def _left_out_moments(self) -> LeftOutMoments:
-        (x, y), (k, scale, odds) = self.views, self.ridge
-        x_gram = self._x_score_covariance()
-        y_cross = np.hstack([self.regressions[1] @ x_gram, y.covariance])
-        y_rows = y.weights.T @ y_cross
-        gram = np.vstack([np.hstack([x_gram, y_rows[:, : self.width].T]), y_rows])
-        targets = np.eye(2 * self.width, self.width, -self.width)
-        penalty = x.weights.T @ (x.penalty(k, scale, self.samples) * x.weights)
-        each = np.broadcast_to(odds.get(), self.width)
-        return left_out_moments(gram, y_cross, targets, penalty, each, y.std, scale, self.samples)
-
-    def _x_score_covariance(self) -> Array:
+    def x_score_covariance(self) -> Array:
+        """Return the covariance of X's scores."""
         covariance = self.views[0].weights.T @ self.views[0].covariance
         return (covariance + covariance.T) / 2
 
@@ -243,14 +245,6 @@ def require_variation(n_rows: int, *variances: Array) -> None:
             "y is constant: it has one class, or one value in every column. "
             "Give rows in which y varies. To cross-validate with labels, use StratifiedKFold."
         )
-
-
-def looks_forced(solution: Solution, ridges: Sequence[float], scale: bool) -> bool:
-    """Judge :func:`correlations_are_forced` for a solution whose spectra are not known."""
-    samples, largest = solution.samples, solution.correlations.max(initial=0.0)
-    pairs = zip(solution.views, ridges, strict=True)
-    free = [roughly_free(view.std**2, samples, k, scale, largest) for view, k in pairs]
-    return correlations_are_forced(free, samples.n_rows)
 
 
 def finish(

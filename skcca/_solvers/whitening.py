@@ -5,16 +5,19 @@ a direction of no variance from rounding error, so a view that is ill-conditione
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from scipy import linalg
 from scipy.linalg import blas, lapack
 
 from .._core.centered import Centered
-from .._core.linalg import SCIPY_SIZE, Array, inverse_root
+from .._core.linalg import EPS, SCIPY_SIZE, Array, inverse_root
 from .._core.scatter.protocol import Scatter, rounding_scatter
 from .._core.scatter.spectrum import Spectrum, is_graded, kernel, view_spectrum
-from .regulariser import FAINT_RIDGE, LEAST_RIDGE_GAIN, Regulariser
+from .._core.scatter.tridiagonal import Tridiagonal, solve_bidiagonal
+from .regulariser import LEAST_RIDGE_GAIN, Regulariser
 
 #: A factorised matrix has a unit diagonal. Its eigenvalues must exceed the first of these, which
 #: keeps half the digits, and be the second times what rounding may have added.
@@ -36,8 +39,8 @@ class Whitening(Protocol):
     def df(self) -> float:
         """Return the degrees of freedom, which are the trace of the ridge's hat matrix."""
 
-    def n_free(self) -> int:
-        """Count the directions in which the ridge is too small to matter."""
+    def hat(self) -> Array:
+        """Return that matrix's positive eigenvalues."""
 
 
 @dataclass(frozen=True)
@@ -51,13 +54,17 @@ class SpectralWhitening:
     def _roots(self) -> Array:
         return np.sqrt(self.regulariser.eigenvalues(self.spectrum.values))[:, None]
 
+    def whiten(self, coordinates: Array) -> Array:
+        """Return ``W.T @ vectors``, given the vectors' coordinates on the axes."""
+        return coordinates / self._roots
+
     def expand(self, coordinates: Array) -> Array:
         """See :class:`Whitening`."""
         return self.spectrum.expand(coordinates / self._roots)
 
     def coordinates(self, vectors: Array) -> Array:
         """See :class:`Whitening`."""
-        return self.spectrum.coordinates(vectors) / self._roots
+        return self.whiten(self.spectrum.coordinates(vectors))
 
     def reduce(self, rows: Centered) -> Array:
         """See :class:`Whitening`."""
@@ -65,12 +72,47 @@ class SpectralWhitening:
 
     def df(self) -> float:
         """See :class:`Whitening`."""
-        gain = max(self.regulariser.gain, LEAST_RIDGE_GAIN)
-        return float(gain * np.sum(self.spectrum.values / self._roots[:, 0] ** 2))
+        return float(self.hat().sum())
 
-    def n_free(self) -> int:
+    def hat(self) -> Array:
         """See :class:`Whitening`."""
-        return int(np.sum(self.regulariser.k <= FAINT_RIDGE * self.spectrum.values))
+        return self.regulariser.hat(self.spectrum.values)
+
+
+@dataclass(frozen=True)
+class TridiagonalWhitening:
+    """``W = Q @ inv(L.T)``, where ``L`` is the Cholesky factor of ``B`` in tridiagonal form."""
+
+    spectrum: Tridiagonal
+    regulariser: Regulariser
+
+    @cached_property
+    def _factor(self) -> Array:
+        return self.spectrum.factor(self.regulariser.gain, self.regulariser.share)
+
+    def whiten(self, coordinates: Array) -> Array:
+        """Return ``W.T @ vectors``, given the vectors' coordinates in that form."""
+        return solve_bidiagonal(self._factor, coordinates, transposed=False)
+
+    def expand(self, coordinates: Array) -> Array:
+        """See :class:`Whitening`."""
+        return self.spectrum.expand(solve_bidiagonal(self._factor, coordinates, transposed=True))
+
+    def coordinates(self, vectors: Array) -> Array:
+        """See :class:`Whitening`."""
+        return self.whiten(self.spectrum.coordinates(vectors))
+
+    def reduce(self, rows: Centered) -> Array:
+        """See :class:`Whitening`."""
+        return self.coordinates(rows.formed().T).T
+
+    def df(self) -> float:
+        """See :class:`Whitening`."""
+        return float(self.hat().sum())
+
+    def hat(self) -> Array:
+        """See :class:`Whitening`."""
+        return self.regulariser.hat(self.spectrum.values)
 
 
 @dataclass(frozen=True)
@@ -125,14 +167,10 @@ class CholeskyWhitening:
             max(self.regulariser.gain, LEAST_RIDGE_GAIN) * (2 * terms.sum() - terms.trace())
         )
 
-    def n_free(self) -> int:
-        """See :class:`Whitening`. By Sylvester's law, the pivots of an LDL factorisation tell."""
-        if (k := self.regulariser.k) == np.inf:
-            return 0
-        matrix = self.plain * self.unit * self.unit[:, None]
-        matrix.flat[:: len(matrix) + 1] -= k / FAINT_RIDGE
-        ldl, pivots, _ = lapack.dsytrf(matrix.T, lwork=64 * len(matrix), overwrite_a=True)
-        return int(np.sum(np.diag(ldl)[pivots > 0] > 0) + np.sum(pivots < 0) // 2)
+    def hat(self) -> Array:
+        """See :class:`Whitening`."""
+        values = linalg.eigvalsh(self.plain * self.unit * self.unit[:, None], check_finite=False)
+        return self.regulariser.hat(values[values > len(values) * EPS * values[-1]])
 
 
 @dataclass(frozen=True)
@@ -184,13 +222,13 @@ class KernelWhitening:
         """See :class:`Whitening`."""
         return self.inner.df()
 
-    def n_free(self) -> int:
+    def hat(self) -> Array:
         """See :class:`Whitening`."""
-        return self.inner.n_free()
+        return self.inner.hat()
 
 
 def whitening(
-    scatter: Scatter, view: int, regulariser: Regulariser, scale: bool, by_axes: bool = False
+    scatter: Scatter, view: int, regulariser: Regulariser, by_axes: bool = False
 ) -> Whitening:
     """Whiten a view. If that is ``by_axes``, as for any small one, its rank is found too."""
     marginals, few, unit = scatter.marginals, scatter.few_rows(), regulariser.unit
@@ -202,5 +240,5 @@ def whitening(
         elif not is_graded(marginals.diagonals[view] * unit**2, regulariser.k):
             found = KernelWhitening.of(few[0][view], few[1], regulariser, (noise * unit**2).max())
     return found or SpectralWhitening(
-        view_spectrum(scatter, view, regulariser.k or None, scale), regulariser
+        view_spectrum(scatter, view, regulariser.k or None), regulariser
     )

@@ -6,11 +6,13 @@ entry, or to a field's meaning, needs a new ``FORMAT_VERSION`` and a migration.
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from .._core.centered import Centered
 from .._core.column_stats import ColumnStats, SampleCount
 from .._core.moments import Moments, SparseMoments
 from .._core.outliers import ClipBounds
@@ -19,6 +21,7 @@ from .._core.rows import Rows
 from .._core.running_stats import RobustScale, RunningStats
 from .._core.scatter.spectrum import Spectrum
 from .._core.sufficient_stats import SufficientStatistics
+from .._core.warn import silence
 from .._inputs.arrays import Layout
 from .._inputs.columns import Partition
 from .._inputs.reading import Schema
@@ -26,11 +29,11 @@ from .._inputs.targets import Target
 from .._models.alignment import Alignment
 from .._models.coder import CodeClassifier, CodeRegression, CoderModel, Encoder
 from .._models.lda import Discriminant
-from .._models.linear import Confounds, LinearModel
-from .._models.multiview import MultiviewModel
+from .._models.linear import Confounds, LinearModel, LinearReadout
+from .._models.multiview import MultiviewModel, StackedReadout
 from .._models.probabilistic import GaussianModel, Marginal
 from .._models.protocol import Lazy
-from .._models.readout import LeftOutMoments
+from .._models.readout import LeftOutFit, Stack
 from .._solvers.coding.classifier import ClassMoments, HeldOutScores
 from .._solvers.coding.covariance import CovarianceSketch, LowRankNoise
 from .._solvers.coding.dictionary import CodeMoments, Dictionary
@@ -40,8 +43,11 @@ from .._solvers.coding.readout import CodingSolution
 from .._solvers.coding.replay import ReplayBuffer
 from .._solvers.coding.state import CodingSettings, CodingState
 from .._solvers.deep import DeepReadout, DeepState, NetworkSettings, NetworkSnapshot
+from .._solvers.multiview.solution import MultiviewSolution
 from .._solvers.ridge.cv import RidgeSearch
 from .._solvers.ridge.dispatch import RidgeProblem
+from .._solvers.ridge.probabilistic import GaussianSolution
+from .._solvers.ridge.solution import RidgeSolution
 from .._solvers.solution import ViewSolution
 from .._solvers.stochastic.averaging import Average, AveragedView
 from .._solvers.stochastic.batch import StochasticSettings
@@ -53,13 +59,14 @@ from .._solvers.stochastic.training import StochasticState, StreamSolution
 from .._solvers.stochastic.validation import ProgressiveValidation
 from .._solvers.stream import Stream
 from .._version import __version__
-from . import version_1, version_2
+from . import solution_3, version_1, version_2, version_3
 from .learned import Learned
 from .plain import Plain, record, rewrite
+from .readout_3 import LeftOutMoments, ViewsReadout3
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 #: Each takes a stored model from its version to the next.
-MIGRATIONS = {1: version_1.migrate, 2: version_2.migrate}
+MIGRATIONS = {1: version_1.migrate, 2: version_2.migrate, 3: version_3.migrate}
 
 
 class Entry(NamedTuple):
@@ -74,6 +81,10 @@ def _entry(cls: type, keys: str, **renamed: str) -> Entry:
     return Entry(cls, {key: key for key in keys.split()} | renamed)
 
 
+_SOLUTION = "views correlations singular_values regressions rank confounds corrected"
+_RIDGE_SOLUTION = (
+    f"{_SOLUTION} samples ridges solver residuals n_iter converged by_chance unresolved"
+)
 RECORDS = {
     "model": _entry(Learned, "schema n_rows fixed state compact"),
     # How the inputs are read.
@@ -83,15 +94,18 @@ RECORDS = {
     "partition": _entry(Partition, "names columns"),
     # Statistics of rows.
     "rows": _entry(Rows, "views weights"),
-    "tally": _entry(SampleCount, "n_rows weight typical_weight"),
+    "tally": _entry(SampleCount, "n_rows weight typical_weight are_counts"),
     "columns": _entry(ColumnStats, "mean variance peak"),
     "fences": _entry(ClipBounds, "columns centres reach worst"),
     "gauge": _entry(RobustScale, "deviation", fences="bounds"),
     "running stats": _entry(RunningStats, "samples columns scales"),
-    "moments": _entry(Moments, "mean scatter product_eps", tally="samples"),
-    "sparse moments": _entry(SparseMoments, "origins offsets blocks supports", tally="samples"),
+    "moments": _entry(Moments, "mean scatter extremes product_eps", tally="samples"),
+    "sparse moments": _entry(
+        SparseMoments, "origins offsets blocks supports extremes", tally="samples"
+    ),
     "summary": _entry(
-        SufficientStatistics, "widths half_life moments pending review_bytes input_eps single"
+        SufficientStatistics,
+        "widths half_life moments pending review_bytes input_eps single measured",
     ),
     # Models.
     "projection": _entry(Projection, "mean weights columns mixing"),
@@ -113,6 +127,11 @@ RECORDS = {
         "left_out",
         tally="samples",
     ),
+    "linear readout": _entry(LinearReadout, "y_slopes discriminant"),
+    "left-out fit": _entry(LeftOutFit, "slopes left_out unpaired odds"),
+    "stack": _entry(Stack, "fits gram cross samples"),
+    "stacked readout": _entry(StackedReadout, "projections needs stack temperature"),
+    "views readout 3": _entry(ViewsReadout3, "projections moments"),
     "left-out moments": _entry(
         LeftOutMoments, "covariance cross penalty odds y_unit y_variances n_components samples"
     ),
@@ -120,9 +139,17 @@ RECORDS = {
     "code regression": _entry(CodeRegression, "code_mean slopes y_mean variance"),
     "code classifier": _entry(CodeClassifier, "linear coded intercept"),
     "compact coder": _entry(CoderModel, "encoder regression classifier means alignment"),
+    # Solutions of the exact estimators.
+    "view solution": _entry(ViewSolution, "mean std weights covariance penalty columns"),
+    "ridge solution": _entry(RidgeSolution, _RIDGE_SOLUTION),
+    "gaussian solution": _entry(GaussianSolution, f"{_RIDGE_SOLUTION} marginals canonical"),
+    "centred rows": _entry(Centered, "data offset"),
+    "multiview solution": _entry(
+        MultiviewSolution, "views maps crosses eigenvalues ridges corrected"
+    ),
     # CanonicalRidgeCV.
     "ridge problem": _entry(
-        RidgeProblem, "n_components ridges scale confounds solver tol max_iter"
+        RidgeProblem, "n_components ridges scales confounds solver tol max_iter"
     ),
     "ridge search": _entry(
         RidgeSearch, "problem candidates fold_scores scores seconds", summary="statistics"
@@ -144,10 +171,9 @@ RECORDS = {
     "rsg factors": _entry(RsgFactors, "frame gram rotation"),
     "average": _entry(Average, "views gram"),
     "averaged view": _entry(AveragedView, "weights covariance lengths"),
-    "view solution": _entry(ViewSolution, "mean std weights covariance columns"),
     "solution": _entry(
         StreamSolution,
-        "views correlations singular_values regressions rank confounds n_outliers warning",
+        f"{_SOLUTION} n_outliers warning",
         tally="samples",
     ),
     # The coder.
@@ -187,14 +213,21 @@ RECORDS = {
 _TAGS = {entry.cls: tag for tag, entry in RECORDS.items()}
 
 
-def dump(attributes: dict[str, Any], learned: Learned[Any] | None) -> Plain:
+def dump(attributes: dict[str, Any], learned: Learned[Any] | None, solution: Any) -> Plain:
     """Return what an estimator's pickle holds."""
     versions = {"format_version": FORMAT_VERSION, "skcca_version": __version__}
-    return versions | {"attributes": attributes, "model": encode(learned)}
+    return versions | {
+        "attributes": attributes,
+        "model": encode(learned),
+        "solution": encode(solution),
+    }
 
 
-def load(cls: type, stored: Plain) -> tuple[dict[str, Any], Learned[Any] | None]:
-    """Return a pickle's attributes and what it had learned. Newer arguments get their defaults."""
+def load(cls: type, stored: Plain) -> tuple[dict[str, Any], Learned[Any] | None, Any]:
+    """Return a pickle's attributes, what it had learned, and any solution.
+
+    Newer arguments get their defaults.
+    """
     version, model = stored.get("format_version"), stored.get("model")
     if not isinstance(version, int) or version > FORMAT_VERSION:
         raise ValueError(
@@ -209,7 +242,18 @@ def load(cls: type, stored: Plain) -> tuple[dict[str, Any], Learned[Any] | None]
     attributes = stored["attributes"]
     if version < 3:
         attributes = version_2.migrate_parameters(attributes, defaults)
-    return defaults | attributes, rewrite(model, _DECODERS)
+    if version < 4:
+        attributes = version_3.migrate_parameters(attributes, model)
+    return defaults | attributes, *rewrite((model, stored.get("solution")), _DECODERS)
+
+
+def stored_solution(estimator: Any, stored: Plain, solution: Any) -> Any:
+    """Return the solution that an estimator which has just been loaded is to serve, if any."""
+    if stored["format_version"] >= 4:
+        return solution
+    with silence(), suppress(ValueError, TypeError):  # too few rows, or parameters that are wrong
+        return solution_3.solve(estimator, estimator._learned)
+    return None
 
 
 def encode(value: Any) -> Any:

@@ -27,7 +27,6 @@ from .._inspection import (
     view_scores,
 )
 from .._solvers.preparation import Prepared
-from .._solvers.regulariser import correlations_are_forced
 from .._solvers.ridge.dense import plain_correlations
 from .._solvers.ridge.dispatch import require_dense_room
 
@@ -175,10 +174,10 @@ def _shares(estimator: Any, X: Any, y: Any, *, crossed: bool) -> tuple[Array, Ar
 
 
 def _exact_correlations(data: PairedData, confounds: tuple[int, ...] = ()) -> Array:
-    scatter = Prepared.of(data.statistics().scatter(), confounds).scatter
+    scatter = Prepared.of(data.statistics().scatter(), confounds=confounds).scatter
     require_dense_room(scatter.marginals.widths, len(data), 0)
     correlations, ranks = plain_correlations(scatter)
-    if correlations_are_forced(ranks, scatter.marginals.samples.n_rows):
+    if sum(ranks) >= scatter.marginals.samples.n_rows:
         warn(
             f"The views have too many columns for the number of rows (ranks {ranks[0]} and "
             f"{ranks[1]}, with {len(data)} rows), so correlations of 1 are forced whatever the "

@@ -145,7 +145,7 @@ class _Layers(NamedTuple):
     @classmethod
     def of(cls, A: Any, B: Any, standardised: bool = False) -> "_Layers":
         scatter = _scatter(A, B)
-        spectra = [view_spectrum(scatter, a, None if standardised else 0.0, False) for a in (0, 1)]
+        spectra = [view_spectrum(scatter, a, None if standardised else 0.0) for a in (0, 1)]
         a, b = (np.sqrt(spectrum.values) for spectrum in spectra)
         correlations = reduced(scatter, spectra, 0, 1) / a[:, None] / b
         return cls(spectra, correlations, scatter.marginals.samples.n_rows)

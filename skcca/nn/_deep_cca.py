@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from .._base.attributes import fitted
-from .._base.diagnostics import warn_if_degenerate, warn_of_clipping
+from .._base.diagnostics import warn_if_beyond_rank, warn_of_clipping
 from .._base.linear import PairedScoresMixin
 from .._base.streaming import OnlineEstimator
 from .._core.classes import NewClasses
@@ -220,9 +220,9 @@ class DeepCCA(PairedScoresMixin[DeepModel], OnlineEstimator[NetworkSettings, Dee
     def _current_problem(self, learned: Learned[DeepStream]) -> NetworkSettings:
         return learned.state.settings._replace(device=self.device)
 
-    def _to_store(self, learned: Learned[DeepStream]) -> Learned[DeepStream]:
+    def _to_store(self, learned: Learned[DeepStream]) -> tuple[Learned[DeepStream], None]:
         """The state is enough: the waiting rows take no step when a stream is read."""
-        return learned
+        return learned, None
 
     def _solve(self, problem: NetworkSettings, learned: Learned[DeepStream]) -> DeepModel:
         stream = replace(learned.state, settings=problem)
@@ -235,6 +235,6 @@ class DeepCCA(PairedScoresMixin[DeepModel], OnlineEstimator[NetworkSettings, Dee
         networks = Networks(problem, self._templates, state.snapshot)
         readout = state.readout or measure(networks, state.stats, state.recent + stream.pending)
         solution = DeepModel.read(networks, state.stats, readout, stream.pending)
-        warn_if_degenerate(solution.cca, forced=False)
+        warn_if_beyond_rank(solution.cca.width, solution.cca.rank)
         warn_of_clipping(state.stats, learned.schema)
         return solution

@@ -9,13 +9,12 @@ import numpy as np
 
 from .._core.centered import Centered, project
 from .._core.linalg import Array, Matrix
-from .._core.projection import Projection
 from .._core.rows import Block, Rows, joined
 from .._core.running_stats import RunningStats
 from .._core.scatter.storages import DenseScatter
 from .._core.sufficient_stats import SufficientStatistics
 from .._models.lda import Discriminant
-from .._models.protocol import ColumnWeights, RowMap
+from .._models.protocol import RowMap
 from .._solvers.deep import DeepReadout
 from .._solvers.ridge.dense import DenseSolver
 from .._solvers.solution import NotEnoughData, Solution, require_variation
@@ -71,7 +70,7 @@ class DeepModel:
         scatter = DenseScatter.of(readout.moments, [len(readout.moments.mean) // 2] * 2)
         # The tracked scores have variances near 1; this ridge only drops float32's noise.
         ridges = [1e-6 * readout.moments.samples.weight] * 2
-        cca = DenseSolver().solve(scatter, ridges, False, networks.settings.n_components)
+        cca = DenseSolver().solve(scatter, ridges, networks.settings.n_components)
         columns = (stats.after((joined(pending),))[0] if pending else stats).columns
         return cls(networks, stats, tuple(view.mean for view in columns), cca, readout)
 
@@ -92,15 +91,6 @@ class DeepModel:
     def model(self) -> Self:
         """Return what serves, which is all of this solution."""
         return self
-
-    def column_weights(self) -> list[ColumnWeights]:
-        """Return the factors by which the columns are scaled for the encoders."""
-        parts = enumerate(self.stats.columns)
-        return [
-            ColumnWeights(side, Projection(view.mean, factors[:, None]), np.sqrt(view.variance))
-            for side, view in parts
-            if (factors := self.networks.column_factors(side, self.stats)) is not None
-        ]
 
     def canonical_scores(self, views: Sequence[Matrix]) -> list[Array]:
         """See :class:`PairedModel`."""

@@ -150,8 +150,9 @@ def bootstrap(
 ) -> BootstrapResult:
     """Return confidence intervals for canonical correlations and loadings.
 
-    The whole estimator is fitted on each resample, with its transformers and searches. The interval
-    of a correlation is for its value on new rows, and comes from the rows that each resample leaves
+    The whole estimator is fitted on each resample, with its transformers and searches. An
+    ``"auto"`` ridge keeps its original value, since repeated rows would mislead it. The interval of
+    a correlation is for its value on new rows, and comes from the rows that each resample leaves
     out. It reaches below 0 where a component may be noise.
 
     Loadings get percentile intervals, after each resample's components are matched to the original
@@ -294,7 +295,7 @@ class _Resampler:
         selects = selects_columns(refitter.model) and not is_whole
         names = _names(quietly(lambda: plain.fitted)) if selects else []
         return cls(
-            replace(plain),
+            replace(plain.with_ridges_of(unwrap(reference)[0])),
             reference,
             scores,
             refitter.pairs,

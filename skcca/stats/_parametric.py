@@ -130,7 +130,7 @@ def significance_test(
     """
     check_choice("target_type", target_type, TARGET_TYPES)
     schema, data = read_confounded(confounds, X, y, None, target_type)
-    scatter = Prepared.of(data.statistics().scatter(), schema.confounds or ()).scatter
+    scatter = Prepared.of(data.statistics().scatter(), confounds=schema.confounds or ()).scatter
     rho, (p, q) = plain_correlations(scatter)
     n, squares = scatter.marginals.samples.n_rows, rho**2
     if p + q >= n - 1 or squares[0] > 1 - 1e-10:

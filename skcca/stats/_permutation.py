@@ -1,6 +1,7 @@
 """A permutation test for every component, with ridges, confounds, groups and pipelines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from .._solvers.solution import NotEnoughData
 from ._exchangeability import PERMUTE_CHOICES, PermutationScheme
 from ._one_view import against_the_rest
 from ._refitting import Refitter, Runner, quietly, take
-from ._residuals import Residuals
+from ._residuals import PrincipalScores, Residuals
 from ._stepwise import (
     DenseStatistic,
     SparseStatistic,
@@ -89,6 +90,7 @@ def permutation_test(
     from which the earlier components were removed (Winkler et al., 2020). Comparing it
     with the ``j``-th of the whole permuted data would reject far too often.
 
+    An ``"auto"`` ridge is chosen again for each permutation, which needs no new decomposition.
     The estimator's ``confounds`` are removed from the permuted rows too. If a step of a pipeline
     or a search looks at y, the whole estimator is fitted again for each permutation. If rows that
     are large in X are large in y, a component must also pass with such rows weighted down.
@@ -168,8 +170,8 @@ def _test(
     if not refitter.has_several_views:
         return _test_pair(refitter, scheme, n_permutations, seed, runner)
     count, results = refitter.model.n_components_, {}
-    for name, pair, kept in against_the_rest(refitter):
-        found = _test_pair(pair, scheme.restricted(kept), n_permutations, seed, runner)
+    for name, pair, kept, alone in against_the_rest(refitter):
+        found = _test_pair(pair, scheme.restricted(kept), n_permutations, seed, runner, alone)
         results[name] = (
             np.append(found.p_value, np.ones(count - len(found.p_value))),
             pad_columns(found.statistic, count),
@@ -188,11 +190,21 @@ def _test(
 
 
 def _test_pair(
-    refitter: Refitter, scheme: PermutationScheme, n_permutations: int, seed: int, runner: Runner
+    refitter: Refitter,
+    scheme: PermutationScheme,
+    n_permutations: int,
+    seed: int,
+    runner: Runner,
+    parts: Sequence[Callable[[Array | None], PrincipalScores]] = (),
 ) -> PermutationResult:
-    model = refitter.model
+    """Test two views. A relation with any of some ``parts`` of X counts too, undiluted."""
+    model, refits = refitter.model, refitter.has_supervised_steps()
     try:
-        statistics = _Statistics.of(refitter, scheme, model.n_components_)
+        others = []
+        for part in parts:
+            with suppress(NotEnoughData):  # it is constant within the groups
+                others.append(part(scheme.strata).usual())
+        statistics = _Statistics.of(refitter, scheme, model.n_components_, refits, others=others)
     except NotEnoughData:
         if scheme.strata is None:
             raise
@@ -205,10 +217,11 @@ def _test_pair(
     if scheme.shuffles_rows:
         statistics.residuals.warn_if_dependent()
     draw: Callable[[Array], Array] = statistics.permuted
-    if refitter.has_supervised_steps():
+    if refits:
         draw = partial(statistics.refitted, refitter.for_refits(), statistics.null_moments())
     draws = runner.map(lambda number: quietly(draw, scheme.order(seed, number)), n_permutations)
-    null, observed = np.array(draws), statistics.values
+    values = _best_of_ridges(np.array([statistics.values, *draws]))
+    observed, null = values[0], values[1:]
 
     # A component whose rows share a scale takes the less favourable of its two variants.
     exceeded = (null >= observed * (1 - _TIE_TOL)).sum(axis=0)
@@ -226,68 +239,97 @@ def _test_pair(
     )
 
 
+def _best_of_ridges(values: Array) -> Array:
+    """Reduce the third axis, of ridges, to the one that stands highest among the first, of orders.
+
+    This is Westfall and Young's (1993) maximum statistic. It is put on the first ridge's scale.
+    """
+    if values.shape[2] == 1:
+        return values[:, :, 0]
+    centre = np.median(values, axis=0)
+    spread = abs(values - centre).mean(axis=0)
+    z_scores = (values - centre) * reciprocal(spread * (spread > _TIE_TOL))
+    return np.maximum(centre[:, 0] + spread[:, 0] * z_scores.max(axis=2), 0.0)
+
+
 @dataclass(frozen=True)
 class _Statistics:
     """The statistics of the test. ``variants`` has the unweighted one, then any robust one.
 
-    ``shared_scale`` marks the components whose rows have a scale in common, and so need both.
+    Each of those has an entry for each ridge that is searched. ``shared_scale`` marks the
+    components whose rows have a scale in common, and so need both variants.
     """
 
-    variants: tuple[DenseStatistic | SparseStatistic, ...]
+    variants: Sequence[Sequence[DenseStatistic | SparseStatistic]]
     shared_scale: Array
     scheme: PermutationScheme
+    principal: PrincipalScores
     residuals: Residuals
 
     @classmethod
     def of(
-        cls, refitter: Refitter, scheme: PermutationScheme, count: int, robust: bool | None = None
+        cls,
+        refitter: Refitter,
+        scheme: PermutationScheme,
+        count: int,
+        refits: bool,
+        robust: bool | None = None,
+        others: Sequence[Residuals] = (),
     ) -> "_Statistics":
-        """Prepare ``count`` components. If ``robust`` is None, the rows' norms decide."""
+        """Prepare ``count`` components. If ``robust`` is None, the rows' norms decide.
+
+        A test that ``refits`` the estimator searches the ridge that way, and needs only the chosen
+        one. Any ``others`` are searched as further ridges are.
+        """
         model, data, weights = refitter.model, refitter.data, None
         problem = sparse_problem(model, data)
-        residuals = Residuals.of_model(model, data, scheme.strata, shrunk=problem is not None)
+        principal = PrincipalScores.of_model(model, data, scheme.strata, shrunk=problem is not None)
+        ridges = [principal.as_fitted(model.n_components_)] if refits else principal.candidates()
+        ridges += others
         if scheme.moves_groups:
-            nuisance = residuals.nuisance.with_families(scheme.units)
-            residuals, weights = replace(residuals, nuisance=nuisance), np.ones(len(scheme.units))
-        variants, factors = [residuals.statistic(count, weights)], [np.ones(len(data))]
+            nuisance = principal.nuisance.with_families(scheme.units)
+            ridges = [replace(residuals, nuisance=nuisance) for residuals in ridges]
+            weights = np.ones(len(scheme.units))
+        variants = [[residuals.statistic(count, weights) for residuals in ridges]]
+        factors, residuals = [np.ones(len(data))], ridges[0]
         # Outliers that make a component of their own push each real one to a later position.
         shared_scale = np.maximum.accumulate([
-            share_a_scale(variants[0].row_norms(j)) if robust is None else robust
+            share_a_scale(variants[0][0].row_norms(j)) if robust is None else robust
             for j in range(count)
         ])  # fmt: skip
         if shared_scale.any():
             factors.append(residuals.robust_weights(use_y=not hasattr(model, "classes_")))
-            variants.append(residuals.statistic(count, factors[-1]))
+            variants.append([part.statistic(count, factors[-1]) for part in ridges])
         if problem is None:
-            return cls(tuple(variants), shared_scale, scheme, residuals)
+            return cls(variants, shared_scale, scheme, principal, residuals)
         rows, sparse_variants = dense_residuals(data, residuals.nuisance), []
-        for variant, factor in zip(variants, factors, strict=True):
+        for (variant,), factor in zip(variants, factors, strict=True):
             views = [factor[:, None] * view for view in rows]
             sparse_variants.append(
-                SparseStatistic.of(views, variant.nuisance, problem, scheme, count)
+                [SparseStatistic.of(views, variant.nuisance, problem, scheme, count)]
             )
-        return cls(tuple(sparse_variants), shared_scale, scheme, residuals)
+        return cls(sparse_variants, shared_scale, scheme, principal, residuals)
 
     def leading_pairs(self) -> tuple[Array, Array]:
         """Return the statistics that are reported, and the components' plain correlations."""
-        if isinstance(plain := self.variants[0], SparseStatistic):
+        if isinstance(plain := self.variants[0][0], SparseStatistic):
             return plain.observed[0], plain.observed[1]
-        return self.residuals.leading_pairs(plain.count)
+        return self.principal.as_fitted(plain.count).leading_pairs(plain.count)
 
     @property
     def values(self) -> Array:
-        """The statistics, with a row for each variant."""
-        return np.array([variant.values for variant in self.variants])
+        """The statistics, by variant, ridge and component."""
+        return np.array([[part.values for part in variant] for variant in self.variants])
 
     def permuted(self, order: Array) -> Array:
         """Return the statistics after one permutation."""
-        return np.array([variant.permuted(order) for variant in self.variants])
+        return np.array([[part.permuted(order) for part in variant] for variant in self.variants])
 
     def refitted(self, refitter: Refitter, moments: tuple[Array, Array], order: Array) -> Array:
         """Refit after one permutation, and rescale its statistics to the null ``moments``."""
         permuted = replace(refitter, y=take(refitter.y, order))
         try:
-            other = _Statistics.of(permuted, self.scheme, 1, len(self.variants) > 1)
+            other = _Statistics.of(permuted, self.scheme, 1, True, len(self.variants) > 1)
         except ValueError:  # such as a selector that finds nothing in permuted rows
             return np.zeros_like(self.values)
         (mean, std), (other_mean, other_std) = moments, other.null_moments()
@@ -295,5 +337,5 @@ class _Statistics:
 
     def null_moments(self) -> tuple[Array, Array]:
         """Return each statistic's null mean and standard deviation, on Fisher's z scale."""
-        null = fisher(np.array([variant.null_sample() for variant in self.variants]))
-        return null.mean(axis=1), np.maximum(null.std(axis=1), _TIE_TOL)
+        null = fisher(np.array([[part.null_sample()] for (part,) in self.variants]))
+        return null.mean(axis=2), np.maximum(null.std(axis=2), _TIE_TOL)

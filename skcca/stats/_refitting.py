@@ -24,6 +24,7 @@ from .._inputs.frames import column_labels
 from .._inputs.pairs import PairedData
 from .._inputs.params import check_jobs, check_verbose
 from .._inputs.targets import read_labels
+from .._inputs.views import by_view
 from .._inspection import (
     MeasuredView,
     confounds_of,
@@ -34,6 +35,7 @@ from .._inspection import (
     measured_views,
     prepares_views,
     read_as_fitted,
+    ridge_scales,
     unwrap,
 )
 from .._ridge_cv import CanonicalRidgeCV
@@ -202,6 +204,34 @@ class Refitter:
         has_tables = plain.X is not self.X or plain.y is not self.y
         if has_tables and _reproduces(lambda: plain.model.x_weights_, self.model.x_weights_):
             return plain
+        return replace(self, estimator=estimator)
+
+    def with_ridges_of(self, model: Any) -> "Refitter":
+        """Put a fitted model's ridges in place of those that its final step would tune."""
+        fixed: dict[str, Any]
+        if has_several_views(model) and model.n_nonzero is None:
+            ridges = dict(
+                zip(
+                    model.ridge_,
+                    by_view("ridge", model.ridge, list(model.ridge_), "auto"),
+                    strict=True,
+                )
+            )
+            fixed = {
+                "ridge": ridges
+                | {name: k for name, k in model.ridge_.items() if ridges[name] == "auto"},
+                "scale": dict(zip(ridges, ridge_scales(model), strict=True)),
+            }
+        elif tuned := [name for name in ("k1", "k2") if getattr(model, name, None) == "auto"]:
+            fixed = {name: getattr(model, f"{name}_") for name in tuned}
+            x, y = ridge_scales(model)
+            fixed["scale"] = x if x == y else (x, y)
+        else:
+            return self
+        estimator = clone(self.estimator)
+        parts = [estimator, *estimator.get_params().values()]
+        for part in [part for part in parts if type(part) is type(model)][-1:]:
+            part.set_params(**fixed)
         return replace(self, estimator=estimator)
 
     def has_supervised_steps(self) -> bool:

@@ -3,7 +3,7 @@
 ``doc/methods/inference.rst`` gives the reasons.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,14 +13,19 @@ from scipy import sparse
 from .._core.centered import Centered
 from .._core.linalg import Array, Matrix, eigenpairs, pad_columns, reciprocal
 from .._core.rows import joined
+from .._core.scatter.protocol import Scale
+from .._core.scatter.spectrum import Spectrum
 from .._core.warn import warn
 from .._inputs.pairs import PairedData
 from .._inputs.reading import read_new
-from .._inspection import confounds_of
+from .._inspection import confounds_of, ridge_scales
+from .._solvers.eigenproblem import PAIR
+from .._solvers.path import RidgePath
 from .._solvers.preparation import Prepared
-from .._solvers.regulariser import RidgeChoice
+from .._solvers.regulariser import RidgeChoice, with_oas
 from .._solvers.ridge import dense
 from .._solvers.ridge.dispatch import require_dense_room
+from .._solvers.tuning import best_ridges, by_preference, candidates
 from ..metrics._correlation import confound_basis
 from ._exchangeability import ROUNDING_TOL, Nuisance
 from ._stepwise import DenseStatistic
@@ -36,6 +41,8 @@ _DEPENDENT_Z, _EXPLAINING = 3.5, 5
 #: By Bartlett's formula, a correlation's variance grows by twice the product of the two views'
 #: autocorrelations. That is harmful from this product up.
 _HARMFUL = 0.02
+#: Two ridges differ if the logarithm of some axis's gain does by this much.
+_DISTINCT = 0.05
 
 
 class WhitenedView(NamedTuple):
@@ -59,29 +66,9 @@ class Residuals:
     nuisance: Nuisance
 
     @classmethod
-    def of_model(
-        cls, model: Any, data: PairedData, groups: Array | None, shrunk: bool = False
-    ) -> "Residuals":
-        """Whiten as a fitted model does, or if ``shrunk`` with the ridges of OAS."""
-        ridges = ("oas", "oas") if shrunk else _ridges(model)
-        return cls.of(data, confounds_of(model), ridges, model.scale, groups)
-
-    @classmethod
-    def of(
-        cls,
-        data: PairedData,
-        confounds: tuple[int, ...],
-        ridges: Sequence[RidgeChoice] = (0.0, 0.0),
-        scale: bool = False,
-        groups: Array | None = None,
-    ) -> "Residuals":
-        """Whiten the views, with the means of any ``groups`` as further confounds."""
-        if groups is not None:
-            data, confounds = _within(groups, data, confounds)
-        columns = np.column_stack([np.ones(len(data)), confound_basis(data, confounds)])
-        nuisance = Nuisance.of(columns / len(data) ** 0.5, groups)
-        views = whitened_views(data, confounds, ridges, scale)
-        return cls(tuple(v._replace(rows=nuisance.removed_from(v.rows)) for v in views), nuisance)
+    def of(cls, data: PairedData, confounds: tuple[int, ...]) -> "Residuals":
+        """Whiten the views without a ridge."""
+        return PrincipalScores.of(data, confounds, (0.0, 0.0)).whitened((0.0, 0.0))
 
     def leading_pairs(self, count: int) -> tuple[Array, Array]:
         """Return the leading pairs' regularised correlations, and their plain ones."""
@@ -160,34 +147,99 @@ def _effective_dimension(rows: Array) -> float:
     return float(squares.sum() ** 2 / np.square(squares).sum())
 
 
-def _ridges(model: Any) -> list[RidgeChoice]:
-    """Return the model's ridges. An automatic one is found again, for the rows that are tested."""
-    ridges = []
-    for name in ("k1", "k2"):
-        given: Any = getattr(model, name, None)
-        ridges.append(given if isinstance(given, str) else getattr(model, f"{name}_", given))
-    return ridges
+@dataclass(frozen=True)
+class PrincipalScores:
+    """Each view's principal ``scores``, of length 1 and without the ``nuisance``.
 
+    The ``ridges`` are numbers, or "auto".
+    """
 
-def whitened_views(
-    data: PairedData, confounds: tuple[int, ...], ridges: Sequence[RidgeChoice], scale: bool
-) -> list[WhitenedView]:
-    """Return each view's rows on its whitened axes, with the confounds' effects still in them."""
-    prepared = Prepared.of(data.statistics().scatter(), confounds)
-    scatter, means, columns = prepared.scatter, prepared.means, prepared.columns
-    require_dense_room(scatter.marginals.widths, len(data), 0)
-    whitened = []
-    for side, mean, used, spectrum, k in zip(
-        (0, 1), means, columns, *dense.decompose(scatter, ridges, scale), strict=True
-    ):
-        blocks = (
-            Centered.about([rows.views[side]], mean).restricted(used) for rows in data.chunks()
+    path: RidgePath[Spectrum]
+    ridges: Sequence[RidgeChoice]
+    scores: Sequence[Array]
+    nuisance: Nuisance
+
+    @classmethod
+    def of_model(
+        cls, model: Any, data: PairedData, groups: Array | None, shrunk: bool = False
+    ) -> "PrincipalScores":
+        """Decompose as a fitted model does, or if ``shrunk`` for the ridges of OAS.
+
+        An automatic ridge is found again, for the rows that are tested.
+        """
+        ridges = [
+            given
+            if isinstance(given := getattr(model, name, None), str)
+            else getattr(model, f"{name}_")
+            for name in ("k1", "k2")
+        ]
+        return cls.of(
+            data,
+            confounds_of(model),
+            ["oas"] * 2 if shrunk else ridges,
+            ridge_scales(model),
+            groups,
         )
-        scores = np.vstack(list(map(spectrum.reduce, blocks)))
-        gains, first = dense.relative_gains(spectrum, k)
-        ridge = 1 - spectrum.values / (spectrum.values + k)
-        whitened.append(WhitenedView(scores * gains / np.sqrt(spectrum.values), first**2, ridge))
-    return whitened
+
+    @classmethod
+    def of(
+        cls,
+        data: PairedData,
+        confounds: tuple[int, ...],
+        ridges: Sequence[RidgeChoice],
+        scales: Sequence[Scale] = (),
+        groups: Array | None = None,
+    ) -> "PrincipalScores":
+        """Decompose the views, with the means of any ``groups`` as further confounds."""
+        if groups is not None:
+            data, confounds = _within(groups, data, confounds)
+        columns = np.column_stack([np.ones(len(data)), confound_basis(data, confounds)])
+        nuisance = Nuisance.of(columns / len(data) ** 0.5, groups)
+        prepared = Prepared.of(data.statistics().scatter(), scales, confounds)
+        require_dense_room(prepared.scatter.marginals.widths, len(data), 0)
+        ridges = with_oas(prepared.scatter, ridges)
+        path, scores = RidgePath.of(prepared.scatter, ridges), []
+        for side, spectrum in enumerate(path.spectra):
+            mean, used = prepared.means[side], prepared.columns[side]
+            blocks = (Centered.about([r.views[side]], mean).restricted(used) for r in data.chunks())
+            rows = np.vstack(list(map(spectrum.reduce, blocks))) / np.sqrt(spectrum.values)
+            scores.append(nuisance.removed_from(rows))
+        return cls(path, ridges, scores, nuisance)
+
+    def whitened(self, ridges: Iterable[float]) -> Residuals:
+        """Whiten the views under some ridges."""
+        views = []
+        for rows, spectrum, k in zip(self.scores, self.path.spectra, ridges, strict=True):
+            gains, first = dense.relative_gains(spectrum, k)
+            ridge = 1 - spectrum.values / (spectrum.values + k)
+            views.append(WhitenedView(rows * gains, first**2, ridge))
+        return Residuals(tuple(views), self.nuisance)
+
+    def as_fitted(self, n_components: int) -> Residuals:
+        """Whiten them under the ridges that a fit to these rows would choose."""
+        return self.whitened(best_ridges(self.path, self.ridges, PAIR, n_components))
+
+    def usual(self) -> Residuals:
+        """Whiten them under the ridges that a fit prefers before it has compared the views."""
+        shares, grid = candidates(self.path, self.ridges)
+        return self.whitened(grid[by_preference(shares)[0]])
+
+    def candidates(self) -> list[Residuals]:
+        """Whiten them under the ridges that a fit may choose, a decade apart from the usual ones.
+
+        Those that differ little from one that is taken already are left out. So the list depends
+        on each view's spectrum alone, and is the same for every permutation.
+        """
+        shares, grid = candidates(self.path, self.ridges)
+        taken, gains = [], list[Array]()
+        order = by_preference(shares)
+        for ridges in grid[order[order % 2 == order[0] % 2]]:
+            pairs = zip(self.path.spectra, ridges, strict=True)
+            new = np.concatenate([dense.relative_gains(spectrum, k)[0] for spectrum, k in pairs])
+            if all(abs(np.log(new / old)).max() > _DISTINCT for old in gains):
+                taken.append(self.whitened(ridges))
+                gains.append(new)
+        return taken
 
 
 def _within(

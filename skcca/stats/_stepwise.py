@@ -15,14 +15,14 @@ from scipy.stats import rankdata
 from .._core.centered import Centered
 from .._core.column_stats import SampleCount
 from .._core.linalg import EPS, Array, column_dot, reciprocal
-from .._core.matrices import take_columns, to_dense
+from .._core.matrices import column_extremes, take_columns, to_dense
 from .._core.memory import require_memory
 from .._core.rows import joined
-from .._core.scatter.protocol import Marginals, Scatter
+from .._core.scatter.protocol import Marginals, Scale, Scatter
 from .._core.scatter.storages import DenseScatter, RowScatter
 from .._inputs.pairs import PairedData
 from .._inputs.views import count_table
-from .._inspection import confounds_of
+from .._inspection import confounds_of, ridge_scales
 from .._solvers.multiview.dispatch import MultiviewProblem
 from ._exchangeability import ROUNDING_TOL, Nuisance, PermutationScheme
 from ._utils import unit_columns
@@ -171,7 +171,7 @@ def sparse_problem(model: Any, data: PairedData) -> MultiviewProblem | None:
     table = count_table(model.n_components_, counts, widths)
     if all(row == widths for row in table):
         return None
-    return MultiviewProblem(1, (model.k1_, model.k2_), model.scale, table, model.n_init)
+    return MultiviewProblem(1, (model.k1_, model.k2_), ridge_scales(model), table, model.n_init)
 
 
 def dense_residuals(data: PairedData, nuisance: Nuisance) -> list[Array]:
@@ -273,8 +273,8 @@ def _search(
     assert problem.counts is not None
     counts, bound = (problem.counts[component],), 1.0
     problem = problem._replace(counts=counts)
-    eigen = problem.eigenproblem(_scatter(rows))
-    found, diagonals = problem.solve(eigen), eigen.scatter.marginals.diagonals
+    eigen, found = problem.solve(_scatter(rows, problem.scales))
+    diagonals = eigen.scatter.marginals.diagonals
     if not found.values.size:
         return 0.0, np.zeros((len(rows[0]), 2))
     for regulariser, diagonal, count in zip(eigen.regularisers, diagonals, counts[0], strict=True):
@@ -284,11 +284,15 @@ def _search(
     return float(found.values[0] / bound**0.5), unit_columns(scores)
 
 
-def _scatter(rows: Sequence[Array]) -> Scatter:
+def _scatter(rows: Sequence[Array], scales: tuple[Scale, ...]) -> Scatter:
     """Return the scatter of residuals, which must not be centred again."""
     n_rows, means = len(rows[0]), tuple(np.zeros(view.shape[1]) for view in rows)
     diagonals = tuple(column_dot(view, view) for view in rows)
-    marginals = Marginals(SampleCount(n_rows, float(n_rows)), means, diagonals, (EPS, EPS))
+    samples, extremes = (
+        SampleCount(n_rows, float(n_rows)),
+        tuple(column_extremes([v]) for v in rows),
+    )
+    marginals = Marginals(samples, means, diagonals, (EPS, EPS), extremes=extremes, scales=scales)
     if n_rows < sum(marginals.widths):
         return RowScatter(marginals, tuple(map(Centered, rows, means)), np.ones(n_rows))
     both = np.hstack(rows)

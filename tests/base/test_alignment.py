@@ -126,7 +126,9 @@ def test_text_is_aligned_whether_or_not_the_vocabulary_grows(words):
         [" ".join(f"w{word}" for word in row) for row in np.c_[common + 10, own]]
         for own in 20 + 10 * topics + rng.integers(10, size=(2, 600, 8))
     )
-    pipeline = TwoViewPipeline(CanonicalRidge(3), x_transformer=words, y_transformer=words)
+    pipeline = TwoViewPipeline(
+        CanonicalRidge(3, k1=1, k2=1), x_transformer=words, y_transformer=words
+    )
     early, late = deepcopy(pipeline).fit(X[:200], y[:200]), pipeline.fit(X, y)
     assert column_correlations(late.transform_y(y), early.transform_y(y)).min() < 0.9
     aligned = late.compact(align_to=early)

@@ -176,7 +176,7 @@ def test_importances_select_the_informative_columns_in_any_units(name):
 def test_a_number_of_folds_stratifies_labels(form):
     X, y = load_iris(return_X_y=True)
     model = CanonicalRidgeCV(2, k1s=[1.0], k2s=[1.0], cv=3, target_type="labels").fit(X, form(y))
-    expected = cross_val_score(CanonicalRidge(2), X, y, cv=StratifiedKFold(3))
+    expected = cross_val_score(CanonicalRidge(2, k1=1, k2=1), X, y, cv=StratifiedKFold(3))
     assert model.best_score_ == pytest.approx(expected.mean())
 
 
@@ -208,7 +208,7 @@ def test_the_built_in_search_leaves_those_rows_out_too():
     X, y = load_iris(return_X_y=True)
     y[0], folds = 7, KFold(5, shuffle=True, random_state=0)
     with pytest.warns(UserWarning, match="leaves out 1 of 30"):
-        expected = cross_val_score(CanonicalRidge(2), X, y, cv=folds)
+        expected = cross_val_score(CanonicalRidge(2, k1=1, k2=1), X, y, cv=folds)
     model = CanonicalRidgeCV(2, k1s=[1.0], k2s=[1.0], cv=folds).fit(X, y)
     assert model.best_score_ == pytest.approx(expected.mean())
 

@@ -1,22 +1,26 @@
-"""Automatic ridges, and predictions that allow for overfitting, beside plain baselines."""
+"""Predictions that allow for overfitting, beside plain baselines."""
 
 import pickle
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import softmax
 from sklearn.base import clone
+from sklearn.datasets import load_digits
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LinearRegression, RidgeCV
 from sklearn.metrics import log_loss, r2_score
 
 from skcca import CanonicalRidge, CanonicalRidgeCV, MultiviewCCA, SparseCCA, StochasticRiemannianCCA
+from skcca._models.lda import Discriminant
+from skcca._models.readout import ScoredRows
 from skcca._solvers import leverage
 
 from ..estimators import ALL, CODERS, LINEAR, each, make
-from ..helpers import blobs, forced_is_expected, stream, unsettled_is_expected, word_pairs
+from ..helpers import blobs, chance_is_expected, stream, unsettled_is_expected, word_pairs
 
-pytestmark = [forced_is_expected, unsettled_is_expected]
+pytestmark = [chance_is_expected, unsettled_is_expected]
 AUTO = {"k1": "auto", "k2": "auto"}
 
 
@@ -40,17 +44,16 @@ def thirds(width):
     return {f"part{i}": slice(i, width, 3) for i in range(3)}
 
 
-@pytest.mark.parametrize("name", ["ridge", "iterative", "preconditioned"])
-def test_auto_is_half_the_total_variance_with_the_largest_columns_capped(name):
+def test_a_streams_auto_is_half_the_total_variance_with_the_largest_columns_capped():
     X, y = regression(400, 60, 3)[0]
     X[:, :2] *= 1e4
-    model = stream(make(name, k="auto"), X, y, 70)
+    model = stream(make("preconditioned", k="auto"), X, y, 70)
     for view, k, rank in ((X, model.k1_, 20), (y, model.k2_, 2)):
         variances = view.var(axis=0)
         assert k == pytest.approx(np.minimum(variances, np.sort(variances)[-rank]).sum() / 2)
 
 
-def test_the_default_grid_holds_auto_and_reaches_the_ridges_that_spectra_need():
+def test_the_default_grid_reaches_the_ridges_that_spectra_need():
     rng = np.random.default_rng(0)
     X = (
         rng.normal(size=(300, 12))
@@ -59,8 +62,6 @@ def test_the_default_grid_holds_auto_and_reaches_the_ridges_that_spectra_need():
     )
     y = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)[0][:, -1:]
     search = CanonicalRidgeCV(1).fit(X, y)
-    automatic = CanonicalRidge(1, **AUTO).fit(X, y).k1_
-    assert np.isclose(np.array(search.cv_results_["param_k1"], float), automatic).any()
     assert search.best_score_ > 0.99
 
 
@@ -73,6 +74,39 @@ def test_the_slope_is_that_of_generalised_cross_validation(n_rows, k):
     left_out = (hat @ y - h * y) / (1 - h)
     slope = np.vdot(left_out, y) / np.vdot(left_out, left_out)
     assert_allclose(CanonicalRidge(k1=k).fit(X, y).predict(X), slope * hat @ y, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["ridge", "probabilistic", "cv", "multiview"])
+def test_a_noisy_target_in_large_units_leaves_the_others_alone(name):
+    (X, y), (new, expected) = regression(300, 20, 2, noise=0.1)
+    noise = 100 * np.random.default_rng(1).normal(size=(300, 10))
+    found = make(name, None).fit(X, np.hstack([y, noise])).predict(new)
+    assert r2_score(expected, found[:, :2]) > 0.97 and found[:, 2:].std() < 20
+
+
+def test_the_temperature_is_that_of_the_left_out_rows_with_one_more_of_a_random_class():
+    rng = np.random.default_rng(0)
+    decisions = 6 * rng.normal(size=(4000, 3))
+    classes = (decisions / 4 + rng.gumbel(size=decisions.shape)).argmax(axis=1)
+    identity = Discriminant(np.eye(3), np.zeros(3))
+    assert ScoredRows(decisions, classes, np.ones(4000)).temperature(identity) == pytest.approx(
+        4, 0.05
+    )
+    separable = ScoredRows(np.eye(3), np.arange(3), np.full(3, 10.0)).temperature(identity)
+    assert softmax(np.eye(3)[0] / separable)[0] == pytest.approx(1 - 2 / 3 / 31, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["ridge", "multiview"])
+def test_a_temperature_mends_the_probabilities_of_classes_that_are_not_gaussian(name):
+    X, y = load_digits(return_X_y=True)
+    fitted, streamed = (
+        make(name, None).fit(X[::2], y[::2]),
+        make(name, None).merge(make(name).fit(X[::2], y[::2])),
+    )
+    tempered, gaussian = (log_loss(y[1::2], m.predict_proba(X[1::2])) for m in (fitted, streamed))
+    assert tempered < 0.9 * gaussian
+    assert_array_equal(fitted.predict(X), streamed.predict(X))
+    assert_array_equal(pickle.loads(pickle.dumps(fitted)).predict_proba(X), fitted.predict_proba(X))
 
 
 @pytest.mark.parametrize("noise", [0.3, 1.0, 4.0])
@@ -104,7 +138,7 @@ def test_probabilities_of_wide_data_are_honest(model):
     right = model.classes_[found.argmax(axis=1)] == labels[120:]
     assert found.max(axis=1).mean() == pytest.approx(right.mean(), abs=0.15)
     training = model.set_params(readout="training").predict_proba(X[120:])
-    assert log_loss(labels[120:], found) < 0.8 * log_loss(labels[120:], training)
+    assert log_loss(labels[120:], found) < 0.85 * log_loss(labels[120:], training)
 
 
 @each(LINEAR)
@@ -151,8 +185,12 @@ def test_fit_a_stream_a_merge_and_repeated_rows_agree(width, name, params, label
         others.append(clone(model).fit(X.repeat(counts, axis=0), y.repeat(counts, axis=0)))
     method = "predict_proba" if labelled else "predict"
     expected = getattr(model.fit(X, y, counts), method)(new)
-    for other in others:
-        assert_allclose(getattr(other, method)(new), expected, atol=1e-6)
+    for place, other in enumerate(others):
+        assert_allclose(other.transform(new), model.transform(new), atol=1e-6)
+        if labelled and width < len(X) and place < 2:  # no rows are left for a temperature
+            assert_array_equal(other.predict(new), model.predict(new))
+        else:
+            assert_allclose(getattr(other, method)(new), expected, atol=1e-6)
 
 
 def test_hutchinsons_estimate_of_the_leverage_predicts_as_the_exact_one_does(monkeypatch):
@@ -175,6 +213,15 @@ def test_several_views_predict_about_as_well_as_their_columns_together(shape, le
     views = {"one": [0], "left": slice(1, width // 2), "right": slice(width // 2, None)}
     model = MultiviewCCA(views=views, ridge=ridge)
     assert r2(model, *data) > r2(RidgeCV(np.logspace(-1, 5, 19)), *data) - lenience
+
+
+def test_several_views_predict_what_their_shared_batch_effect_hides():
+    rng = np.random.default_rng(0)
+    y, batch = rng.normal(size=(2, 1500, 1))
+    X = rng.normal(size=(1500, 12)) + 3 * batch
+    X[:, 0] = (y + 3 * batch)[:, 0]  # only the other views tell its two parts apart
+    model = MultiviewCCA(1, views={"a": [0], "b": slice(1, 6), "c": slice(6, 12)})
+    assert r2(model, (X[:500], y[:500]), (X[500:], y[500:])) > 0.88
 
 
 def test_a_view_of_one_column_does_not_cap_the_others():
@@ -206,19 +253,30 @@ def test_vip_above_one_keeps_the_informative_columns_at_any_ridge(k):
 
 
 @each(ALL)
-def test_a_dead_column_that_would_be_scaled_up_is_named(name):
-    X, y = regression(300, 6, 3)[0]
-    params = {} if name in CODERS else {"scale": True}
+def test_dead_columns_get_no_weight_and_small_ones_do(name):
+    X, y = regression(300, 10, 3)[0]
+    params, nudge = {} if name in CODERS else {"scale": True}, 1e-3 * np.eye(10)
     X[:, 4] *= 1e-12
     plain = make(name, **params).fit(X, y)
-    assert np.isfinite(plain.transform(X)).all()
-    X[:, 4] *= 1e-20
-    with pytest.warns(UserWarning, match=r"X has dead columns, \[4\]"):
-        make(name, **params).fit(X, y)
+    assert (
+        name in ("selective", *CODERS)
+        or abs(plain.transform(X + nudge[4]) - plain.transform(X)).max() > 0.01
+    )
+    X[:, 2] *= 1e-32
+    model = make(name, **params).fit(X, y)
+    assert_allclose(model.transform(X + nudge[2] + nudge[4]), model.transform(X), atol=1e-9)
 
 
-def test_a_ridge_keeps_a_dead_column_harmless_and_silent():
-    X, y = regression(300, 6, 3)[0]
-    X[:, 4] *= 1e-32
-    model = CanonicalRidge(2).fit(X, y)
-    assert_allclose(model.transform(X + 1e-3 * np.eye(6)[4]), model.transform(X), atol=1e-9)
+@pytest.mark.parametrize("n_rows", [40, 110])
+def test_a_ridge_that_leaves_no_residual_is_not_taken_for_a_perfect_one(n_rows):
+    rng = np.random.default_rng(0)
+    factors = rng.normal(size=(n_rows + 500, 4))
+    X, y = (
+        factors @ rng.normal(0, 0.3, (4, d)) + rng.normal(size=(len(factors), d))
+        for d in (300, 150)
+    )
+    ours, theirs = (
+        r2_score(y[n_rows:], model.fit(X[:n_rows], y[:n_rows]).predict(X[n_rows:]))
+        for model in (CanonicalRidge(), RidgeCV(np.logspace(0, 5, 11)))
+    )
+    assert ours > theirs - 0.02

@@ -29,7 +29,9 @@ def late_classes(n_early, n_late=1500, seed=0):
 @pytest.mark.parametrize("half_life", [None, 900])
 def test_an_exact_stream_or_merge_equals_fit(name, n_early, half_life):
     X, y = late_classes(n_early)
-    whole, early, merged, late = (make(name, 1, half_life=half_life) for _ in range(4))
+    # The corrected probabilities have a temperature only where the rows are at hand.
+    params = {"half_life": half_life, "readout": "training"}
+    whole, early, merged, late = (make(name, 1, **params) for _ in range(4))
     early.partial_fit(X[:n_early], y[:n_early].astype("U1"))
     late.fit(X[n_early:][y[n_early:] != "b"], y[n_early:][y[n_early:] != "b"])
     merged.merge(early).merge(late)
@@ -40,6 +42,7 @@ def test_an_exact_stream_or_merge_equals_fit(name, n_early, half_life):
     early.partial_fit(X[n_early:], y[n_early:], classes=["eleven", "c", "a"])
     assert_array_equal(early.classes_, np.unique(y))
     assert_allclose(early.predict_proba(X), whole.fit(X, y).predict_proba(X), atol=1e-7)
+    assert_array_equal(*(model.set_params(readout="auto").predict(X) for model in (early, whole)))
 
 
 def test_sparse_moments_take_new_classes():

@@ -20,9 +20,9 @@ from ..estimators import (
 )
 from ..helpers import (
     allocating_less_than,
+    chance_is_expected,
     column_correlations,
     equation_2,
-    forced_is_expected,
     stream,
     unsettled_is_expected,
 )
@@ -152,20 +152,21 @@ def test_components_beyond_the_rank_are_zero_with_a_warning(name, views):
 
 
 @each(EXACT + STOCHASTIC)
-def test_forced_correlations_warn(name):
+def test_correlations_that_the_shape_forces_warn(name):
     X, y = np.random.default_rng(0).standard_normal((2, 20, 10))
-    with pytest.warns(UserWarning, match="forced.*k1 and k2"):
+    with pytest.warns(UserWarning, match="cannot be told from noise"):
         make(name, k=0).fit(X, y)
 
 
 @pytest.mark.parametrize("widths", [(300, 300), (400, 2)])
 @each([*EXACT, "preconditioned"])
-def test_a_ridge_too_small_to_matter_warns_and_a_large_one_does_not(name, widths):
+def test_wide_noise_warns_and_a_signal_in_as_many_columns_does_not(name, widths):
     X, y = (np.random.default_rng(seed).standard_normal((50, w)) for seed, w in enumerate(widths))
     with warnings.catch_warnings(record=True, action="always") as caught:
         make(name, k=1.0).fit(X, y)
-    assert any("forced whatever the data. k1 and k2" in str(w.message) for w in caught)
-    assert make(name, k=1e3).fit(X, y).n_components_ == 2
+    assert any("high training correlations cannot be told" in str(w.message) for w in caught)
+    signal = np.random.default_rng(2).standard_normal((50, 1))
+    assert make(name, k=1e3).fit(X + 3 * signal, y + 3 * signal).n_components_ == 2
 
 
 @each(CONVERGENT)
@@ -190,7 +191,7 @@ def test_order_of_rows_and_columns_does_not_change_the_scores(name, views):
 
 @pytest.mark.parametrize("widths", [(20_000, 30), (10_000, 10_000)])
 @each([*LINEAR, "multiview", *CODERS])
-@forced_is_expected
+@chance_is_expected
 @unsettled_is_expected
 @pytest.mark.slow
 def test_60_rows_of_20000_columns_need_little_memory(name, widths):

@@ -10,7 +10,7 @@ from scipy import sparse
 from ..estimators import ALL, CODERS, LINEAR, STREAMING, SUMMARISED, each, make
 
 EXPLAINED_WARNINGS = (
-    "n_components=.* is above the rank|The views have too many|Every code|fit did not"
+    "n_components=.* is above the rank|The high training|Every code|fit did not"
     "|(What the|The) stream"
 )
 EXPLAINED_ERRORS = (

@@ -49,8 +49,9 @@ def test_pickling_or_reading_in_mid_stream_changes_no_bit(name, cut, long):
     before = state_of(model), set(vars(model))
     if cut > 100:
         model.transform(X), model.score(X, y), model.x_mean_
-    assert (state_of(model), set(vars(model))) == before
-    for resumed in (pickle.loads(before[0]), model):
+    assert set(vars(model)) == before[1]
+    assert name in SUMMARISED or state_of(model) == before[0]  # those now store their solution
+    for resumed in (pickle.loads(before[0]), pickle.loads(state_of(model)), model):
         assert_array_equal(stream(resumed, X[cut:], y[cut:], 333).transform(X), plain.transform(X))
 
 

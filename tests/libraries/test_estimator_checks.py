@@ -19,7 +19,7 @@ from ..estimators import ALL, LINEAR, MAKERS, SLOW, each, make
 # The checks feed whole-number targets, tiny samples and rank-deficient views.
 tolerant = pytest.mark.filterwarnings(
     "ignore:y holds .* distinct whole numbers",
-    "ignore:The views have too many columns",
+    "ignore:The high training correlations",
     "ignore:n_components=.* is above the rank",
     "ignore:fit did not converge",
     "ignore:The least populated class",

@@ -84,7 +84,7 @@ def test_a_batch_that_a_late_step_refuses_changes_no_step(digits):
 
 
 @pytest.mark.filterwarnings("ignore:n_components=9 is above the rank")
-@pytest.mark.filterwarnings("ignore:The views have too many columns")
+@pytest.mark.filterwarnings("ignore:The high training correlations")
 def test_later_steps_wait_for_enough_rows_and_still_get_the_classes(digits):
     X, y = digits
     pipeline = make_streaming_pipeline(*steps()).partial_fit(X[:1], y[:1], classes=range(10))

@@ -462,7 +462,7 @@ def test_parameters_set_in_mid_stream_are_followed_or_refused(views):
 
 WRAPPERS = {
     "bare": lambda pipeline: pipeline,
-    "search": lambda pipeline: GridSearchCV(pipeline, {"estimator__scale": [False]}, cv=2),
+    "search": lambda pipeline: GridSearchCV(pipeline, {"estimator__scale": ["range"]}, cv=2),
     "last step": lambda pipeline: make_pipeline(FunctionTransformer(), pipeline),
 }
 wrapped = pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
@@ -518,7 +518,7 @@ def test_plots_name_columns_and_classes(plot, views):
 # The checks feed whole-number targets, tiny samples and rank-deficient views.
 tolerant = pytest.mark.filterwarnings(
     "ignore:y holds .* distinct whole numbers",
-    "ignore:The views have too many columns",
+    "ignore:The high training correlations",
     "ignore:Can't check dok sparse matrix",
     "ignore:Support for the dataframe interchange protocol",
     "ignore:._transformer is still learning",

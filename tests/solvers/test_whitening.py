@@ -10,7 +10,7 @@ from skcca._core import linalg
 from skcca._solvers import whitening
 from skcca._solvers.regulariser import Regulariser
 
-from ..helpers import equation_2, forced_is_expected, largest_angle
+from ..helpers import chance_is_expected, equation_2, largest_angle
 
 
 def factorise_everything(monkeypatch):
@@ -35,10 +35,12 @@ SPOILERS = {
 }
 
 
-@forced_is_expected
+@chance_is_expected
 @pytest.mark.parametrize("spoil", SPOILERS.values(), ids=SPOILERS)
 @pytest.mark.parametrize("n_rows", [400, 110, 50])
-@pytest.mark.parametrize("params", [{}, {"k1": np.inf, "k2": 0}, {"k1": "auto", "scale": True}])
+@pytest.mark.parametrize(
+    "params", [{"k1": 1, "k2": 1}, {"k1": np.inf, "k2": 0}, {"k1": "oas", "k2": 1, "scale": True}]
+)
 def test_both_routes_give_one_model(spoil, n_rows, params, monkeypatch):
     X, y = factor_views(n_rows + 20, (90, 30))
     X, weights = spoil(X), np.random.default_rng(0).uniform(0.5, 2, n_rows)
@@ -64,12 +66,14 @@ def test_both_routes_give_one_model(spoil, n_rows, params, monkeypatch):
 def test_the_route_and_its_counts(n_rows, spoiler, route, monkeypatch):
     X, y = factor_views(n_rows, (90, 3))
     scatter = CanonicalRidge().partial_fit(SPOILERS[spoiler](X), y)._learned.state.scatter()
-    ridge = Regulariser.of(scatter.marginals, 0, 9.0, False)
-    axes = whitening.whitening(scatter, 0, ridge, False)
+    ridge = Regulariser.of(scatter.marginals, 0, 9.0)
+    axes = whitening.whitening(scatter, 0, ridge)
     factorise_everything(monkeypatch)
-    found = whitening.whitening(scatter, 0, ridge, False)
+    found = whitening.whitening(scatter, 0, ridge)
     assert type(found).__name__ == route
-    assert (found.n_free(), found.df()) == (axes.n_free(), pytest.approx(axes.df()))
+    assert found.df() == pytest.approx(axes.df())
+    if spoiler != "graded":  # whose small eigenvalues are lost beside the large ones
+        assert_allclose(np.sort(found.hat()), np.sort(axes.hat()))
 
 
 def test_components_beyond_the_rank_are_still_zero(monkeypatch):

@@ -7,6 +7,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from skcca import CanonicalRidge
 from skcca.datasets import make_paired_views
 from skcca.stats import bootstrap
 
@@ -121,3 +122,13 @@ def test_the_frame_names_each_loading(views):
 def test_few_groups_are_warned_of(views):
     with pytest.warns(UserWarning, match="only 4 groups"):
         bootstrap(make("ridge"), *views, 5, 0, groups=np.arange(400) % 4)
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, lambda model: make_pipeline(None, model)])
+@pytest.mark.parametrize("k1", ["auto", 30.0])
+def test_resamples_keep_the_original_ridges(wrap, k1):
+    X, y = make_paired_views(80, 20, 6, correlations=(0.95,), random_state=0)
+    tuned = CanonicalRidge(1, k1=k1).fit(X, y)
+    fixed = CanonicalRidge(1, k1=tuned.k1_, k2=tuned.k2_, scale=(k1 == "auto" and "range", "range"))
+    found, expected = (bootstrap(wrap(model), X, y, 9, 0) for model in (tuned, fixed))
+    assert_allclose(found.x_loadings.low, expected.x_loadings.low)

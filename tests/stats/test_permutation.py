@@ -15,7 +15,7 @@ from skcca.stats._refitting import Refitter
 from skcca.stats._stepwise import DenseStatistic
 
 from ..estimators import make
-from ..helpers import equation_2
+from ..helpers import chance_is_expected, equation_2, quiet_signal
 
 
 def rejected(model, draw, runs=40, count=19, **arguments):
@@ -54,7 +54,7 @@ def test_permuting_within_groups_discounts_a_batch_effect():
     assert permutation_test(make("ridge", 1), X, y, 99, 0, groups=groups).p_value[0] > 0.05
 
 
-@pytest.mark.filterwarnings("ignore:The views have too many columns")
+@pytest.mark.filterwarnings("ignore:The high training correlations")
 def test_a_null_second_component_of_one_wide_view_is_rarely_rejected():
     def draw(rng):
         z = rng.normal(size=(40, 1))
@@ -67,7 +67,7 @@ def test_a_null_second_component_of_one_wide_view_is_rarely_rejected():
     assert first == 1 and second <= 0.15
 
 
-@pytest.mark.filterwarnings("ignore:The views have too many columns")
+@pytest.mark.filterwarnings("ignore:The high training correlations")
 def test_what_is_removed_is_the_signal_and_not_the_loudest_column():
     """A wide view matches y's loud noise best, so that is the model's first component."""
     rng = np.random.default_rng(0)
@@ -177,9 +177,11 @@ def test_a_scale_that_both_views_share_is_no_component(width, k):
 def test_the_p_value_can_be_read_from_the_null_distribution():
     X, y = np.random.default_rng(0).standard_normal((2, 60, 4))
     X[0], y[0] = 30 * X[0], 30 * y[0]
-    result = permutation_test(make("ridge", 1), X, y, 99, 0)
-    assert result.p_value[0] == (1 + np.sum(result.null_distribution >= result.statistic)) / 100
-    assert result.p_value[0] > 0.1 and result.correlations[0] > 0.9
+    results = [permutation_test(CanonicalRidge(1, k1=k, k2=k), X, y, 99, 0) for k in (1, "auto")]
+    assert results[0].correlations[0] > 0.9
+    for result in results:
+        assert result.p_value[0] == (1 + np.sum(result.null_distribution >= result.statistic)) / 100
+        assert result.p_value[0] > 0.1
 
 
 @pytest.mark.parametrize("shift", [0.0, 1.5])
@@ -235,3 +237,22 @@ def test_labels_that_are_constant_in_each_group_point_to_whole_groups(views):
     with pytest.warns(UserWarning, match='permute="between"'):
         result = permutation_test(make("ridge", 1), views[0], groups % 2, 19, groups=groups)
     assert result.p_value[0] == 1
+
+
+def test_each_permutation_searches_the_ridge_and_so_finds_a_signal_of_little_variance():
+    X, y = quiet_signal(150, 20, seed=1)
+    fixed = CanonicalRidge(1, k1=0.3, k2=0.3, scale="range")
+    assert permutation_test(fixed, X, y, 39, 0).p_value[0] > 0.1
+    result = permutation_test(CanonicalRidge(2), X, y, 39, 0)
+    assert result.p_value[0] == 1 / 40 and result.p_value[1] > 0.05
+    assert (result.null_distribution[:, 0] < result.statistic[0]).all()
+
+
+@pytest.mark.slow
+@chance_is_expected
+def test_the_search_of_the_ridge_keeps_the_level():
+    def rejects(seed):
+        X, y = quiet_signal(40, 12, seed)
+        return permutation_test(CanonicalRidge(1), X, y[::-1], 19, seed).p_value[0] <= 0.05
+
+    assert np.mean(list(map(rejects, range(300)))) <= 0.075

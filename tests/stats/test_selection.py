@@ -12,7 +12,7 @@ from skcca import CanonicalRidge, MultiviewCCA, SparseCCA
 from skcca.datasets import make_sparse_views
 from skcca.stats import bootstrap, permutation_test, selection_frequency, summary
 
-from ..helpers import blobs
+from ..helpers import blobs, chance_is_expected
 
 
 def choosing(count, n_components=None, **params):
@@ -39,6 +39,7 @@ def test_permutations_repeat_the_choice_of_columns():
     assert 0.4 < noise[:, 0].mean() < 0.7 and 0.4 < one_pair[:, 1].mean() < 0.75
 
 
+@chance_is_expected
 def test_a_sparse_test_finds_what_a_dense_one_misses():
     X, y = make_sparse_views(100, 300, n_nonzero=2, random_state=0)
     assert permutation_test(choosing(2), X, y, 19, 0).p_value[0] == 0.05

@@ -38,8 +38,8 @@ def test_a_view_that_was_mixed_up_is_found_out(settings):
 
 def test_two_views_get_the_test_of_canonical_ridge():
     X, y = np.hsplit(study(mixed_up=True), [11])
-    expected = permutation_test(CanonicalRidge(2), X, y, 99, 0).p_value
-    found = permutation_test(MultiviewCCA(2), X, y, 99, 0).view_p_value["y"]
+    expected = permutation_test(CanonicalRidge(2, k1=1, k2=1), X, y, 99, 0).p_value
+    found = permutation_test(MultiviewCCA(2, ridge=1), X, y, 99, 0).view_p_value["y"]
     assert_allclose(found, expected)
 
 

@@ -2,6 +2,7 @@ import inspect
 import json
 import pickle
 from io import BytesIO
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,12 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import r2_score
 
 from skcca import CanonicalRidge
+from skcca._solvers import readout
 from skcca._solvers.stream import Stream
 from skcca._storage import codec, plain
 
 from .. import stored
-from ..estimators import ALL, CODERS, STOCHASTIC, each, make
+from ..estimators import ALL, CODERS, STOCHASTIC, SUMMARISED, each, make
 from ..helpers import state_of, unsettled_is_expected, word_pairs
 
 FOLDER = Path(stored.__file__).parent
@@ -34,7 +36,7 @@ def test_a_stored_model_loads_gives_its_outputs_and_resumes(path):
         pytest.importorskip("torch")
     expected = json.loads(path.with_suffix(".json").read_text())
     X, view, labels = stored.rows()
-    X, view = (stored.wide(part) for part in (X, view)) if path.stem == "sparse" else (X, view)
+    X, view = (stored.wide(part) for part in (X, view)) if "sparse" in path.stem else (X, view)
     model, y = pickle.loads(path.read_bytes()), labels if expected["labelled"] else view
     found = stored.outputs(model, X, y, compact=path.stem.startswith("compact"))
     for key, values in expected["outputs"].items():
@@ -101,7 +103,7 @@ def test_every_kind_of_record_has_a_stored_model_with_todays_keys():
     keys = {}
     rules = dict.fromkeys(codec.RECORDS, lambda found: keys.update({found["record"]: set(found)}))
     for path in FOLDER.glob(f"v{codec.FORMAT_VERSION}/*.pickle"):
-        plain.rewrite(stored.plain_state(path)["model"], rules)
+        plain.rewrite(itemgetter("model", "solution")(stored.plain_state(path)), rules)
     assert keys == {tag: {"record", *entry.fields} for tag, entry in codec.RECORDS.items()}
 
 
@@ -111,7 +113,7 @@ def test_every_field_is_stored_but_those_that_parameters_set_on_reading():
         for entry in codec.RECORDS.values()
         for name in set(inspect.signature(entry.cls).parameters) ^ set(entry.fields.values())
     }
-    assert unstored == {"power", "readouts", "ridge", "tol", "n_jobs", "device"}
+    assert unstored == {"power", "readouts", "leverage", "fits", "tol", "n_jobs", "device"}
 
 
 @each([*STOCHASTIC, *CODERS])
@@ -139,7 +141,9 @@ def test_wide_sparse_rows_of_version_1_resume_and_merge():
     X, y = (
         sparse.csr_array((v.data, v.indices, v.indptr), (3000, 2**20)) for v in word_pairs(3000, 50)
     )
-    state = CanonicalRidge(2).partial_fit(X[:1000], y[:1000]).__getstate__()
+    state = (
+        CanonicalRidge(2, k1=1, k2=1, scale=False).partial_fit(X[:1000], y[:1000]).__getstate__()
+    )
     x_rows, y_rows = state["model"]["state"]["pending"][0]["views"]
     rows = {"record": "rows", "x": x_rows, "y": y_rows, "weights": np.ones(1000)}
     summary = {"record": "summary", "widths": (2**20,) * 2, "half_life": None, "moments": None}
@@ -149,5 +153,31 @@ def test_wide_sparse_rows_of_version_1_resume_and_merge():
     for model in (first, second):
         model.__setstate__(state | {"format_version": 1})
     first.merge(second).partial_fit(X[1000:], y[1000:])
-    expected = CanonicalRidge(2).fit(X, y, np.where(np.arange(3000) < 1000, 2, 1))
+    expected = CanonicalRidge(2, k1=1, k2=1).fit(X, y, np.where(np.arange(3000) < 1000, 2, 1))
     assert_allclose(first.transform(X), expected.transform(X), atol=1e-8)
+
+
+@each(SUMMARISED)
+def test_a_solved_model_loads_without_a_solver_and_an_unread_one_is_not_solved(
+    name, views, monkeypatch
+):
+    X, labels = views[0], views[1].argmax(axis=1)
+    model = make(name).fit(X, labels)
+    blob, unread = pickle.dumps(model), None if name == "cv" else make(name).partial_fit(X, labels)
+    monkeypatch.setattr(type(model), "_solve", None)
+    monkeypatch.setattr(readout, "stack_of", None)
+    loaded = pickle.loads(blob)
+    for method in ("transform", "predict_proba"):
+        assert_array_equal(getattr(loaded, method)(X), getattr(model, method)(X))
+    assert_array_equal(loaded.feature_importances_, model.feature_importances_)
+    assert unread is None or unread.__getstate__()["solution"] is None
+
+
+def test_a_solution_is_not_stored_for_other_parameters(views):
+    model = CanonicalRidge(2).fit(*views).set_params(n_components=1)
+    assert pickle.loads(pickle.dumps(model)).transform(views[0]).shape == (400, 1)
+
+
+def test_the_auto_of_version_3_loads_as_a_number():
+    model = pickle.loads((FOLDER / "v3" / "selective.pickle").read_bytes())
+    assert (model.k1, model.k2) == (model.k1_, model.k2_) and model.scale is True

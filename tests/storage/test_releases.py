@@ -14,7 +14,7 @@ from sklearn.base import clone
 
 from ..stored import sweep
 
-RELEASES = ["f8248c6", "d9b603f"]
+RELEASES = ["f8248c6", "d9b603f", "fe3fc19"]
 #: Rows that were waiting take today's step, so these results can move by sampling noise.
 STEPPING = ("StochasticRiemannianCCA", "SparseCovarianceCoder")
 #: What format 1 stored of these two streams was poor: it had nearly the same component twice, or a
@@ -57,12 +57,24 @@ def pickled_by(commit, folder):
 @pytest.mark.parametrize("commit", RELEASES)
 def test_released_streams_load_whole_and_resume(commit, tmp_path):
     shortfalls = {}
-    for name, params, data, blob, (scores, *then) in pickled_by(commit, tmp_path):
-        model, case = pickle.loads(blob), f"{name} {params} {data}"
+    for name, params, data, blobs, predicted, (scores, *then) in pickled_by(commit, tmp_path):
+        model, case = pickle.loads(blobs[0]), f"{name} {params} {data}"
+        for copy in map(pickle.loads, blobs * (predicted is not None)):
+            for served in (copy, pickle.loads(pickle.dumps(copy))):
+                assert_allclose(
+                    sweep.predictions(served, *data), predicted, 1e-6, 1e-6, err_msg=case
+                )
         loaded_scores, *now = sweep.outputs(model, *data)
         if name not in STEPPING:
             assert_allclose(loaded_scores, scores, atol=1e-6, err_msg=case)
-            assert_allclose(now, then, atol=1e-6, err_msg=case)
+            assert now[0] == pytest.approx(then[0], abs=1e-6), case
+            if commit != "fe3fc19" or not (name == "SparseCCA" or "auto" in str(params)):
+                assert now[1] == pytest.approx(then[1], abs=1e-6), case
+                continue
+            # "auto" is now the number that it stood for, and no longer follows the rows.
+            assert "'auto'" not in str([getattr(model, k, 0) for k in ("k1", "k2", "ridge")]), case
+            fresh = sweep.streamed(clone(model), *sweep.views(*data), 0, data[2])
+            assert now[1] == pytest.approx(sweep.outputs(fresh, *data)[2], abs=1e-6), case
             continue
         # A stream need not do better than today's solver does on the same rows.
         fresh = sweep.streamed(clone(model), *sweep.views(*data), 0, data[2])

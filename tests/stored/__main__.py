@@ -12,6 +12,13 @@ from ..estimators import ALL, CODERS, EXACT, STREAMING, make
 from ..helpers import stream
 from . import CUT, outputs, rows, wide
 
+
+def store(model, path, X, y, compact):
+    path.write_bytes(pickle.dumps(model, protocol=4))
+    expected = {"labelled": y.ndim == 1, "outputs": outputs(model, X, y, compact)}
+    path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
+
+
 folder = Path(__file__).parent / f"v{FORMAT_VERSION}"
 folder.mkdir(exist_ok=True)
 COMPACT = [f"compact_{name}" for name in ("confounded", "probabilistic", "multiview", *CODERS)]
@@ -21,8 +28,8 @@ VARIANTS = {
     "low_rank": ("preconditioned", {"metric_rank": 2}),
     "low_rank_noise": ("gradient", {"noise": "low_rank"}),
 }
-FITTED = ["fitted_preconditioned", "fitted_deep"]
-for name in [*ALL, "sparse", *VARIANTS, *FITTED, *COMPACT]:
+FITTED = [f"fitted_{name}" for name in ("preconditioned", "deep", "multiview")]
+for name in [*ALL, "sparse", "sparse_kernel", *VARIANTS, *FITTED, *COMPACT, "compact_of_version_3"]:
     if (path := folder / f"{name.rstrip('+')}.pickle").exists():
         continue
     compact, name = name in COMPACT, name.removeprefix("compact_")
@@ -31,6 +38,17 @@ for name in [*ALL, "sparse", *VARIANTS, *FITTED, *COMPACT]:
     y = labels if name in (CODERS[0], "probabilistic") else view
     if name == "sparse":
         name, X, y = "iterative", wide(X), wide(y)
+    if name == "of_version_3":
+        old = folder.with_name("v3") / "compact_multiview"
+        path.write_bytes(
+            pickle.dumps(pickle.loads(old.with_suffix(".pickle").read_bytes()), protocol=4)
+        )
+        path.with_suffix(".json").write_text(old.with_suffix(".json").read_text())
+        continue
+    if name == "sparse_kernel":  # of so few rows that its axes are mixtures of them
+        X, y = wide(X), wide(y)
+        store(make("probabilistic", k=1.0).fit(X[:100], y[:100]), path, X, y, False)
+        continue
     name, params = VARIANTS.get(name, (name, {}))
     model = make(name, 4 if name in CODERS else 2, **params)
     if name in EXACT:  # a stream this short would otherwise hold no moments yet
@@ -43,6 +61,4 @@ for name in [*ALL, "sparse", *VARIANTS, *FITTED, *COMPACT]:
     if compact:
         earlier = clone(model).fit(X[:1000], y[:1000])
         model = model.compact(align_to=earlier, dtype="float32")
-    path.write_bytes(pickle.dumps(model, protocol=4))
-    expected = {"labelled": y is labels, "outputs": outputs(model, X, y, compact)}
-    path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
+    store(model, path, X, y, compact)

@@ -48,6 +48,19 @@ def cases():
         for solver in ("online", "gradient"):
             params = {"n_components": 8, "solver": solver, "random_state": 0}
             yield "SparseCovarianceCoder", params, (30, 20), kind, n_rows
+    if not hasattr(skcca.CanonicalRidge(), "readout"):
+        return
+    # Format 3 holds neither the numbers that "auto" stood for, nor a readout.
+    auto, halves = {"k1": "auto", "k2": "auto"}, {"a": slice(2, 40), "b": slice(40, 80)}
+    for kind, n_rows, scale in product(["dense", "sparse", "labels"], [50, 700], [True, False]):
+        data = (80, 20), kind, n_rows
+        for params in ({}, {"k2": 5.0, "confounds": [0, 1]}, {"solver": "iterative"}):
+            yield "CanonicalRidge", auto | params | {"scale": scale}, *data
+        yield "ProbabilisticCanonicalRidge", auto | {"scale": scale}, *data
+        yield "StochasticRiemannianCCA", {"k1": 50.0, "scale": scale, "random_state": 0}, *data
+        params = {"views": halves, "scale": scale, "confounds": [0, 1]}
+        yield "MultiviewCCA", params | {"ridge": "auto"}, *data
+        yield "MultiviewCCA", params | {"ridge": {"a": "oas"}, "method": "maxvar"}, *data
 
 
 def views(shape, kind, n_rows):
@@ -78,6 +91,14 @@ def outputs(model, shape, kind, n_rows):
     return *before, streamed(model, X, y, n_rows, n_rows + N_LATER).score(*test)
 
 
+def predictions(model, shape, kind, n_rows):
+    """Return what a model predicts for a few rows, of which one lacks a view if it may."""
+    X = views(shape, kind, n_rows)[0][-20:]
+    if hasattr(model, "views") and kind != "sparse":
+        X[0, model.views["a"]] = np.nan
+    return model.predict_proba(X) if kind == "labels" else model.predict(X)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     results = []
@@ -85,6 +106,10 @@ if __name__ == "__main__":
         if hasattr(skcca, name):
             model = getattr(skcca, name)(**{"n_components": 3} | params)
             streamed(model, *views(*data)[:2], 0, data[2])
-            results.append((name, params, data, pickle.dumps(model), outputs(model, *data)))
+            blobs, predicted = [pickle.dumps(model)], None
+            if hasattr(model, "readout"):
+                blobs.append(pickle.dumps(model.compact()))
+                predicted = predictions(model, *data)
+            results.append((name, params, data, blobs, predicted, outputs(model, *data)))
     with open(sys.argv[1], "wb") as file:
         pickle.dump((skcca.__file__, results), file)

@@ -127,7 +127,15 @@ class PartialScatter:
         diagonals[0][columns] = 0.0
         few = whole.few_rows()
         confounds = few and few[0][0].restricted(columns).dot(np.eye(len(columns)))
-        return cls(replace(new, diagonals=tuple(diagonals)), whole, slopes, halves, confounds)
+        # The residuals' extremes are unknown, so each column's shrink with its standard deviation.
+        extremes = tuple(
+            means[view][:, None]
+            + (old.extremes[view] - old.means[view][:, None])
+            * (np.sqrt(left) * inverse_root(old.diagonals[view]))[:, None]
+            for view, left in enumerate(diagonals)
+        )
+        new = replace(new, diagonals=tuple(diagonals), extremes=extremes)
+        return cls(new, whole, slopes, halves, confounds)
 
     @cached_property
     def _live(self) -> list[Array]:

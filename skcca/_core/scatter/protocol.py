@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
 from ..centered import Centered
 from ..column_stats import SampleCount
-from ..linalg import EPS, Array, inverse_root
+from ..linalg import EPS, Array, inverse_root, reciprocal
 
 #: A thin product with a dense matrix waits on memory, and costs this many of BLAS's best.
 DENSE_COST = 2.0
@@ -23,6 +23,9 @@ _MOST_ROUNDING = 1e-3
 Products = list[list[Array]]
 #: For each new view, the old one that its columns come from. None is the old views in turn.
 Sources = Sequence[int] | None
+#: The units of a view's ridge: its own (False), its columns' standard deviations (True), or
+#: "range".
+Scale = bool | str
 _T = TypeVar("_T")
 
 
@@ -34,7 +37,9 @@ class Marginals:
     ``input_eps`` is the precision in which each view came, and ``product_eps`` that in which
     the rows were multiplied. If confounds were regressed out, ``cancelled`` is the size of the
     terms that were taken from each diagonal, and ``inherited`` the confounds' rounding in them.
-    ``n_confounds`` is their rank, which has been taken from ``samples.n_rows``.
+    ``n_confounds`` is their rank, which has been taken from ``samples.n_rows``. ``extremes`` has
+    each column's least and greatest value, where those are known. ``scales`` gives the units in
+    which each view's ridge is added, by default its own.
     """
 
     samples: SampleCount
@@ -45,6 +50,8 @@ class Marginals:
     cancelled: tuple[Array, ...] = ()
     inherited: tuple[Array, ...] = ()
     n_confounds: int = 0
+    extremes: tuple[Array, ...] = ()
+    scales: tuple[Scale, ...] = ()
 
     @property
     def widths(self) -> list[int]:
@@ -60,6 +67,8 @@ class Marginals:
             input_eps=tuple(of_sources(self.input_eps, sources)),
             cancelled=self.cancelled and pick(self.cancelled, columns, sources),
             inherited=self.inherited and pick(self.inherited, columns, sources),
+            extremes=self.extremes and pick(self.extremes, columns, sources),
+            scales=self.scales and tuple(of_sources(self.scales, sources)),
         )
 
 
@@ -101,6 +110,12 @@ class Scatter(ScatterOperator, Protocol):
 
         Only a sparse view has an offset.
         """
+
+
+def with_marginals(scatter: _T, **changes: Any) -> _T:
+    """Return a scatter with other values in some fields of its marginals."""
+    given = cast(Any, scatter)
+    return cast(_T, replace(given, marginals=replace(given.marginals, **changes)))
 
 
 def of_sources(items: Sequence[_T], sources: Sources) -> Sequence[_T]:
@@ -153,7 +168,25 @@ def product_noise(marginals: Marginals, view: int) -> Array:
     return (_PILED_ROUNDINGS + np.count_nonzero(diagonal) ** 0.5) * size
 
 
-def ridge_unit(marginals: Marginals, view: int, scale: bool) -> Array:
-    """Return the column factors of the units in which the ridge is added; 0 if constant."""
+def ranges(marginals: Marginals, view: int) -> Array:
+    """Return each column's greatest value less its least.
+
+    Extremes cannot fade with the weight of their rows. So a range is held within what two rows of
+    the usual weight could span, given the column's scatter. Unweighted rows are never beyond that.
+    """
+    low, high = marginals.extremes[view].T
+    return np.minimum(
+        high - low, np.sqrt(2 * marginals.diagonals[view] / marginals.samples.row_weight)
+    )
+
+
+def ridge_unit(marginals: Marginals, view: int, is_free: bool = False) -> Array:
+    """Return the column factors of the units in which the ridge is added; 0 if constant.
+
+    Without a ridge the choice ``is_free``, and standardising keeps small columns in the rank.
+    """
     diagonal = marginals.diagonals[view]
+    scale = is_free or (marginals.scales and marginals.scales[view])
+    if scale == "range":
+        return reciprocal(ranges(marginals, view))
     return inverse_root(diagonal / marginals.samples.dof) if scale else (diagonal > 0) * 1.0

@@ -49,6 +49,10 @@ class Spectrum:
             return self.basis.T @ vectors
         return self.basis.T @ self.rows.dot(self.unit[:, None] ** 2 * vectors)
 
+    def squares(self, coordinates: Array) -> Array:
+        """Return the scatter of the scores of coordinates that lie along the last axis."""
+        return np.square(coordinates) @ self.values
+
 
 class Basis(Protocol):
     """Any coordinates of a view."""
@@ -60,15 +64,10 @@ class Basis(Protocol):
         """Return the coordinates of centred rows."""
 
 
-def view_spectrum(
-    scatter: Scatter, view: int, smallest_ridge: float | None, scale: bool
-) -> Spectrum:
-    """Decompose a view for positive ridges from ``smallest_ridge`` up, or for none.
-
-    Without a ridge the units are free, and standardising keeps small columns in the rank.
-    """
+def view_spectrum(scatter: Scatter, view: int, smallest_ridge: float | None) -> Spectrum:
+    """Decompose a view for positive ridges from ``smallest_ridge`` up, or for none."""
     marginals, ridge = scatter.marginals, smallest_ridge or 0.0
-    unit = ridge_unit(marginals, view, scale or smallest_ridge is None)
+    unit = ridge_unit(marginals, view, is_free=smallest_ridge is None)
     diagonal, few = marginals.diagonals[view], scatter.few_rows()
     if few is None or len(unit) <= len(few[1]):
         values, basis = _from_block(scatter.block(view, view), diagonal, unit, ridge)

@@ -12,10 +12,12 @@ from ..centered import Centered
 from ..column_stats import SampleCount, update_columns, without_rounding_noise
 from ..linalg import EPS, Array, Matrix
 from ..matrices import (
+    column_extremes,
     column_sums,
     dense_cross,
     gram_strips,
     in_single_precision,
+    joint_extremes,
     safe_origin,
     scaled,
     shifted,
@@ -54,9 +56,15 @@ class DenseScatter:
         """Cut the moments of joined views into blocks."""
         samples, spans = moments.samples, _spans_of(widths)
         diagonal = without_rounding_noise(np.diag(moments.scatter), moments.mean, samples.weight)
-        means, diagonals = (tuple(vector[s] for s in spans) for vector in (moments.mean, diagonal))
+        means, diagonals, extremes = (
+            tuple(whole[span] for span in spans)
+            for whole in (moments.mean, diagonal, moments.extremes)
+        )
         eps = input_eps or (EPS,) * len(widths)
-        return cls(Marginals(samples, means, diagonals, eps, moments.product_eps), moments.scatter)
+        marginals = Marginals(
+            samples, means, diagonals, eps, moments.product_eps, extremes=extremes
+        )
+        return cls(marginals, moments.scatter)
 
     @cached_property
     def _spans(self) -> list[slice]:
@@ -121,7 +129,9 @@ class RowScatter:
         rows, means, variances = zip(*views, strict=True)
         diagonals = tuple(variance * samples.weight for variance in variances)
         eps = _summed_eps(samples) if any(sparse.issparse(view.data) for view in rows) else EPS
-        return cls(Marginals(samples, means, diagonals, input_eps, eps), rows, weights)
+        extremes = tuple(map(column_extremes, by_view(block)))
+        marginals = Marginals(samples, means, diagonals, input_eps, eps, extremes=extremes)
+        return cls(marginals, rows, weights)
 
     @cached_property
     def _single(self) -> list[Matrix]:
@@ -201,11 +211,12 @@ class SparseScatter:
     ) -> "SparseScatter":
         """Join moments with the later rows of a block, which may be empty."""
         views = [sparse.csr_array((0, len(origin))) for origin in moments.origins]
-        samples, weights = moments.samples, np.zeros(0)
+        samples, weights, extremes = moments.samples, np.zeros(0), moments.extremes
         if block:
             views, weights = list(map(stack, by_view(block))), block_weights(block, half_life)
             moments = moments.faded(float(fading(len(weights), half_life)))
             samples = moments.samples + SampleCount.of(weights)
+            extremes = tuple(map(joint_extremes, extremes, (column_extremes([v]) for v in views)))
         moments = moments.about([
             safe_origin(*np.add(moments.raw_sums(a), column_sums(view, weights)) / samples.weight)
             for a, view in enumerate(views)
@@ -220,7 +231,12 @@ class SparseScatter:
             diagonals.append(without_rounding_noise(squares, means[a], samples.weight))
         blocks = {pair: moments.block(*pair) for pair in view_pairs(len(views))}
         marginals = Marginals(
-            samples, tuple(means), tuple(diagonals), input_eps, _summed_eps(samples)
+            samples,
+            tuple(means),
+            tuple(diagonals),
+            input_eps,
+            _summed_eps(samples),
+            extremes=extremes,
         )
         return cls(marginals, blocks, waiting, weights, tuple(offsets))
 

@@ -7,6 +7,7 @@ import numpy as np
 from ..._core.centered import Centered
 from ..._core.linalg import Array, ranks_within, reciprocal
 from ..._core.rows import Rows
+from ..._core.scatter.protocol import with_marginals
 from ..._core.sufficient_stats import SufficientStatistics
 from ..._models.lasso import Lasso
 from ..ridge.dense import DenseSolver
@@ -137,7 +138,9 @@ def _near_groups(
     scores = np.zeros((len(rows), 1))
     if all(diagonal.any() for diagonal in scatter.marginals.diagonals):
         ridges = [0.1 * scatter.marginals.samples.dof] * 2
-        solution = DenseSolver().solve(scatter, ridges, True, n_atoms)
+        solution = DenseSolver().solve(
+            with_marginals(scatter, scales=(True, True)), ridges, n_atoms
+        )
         scores = views[0].dot(solution.views[0].weights) + views[1].dot(solution.views[1].weights)
         scores *= solution.singular_values
     size = min(max(len(scores) // (2 * n_atoms), 1), _GROUP_ROWS)

@@ -14,7 +14,7 @@ from ..._core.running_stats import RunningStats
 from ..._models.alignment import CompactOptions, narrowed_map
 from ..._models.coder import CodeClassifier, CodeRegression, CoderModel, Encoder
 from ..._models.lda import Discriminant, log_priors
-from ..._models.protocol import ColumnWeights, Lazy
+from ..._models.protocol import Lazy
 from ..solution import NotEnoughData, importances, require_variation
 from .classifier import HeldOutScores
 from .covariance import plus_diagonal
@@ -189,14 +189,6 @@ class CodingSolution:
             classifier=classifier,
             alignment=model.matched(self.dictionary.atoms[0], earlier) if earlier else None,
         )
-
-    def column_weights(self) -> list[ColumnWeights]:
-        """Return each view's filters."""
-        parts = enumerate(zip(self.stats.columns, self.dictionary.filters, strict=True))
-        return [
-            ColumnWeights(side, Projection(columns.mean, filters), np.sqrt(columns.variance))
-            for side, (columns, filters) in parts
-        ]
 
     def reconstruct(self, codes: Array) -> Array:
         """Return the X that some codes stand for."""

@@ -9,10 +9,8 @@ import numpy as np
 from ..._core.centered import Centered
 from ..._core.linalg import Array, leading_eigenpairs
 from ..._core.scatter.protocol import Scatter
-from ..._core.scatter.spectrum import reduced, view_spectrum
+from ..._core.scatter.spectrum import Spectrum, reduced, view_spectrum
 from ..eigenproblem import Components, Eigenproblem
-from ..leverage import leverage_odds
-from ..regulariser import correlations_are_forced
 from ..ridge.dispatch import require_dense_room
 from ..sparse.deflation import Deflation
 from ..whitening import SpectralWhitening, Whitening
@@ -62,7 +60,7 @@ class Axes:
 
 def whitened(eigen: Eigenproblem[Scatter], scatter: Scatter, view: int) -> SpectralWhitening:
     """Decompose a view of the eigenproblem's scatter, or of a part of it, for its ridge."""
-    spectrum = view_spectrum(scatter, view, eigen.ridges[view] or None, eigen.scale)
+    spectrum = view_spectrum(scatter, view, eigen.ridges[view] or None)
     return SpectralWhitening(spectrum, eigen.regularisers[view])
 
 
@@ -78,13 +76,20 @@ def total_rank(scatter: Scatter, widths: Sequence[int]) -> int:
 
 
 def solve(
-    eigen: Eigenproblem[Scatter], n_components: int | None, bounding: Sequence[int]
+    eigen: Eigenproblem[Scatter],
+    n_components: int | None,
+    bounding: Sequence[int],
+    spectra: Sequence[Spectrum] = (),
 ) -> Components:
-    """Return the leading components; for None, as many as :func:`rank_bound` allows."""
+    """Return the leading components; for None, as many as :func:`rank_bound` allows.
+
+    The views' ``spectra`` are found unless they are given.
+    """
     scatter, marginals = eigen.scatter, eigen.scatter.marginals
     most = min(marginals.samples.n_rows, rank_bound(marginals.widths, bounding))
     require_room(scatter, marginals.widths, n_components or most)
-    views = [whitened(eigen, scatter, view) for view in eigen.views]
+    views = list(map(SpectralWhitening, spectra, eigen.regularisers))
+    views = views or [whitened(eigen, scatter, view) for view in eigen.views]
     count = n_components or rank_bound([len(view.spectrum.values) for view in views], bounding)
     nothing = Deflation.of(scatter, [np.zeros((width, 0)) for width in marginals.widths])
     return leading(eigen, scatter, views, nothing, count)
@@ -111,11 +116,8 @@ def leading(
     rank = int(np.sum(values > eigen.null_value))
     parts = [vectors[span, :rank] for span in spans]
     parts = [part * (np.linalg.norm(part, axis=0) > _NO_PART) for part in parts]
-    samples, free = scatter.marginals.samples, [view.n_free() for view in views]
-    forced = correlations_are_forced(free, samples.n_rows, eigen.linked_pairs())
-    df = np.repeat([[view.df()] for view in views], rank, axis=1)
-    odds = leverage_odds(df, samples, scatter.marginals.n_confounds)
-    return Components(list(map(Axes.weights, axes, parts)), values[:rank], forced, odds=odds)
+    hats = [view.hat() for view in views]
+    return Components(list(map(Axes.weights, axes, parts)), values[:rank], hats=hats)
 
 
 def _whitened_links(

@@ -12,7 +12,6 @@ from ..._core.memory import require_memory
 from ..._core.scatter.protocol import Scatter
 from ..._core.warn import progress_bar, silence
 from ..eigenproblem import Components, Eigenproblem
-from ..regulariser import correlations_are_forced, roughly_free
 from ..whitening import Whitening, whitening
 from .dense import total_rank, whitened
 
@@ -46,7 +45,7 @@ def _frame(eigen: Eigenproblem[Scatter], view: int) -> _Frame | Whitening:
     scatter, diagonal = eigen.scatter, eigen.diagonals[view]
     if scatter.is_dense(view):
         # One product a step is faster than triangular solves between NumPy's products.
-        white = whitening(scatter, view, eigen.regularisers[view], eigen.scale)
+        white = whitening(scatter, view, eigen.regularisers[view])
         return _Frame(white.expand(np.eye(len(white.coordinates(diagonal[:, None])))))
     if total_rank(scatter, [len(diagonal)]) <= _WHITENED:
         return whitened(eigen, scatter, view)
@@ -105,11 +104,4 @@ def solve(eigen: Eigenproblem[Scatter], n_components: int, max_iter: int) -> Com
     kept = np.flatnonzero(values[:n_components] > tolerance**2)
     values, block = values[kept], block[:, kept]
     residuals = np.linalg.norm(operators.a(block) - values * operators.b(block), axis=0)
-    weights, samples = operators.weights(block), marginals.samples
-    largest = eigen.largest_correlation(weights)
-    free = [
-        roughly_free(diagonal / samples.dof, samples, k, eigen.scale, largest)
-        for diagonal, k in zip(marginals.diagonals, eigen.ridges, strict=True)
-    ]
-    forced = correlations_are_forced(free, samples.n_rows, eigen.linked_pairs())
-    return Components(weights, values, forced, bool((residuals < 2 * tolerance).all()))
+    return Components(operators.weights(block), values, bool((residuals < 2 * tolerance).all()))

@@ -16,18 +16,18 @@ from ..._core.scatter.protocol import Scatter, ridge_unit
 from ..._core.sufficient_stats import SufficientStatistics
 from ..._core.warn import Report, progress_bar
 from ..preparation import Prepared
-from ..regulariser import resolved_ridge
 from ..solution import NotEnoughData, require_rows
+from ..tuning import ridge_of_share
 from .dispatch import RidgeProblem, choose_solver
 from .solution import RidgeSolver
 
-#: The middle of the default grid, in units of the view's "auto" ridge.
-_CENTRE = np.array([0.1, 0.3, 1.0, 3.0, 10.0])
+#: The middle of the default grid, as shares of the view's total variance.
+_CENTRE = np.array([0.03, 0.1, 0.3, 1.0, 3.0])
 #: The grid reaches this many times beyond the view's eigenvalues, with at most so many values
 #: on each side of the middle.
 _STEP, _MOST_STEPS = 100.0, 7
 #: The grid of a view too wide to decompose. Smaller ridges overfit there, and converge slowly.
-_WIDE_GRID = np.array([0.3, 1.0, 3.0, 30.0])
+_WIDE_GRID = np.array([0.3, 1.0, 3.0, 10.0])
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,11 @@ def search_ridges(
     n_jobs: int | None,
 ) -> tuple[RidgeSearch, int]:
     """Score the grids, of which None is the default; also count the unconverged candidates."""
-    scatter = Prepared.of(total.scatter(), problem.confounds).scatter
+    scatter = Prepared.of(total.scatter(), problem.scales, problem.confounds).scatter
     n_candidates = prod(len(_WIDE_GRID if grid is None else grid) for grid in given)
     solver = choose_solver(scatter, problem, report, n_candidates)
     grids = [
-        default_grid(scatter, view, problem.scale, solver) if grid is None else grid
+        default_grid(scatter, view, solver) if grid is None else grid
         for view, grid in enumerate(given)
     ]
     del scatter
@@ -98,17 +98,17 @@ def search_ridges(
     return found, int(np.sum(~np.all([result.converged for result in results], axis=0)))
 
 
-def default_grid(scatter: Scatter, view: int, scale: bool, solver: RidgeSolver) -> Array:
-    """Return ridges about "auto", out to nearly CCA along the faintest axis and to nearly PLS."""
-    marginals, automatic = scatter.marginals, resolved_ridge(scatter, view, "auto", scale)
-    if (smallest := solver.smallest_eigenvalue(scatter, view, scale)) is None:
-        return automatic * _WIDE_GRID
-    diagonal = marginals.diagonals[view] * ridge_unit(marginals, view, scale) ** 2
-    diagonal, centre = diagonal[diagonal > 0], automatic * _CENTRE
+def default_grid(scatter: Scatter, view: int, solver: RidgeSolver) -> Array:
+    """Return ridges about the total variance, out to nearly CCA on every axis and nearly PLS."""
+    marginals, variance = scatter.marginals, ridge_of_share(scatter, view, 1.0)
+    if (smallest := solver.smallest_eigenvalue(scatter, view)) is None:
+        return variance * _WIDE_GRID
+    diagonal = marginals.diagonals[view] * ridge_unit(marginals, view) ** 2
+    diagonal, centre = diagonal[diagonal > 0], variance * _CENTRE
     mean_eigenvalue = diagonal.sum() / min(len(diagonal), marginals.samples.n_rows - 1)
     below = _steps(centre[0], min(centre[0], smallest, diagonal.min()) / _STEP, _STEP)
     # Ridges near the eigenvalues change the model most, so the steps up to them are shorter.
-    above = _steps(centre[-1], max(mean_eigenvalue, automatic) * _STEP, _STEP**0.5)
+    above = _steps(centre[-1], max(mean_eigenvalue, variance) * _STEP, _STEP**0.5)
     return np.concatenate([below[::-1], centre, above])
 
 
@@ -128,9 +128,9 @@ def _score_fold(
     """Fit every pair of ridges on ``train``, and measure its scores on ``test``."""
     began = time.perf_counter()
     require_rows(train.n_rows)
-    prepared = Prepared.of(train.scatter(), problem.confounds)
+    prepared = Prepared.of(train.scatter(), problem.scales, problem.confounds)
     fitted, held_out = prepared.scatter, prepared.held_out(test.scatter())
-    results = solver.held_out(fitted, held_out, grids, problem.scale, problem.n_components)
+    results = solver.held_out(fitted, held_out, grids, problem.n_components)
     width = max(result.scatters.shape[1] for result in results)
     dof, centred, shifted = fitted.marginals.samples.dof, [], []
     for scatters, (a, b), _ in results:

@@ -11,16 +11,14 @@ from ..._core.linalg import SINGLE_EPS, Array, column_dot, inverse_root, leading
 from ..._core.scatter.protocol import Scatter, product_noise
 from ..._core.scatter.spectrum import Spectrum, reduced, view_spectrum
 from ..._models.protocol import Lazy
-from ..eigenproblem import Eigenproblem
-from ..leverage import leverage_odds
-from ..regulariser import (
-    Regulariser,
-    RidgeChoice,
-    correlations_are_forced,
-    resolved_ridge,
-)
-from ..solution import FittedRidge, require_variation
-from ..whitening import SpectralWhitening, Whitening, whitening
+from ..chance import are_by_chance
+from ..eigenproblem import PAIR, Eigenproblem
+from ..held_out import RowCount
+from ..path import Axes, RidgePath
+from ..regulariser import Regulariser, RidgeChoice, with_oas
+from ..solution import Leverage, require_variation
+from ..tuning import best_ridges
+from ..whitening import SpectralWhitening, TridiagonalWhitening, Whitening, whitening
 from .residuals import PERFECT, relative_residuals
 from .solution import HeldOut, RidgeSolution, assemble
 
@@ -39,32 +37,34 @@ class DenseSolver:
     name = "dense"
 
     def solve(
-        self, scatter: Scatter, ridges: Sequence[RidgeChoice], scale: bool, n_components: int | None
+        self, scatter: Scatter, ridges: Sequence[RidgeChoice], n_components: int | None
     ) -> RidgeSolution:
         """See :class:`RidgeSolver`."""
         marginals = scatter.marginals
         require_variation(marginals.samples.n_rows, *marginals.diagonals)
-        numbers = [resolved_ridge(scatter, view, k, scale) for view, k in enumerate(ridges)]
-        eigen, widths = Eigenproblem.of(scatter, numbers, scale), marginals.widths
+        ridges, widths = with_oas(scatter, ridges), marginals.widths
         # The rank of the narrower view must be known if it may bound the number of components.
         bounds = n_components is None or n_components >= min(*widths, marginals.samples.n_rows)
-        by_axes = [bounds and view == np.argmin(widths) for view in eigen.views]
-        return solve(eigen, _whitenings(eigen, by_axes), n_components)
+        by_axes = [widths.index(min(widths))] * bounds
+        if "auto" in ridges:
+            path = RidgePath.for_search(scatter, ridges, by_axes)
+            return solve_on_path(path, best_ridges(path, ridges, PAIR, n_components), n_components)
+        eigen = Eigenproblem.of(scatter, list(map(float, ridges)))
+        return _whiten_and_solve(eigen, by_axes, n_components)
 
-    def smallest_eigenvalue(self, scatter: Scatter, view: int, scale: bool) -> float:
+    def smallest_eigenvalue(self, scatter: Scatter, view: int) -> float:
         """See :class:`RidgeSolver`."""
-        return float(view_spectrum(scatter, view, 0.0, scale).values[-1])
+        return float(view_spectrum(scatter, view, 0.0).values[-1])
 
     def held_out(
         self,
         train: Scatter,
         test: Scatter,
         grids: Sequence[Array],
-        scale: bool,
         n_components: int | None,
     ) -> list[HeldOut]:
         """See :class:`RidgeSolver`. Only the gains depend on the ridges, so each costs one SVD."""
-        spectra = [_grid_spectra(train, view, grid, scale) for view, grid in enumerate(grids)]
+        spectra = [_grid_spectra(train, view, grid) for view, grid in enumerate(grids)]
         blocks: dict[tuple[bool, ...], tuple[Array, ...]] = {}
         results = []
         for ridges in product(*grids):
@@ -79,17 +79,6 @@ class DenseSolver:
         return results
 
 
-def decompose(
-    scatter: Scatter, ridges: Sequence[RidgeChoice], scale: bool
-) -> tuple[list[Spectrum], list[float]]:
-    """Return both views' spectra and numeric ridges."""
-    samples = scatter.marginals.samples
-    require_variation(samples.n_rows, *scatter.marginals.diagonals)
-    numbers = [resolved_ridge(scatter, view, k, scale) for view, k in enumerate(ridges)]
-    spectra = [view_spectrum(scatter, view, k or None, scale) for view, k in enumerate(numbers)]
-    return spectra, numbers
-
-
 def coherence(scatter: Scatter, spectra: Sequence[Spectrum]) -> Array:
     """Return the correlation of each of X's principal scores with each of y's."""
     x, y = spectra
@@ -98,7 +87,8 @@ def coherence(scatter: Scatter, spectra: Sequence[Spectrum]) -> Array:
 
 def plain_correlations(scatter: Scatter) -> tuple[Array, tuple[int, ...]]:
     """Return the canonical correlations without a ridge, and the views' ranks."""
-    core = coherence(scatter, decompose(scatter, (0.0, 0.0), scale=False)[0])
+    require_variation(scatter.marginals.samples.n_rows, *scatter.marginals.diagonals)
+    core = coherence(scatter, RidgePath.of(scatter, (0.0, 0.0)).spectra)
     return np.minimum(np.linalg.svd(core, compute_uv=False), 1.0), core.shape
 
 
@@ -127,15 +117,33 @@ def canonical_coordinates(
     return x, singular * x_first * y_first, y
 
 
-def solve(
-    eigen: Eigenproblem[Scatter], whitenings: Sequence[Whitening], n_components: int | None
+def solve_on_path(
+    path: RidgePath[Axes], ridges: Sequence[float], n_components: int | None
 ) -> RidgeSolution:
-    """Solve canonical ridge by the SVD of the whitened cross scatter."""
-    scatter, marginals = eigen.scatter, eigen.scatter.marginals
-    left, values, right = leading_svd(reduced(scatter, whitenings, 0, 1), n_components)
+    """Solve for some ridges, with the decompositions that served to choose them."""
+    eigen = Eigenproblem.of(path.scatter, ridges)
+    x, y = (
+        SpectralWhitening(axes, ridge)
+        if isinstance(axes, Spectrum)
+        else TridiagonalWhitening(axes, ridge)
+        for axes, ridge in zip(path.spectra, eigen.regularisers, strict=True)
+    )
+    return solve(eigen, (x, y), y.whiten(x.whiten(path.cross(0, 1)).T).T, n_components, path.rows)
+
+
+def solve(
+    eigen: Eigenproblem[Scatter],
+    whitenings: Sequence[Whitening],
+    cross: Array,
+    n_components: int | None,
+    rows: RowCount,
+) -> RidgeSolution:
+    """Solve canonical ridge by the SVD of the whitened ``cross`` scatter."""
+    scatter = eigen.scatter
+    left, values, right = leading_svd(cross, n_components)
     are_axes = all(isinstance(view, SpectralWhitening) for view in whitenings)
     if not are_axes and values[-1] <= _MAYBE_NULL * values[0]:
-        return solve(eigen, _whitenings(eigen, [True, True]), n_components)
+        return _whiten_and_solve(eigen, (0, 1), n_components)
 
     weights = [whitenings[0].expand(left), whitenings[1].expand(right)]
     if (n_tied := int(np.sum(eigen.factor * values > 1 - PERFECT))) > 1:
@@ -151,32 +159,34 @@ def solve(
         for view, mix in enumerate((left, right))
     )
     residuals = relative_residuals(np.sqrt(squares / 2), values, len(values), eigen.factor)
-    samples, n_confounds = marginals.samples, marginals.n_confounds
-    forced = sum(marginals.widths) >= samples.n_rows and correlations_are_forced(
-        [view.n_free() for view in whitenings], samples.n_rows
-    )
+    solution = assemble(eigen, weights, products, eigen.factor * values, width)
     # X is whitened again if that is asked for, which spares keeping its factor.
-    df = Lazy(lambda: whitening(scatter, 0, eigen.regularisers[0], eigen.scale).df())
-    df = Lazy.of(whitenings[0].df()) if isinstance(whitenings[0], SpectralWhitening) else df
-    odds = Lazy(lambda: leverage_odds(df.get(), samples, n_confounds))
-    solution = assemble(marginals, weights, products, eigen.factor * values, width)
+    df = Lazy(lambda: whitening(scatter, 0, eigen.regularisers[0]).df())
+    df = Lazy.of(whitenings[0].df()) if hasattr(whitenings[0], "spectrum") else df
+    by_chance = are_by_chance(
+        solution.views,
+        {(0, 1): solution.correlations},
+        rows,
+        lambda: [view.hat() for view in whitenings],
+    )
     return RidgeSolution(
-        **vars(replace(solution, ridge=FittedRidge(eigen.ridges[0], eigen.scale, odds))),
+        **vars(replace(solution, leverage=Leverage(df, rows))),
         ridges=eigen.ridges,
         solver=DenseSolver.name,
         residuals=pad_columns(residuals, width),
         n_iter=1,
         converged=True,
-        forced=forced,
+        by_chance=by_chance,
         unresolved=unresolved_views(scatter, eigen.regularisers),
     )
 
 
-def _whitenings(eigen: Eigenproblem[Scatter], by_axes: Sequence[bool]) -> list[Whitening]:
-    return [
-        whitening(eigen.scatter, view, regulariser, eigen.scale, by_axes[view])
-        for view, regulariser in enumerate(eigen.regularisers)
-    ]
+def _whiten_and_solve(
+    eigen: Eigenproblem[Scatter], by_axes: Sequence[int], n_components: int | None
+) -> RidgeSolution:
+    scatter = eigen.scatter
+    views = [whitening(scatter, a, eigen.regularisers[a], a in by_axes) for a in eigen.views]
+    return solve(eigen, views, reduced(scatter, views, 0, 1), n_components, RowCount.of(scatter))
 
 
 def unresolved_views(scatter: Scatter, regularisers: Sequence[Regulariser]) -> tuple[int, ...]:
@@ -200,10 +210,10 @@ def unresolved_views(scatter: Scatter, regularisers: Sequence[Regulariser]) -> t
     return tuple(views)
 
 
-def _grid_spectra(scatter: Scatter, view: int, grid: Array, scale: bool) -> dict[bool, Spectrum]:
+def _grid_spectra(scatter: Scatter, view: int, grid: Array) -> dict[bool, Spectrum]:
     """Return the decompositions that a grid needs, by whether the ridge is positive."""
     smallest = {bool(k > 0): float(k) or None for k in sorted(grid, reverse=True)}
-    return {key: view_spectrum(scatter, view, k, scale) for key, k in smallest.items()}
+    return {key: view_spectrum(scatter, view, k) for key, k in smallest.items()}
 
 
 def _on_axes(train: Scatter, test: Scatter, axes: Sequence[Spectrum]) -> tuple[Array, ...]:

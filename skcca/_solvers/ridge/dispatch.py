@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.memory import memory_limit, require_memory
-from ..._core.scatter.protocol import Scatter
+from ..._core.scatter.protocol import Scale, Scatter
 from ..._core.warn import Report, silent
-from ..preparation import Prepared
+from ..preparation import Prepared, View
 from ..regulariser import RidgeChoice
+from ..tuning import is_worth_tuning
 from .dense import DenseSolver
 from .iterative import IterativeSolver, carried_columns, most_components
 from .solution import RidgeSolution, RidgeSolver
@@ -41,19 +42,21 @@ class RidgeProblem(NamedTuple):
 
     n_components: int | None
     ridges: tuple[RidgeChoice, ...]
-    scale: bool
+    scales: tuple[Scale, ...] = ()
     confounds: tuple[int, ...] = ()
     solver: str = "auto"
     tol: float = 1e-2
     max_iter: int = 500
 
 
-def solve_ridge(scatter: Scatter, problem: RidgeProblem, report: Report = silent) -> RidgeSolution:
+def solve_ridge(
+    scatter: Scatter, problem: RidgeProblem, report: Report = silent, views: Sequence[View] = ()
+) -> RidgeSolution:
     """Solve canonical ridge on the columns that vary, with the solver that suits them."""
-    prepared = Prepared.of(scatter, problem.confounds)
+    prepared = Prepared.of(scatter, problem.scales, problem.confounds, views)
     scatter = prepared.scatter
     solver = choose_solver(scatter, problem, report)
-    solution = solver.solve(scatter, problem.ridges, problem.scale, problem.n_components)
+    solution = solver.solve(scatter, problem.ridges, problem.n_components)
     return prepared.restore(solution)
 
 
@@ -76,7 +79,8 @@ def choose_solver(
     steps = _DENSE_STEPS if scatter.is_dense(int(np.argmax(widths))) else _SPARSE_STEPS
     dense_fits = dense_bytes(widths, n_rows, count) <= memory_limit()
     cheap = dense_steps * n_candidates * step_cost < _CHEAP
-    dearer = not cheap and dense_steps > core_steps + steps
+    tunes = "auto" in problem.ridges and is_worth_tuning(scatter)  # which decomposes both views
+    dearer = not (cheap or tunes) and dense_steps > core_steps + steps
     suits = (dearer or not dense_fits) and (problem.n_components or count <= _MOST_IMPLIED)
     if problem.solver == DenseSolver.name or (problem.solver == "auto" and not suits):
         require_dense_room(widths, n_rows, count)

@@ -9,10 +9,13 @@ from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
 from ..._core.scatter.protocol import Marginals, Products, Scatter, ScatterOperator
 from ..._core.warn import Report
 from ..._models.protocol import Lazy
-from ..eigenproblem import Eigenproblem
-from ..leverage import leverage_odds, view_df
-from ..regulariser import RidgeChoice, resolved_ridge
-from ..solution import FittedRidge, Solution, looks_forced, require_variation
+from ..chance import HIGH, NEAR_ONE, are_by_chance
+from ..eigenproblem import PAIR, Eigenproblem
+from ..held_out import RowCount
+from ..leverage import view_df
+from ..regulariser import RidgeChoice
+from ..solution import Leverage, Solution, require_variation
+from ..tuning import ridges_for_iteration
 from .dense import unresolved_views
 from .lobpcg import Lobpcg, Progress, RitzPairs
 from .preconditioner import Core, Preconditioner, Preconditioning
@@ -44,59 +47,61 @@ class IterativeSolver:
     name = "iterative"
 
     def solve(
-        self, scatter: Scatter, ridges: Sequence[RidgeChoice], scale: bool, n_components: int | None
+        self, scatter: Scatter, ridges: Sequence[RidgeChoice], n_components: int | None
     ) -> RidgeSolution:
         """See :class:`RidgeSolver`."""
         require_variation(scatter.marginals.samples.n_rows, *scatter.marginals.diagonals)
-        numbers = [resolved_ridge(scatter, view, k, scale) for view, k in enumerate(ridges)]
-        eigen = Eigenproblem.of(scatter, numbers, scale)
+        numbers = ridges_for_iteration(scatter, ridges, PAIR, n_components)
+        eigen = Eigenproblem.of(scatter, numbers)
         count = n_components or most_components(scatter.marginals)
 
         def progress(step: int, total: float, residual: float) -> None:
             objective = eigen.factor * total
             self.report(f"iteration {step}: objective {objective:.6f}, residual {residual:.2g}")
 
-        core = Core(scatter, self.core_sizes, scale)
+        core = Core(scatter, self.core_sizes)
         preconditioner = Preconditioner.of(scatter, core, eigen.regularisers, count)
         pairs = self._run(eigen, preconditioner, count, None, progress)
         del core, preconditioner
         if self.fallback and not pairs.converged:
-            return self.fallback.solve(scatter, ridges, scale, n_components)
+            return self.fallback.solve(scatter, numbers, n_components)
         solution = solution_of(eigen, pairs, count, n_components)
-        samples, n_confounds = solution.samples, scatter.marginals.n_confounds
-        odds = Lazy(lambda: leverage_odds(view_df(eigen, 0), samples, n_confounds))
+        rows = RowCount.of(scatter)
+        # Variances are a poor guess at the eigenvalues of dense views, whose columns correlate.
+        high = NEAR_ONE if scatter.is_dense(int(np.argmax(scatter.marginals.widths))) else HIGH
         return RidgeSolution(
-            **vars(replace(solution, ridge=FittedRidge(numbers[0], scale, odds))),
+            **vars(replace(solution, leverage=Leverage(Lazy(lambda: view_df(eigen, 0)), rows))),
             ridges=tuple(numbers),
             solver=self.name,
             residuals=pad_columns(pairs.residuals[: solution.rank], solution.width),
             n_iter=max(pairs.n_iter, 1),
             converged=pairs.converged,
-            forced=looks_forced(solution, numbers, scale),
+            by_chance=are_by_chance(
+                solution.views, {(0, 1): solution.correlations}, rows, high=high
+            ),
             unresolved=unresolved_views(scatter, eigen.regularisers),
         )
 
-    def smallest_eigenvalue(self, scatter: Scatter, view: int, scale: bool) -> float | None:
+    def smallest_eigenvalue(self, scatter: Scatter, view: int) -> float | None:
         """See :class:`RidgeSolver`."""
         if np.count_nonzero(scatter.marginals.diagonals[view]) > self.core_sizes[view]:
             return None
-        return float(Core(scatter, self.core_sizes, scale).spectrum(view, 1.0).values[-1])
+        return float(Core(scatter, self.core_sizes).spectrum(view, 1.0).values[-1])
 
     def held_out(
         self,
         train: Scatter,
         test: Scatter,
         grids: Sequence[Array],
-        scale: bool,
         n_components: int | None,
     ) -> list[HeldOut]:
         """See :class:`RidgeSolver`. Each candidate starts from its neighbour's weights."""
         count = n_components or most_components(train.marginals)
-        core, results = Core(train, self.core_sizes, scale), {}
+        core, results = Core(train, self.core_sizes), {}
         neighbours: dict[tuple[bool, ...], tuple[Array, ...]] = {}
         for place in _snake(grids):
             ridges = [float(grid[index]) for grid, index in zip(grids, place, strict=True)]
-            eigen = Eigenproblem.of(train, ridges, scale)
+            eigen = Eigenproblem.of(train, ridges)
             preconditioner = Preconditioner.of(train, core, eigen.regularisers, count)
             # Weights found in other units, or outside the rows' span, would carry over for good.
             cored = (len(part.columns) > 0 for part in preconditioner.parts)
@@ -104,7 +109,7 @@ class IterativeSolver:
             pairs = self._run(eigen, preconditioner, count, neighbours.get(kind), lambda *_: None)
             self.report(f"k1={ridges[0]:.3g}, k2={ridges[1]:.3g}: {pairs.n_iter} iterations")
             if self.fallback and not pairs.converged:
-                return self.fallback.held_out(train, test, grids, scale, n_components)
+                return self.fallback.held_out(train, test, grids, n_components)
             neighbours = {kind: pairs.weights}
             results[place] = _measured(train, test, _leading(pairs, count), pairs.converged)
         return [results[place] for place in sorted(results)]
@@ -134,7 +139,7 @@ def solution_of(
     scatter, weights = eigen.scatter, _leading(pairs, count)
     rank = weights[0].shape[1]
     singular, products = eigen.factor * pairs.values[:rank], scatter.products(weights)
-    return assemble(scatter.marginals, weights, products, singular, width or max(rank, 1))
+    return assemble(eigen, weights, products, singular, width or max(rank, 1))
 
 
 def most_components(marginals: Marginals) -> int:

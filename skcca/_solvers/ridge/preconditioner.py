@@ -30,16 +30,16 @@ _MOST_AMPLIFIED = 1e6
 class Core:
     """The heaviest columns of both views, whose decompositions serve any ridges."""
 
-    def __init__(self, scatter: Scatter, sizes: Sequence[int], scale: bool) -> None:
+    def __init__(self, scatter: Scatter, sizes: Sequence[int]) -> None:
         self.columns = [_heaviest(scatter, view, size) for view, size in enumerate(sizes)]
-        self._scatter, self._scale = scatter.restricted(self.columns), scale
+        self._scatter = scatter.restricted(self.columns)
         self._spectra: dict[tuple[int, bool], Spectrum] = {}
         self._crosses: dict[tuple[bool, ...], Array] = {}
 
     def spectrum(self, view: int, k: float) -> Spectrum:
         """Return a view's axes, in the units of the ridge ``k``."""
         if (key := (view, k > 0)) not in self._spectra:
-            self._spectra[key] = view_spectrum(self._scatter, view, 0.0 if k else None, self._scale)
+            self._spectra[key] = view_spectrum(self._scatter, view, 0.0 if k else None)
         return self._spectra[key]
 
     def cross(self, ridges: Sequence[float]) -> Array:

@@ -11,15 +11,18 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from ..._core.linalg import Array, column_dot, inverse_root, reciprocal
-from ..._core.scatter.protocol import Scatter
+from ..._core.scatter.protocol import Scale, Scatter
 from ..._models.alignment import CompactOptions
 from ..._models.lda import Discriminant
 from ..._models.linear import LinearModel, LinearReadout
 from ..._models.probabilistic import GaussianModel, Marginal
 from ..._models.protocol import Lazy
-from ..eigenproblem import Eigenproblem
-from ..regulariser import RidgeChoice
-from ..whitening import SpectralWhitening
+from ..eigenproblem import PAIR
+from ..path import RidgePath
+from ..preparation import in_units
+from ..regulariser import RidgeChoice, with_oas
+from ..solution import require_variation
+from ..tuning import best_ridges
 from . import dense
 from .solution import RidgeSolution
 
@@ -32,7 +35,7 @@ class GaussianProblem(NamedTuple):
 
     n_components: int | None
     ridges: tuple[RidgeChoice, ...]
-    scale: bool
+    scales: tuple[Scale, ...]
     prior_weight: float
 
 
@@ -77,7 +80,7 @@ class GaussianSolution(RidgeSolution):
         found = {name: rescaled(readout) for name, readout in self.canonical.readouts().items()}
         training = found["training"]._replace(y_slopes=Lazy.of(self.regressions[1]))
         return found | dict.fromkeys(
-            ["training"] if self.ridge.k else ["training", "auto"], training
+            ["training"] if x.penalty.any() else ["training", "auto"], training
         )
 
     def compact(self, model: LinearModel, options: CompactOptions) -> LinearModel:
@@ -112,17 +115,19 @@ class GaussianSolution(RidgeSolution):
 
 def solve_gaussian(scatter: Scatter, problem: GaussianProblem) -> GaussianSolution:
     """Return the maximum a posteriori model."""
-    n_components, ridges, scale, prior_weight = problem
-    spectra, numbers = dense.decompose(scatter, ridges, scale)
+    n_components, ridges, scales, prior_weight = problem
+    require_variation(scatter.marginals.samples.n_rows, *scatter.marginals.diagonals)
+    scatter = in_units(scatter, scales)
+    path = RidgePath.of(scatter, given := with_oas(scatter, ridges))
+    spectra = path.spectra
+    numbers = best_ridges(path, given, PAIR, n_components)
     for side, spectrum in enumerate(spectra):
         if isinstance(ridges[side], str):
             # This model adds the ridge to its variances, so a rule may at most double them.
             numbers[side] = min(
                 numbers[side], spectrum.values.sum() / np.count_nonzero(spectrum.unit)
             )
-    eigen = Eigenproblem.of(scatter, numbers, scale)
-    whitenings = list(map(SpectralWhitening, spectra, eigen.regularisers))
-    base = dense.solve(eigen, whitenings, n_components)
+    base = dense.solve_on_path(path, numbers, n_components)
     samples = scatter.marginals.samples
     total, dof = samples.weight * (1 + prior_weight), samples.dof
     marginals, factors = [], []

@@ -7,7 +7,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ..._core.linalg import Array
-from ..._core.scatter.protocol import Marginals, Products, Scatter
+from ..._core.scatter.protocol import Products, Scatter, ScatterOperator
+from ..eigenproblem import Eigenproblem
 from ..regulariser import RidgeChoice
 from ..solution import Solution, ViewSolution, finish
 
@@ -20,7 +21,7 @@ _UNRELATED, _SMALL_PART = 1e-9, 0.01
 class RidgeSolution(Solution):
     """A solution with the numeric ridges that it used, and how it was reached.
 
-    ``forced`` means that any data of this shape would give a correlation of 1. ``unresolved``
+    Its high correlations may be ``by_chance``. ``unresolved``
     lists the views in which the rounding of single-precision products matters.
     """
 
@@ -29,7 +30,7 @@ class RidgeSolution(Solution):
     residuals: Array
     n_iter: int
     converged: bool
-    forced: bool
+    by_chance: bool
     unresolved: tuple[int, ...]
 
 
@@ -52,11 +53,11 @@ class RidgeSolver(Protocol):
         """What users call it."""
 
     def solve(
-        self, scatter: Scatter, ridges: Sequence[RidgeChoice], scale: bool, n_components: int | None
+        self, scatter: Scatter, ridges: Sequence[RidgeChoice], n_components: int | None
     ) -> RidgeSolution:
         """Return the leading pairs; all that the ranks allow if ``n_components`` is None."""
 
-    def smallest_eigenvalue(self, scatter: Scatter, view: int, scale: bool) -> float | None:
+    def smallest_eigenvalue(self, scatter: Scatter, view: int) -> float | None:
         """Return the smallest positive eigenvalue of a view, or None if that is out of reach."""
 
     def held_out(
@@ -64,16 +65,20 @@ class RidgeSolver(Protocol):
         train: Scatter,
         test: Scatter,
         grids: Sequence[Array],
-        scale: bool,
         n_components: int | None,
     ) -> list[HeldOut]:
         """Fit every pair of ridges, in the order of ``product(*grids)``, and measure it."""
 
 
 def assemble(
-    marginals: Marginals, weights: Sequence[Array], products: Products, singular: Array, width: int
+    eigen: Eigenproblem[ScatterOperator],
+    weights: Sequence[Array],
+    products: Products,
+    singular: Array,
+    width: int,
 ) -> Solution:
     """Return the solution for pairs of weights of any length, given their products. Both change."""
+    marginals = eigen.scatter.marginals
     dof = marginals.samples.dof
     for row in products:
         for part in row:
@@ -87,12 +92,7 @@ def assemble(
         _zero_unrelated(
             view, weights[view], products[view], marginals.diagonals[view] / dof, lengths
         )
-    x, y = (
-        ViewSolution(
-            marginals.means[a], np.sqrt(marginals.diagonals[a] / dof), weights[a], products[a][a]
-        )
-        for a in (0, 1)
-    )
+    x, y = (ViewSolution.of(eigen, a, weights[a], products[a][a]) for a in (0, 1))
     return finish(x, y, products[1][0], gram, np.minimum(singular, 1.0), width, marginals.samples)
 
 

@@ -10,14 +10,16 @@ from ..._core.linalg import Array
 from ..._core.memory import require_memory
 from ..._core.scatter.protocol import Marginals, Scatter, ridge_unit
 from ..._core.warn import progress_bar
+from ..chance import HIGH, NEAR_ONE
 from ..eigenproblem import Components, Eigenproblem
+from ..held_out import RowCount
 from ..multiview import dense
-from ..regulariser import NEAR_ONE, resolved_ridge
+from ..regulariser import oas_ridge
+from ..tuning import USUAL_SHARE, rare_columns, ridge_of_share
 from ..whitening import Whitening
 from .als import BlockUpdate, MultiStartALS, SparseView, WholeView
 from .deflation import Deflation
 from .format_2 import Format2ALS, format_2_starts
-from .rare_columns import rests_on_rare, ridge_against_rare
 from .starts import Starts, number_of_starts, strongest_columns
 
 #: Starts run in batches, whose weights together have at most this many values, or so few starts.
@@ -34,23 +36,21 @@ def selection_cost(width: int, count: int) -> float:
     return float(count * np.log(width / count))
 
 
-def sparse_ridge(scatter: Scatter, view: int, k: str, scale: bool, count: int) -> float:
-    """Return a ridge for ``count`` chosen columns, which tends to the whole view's as they grow.
+def sparse_ridge(scatter: Scatter, view: int, k: str, count: int, for_labels: bool) -> float:
+    """Return a ridge for ``count`` chosen columns, which tends to a whole view's as they grow.
 
     ``doc/methods/sparse.rst`` gives the reason.
     """
-    whole, marginals = resolved_ridge(scatter, view, k, scale), scatter.marginals
-    diagonal, samples = marginals.diagonals[view], marginals.samples
+    whole = ridge_of_share(scatter, view, USUAL_SHARE) if k == "auto" else oas_ridge(scatter, view)
+    diagonal, samples = scatter.marginals.diagonals[view], scatter.marginals.samples
     if count >= (width := int(np.count_nonzero(diagonal))):
         return whole
-    typical = float(diagonal @ ridge_unit(marginals, view, scale) ** 2) / width
-    load = (count + 2 * selection_cost(width, count)) / samples.counted_rows
-    shares = marginals.means[-1]  # of the classes, if the last view is one-hot
-    has_labels = len(shares) > 1 and shares.min() >= 0 and np.isclose(shares.sum(), 1.0)
-    kept = 1 / (1 + ((_LABELS_SCALE * load) ** 4 if has_labels and k == "auto" else load**2))
+    typical = float(diagonal @ ridge_unit(scatter.marginals, view) ** 2) / width
+    n_rows = RowCount.of(scatter).effective + 1 if k == "auto" else samples.counted_rows
+    load = (count + 2 * selection_cost(width, count)) / n_rows
+    kept = 1 / (1 + ((_LABELS_SCALE * load) ** 4 if for_labels and k == "auto" else load**2))
     gains = kept, 1 / (1 + whole / typical)
-    ridge = typical * (1 / float(np.average(gains, weights=(width - count, count))) - 1)
-    return ridge if scale else max(ridge, ridge_against_rare(scatter, view, k == "auto"))
+    return typical * (1 / float(np.average(gains, weights=(width - count, count))) - 1)
 
 
 def is_selective(marginals: Marginals, counts: Array) -> bool:
@@ -79,19 +79,15 @@ class SparseSearch:
             "Keep fewer columns, or all of them.",
         )
         weights, values = [np.zeros((width, 0)) for width in widths], np.zeros(0)
-        forced, sampled, odds = False, False, np.zeros((len(widths), 0))
+        by_chance = sampled = False
         for sizes in counts.tolist():
             found = self._next(Deflation.of(scatter, weights), sizes)
             if not found.values.size:
                 break
+            by_chance = by_chance or self._is_by_chance(found, sizes)
             weights = list(map(np.hstack, zip(weights, found.weights, strict=True)))
-            values = np.append(values, found.values)
-            odds = np.column_stack([odds, self._odds(found, sizes)])
-            forced = forced or self._is_by_chance(found.weights, sizes)
-            forced, sampled = forced or found.forced, sampled or found.sampled
-        chosen = np.flatnonzero(counts.any(axis=0)).tolist()
-        rare = any(rests_on_rare(scatter, view, weights[view]) for view in chosen)
-        return Components(weights, values, forced, sampled=sampled, rare=rare, odds=odds)
+            values, sampled = np.append(values, found.values), sampled or found.sampled
+        return Components(weights, values, sampled=sampled, by_chance=by_chance)
 
     @cached_property
     def _live(self) -> list[Array]:
@@ -106,27 +102,28 @@ class SparseSearch:
             self._whitenings[view] = dense.whitened(self.eigen, self.eigen.scatter, view)
         return self._whitenings[view]
 
-    def _odds(self, found: Components, counts: Sequence[int]) -> Array:
-        """Return a component's leverage odds, with ``log(width / count)`` more for each choice."""
-        assert found.odds is not None
-        pairs = zip(counts, self._live, strict=True)
-        costs = np.array([selection_cost(len(live), n) / n if n else 0.0 for n, live in pairs])
-        return found.odds[:, 0] * (1 + costs / (1 + found.odds[:, 0]))
+    def _is_by_chance(self, found: Components, counts: Sequence[int]) -> bool:
+        """Tell whether two views correlate as highly as the best choice in noise would.
 
-    def _is_by_chance(self, weights: Sequence[Array], counts: Sequence[int]) -> bool:
-        """Tell whether two views correlate almost perfectly, as the best choice in noise would."""
-        scatter = self.eigen.scatter
+        The chance level here is only a bound, so it counts if it is as good as 1. It is 1 for
+        scores that rest on rare columns.
+        """
+        scatter, weights = self.eigen.scatter, found.weights
         products, n_rows = scatter.products(weights), scatter.marginals.samples.n_rows
+        df = [hat.sum() for hat in found.hats]
         costs = [
-            count + 2 * selection_cost(len(live), count) if count else 0.0
-            for count, live in zip(counts, self._live, strict=True)
+            used + 2 * selection_cost(len(live), count) if count else used
+            for used, count, live in zip(df, counts, self._live, strict=True)
         ]
         for a, b in self.eigen.linked_pairs():
             first, second, cross = (
                 np.vdot(weights[i], products[i][j]) for i, j in ((a, a), (b, b), (a, b))
             )
-            by_chance = -np.expm1(-(costs[a] + costs[b]) / max(n_rows - counts[a] - counts[b], 1))
-            if by_chance > NEAR_ONE**2 and cross**2 > NEAR_ONE**2 * first * second:
+            level = -np.expm1(-(costs[a] + costs[b]) / max(n_rows - df[a] - df[b], 1))
+            if level > NEAR_ONE**2 and cross**2 > NEAR_ONE**2 * first * second:
+                return True
+            are_rare = (_rests_on_rare(scatter.marginals, view, weights[view]) for view in (a, b))
+            if cross**2 > HIGH**2 * first * second and all(are_rare):
                 return True
         return False
 
@@ -175,3 +172,8 @@ class SparseSearch:
                 results.append(als(eigen, earlier, views, batch).run(counts))
                 bar.update()
         return max(results, key=lambda result: result[0])[1]
+
+
+def _rests_on_rare(marginals: Marginals, view: int, weights: Array) -> bool:
+    parts = marginals.diagonals[view] * np.square(weights[:, 0])
+    return bool(2 * parts[rare_columns(marginals, view)].sum() > parts.sum())

@@ -72,6 +72,7 @@ class Pairs:
                 np.sqrt(stats.variance[view.columns] * unbiased),
                 view.weights * (stats.variance[view.columns, None] > 0),
                 view.covariance * unbiased,
+                np.zeros(len(view.weights)),
             )
             for view, stats in zip(self.views, seen.columns, strict=True)
         )

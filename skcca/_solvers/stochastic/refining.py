@@ -12,6 +12,7 @@ from ..._core.scatter.protocol import Marginals, ScatterOperator
 from ..._core.scatter.reread import RereadScatter, RowSource
 from ..._core.scatter.storages import RowScatter
 from ..eigenproblem import Eigenproblem
+from ..preparation import in_units
 from ..regulariser import LEAST_RIDGE_GAIN
 from ..ridge.dense import DenseSolver
 from ..ridge.iterative import carried_columns, solution_of, warm_start
@@ -59,17 +60,18 @@ def exact_solution(
     ``tol``.
     """
     whole, columns = scatter_of(passes.rows, seen), [view.columns for view in views]
-    scatter, count = whole.restricted(columns), settings.n_components
+    scatter = in_units(whole.restricted(columns), (settings.scale,) * 2)
+    count = settings.n_components
     ridges = numeric_ridges([view.variance for view in seen.columns], seen.samples, settings)
     if isinstance(scatter, RowScatter) and scatter.few_rows() and len(passes.rows) <= _FEW_ROWS:
-        closed = DenseSolver().solve(scatter, ridges, settings.scale, count)
+        closed = DenseSolver().solve(scatter, ridges, count)
         solution = Solution(
             **{field.name: getattr(closed, field.name) for field in fields(Solution)}
         )
         solution = solution.among(columns, whole.marginals.means)
         passes.record(objective(solution, seen, settings))
         return solution, True
-    eigen = Eigenproblem.of(scatter, ridges, settings.scale)
+    eigen = Eigenproblem.of(scatter, ridges)
     pairs = _from_sketch(eigen, views, count).run(
         passes.tol**0.5, passes.count - 1, lambda step, total, residual: passes.record(total)
     )

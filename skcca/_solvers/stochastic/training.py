@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from ..._core.classes import NewClasses
-from ..._core.linalg import Array, pad_columns
+from ..._core.linalg import Array, pad_columns, reciprocal
 from ..._core.memory import require_memory
 from ..._core.outliers import outlier_kinds
 from ..._core.rows import Block, by_view, joined
 from ..._core.running_stats import RunningStats
 from ..._core.scatter.reread import RowSource
 from ..._models.protocol import Lazy
-from ..leverage import leverage_odds
-from ..solution import FittedRidge, Solution, require_variation
+from ..held_out import RowCount
+from ..regulariser import Regulariser
+from ..solution import Leverage, Solution, require_variation
 from ..stream import Passes, Stream
 from .batch import StochasticBatch, StochasticSettings, numeric_ridges, observe
 from .preconditioned import PreconditionedSolver
@@ -196,17 +197,21 @@ def ridges_of(solution: Solution, settings: StochasticSettings) -> list[float]:
     return numeric_ridges(variances, samples, settings)
 
 
-def with_ridge(solution: StreamSolution, stream: StochasticStream) -> StreamSolution:
-    """Give a stream's solution what its readout and its importances need to know of X's ridge."""
-    stepper, settings = Stepper(stream.settings), stream.settings
+def with_ridges(solution: StreamSolution, stream: StochasticStream) -> StreamSolution:
+    """Give a stream's solution what its readout and its importances need to know of the ridges."""
+    stepper, settings, samples = Stepper(stream.settings), stream.settings, solution.samples
+    views = []
+    for view, k in zip(solution.views, ridges_of(solution, settings), strict=True):
+        unit = reciprocal(view.std) if settings.scale else (view.std > 0) * 1.0
+        regulariser = Regulariser.in_units(view.std**2, k / samples.dof, unit)
+        views.append(replace(view, penalty=regulariser.plain_penalty))
 
-    def odds() -> float:
+    def df() -> float:
         state = stepper.flushed(stream)
-        df = stepper.solver.effective_df(state.iterates, state.statistics, settings)
-        return leverage_odds(df, state.statistics.samples)
+        return stepper.solver.effective_df(state.iterates, state.statistics, settings)
 
-    k = ridges_of(solution, settings)[0]
-    return replace(solution, ridge=FittedRidge(k, settings.scale, Lazy(odds)))
+    leverage = Leverage(Lazy(df), RowCount.of_samples(samples))
+    return replace(solution, views=tuple(views), leverage=leverage)
 
 
 def fit_stochastic(

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.covariance import oas
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -31,7 +32,7 @@ def as_if_wide():
 
 
 def iterative(n_components=3, **params):
-    return CanonicalRidge(n_components, solver="iterative", **params)
+    return CanonicalRidge(n_components, solver="iterative", **{"k1": 1.0, "k2": 1.0} | params)
 
 
 def with_correlations(rho, n_rows, rng):
@@ -136,7 +137,7 @@ class TestAsIfWide:
             found = iterative(1, k1=0, k2=0).fit(X, y).canonical_correlations_[0]
         assert found > 0.9 or [w.category for w in caught] == [ConvergenceWarning]
 
-    @pytest.mark.filterwarnings("ignore:The views have too many columns")
+    @pytest.mark.filterwarnings("ignore:The high training correlations")
     @pytest.mark.parametrize("k1", [0, 1e-6])
     def test_new_rows_score_alike_where_many_weights_fit_the_training_rows(self, k1):
         rng = np.random.default_rng(0)
@@ -165,7 +166,7 @@ class TestAsIfWide:
             stream(iterative(tol=1e-6, **params), X[rows], y[rows], 170, weights[rows])
             for rows in (slice(700), slice(700, None))
         )
-        exact = CanonicalRidge(3, **params).fit(X.toarray(), y, weights)
+        exact = iterative(**params).set_params(solver="dense").fit(X.toarray(), y, weights)
         for model in (first.merge(last), exact):
             assert_allclose(model.transform(X, y), whole.transform(X, y), atol=1e-3)
 
@@ -193,9 +194,11 @@ class TestAsIfWide:
         monkeypatch.setattr(choice, "_SPARSE_STEPS", 0)
         monkeypatch.setattr(choice, "_DENSE_STEPS", 0)
         X, y = word_pairs(900, 120)
-        model = CanonicalRidge(2, verbose=1).fit(X, y)
+        model = CanonicalRidge(2, k1=1, k2=1, verbose=1).fit(X, y)
         assert "iteration 1:" in capsys.readouterr().out and model.solver_ == "dense"
-        assert_array_equal(model.x_weights_, CanonicalRidge(2, solver="dense").fit(X, y).x_weights_)
+        assert_array_equal(
+            model.x_weights_, clone(model).set_params(solver="dense").fit(X, y).x_weights_
+        )
 
 
 @pytest.mark.slow
@@ -270,6 +273,6 @@ def test_sentence_pairs_reach_the_optimum(data_file):
 
 def test_perfect_correlations_end_the_iteration_at_full_rank():
     X, y = np.random.default_rng(0).standard_normal((2, 60, 20_000))
-    with pytest.warns(UserWarning, match="forced"):
+    with pytest.warns(UserWarning, match="cannot be told from noise"):
         model = CanonicalRidge(2, k1=0, k2=0, solver="iterative").fit(X, y)
     assert_allclose(model.canonical_correlations_, 1)

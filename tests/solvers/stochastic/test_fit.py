@@ -8,7 +8,7 @@ from scipy import sparse
 from skcca import StochasticRiemannianCCA
 from skcca._solvers.stochastic import refining
 
-from ...helpers import equation_2, forced_is_expected, largest_angle, word_pairs
+from ...helpers import chance_is_expected, equation_2, largest_angle, word_pairs
 from .populations import Population
 
 
@@ -40,7 +40,7 @@ def test_weighted_sparse_rows_with_unused_columns():
     assert largest_angle(model.x_weights_[3000:], expected) < 1e-3
 
 
-@forced_is_expected
+@chance_is_expected
 @pytest.mark.usefixtures("either_way")
 def test_weights_stay_in_the_span_of_few_rows():
     X, y = Population(120).sample(40)

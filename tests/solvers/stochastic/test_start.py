@@ -33,7 +33,7 @@ def test_a_weak_pair_is_not_lost_beside_a_strong_one():
     assert_allclose(population.correlations(streamed(X, y)), [0.9, 0.18], atol=0.03)
 
 
-@pytest.mark.filterwarnings("ignore:The views have too many columns")
+@pytest.mark.filterwarnings("ignore:The high training correlations")
 def test_fewer_rows_than_columns_still_give_a_model():
     rng = np.random.default_rng(0)
     shared = rng.standard_normal((1100, 2))

@@ -1,0 +1,128 @@
+"""Making the corrected readout of a solution, or of several that share one y."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from .._core.linalg import Array, column_dot, reciprocal, whitener
+from .._core.rows import Rows
+from .._models.lda import Discriminant, are_shares
+from .._models.linear import LinearModel, LinearReadout
+from .._models.protocol import Lazy
+from .._models.readout import LeftOutFit, ScoredRows, Stack
+from .held_out import discounted
+from .solution import MOST_ODDS, Solution
+from .tuning import SHARES
+
+_SolutionT = TypeVar("_SolutionT", bound=Solution)
+#: Applies a function to each chunk of some rows, and lists the results.
+Gather = Callable[[Callable[[Rows], Any]], Iterable[Any]]
+#: Of the ridges that explain as much up to this share, the nearest to the model's own is taken.
+_TIE = 0.01
+
+
+class TrainingRows(NamedTuple):
+    """Labelled training rows. Unless they ``are_kept``, they must be scored before ``fit`` ends."""
+
+    gather: Gather
+    are_kept: bool
+
+    def scored(self, solutions: Callable[[], Sequence[Solution]]) -> Lazy[ScoredRows]:
+        """Return their scores, which are computed as late as they can be."""
+        found = Lazy(lambda: scored_rows(solutions(), self.gather))
+        return found if self.are_kept else Lazy.of(found.get())
+
+
+def with_readout(solution: _SolutionT, rows: TrainingRows | None) -> _SolutionT:
+    """Give a solution its corrected readout, which is computed when it is first needed."""
+    y, everything = solution.views[1], np.ones(1, bool)
+    stack = Lazy(lambda: stack_of([solution], solution.x_score_covariance()))
+    scored = rows and rows.scored(lambda: [solution])
+
+    def discriminant() -> Discriminant | None:
+        if not (scored or are_shares(y.mean)):
+            return None
+        found, left_out = stack.get().discriminants(everything, y.project)
+        return found.tempered(scored.get().temperature(left_out)) if scored else found
+
+    slopes = Lazy(lambda: stack.get().slopes(everything))
+    return replace(solution, corrected=LinearReadout(slopes, Lazy(discriminant)))
+
+
+def stack_of(solutions: Sequence[Solution], x_gram: Array) -> Stack:
+    """Return the solutions' regressions of y, given the covariance of all their scores of X."""
+    crosses = [part.regressions[1] @ part.x_score_covariance() for part in solutions]
+    y_views = [part.views[1] for part in solutions]
+    cross = np.hstack(
+        [block for z, y in zip(crosses, y_views, strict=True) for block in (z, y.covariance)]
+    )
+    is_z = np.concatenate([np.repeat([True, False], part.width) for part in solutions])
+    gram = np.empty((len(is_z), len(is_z)))
+    gram[~is_z] = np.hstack([y.weights for y in y_views]).T @ cross
+    gram[:, ~is_z] = gram[~is_z].T
+    gram[np.ix_(is_z, is_z)] = x_gram
+    return Stack(tuple(map(_left_out_fit, solutions, crosses)), gram, cross, solutions[0].samples)
+
+
+def _left_out_fit(solution: Solution, cross: Array) -> LeftOutFit:
+    """Return the ridge regression of y within the span of X's scores, which have this covariance.
+
+    A ridge that suits the leading pairs need not suit the rest, and near PLS it would ignore how
+    the scores correlate. So smaller ones are tried too, by generalised cross-validation. So are
+    larger ones if the span is the whole view; in a part of it they would not undo its overfitting.
+    """
+    assert solution.leverage is not None
+    (x, y), rows = solution.views, solution.leverage.rows
+    white = whitener(solution.x_score_covariance())
+    weights = x.weights @ white
+    penalties, axes = np.linalg.eigh(weights.T @ (x.penalty[:, None] * weights))
+    basis, used = white @ axes, x.weights.any(axis=1)
+    inverse_share = x.std[used] ** 2 @ reciprocal(x.penalty[used]) / rows.effective
+    is_whole = solution.rank >= min(used.sum(), rows.distinct)
+    factors = np.append(1.0, SHARES * inverse_share)
+    factors = factors[(factors > 0) & ((factors <= 1) | is_whole)]
+    factors = factors[np.argsort(abs(np.log(factors)))]
+    gains = 1 / (1 + factors[:, None] * np.maximum(penalties, 0.0))
+
+    # The degrees of freedom of the whole view grow as those within the span do.
+    in_span = gains.sum(axis=1)
+    odds = solution.leverage.odds(in_span * reciprocal(in_span[0]), solution.rank)
+    second_odds = in_span / np.maximum(rows.effective - in_span, 1.0)
+    y_white = whitener(y.weights.T @ y.covariance)
+    on_y_scores = y.covariance @ y_white @ y_white.T
+    paired = column_dot(on_y_scores.T, y.covariance.T)[:, None]
+    unpaired, cross = np.maximum(y.std[:, None] ** 2 - paired, 0.0), cross @ basis
+
+    # The moments of the left-out values, with a row a target and a column a ridge.
+    with_y = (1 + odds) * (cross**2 @ gains.T) - odds * paired - second_odds * unpaired
+    with_paired = cross * (on_y_scores @ (y.weights.T @ cross)) @ gains.T
+    variance = (1 + odds) ** 2 * (cross**2 @ gains.T**2) - 2 * odds * (1 + odds) * with_paired
+    variance += odds**2 * paired + second_odds**2 * unpaired
+    # One slope for all the targets judges a ridge, since a slope each would reward noise.
+    shares = reciprocal(y.std**2)
+    explained = np.maximum(shares @ with_y, 0.0) ** 2 * reciprocal(shares @ variance)
+    correlations = np.sqrt(np.minimum(explained / np.count_nonzero(shares), 1.0))
+    explained = discounted(correlations, [gains], rows) ** 2 * (odds < MOST_ODDS)
+    best = np.argmax(explained >= (1 - _TIE) * explained.max())
+
+    slopes = cross * gains[best] @ basis.T
+    left_out = np.hstack([(1 + odds[best]) * slopes, -odds[best] * on_y_scores])
+    return LeftOutFit(slopes, left_out, unpaired[:, 0], second_odds[best])
+
+
+def scored_rows(solutions: Sequence[Solution], gather: Gather) -> ScoredRows:
+    """Score some labelled training rows by each solution, in the order of a :class:`Stack`."""
+    models = [
+        replace(part.model(), y_slopes=None, discriminant=None, readouts={}) for part in solutions
+    ]
+    parts = gather(partial(_scored, models))
+    scores, classes, weights = map(np.concatenate, zip(*parts, strict=True))
+    return ScoredRows(scores, classes, weights / solutions[0].samples.row_weight)
+
+
+def _scored(models: Sequence[LinearModel], rows: Rows) -> tuple[Array, Array, Array]:
+    scores = np.hstack([part for model in models for part in model.linear_scores(rows.views)])
+    return scores, (rows.views[1] @ np.arange(rows.views[1].shape[1])).astype(int), rows.weights

@@ -1,0 +1,87 @@
+"""The migration from format version 3 to version 4, from dicts to dicts.
+
+Version 4 keeps each column's extremes, and the units of each view's ridge. It also stores the
+solution, which ``solution_3.py`` finds for an earlier pickle.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy import sparse
+
+from .._core.linalg import Array
+from .plain import Plain, record, rewrite
+
+#: Extremes that were never recorded are put this many standard deviations from the mean.
+_REACH = 3.0
+
+
+def migrate(model: Plain) -> Plain:
+    """Return a model of version 3 in version 4."""
+    rules = {
+        "tally": _tally,
+        "summary": lambda old: old | {"measured": ()},
+        "moments": _moments,
+        "sparse moments": _sparse_moments,
+        "ridge problem": lambda old: old | {"scales": (old["scale"],) * 2},
+        "view solution": lambda old: old | {"penalty": np.zeros(len(old["std"]))},
+        "solution": lambda old: old | {"corrected": None},
+        "joint maps": _joint_maps,
+    }
+    migrated: Plain = rewrite(model, rules)
+    return migrated
+
+
+def migrate_parameters(attributes: Plain, model: Plain | None) -> Plain:
+    """Name every view in a fitted model's dict of ridges. Those that it left out had 1."""
+    if not (model and isinstance(attributes.get("ridge"), Mapping)):
+        return attributes
+    schema = model["schema"]
+    has_y = bool(schema["y"]["layout"]["width"] or schema["y"]["classes"] is not None)
+    names = *schema["partition"]["names"], *("y",) * has_y
+    return attributes | {"ridge": dict.fromkeys(names, 1.0) | dict(attributes["ridge"])}
+
+
+def _tally(old: Plain) -> Plain:
+    return old | {"are_counts": old["typical_weight"] >= 1 and old["weight"] % 1 == 0}
+
+
+def _extremes(mean: Array, variance: Array) -> Array:
+    return mean[:, None] + np.sqrt(np.maximum(variance, 0.0))[:, None] * [-_REACH, _REACH]
+
+
+def _moments(old: Plain) -> Plain:
+    variance = np.diag(old["scatter"]) / old["tally"]["weight"]
+    return old | {"extremes": _extremes(old["mean"], variance)}
+
+
+def _sparse_moments(old: Plain) -> Plain:
+    """A sparse column runs from 0 to about its mean square over its mean."""
+    extremes, n_views = [], len(old["origins"])
+    for view, (origin, offset) in enumerate(zip(old["origins"], old["offsets"], strict=True)):
+        block = old["blocks"][view * n_views - view * (view - 1) // 2]
+        squares = sparse.csr_array(block["arrays"], shape=block["shape"]).diagonal()
+        squares = squares / old["tally"]["weight"]
+        usual = np.divide(squares, offset, out=np.zeros_like(offset), where=offset > 0)
+        from_zero = np.column_stack([0 * usual, usual])
+        about_mean = _extremes(origin + offset, squares - offset**2)
+        extremes.append(np.where(((origin == 0) & (offset > 0))[:, None], from_zero, about_mean))
+    return old | {"extremes": tuple(extremes)}
+
+
+def _joint_maps(old: Plain) -> Plain:
+    if old["left_out"] is None:
+        return old
+    parts = zip(old["projections"], old["confound_weights"], old["first_columns"], strict=False)
+    projections = tuple(
+        view | with_confounds(view["columns"], view["weights"], old["confounds"], weights)
+        for view, weights, _ in parts
+    )
+    readout = record("views readout 3", projections=projections, moments=old["left_out"]["value"])
+    return old | {"left_out": record("lazy", value=readout)}
+
+
+def with_confounds(columns: Array, weights: Array, confounds: Array, of_confounds: Array) -> Plain:
+    """Return the columns and the weights of a view's projection that subtracts the confounds."""
+    order = np.argsort(every := np.concatenate([columns, confounds]))
+    return {"columns": every[order], "weights": np.vstack([weights, of_confounds])[order]}
