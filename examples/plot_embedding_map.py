@@ -28,10 +28,7 @@ else:
     new, old = meanings @ rng.normal(size=(2, 100, 384)) + rng.normal(0, 0.5, (2, 2500, 384))
 
 sizes, test = [50, 100, 200, 400, 1000], slice(2000, None)
-models = {
-    'CanonicalRidge(k1="auto", k2="auto")': CanonicalRidge(k1="auto", k2="auto"),
-    "RidgeCV": RidgeCV(np.logspace(-3, 4, 15)),
-}
+models = {"CanonicalRidge": CanonicalRidge(), "RidgeCV": RidgeCV(np.logspace(-3, 4, 15))}
 _, ax = plt.subplots(layout="constrained")
 for name, model in models.items():
     mapped = [model.fit(new[:size], old[:size]).predict(new[test]) for size in sizes]

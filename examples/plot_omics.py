@@ -18,11 +18,10 @@ genes, lipids, genotype = load_genes_and_lipids()
 
 # %%
 # Genotype moves both views, and would make a component of its own. Join it to the genes, and
-# name it as a confound. Standardising puts genes and lipids of all sizes on one footing, and
-# ``"auto"`` chooses each ridge without looking at the other view.
+# name it as a confound.
 
 X = genes.join(genotype.eq("wt").rename("wild_type"))
-model = CanonicalRidge(3, k1="auto", k2="auto", scale=True, confounds="wild_type").fit(X, lipids)
+model = CanonicalRidge(3, confounds="wild_type").fit(X, lipids)
 
 # %%
 # With so few mice, a training correlation near 1 is no evidence in itself. The held-out

@@ -14,7 +14,7 @@ from skcca.stats import selection_frequency, summary
 
 X, X_new, subtypes, _ = load_tumours()
 views = {name: X.filter(like=f"{name}:").columns for name in ("mirna", "mrna", "protein")}
-model = MultiviewCCA(2, views=views, ridge="auto", scale=True, target_type="labels")
+model = MultiviewCCA(2, views=views, target_type="labels")
 folds = KFold(shuffle=True, random_state=0)  # the rows are sorted by subtype
 summary(model, X, cv=folds, n_permutations=199, random_state=0)
 

@@ -26,7 +26,8 @@ class Setting:
     """How the rows are drawn, and which model is fitted.
 
     The signal adds ``strength`` times a normal loading to each column. Noise has variances that
-    span ``spread``. Sites differ in their means and scales, and a family shares half its variance.
+    span ``spread``, and the principal axes' span ``mixing``. Sites differ in their means and
+    scales, and a family shares half its variance.
     """
 
     rows: int
@@ -40,6 +41,7 @@ class Setting:
     sites: int = 0
     family: tuple = ()
     model: str = "ridge"
+    mixing: float = 1.0
 
     @property
     def groups(self):
@@ -91,6 +93,9 @@ class Setting:
             view = noise + strength * signal * fixed.standard_normal(width)
             view += confounds @ fixed.normal(0, 0.5, (self.confounds, width))
             view += 2 * rng.standard_normal((n, width))[groups] if self.sites else 0
+            if self.mixing > 1:
+                axes = np.linalg.qr(fixed.standard_normal((width, width)))[0]
+                view = view * np.geomspace(self.mixing**0.5, 1, width) @ axes
             views.append(view * np.geomspace(self.spread**0.5, 1, width))
         return np.hstack([views[0], confounds]), labels if self.classes else views[1]
 
@@ -100,6 +105,8 @@ EVEN, UNEVEN = (1 / 3, 1 / 3, 1 / 3), (0.7, 0.2, 0.1)
 SETTINGS = {
     "narrow": Setting(100, NARROW, 0.6, 0.0),
     "narrow, 20 and 20 columns": Setting(100, (20, 20), 0.6, 0.0),
+    "narrow, default ridges": Setting(100, NARROW, 0.6),
+    "correlated columns, default ridges": Setting(100, (20, 20), 0.6, mixing=1e4),
     "wide": Setting(60, WIDE, 0.25),
     "wide, PLS, unequal columns": Setting(60, WIDE, 0.3, np.inf, spread=100),
     "wide and narrow": Setting(64, MIXED, 0.4),

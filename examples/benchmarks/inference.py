@@ -86,7 +86,7 @@ def third_view_is_found(widths, strength, settings, is_related, seed):
     if "imputer" in settings:
         lost = rng.random((60, 3)) < 0.25
         X[np.repeat(lost & ~lost.all(axis=1, keepdims=True), widths, axis=1)] = np.nan
-    model = MultiviewCCA(1, views=views, ridge="auto", **settings)
+    model = MultiviewCCA(1, views=views, **settings)
     with warnings.catch_warnings(action="ignore"):
         return permutation_test(model, X, None, 19, seed).view_p_value["c"][0] <= 0.05
 
@@ -97,6 +97,29 @@ def views():
     for name, study in THREE_VIEWS.items():
         false, true = (runs(third_view_is_found, *study, r, count=RUNS // 4**r) for r in (0, 1))
         report(name, 100 * false.mean(), 100 * true.mean())
+
+
+def found_beside_a_stranger(widths, strength, private, seed):
+    """Tell whether c is found to follow a: among three views, and by the two-view test.
+
+    The view b shares nothing with c, and perhaps a ``private`` factor with a.
+    """
+    rng, ends = np.random.default_rng(seed), np.cumsum(widths)
+    views = {name: slice(end - w, end) for name, end, w in zip("abc", ends, widths, strict=True)}
+    sizes = np.repeat([[strength, 0, strength], [private, private, 0]], widths, axis=1)
+    X = rng.standard_normal((60, 2)) @ (sizes * rng.standard_normal(sizes.shape))
+    X += rng.standard_normal(X.shape)
+    with warnings.catch_warnings(action="ignore"):
+        among = permutation_test(MultiviewCCA(1, views=views), X, None, 19, seed).view_p_value["c"]
+        alone = permutation_test(CanonicalRidge(1), X[:, views["a"]], X[:, views["c"]], 19, seed)
+    return among[0] <= 0.05, alone.p_value[0] <= 0.05
+
+
+def dilution():
+    """percent of runs in which a view's relation to just one other is found"""
+    report("", "3 views", "2 views")
+    for study in (((100, 100, 20), 0.3, 0), ((20, 20, 20), 0.4, 0), ((50, 50, 20), 0.4, 1)):
+        report(f"{study}", *100 * runs(found_beside_a_stranger, *study, count=200).mean(axis=0))
 
 
 def series_are_found(strength, seed):
@@ -178,8 +201,8 @@ def speed():
     """three components of the tumours' mRNA and miRNA"""
     table = pd.read_csv(Path(os.environ["SKCCA_DATA"]) / "breast_tcga.csv.gz")
     X, y = table.filter(like="mrna:"), table.filter(like="mirna:")
-    model = CanonicalRidge(3, k1="auto", k2="auto", scale=True)
-    warnings.filterwarnings("ignore", "The views have too many columns")
+    model = CanonicalRidge(3)
+    warnings.filterwarnings("ignore", "The high training correlations")
     compare_times({
         "99 resamples of arrays": lambda: bootstrap(model, X.to_numpy(), y.to_numpy(), 99, 0),
         "99 resamples of data frames": lambda: bootstrap(model, X, y, 99, 0),
@@ -189,5 +212,14 @@ def speed():
 
 if __name__ == "__main__":
     run_sections(
-        __doc__, permutation, sparse, views, series, classical, correlations, loadings, speed
+        __doc__,
+        permutation,
+        sparse,
+        views,
+        dilution,
+        series,
+        classical,
+        correlations,
+        loadings,
+        speed,
     )

@@ -1,7 +1,6 @@
-"""The automatic ridges and the corrected readout, beside tuned baselines, on real tables.
+"""CanonicalRidge with no argument set, beside tuned baselines, on real tables in their own units.
 
-Columns are standardised, by skcca's ``scale=True`` or by a scaler before the baseline. Images and
-embeddings keep their units. Every model is tuned within the training rows of each fold.
+The baselines get scaled columns, and are tuned within the training rows of each fold.
 """
 
 import os
@@ -12,26 +11,37 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-from _common import report, run_sections
+from _common import report, run_sections, seconds
 from labels import questions, read
 from sklearn import datasets
 from sklearn.cross_decomposition import PLSRegression
-from sklearn.decomposition import PCA
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from wide import captions
 
 from skcca import CanonicalRidge, CanonicalRidgeCV
-from skcca._solvers import regulariser
+from skcca._solvers import held_out, readout, tuning
 from skcca.datasets import fetch_split_images, load_split_digits
 from skcca.metrics import retrieval_recall
 
-SHARES, SHRINKAGES = (0.1, 0.3, 0.5, 1, 3), [0.03, 0.1, 0.3, 0.6, 0.9]
-IN_OWN_UNITS = ("MNIST", "Fashion", "Digits", "Embeddings")
+INNER = KFold(5, shuffle=True, random_state=0)
+#: Standardising would blow up the rarely lit pixels of these.
+IMAGES = ("MNIST", "Fashion", "Digits")
+LABORATORY = {
+    "Gasoline spectra": "gasoline",
+    "Meat spectra": "tecator",
+    "Corn spectra": "corn",
+    "Sugarcane spectra": "sugarcane",
+    "Urine metabolites": "sacurine",
+    "River, fish counts": "doubs",
+}
+
+
+def as_columns(view):
+    return np.asarray(view, float).reshape(len(view), -1)
 
 
 @cache
@@ -42,8 +52,9 @@ def tables():
     mice = {n: read(f"nutrimouse_{n}.csv") for n in ("gene", "lipid", "diet", "genotype")}
     drugs, adult = drugs.fillna(drugs.mean()), read("adult.csv.gz")[:2000]
     school, savings, land = (read(f"{n}.csv") for n in ("mmreg", "life_cycle_savings", "russett"))
-    vectors = np.load(Path(os.environ["SKCCA_DATA"]) / "embeddings.npz")
-    e5, minilm = vectors["e5"], vectors["minilm"][:, vectors["minilm"].std(axis=0) > 1e-6]
+    vectors, measured = (
+        np.load(Path(os.environ["SKCCA_DATA"]) / f"{n}.npz") for n in ("embeddings", "laboratory")
+    )
     mnist, fashion = (
         [part[:900] for part in fetch_split_images(name, return_labels=True)]
         for name in ("mnist", "fashion_mnist")
@@ -56,11 +67,11 @@ def tables():
         "School": (school.iloc[:, 3:], school.iloc[:, :3]),
         "Savings": (savings[["pop15", "pop75"]], savings[["sr", "dpi", "ddpi"]]),
         "Countries": (land.iloc[:, 1:6], land[["inst", "ecks", "death", "demostab", "dictator"]]),
-        "Embeddings, 500 rows": (e5[:500], minilm[:500]),
+        "Embeddings, 500 rows": (vectors["e5"][:500], vectors["minilm"][:500]),
         "MNIST halves": mnist[:2],
         "Fashion halves": fashion[:2],
         "Digits halves": load_split_digits(),
-    }
+    } | {name: (measured[f"{key}_X"], measured[f"{key}_y"]) for name, key in LABORATORY.items()}
     labelled = {
         "Tumour subtypes": (tumours.filter(like="rna:"), tumours.subtype),
         "Childhood tumours": (children.filter(like="gene:"), children.tumour),
@@ -73,143 +84,169 @@ def tables():
         "Digits": datasets.load_digits(return_X_y=True),
         "Wine": datasets.load_wine(return_X_y=True),
         "Breast cancer": datasets.load_breast_cancer(return_X_y=True),
+        "Banking77, a seventh": tuple(part[::7] for part in questions()[0]),
     }
+    words, intents = labelled["Banking77, a seventh"]
+    labelled["Banking77, a seventh"] = words.toarray()[:, words.getnnz(axis=0) > 0], intents
     return (
-        {name: [np.asarray(view, float) for view in views] for name, views in pairs.items()},
-        {name: (np.asarray(X, float), np.asarray(y, str)) for name, (X, y) in labelled.items()},
+        {name: list(map(as_columns, views)) for name, views in pairs.items()},
+        {name: (as_columns(X), np.asarray(y, str)) for name, (X, y) in labelled.items()},
     )
 
 
-def folds(name, X, y):
-    """Yield the training and the test views of four shuffled folds, standardised by the former."""
-    splitter = (StratifiedKFold if y.ndim == 1 else KFold)(4, shuffle=True, random_state=0)
-    for train, test in splitter.split(X, y):
-        views = [
-            StandardScaler().fit(view[train]).transform(view)
-            if view.ndim == 2 and not name.startswith(IN_OWN_UNITS)
-            else view
-            for view in (X, y)
-        ]
-        yield [view[train] for view in views], [view[test] for view in views]
+def skewed_counts():
+    """Return small pairs of Poisson counts with lognormal rates, which share two factors."""
+    pairs = {}
+    shapes = (60, 15, -1, 1), (100, 25, -2, 1), (150, 20, 0, 1.5), (300, 40, -2, 1.3), (80, 9, 1, 1)
+    for seed, (n_rows, width, level, spread) in enumerate(shapes * 3):
+        rng = np.random.default_rng(seed)
+        shared = rng.normal(size=(n_rows, 2)) @ rng.normal(0, 0.5, (2, 2, width))
+        logs = spread * (shared + rng.normal(0, 0.6, shared.shape)) + rng.normal(
+            level, 1, (2, 1, width)
+        )
+        pairs[f"counts {seed}"] = list(1.0 * rng.poisson(np.exp(logs)))
+    return pairs
+
+
+def square_noise():
+    """Return pairs with about as many columns as training rows, and a weak linear relation."""
+    pairs = {}
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(40, 27))
+        pairs[f"square {seed}"] = X, X @ rng.normal(0, 0.2, (27, 1)) + 2 * rng.normal(size=(40, 1))
+    return pairs
 
 
 def fold_means(found, models, measure):
-    """Return each table's mean over the folds, with a row a model and a column a measure."""
-    warnings.simplefilter("ignore")  # the training readout and OAS force some correlations
-    return {
-        name: np.mean(
-            [
-                [measure(make(*train).fit(*train), train, test) for make in models]
-                for train, test in folds(name, *views)
-            ],
-            axis=0,
+    """Return each table's mean over four folds, with a row a model. The last measure is seconds."""
+    warnings.simplefilter("ignore")
+    means = {}
+    for name, (X, y) in found.items():
+        splitter, results = (
+            (StratifiedKFold if y.ndim == 1 else KFold)(4, shuffle=True, random_state=0),
+            [],
         )
-        for name, views in found.items()
-    }
+        for train, test in splitter.split(X, y):
+            for make in models:
+                model, rows = make(name, X[train], y[train]), (X[train], y[train])
+                time = seconds(lambda model=model, rows=rows: model.fit(*rows))
+                results.append([*measure(model, y[train], X[test], y[test]), time])
+        means[name] = np.reshape(results, (4, len(models), -1)).mean(axis=0)
+    return means
 
 
 def compare(found, models, measure):
     """Report those, and their mean over the tables."""
     means = fold_means(found, models.values(), measure)
     means["Mean"] = np.mean(list(means.values()), axis=0)
-    for column in range(means["Mean"].shape[1]):
+    for column in range(means["Mean"].shape[1] - 1):
         report("", *models)
         for name, values in means.items():
             report(name, *(f"{value:.3f}" for value in values[:, column]))
+    report("Mean seconds a fit", *means["Mean"][:, -1])
 
 
-def ridge(n_components=None, k="auto", **params):
-    return lambda X, y: CanonicalRidge(n_components, k1=k, k2=k, **params)
+def ours(kind=CanonicalRidge, most=None, **params):
+    def make(name, X, y):
+        target_type = "labels" if y.ndim == 1 else "continuous"
+        return kind(most and min(most, y.shape[1]), target_type=target_type, **params)
+
+    return make
 
 
-def r2(model, train, test):
-    error = np.square(test[1] - model.predict(test[0])).sum()
-    return [1 - error / np.square(test[1] - train[1].mean(axis=0)).sum()]
+def scaler(name):
+    return MinMaxScaler() if name.startswith((*IMAGES, "Banking")) else StandardScaler()
 
 
-def loss_and_accuracy(model, train, test):
-    loss = log_loss(test[1], model.predict_proba(test[0]), labels=model.classes_)
-    return loss, np.mean(model.predict(test[0]) == test[1])
+def r2(model, seen, X, y):
+    """Each target counts in units of its range. MiniLM's dead columns do not count."""
+    ranges = np.ptp(seen, axis=0)
+    weights = np.divide(1, ranges**2, out=0 * ranges, where=ranges > 1e-6 * ranges.max())
+    errors = np.square(y - model.predict(X).reshape(y.shape)).sum(axis=0)
+    return [1 - errors @ weights / (np.square(y - seen.mean(axis=0)).sum(axis=0) @ weights)]
+
+
+def loss_and_accuracy(model, seen, X, y):
+    known = np.isin(y, seen)
+    loss = log_loss(y[known], model.predict_proba(X[known]), labels=model.classes_)
+    return loss, np.mean(model.predict(X) == y)
+
+
+def mean_correlation(model, seen, X, y):
+    return [model.score(X, y) / model.n_components_]
 
 
 def numbers():
     """R2 over all of y's columns, against predicting their training means"""
 
-    def pls(X, y):
-        counts = [count for count in (1, 2, 5, 12, 30) if count <= min(len(X) // 2, X.shape[1])]
-        model = PLSRegression(scale=False, tol=1e-3)
-        return GridSearchCV(model, {"n_components": counts}, cv=3, scoring="neg_mean_squared_error")
+    def ridge(name, X, y):
+        return make_pipeline(scaler(name), RidgeCV(np.logspace(-7, 3, 21) * X.shape[1]))
 
-    models = {
-        "auto": ridge(),
-        "training": ridge(readout="training"),
-        "RidgeCV": lambda X, y: RidgeCV(np.logspace(-4, 4, 17) * X.var(axis=0).sum()),
-        "PLS": pls,
-    }
-    compare(tables()[0], models, r2)
+    def pls(name, X, y):
+        most = min(len(X) // 2, X.shape[1])
+        grid = {"n_components": [count for count in (1, 2, 3, 5, 8, 12, 20, 30) if count <= most]}
+        model = PLSRegression(scale=False, tol=1e-3)
+        search = GridSearchCV(model, grid, cv=INNER, scoring="neg_mean_squared_error")
+        return make_pipeline(scaler(name), search)
+
+    searched = ours(CanonicalRidgeCV, cv=INNER)
+    compare(
+        tables()[0], {"default": ours(), "RidgeCV": ridge, "PLS": pls, "searched": searched}, r2
+    )
 
 
 def classes():
     """log loss, and then accuracy"""
 
-    def tuned(model, **grid):
-        return GridSearchCV(model, grid, cv=3, scoring="neg_log_loss")
+    def logistic(name, X, y):
+        grid = {"C": np.logspace(-3, 3, 7)}
+        search = GridSearchCV(LogisticRegression(), grid, cv=3, scoring="neg_log_loss")
+        return make_pipeline(scaler(name), search)
 
-    def lda(X, y):
-        model = LinearDiscriminantAnalysis("lsqr")
-        if X.shape[1] > len(X):  # within the span of the rows it is far faster
-            return tuned(
-                make_pipeline(PCA(), model), lineardiscriminantanalysis__shrinkage=SHRINKAGES
-            )
-        return tuned(model, shrinkage=SHRINKAGES)
-
-    models = {
-        "auto": ridge(),
-        "training": ridge(readout="training"),
-        "logistic": lambda X, y: tuned(LogisticRegression(), C=np.logspace(-3, 3, 7)),
-        "LDA": lda,
-    }
-    compare(tables()[1], models, loss_and_accuracy)
-
-
-def mean_correlation(model, train, test):
-    return [model.score(*test) / model.n_components_]
+    compare(tables()[1], {"default": ours(), "logistic": logistic}, loss_and_accuracy)
 
 
 def correlations():
     """the mean held-out correlation of two components"""
-    cv = KFold(5, shuffle=True, random_state=0)
-    models = {
-        "auto": ridge(2),
-        "oas": ridge(2, "oas"),
-        "searched": lambda X, y: CanonicalRidgeCV(2, cv=cv),
-    }
+    models = {"default": ours(most=2), "searched": ours(CanonicalRidgeCV, 2, cv=INNER)}
     compare(tables()[0], models, mean_correlation)
+    found = fold_means(skewed_counts(), models.values(), mean_correlation)
+    report("Skewed counts, generated", *np.mean(list(found.values()), axis=0)[:, 0])
 
 
 def text():
     """recall@1 of 64 components of the sentence pairs, and accuracy and log loss on Banking77"""
     (train, test), (questions_train, (X, y)) = captions(), questions()
     report("", "k1", "steps", "recall@1", "accuracy", "log loss")
-    for k in ("auto", "oas", 1.0):
-        pairs, labelled = (
-            ridge(n, k)(0, 0).fit(*rows) for n, rows in ((64, train), (None, questions_train))
-        )
+    for k in ("auto", 1.0):
+        pairs = CanonicalRidge(64, k1=k, k2=k).fit(*train)
+        labelled = CanonicalRidge(k1=k, k2=k, target_type="labels").fit(*questions_train)
         recall = retrieval_recall(*pairs.transform(*test), 1)
         quality = np.mean(labelled.predict(X) == y), log_loss(y, labelled.predict_proba(X))
         report(f"k1 = k2 = {k}", pairs.k1_, pairs.n_iter_, recall, *quality)
 
 
-def shares():
-    """means over the tables, by the share of the total variance that the ridge is"""
-    pairs, labelled = tables()
-    jobs = (pairs, 2, mean_correlation), (pairs, None, r2), (labelled, None, loss_and_accuracy)
-    report("", "corr.", "R2", "log loss", "accuracy")
-    for share in SHARES:
-        with mock.patch.object(regulariser, "_VARIANCE_SHARE", share):
-            means = [fold_means(found, [ridge(n)], measure) for found, n, measure in jobs]
-        report(f"{share}", *np.hstack([np.mean(list(part.values()), axis=0)[0] for part in means]))
+def constants():
+    """means over the tables, and over two kinds of generated pairs, as each constant changes"""
+    jobs = [(tables()[0], 2, mean_correlation), (tables()[0], None, r2)]
+    jobs += [(skewed_counts(), 2, mean_correlation), (square_noise(), None, r2)]
+    report("", "corr.", "R2", "counts", "square R2")
+    changes = [
+        (tuning, "_RARE_EXCESS", (2.0, 1.0, np.inf)),
+        (tuning, "_RARE_ROWS", (0.0, 4.0)),
+        (tuning, "USUAL_SHARE", (0.1, 1.0)),
+        (held_out, "_ERRORS", (0.0, 2.0, 4.0)),
+        (readout, "_TIE", (1e-6, 0.05, 1.0)),
+    ]
+    for module, name, values in changes:
+        for value in values:
+            with mock.patch.object(module, name, value):
+                means = [fold_means(found, [ours(most=n)], measure) for found, n, measure in jobs]
+            report(
+                f"{name} = {value}", *(np.mean(list(part.values()), axis=0)[0, 0] for part in means)
+            )
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, numbers, classes, correlations, text, shares)
+    run_sections(__doc__, numbers, classes, correlations, text, constants)

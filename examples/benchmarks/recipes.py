@@ -41,7 +41,7 @@ def importance():
     for name in ("Tumour subtypes", "Childhood tumours", "Mice, diet", "MNIST", "Digits"):
         found, rng = [], np.random.default_rng(0)
         for (X, y), (X_test, y_test) in folds(name, *tables()[1][name]):
-            model = CanonicalRidge(k1="auto").fit(X, y)
+            model = CanonicalRidge().fit(X, y)
             weights, f_values = abs(model.coef_).sum(axis=0), np.nan_to_num(f_classif(X, y)[0])
             found.append([])
             for ranks in (model.feature_importances_, weights, f_values, rng.random(X.shape[1])):
@@ -73,7 +73,7 @@ def missing_cells():
     """cell lines: mean held-out correlation of two components, in five repeats of four folds"""
     table = read("multidrug.csv.gz")
     X, y = table.filter(like="compound:"), table.filter(like="transporter:").dropna(axis=1)
-    model = CanonicalRidge(2, k1="auto", k2="auto", scale=True)
+    model = CanonicalRidge(2)
     for name, estimator, rows in (
         ("complete columns alone", model, X.dropna(axis=1)),
         ("SimpleImputer", TwoViewPipeline(model, x_transformer=SimpleImputer()), X),

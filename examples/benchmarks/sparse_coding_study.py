@@ -31,7 +31,7 @@ def baseline_methods():
         "raw pixels (784)": (FunctionTransformer(), {}),
         "PLS (9)": (CanonicalRidge(9, k1=np.inf, k2=np.inf), {}),
         "CCA (9)": (CanonicalRidge(9, k1=0, k2=0), {}),
-        "canonical ridge (9)": (CanonicalRidge(9), {"k1": np.logspace(1, 5, 9)}),
+        "canonical ridge (9)": (CanonicalRidge(9, k2=1), {"k1": np.logspace(1, 5, 9)}),
     }
     for size in SIZES:
         dictionary = MiniBatchDictionaryLearning(

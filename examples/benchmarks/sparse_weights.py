@@ -2,6 +2,7 @@
 
 import warnings
 from functools import partial
+from unittest import mock
 
 import numpy as np
 from _common import report, run_sections, seconds
@@ -20,6 +21,7 @@ from sklearn.model_selection import (
 )
 
 from skcca import CanonicalRidge, MultiviewCCA, SparseCCA
+from skcca._solvers.multiview import dispatch
 from skcca.datasets import make_sparse_views
 
 TRAIN, VALIDATION, TEST = slice(0, 400), slice(400, 800), slice(800, 4800)
@@ -176,7 +178,7 @@ def stability():
 def with_gaps(X, y, views, seed):
     """Return the balanced errors on five folds, if 30% of the training rows' assays are lost."""
     rng, errors = np.random.default_rng(seed), []
-    model = MultiviewCCA(2, views=views, ridge="auto", scale=True)
+    model = MultiviewCCA(2, views=views)
     for train, test in StratifiedKFold(shuffle=True, random_state=seed).split(X, y):
         whole, labels = X.iloc[train], y.iloc[train]
         gaps, lost = whole.copy(), rng.random((len(train), 3)) < 0.3
@@ -201,5 +203,41 @@ def missing():
     report("MultiviewCCA", *np.mean(runs, axis=0))
 
 
+def factor_found(widths, strengths, n_measured, seed):
+    """Return the consensus's correlation with the one factor that all the views share."""
+    rng, n_rows, blocks = np.random.default_rng(seed), max(n_measured), []
+    factor = rng.normal(size=(n_rows, 1))
+    for width, strength, count in zip(widths, strengths, n_measured, strict=True):
+        block = strength * factor * rng.normal(size=width) + rng.normal(size=(n_rows, width))
+        block += rng.normal(0, 0.5, (n_rows, 4)) @ rng.normal(size=(4, width))
+        block[rng.permutation(n_rows)[count:]] = np.nan
+        blocks.append(block)
+    ends = np.cumsum(widths)
+    views = {f"to {end}": slice(end - d, end) for end, d in zip(ends, widths, strict=True)}
+    scores = MultiviewCCA(1, views=views, imputer=KNNImputer()).fit_transform(np.hstack(blocks))
+    return abs(np.corrcoef(scores.T, factor.T)[0, 1])
+
+
+def coverage():
+    """the correlation with a planted factor, by the power of a view's coverage in its links"""
+    studies = {
+        "few rows have three views": ((200, 200, 60, 60, 40), [0.35] * 5, (50, 50, 22, 22, 15)),
+        "those three hold the signal": (
+            (200, 200, 60, 60, 40),
+            (0.1, 0.1, 0.5, 0.5, 0.5),
+            (50, 50, 35, 35, 35),
+        ),
+        "narrow views": ((20, 20, 10, 10), [0.3] * 4, (300, 300, 40, 40)),
+    }
+    report("", *"0123")
+    warnings.simplefilter("ignore")
+    for name, study in studies.items():
+        means = []
+        for power in range(4):
+            with mock.patch.object(dispatch, "_COVERAGE_POWER", power):
+                means.append(np.mean([factor_found(*study, seed) for seed in range(30)]))
+        report(name, *means)
+
+
 if __name__ == "__main__":
-    run_sections(__doc__, planted, slow, tumours, stability, missing)
+    run_sections(__doc__, planted, slow, tumours, stability, missing, coverage)

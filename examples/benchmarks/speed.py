@@ -66,23 +66,20 @@ def cholesky_recipe(X, y, n_components, ridge=1.0):
 
 
 def dense():
-    """seconds of the Cholesky recipe; fit, and fit in float32, over that; peak MB of fit"""
-    for n_rows, widths, k in (
-        (4000, (768, 1024), 64),
-        (7000, (2400, 2200), 12),
-        (9000, (3000, 100), 4),
-    ):
-        X, y = factor_views(n_rows, *widths)
+    """seconds of the Cholesky recipe; over that, fit, with ridges of 1, and in float32; peak MB"""
+    cases = (4000, (768, 1024), 64), (7000, (2400, 2200), 12), (9000, (3000, 100), 4), (0, (), 4)
+    for n_rows, widths, k in cases:
+        X, y = factor_views(n_rows, *widths) if n_rows else fetch_split_images()
         small = X.astype(np.float32), y.astype(np.float32)
-        fit = partial(CanonicalRidge(k).fit, X, y)
+        fit, fixed = (partial(CanonicalRidge(k, k1=r, k2=r).fit, X, y) for r in ("auto", 1.0))
         single = partial(CanonicalRidge(k, compute_dtype=np.float32).fit, *small)
-        times = best_times(partial(cholesky_recipe, X, y, k), fit, single)
-        label = f"{n_rows:,} rows of {widths}, k = {k}"
+        times = best_times(partial(cholesky_recipe, X, y, k), fit, fixed, single, repeats=5)
+        label = f"{len(X):,} rows of {X.shape[1]:,} and {y.shape[1]:,}, k = {k}"
         report(label, times[0], *times[1:] / times[0], peak_megabytes(fit))
 
 
 def automatic():
-    """seconds of each solver, and of "auto" over the better one, with k = 8"""
+    """seconds of each solver, and of "auto" over the better one, with k = 8 and ridges of 1"""
     report("", "dense", "iterative", "auto")
     words = captions()[0]
     cases = {
@@ -95,8 +92,9 @@ def automatic():
         for width in (1000, 1500, 2000, 3000)
     }
     for name, views in cases.items():
-        models = (CanonicalRidge(8, solver=name, max_iter=100) for name in ("dense", "iterative"))
-        fits = (partial(model.fit, *views) for model in (*models, CanonicalRidge(8)))
+        ridge = partial(CanonicalRidge, 8, k1=1, k2=1)
+        models = (ridge(solver=name, max_iter=100) for name in ("dense", "iterative"))
+        fits = (partial(model.fit, *views) for model in (*models, ridge()))
         times = best_times(*fits, repeats=1)
         report(name, *times[:2], times[2] / times[:2].min())
 
@@ -122,7 +120,7 @@ def several_views():
 
 
 def small():
-    """a hundred fits of 80 x 6: seconds of cca-zoo's CCA, and CanonicalRidge over that"""
+    """a hundred fits of 80 x 6: seconds of cca-zoo's CCA, over that, ours, and with ridges of 1"""
     from cca_zoo.linear import CCA
 
     X, y = factor_views(80, 6, 6)
@@ -130,6 +128,7 @@ def small():
         "two components",
         lambda: [CCA(2).fit([X, y]) for _ in range(100)],
         lambda: [CanonicalRidge(2).fit(X, y) for _ in range(100)],
+        lambda: [CanonicalRidge(2, k1=1, k2=1).fit(X, y) for _ in range(100)],
         repeats=9,
     )
 

@@ -116,7 +116,7 @@ def held_out(model, batches, n_rows):
 
 def wide():
     """planted stream of 20,000 rows and 20,000 columns a view; the optimum is 3.0"""
-    warnings.filterwarnings("ignore", "The views have too many columns")
+    warnings.filterwarnings("ignore", "The high training correlations")
     for seed in SEEDS:
         batches, model = planted(20_000, seed), StochasticRiemannianCCA(4, random_state=seed)
         peak = peak_megabytes(lambda b=batches, m=model: learn(b, 20_000, m)[0].x_weights_)
@@ -145,7 +145,7 @@ def crossover():
 
 def hashed():
     """two sparse views of 2**18 columns with 50 tokens a row, drawn from 8 topics"""
-    warnings.filterwarnings("ignore", "The views have too many columns")
+    warnings.filterwarnings("ignore", "The high training correlations")
     rng = np.random.default_rng(0)
     vocabularies = rng.integers(2**18, size=(2, 8, 300))
 
