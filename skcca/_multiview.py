@@ -13,7 +13,7 @@ from ._base.attributes import as_output, fitted, on_snapshot
 from ._base.compact import CompactMixin
 from ._base.diagnostics import warn_if_beyond_rank, warn_of_components
 from ._base.streaming import ExactEstimator
-from ._base.training_rows import training_rows
+from ._base.task import task_of
 from ._core.correlation import linked_correlations
 from ._core.linalg import Array, Matrix
 from ._core.sufficient_stats import SufficientStatistics
@@ -125,8 +125,8 @@ class MultiviewCCA(
         ``"training"`` is least squares, or discriminant analysis, of the training rows' consensus.
         ``"auto"`` is ``"corrected"`` unless no view of X has a ridge.
     target_type : {"auto", "labels", "continuous"}, default="auto"
-        How to read a one-column y. Labels are one-hot coded. Set ``"labels"`` inside a search,
-        ``cross_val_predict`` or an ensemble: only then is the unfitted model a classifier to those.
+        How to read a one-column y. ``"labels"`` one-hot codes it, and makes the model a classifier.
+        ``"auto"`` codes text, categories and class numbers too, but only for the features.
 
     Attributes
     ----------
@@ -155,7 +155,7 @@ class MultiviewCCA(
     n_components_, n_samples_seen_, n_features_in_ : int
         Numbers of components, of rows given and of columns of X.
     classes_ : ndarray
-        The classes, if y was read as labels.
+        The classes, if y was one-hot coded.
     feature_names_in_, y_feature_names_in_ : ndarray of str
         Column names, if there were any.
 
@@ -452,7 +452,7 @@ class MultiviewCCA(
     def _with_readout(
         self, solution: MultiviewSolution, learned: Learned[Any], data: PairedData | None
     ) -> MultiviewSolution:
-        return solution.with_readout(training_rows(learned, data, self.half_life))
+        return solution.with_readout(task_of(learned, data, self.half_life))
 
     @property
     def _model(self) -> MultiviewModel:

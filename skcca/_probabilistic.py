@@ -9,7 +9,7 @@ from ._base.attributes import fitted, on_snapshot
 from ._base.diagnostics import warn_of_ridge_solution
 from ._base.linear import LinearMixin
 from ._base.streaming import ExactEstimator
-from ._base.training_rows import training_rows
+from ._base.task import task_of
 from ._core.linalg import Array
 from ._core.memory import require_memory
 from ._core.sufficient_stats import SufficientStatistics
@@ -52,8 +52,8 @@ class ProbabilisticCanonicalRidge(
         How :meth:`predict` and the class probabilities are fitted, as in :class:`CanonicalRidge`.
         Under ``"training"``, the prediction of numbers is the model's ``E[y | x]``.
     target_type : {"auto", "labels", "continuous"}, default="auto"
-        How to read a one-column y. Labels are one-hot coded. Set ``"labels"`` inside a search,
-        ``cross_val_predict`` or an ensemble: only then is the unfitted model a classifier to those.
+        How to read a one-column y. ``"labels"`` one-hot codes it, and makes the model a classifier.
+        ``"auto"`` codes text, categories and class numbers too, but only for the features.
 
     Attributes
     ----------
@@ -229,8 +229,11 @@ class ProbabilisticCanonicalRidge(
     def _with_readout(
         self, solution: GaussianSolution, learned: Learned[Any], data: PairedData | None
     ) -> GaussianSolution:
-        canonical = with_readout(solution.canonical, training_rows(learned, data, self.half_life))
+        canonical = with_readout(solution.canonical, task_of(learned, data, self.half_life))
         return replace(solution, canonical=canonical)
+
+    def _without_rows(self, state: Any, solution: Any) -> tuple[Any, GaussianSolution | None]:
+        return super()._without_rows(state, solution and solution.without_rows())
 
     def _noise_covariance(self, side: int) -> Array:
         width = self._schema.widths[side]

@@ -60,8 +60,8 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
         ``"corrected"`` allows for what those owe to overfitting, by generalised cross-validation.
         ``"auto"`` is ``"corrected"`` unless ``k1`` is 0. The scores do not depend on it.
     target_type : {"auto", "labels", "continuous"}, default="auto"
-        How to read a one-column y. Labels are one-hot coded. Set ``"labels"`` inside a search,
-        ``cross_val_predict`` or an ensemble: only then is the unfitted model a classifier to those.
+        How to read a one-column y. ``"labels"`` one-hot codes it, and makes the model a classifier.
+        ``"auto"`` codes text, categories and class numbers too, but only for the features.
     solver : {"auto", "dense", "iterative"}, default="auto"
         ``"dense"`` is a closed form, whose cost is cubic in the columns or the rows, whichever
         are fewer. ``"iterative"`` needs ``n_components``, and is linear in the stored values.
@@ -116,7 +116,7 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
     n_components_, n_samples_seen_, n_features_in_ : int
         Numbers of components, of rows given and of columns of X.
     classes_ : ndarray
-        The classes, if y was read as labels.
+        The classes, if y was one-hot coded.
     feature_names_in_, y_feature_names_in_ : ndarray of str
         Column names, for a view that had them.
 

@@ -1,5 +1,6 @@
 """CanonicalRidgeCV: canonical ridge with k1 and k2 chosen by cross-validation."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,9 +11,11 @@ from ._base.attributes import fitted
 from ._base.diagnostics import ITERATIVE_REMEDY, warn_of_ridge_solution
 from ._base.linear import LinearMixin, confound_positions_of, confound_weights_of
 from ._core.linalg import Array
+from ._core.sufficient_stats import SufficientStatistics
 from ._core.warn import warn
 from ._inputs.containers import in_one_order
 from ._inputs.folds import Folds, splitter_arguments
+from ._inputs.frames import check_indexes
 from ._inputs.params import check_common, check_number
 from ._inputs.reading import Schema
 from ._ridge import require_solvable, ridge_problem
@@ -26,9 +29,10 @@ from ._storage.learned import Learned
 class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
     """Canonical ridge analysis with both ridges chosen by cross-validation.
 
-    It gives the scores of ``GridSearchCV(CanonicalRidge())`` far faster: the data is read
-    once, and each fold decomposes each view once for the whole grid. The iterative
-    solver starts each candidate from its neighbour.
+    It is far faster than ``GridSearchCV(CanonicalRidge())``: the data is read once, and each fold
+    decomposes each view once for the whole grid. The iterative solver starts each candidate from
+    its neighbour. The held-out scores of all folds are pooled before they are correlated, so the
+    rows may be sorted, and a fold may have one row.
 
     Parameters
     ----------
@@ -41,9 +45,7 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
         solver cannot decompose, it gives four, from 0.3 to 10 times that variance.
     cv : int, splitter or iterable of (train, test) indices, default=5
         As in ``GridSearchCV``; an integer gives ``StratifiedKFold`` for labels, and otherwise
-        ``KFold``, both unshuffled. Test rows of a class that training lacked are left out. If
-        some fold has no correlation of its own (fewer than three rows, or a constant view), the
-        held-out scores of all folds are pooled.
+        ``KFold``, both unshuffled. Test rows of a class that training lacked are left out.
     n_jobs : int, default=None
         Number of folds to run at once through joblib.
     scale : {"auto", "range"}, bool or a pair of those, default="auto"
@@ -59,8 +61,8 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
     readout : {"auto", "corrected", "training"}, default="auto"
         How :meth:`predict` and the class probabilities are fitted, as in :class:`CanonicalRidge`.
     target_type : {"auto", "labels", "continuous"}, default="auto"
-        How to read a one-column y. Labels are one-hot coded. Set ``"labels"`` inside a search,
-        ``cross_val_predict`` or an ensemble: only then is the unfitted model a classifier to those.
+        How to read a one-column y. ``"labels"`` one-hot codes it, and makes the model a classifier.
+        ``"auto"`` codes text, categories and class numbers too, but only for the features.
     solver : {"auto", "dense", "iterative"}, default="auto"
         ``"dense"`` is a closed form, whose cost is cubic in the columns or the rows, whichever
         are fewer. ``"iterative"`` needs ``n_components``, and is linear in the stored values.
@@ -86,8 +88,9 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
     best_params_ : dict
         The same ridges, as arguments of :class:`CanonicalRidge`, with any ``scale`` by range.
     cv_results_ : dict of ndarray
-        With the keys of ``GridSearchCV``. Pooled scores have NaN for each split. Scoring
-        is part of a fold's fit, so its time is reported as 0.
+        With the keys of ``GridSearchCV``. ``mean_test_score`` is of the pooled folds. Each split
+        has its own ``score``, or NaN if some fold is too small for one. Scoring is part of a fold's
+        fit, so its time is reported as 0.
 
     See Also
     --------
@@ -208,6 +211,7 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
         check_common(vars(self))
         grids = [_check_grid("k1s", self.k1s), _check_grid("k2s", self.k2s)]
         X, y, sample_weight, groups = in_one_order(X, y, sample_weight, groups)
+        check_indexes(X, groups=groups)
         schema, data = self._read_first(X, y, sample_weight)
         problem = self._problem(schema)
         require_solvable(problem, data)
@@ -230,6 +234,10 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
 
     def _current_problem(self, learned: Learned[RidgeSearch]) -> RidgeProblem:
         return learned.state.problem
+
+    def _without_rows(self, state: Any, solution: Any) -> tuple[Any, RidgeSolution | None]:
+        """The ridges are settled, so the statistics have no further use."""
+        return replace(state, statistics=SufficientStatistics(state.statistics.widths)), solution
 
     def _solve(self, problem: RidgeProblem, learned: Learned[RidgeSearch]) -> RidgeSolution:
         solution = solve_ridge(learned.state.statistics.scatter(), problem, self._report)

@@ -55,8 +55,8 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
     readout : {"auto", "corrected", "training"}, default="auto"
         How :meth:`predict` and the class probabilities are fitted, as in :class:`CanonicalRidge`.
     target_type : {"auto", "labels", "continuous"}, default="auto"
-        How to read a one-column y. Labels are one-hot coded. Set ``"labels"`` inside a search,
-        ``cross_val_predict`` or an ensemble: only then is the unfitted model a classifier to those.
+        How to read a one-column y. ``"labels"`` one-hot codes it, and makes the model a classifier.
+        ``"auto"`` codes text, categories and class numbers too, but only for the features.
 
     Attributes
     ----------
@@ -77,7 +77,7 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
     n_components_, n_samples_seen_, n_features_in_ : int
         Numbers of components, of rows given and of columns of X.
     classes_ : ndarray
-        The classes, if y was read as labels.
+        The classes, if y was one-hot coded.
     feature_names_in_, y_feature_names_in_ : ndarray of str
         Column names, for a view that had them.
 

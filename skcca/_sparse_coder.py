@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from ._base.attributes import fitted, on_snapshot
+from ._base.classifier import NOT_A_CLASSIFIER
 from ._base.compact import CompactMixin
 from ._base.diagnostics import warn_of_clipping
 from ._base.streaming import OnlineEstimator
@@ -24,6 +25,7 @@ from ._inputs.params import (
 from ._inputs.reading import Schema
 from ._models.coder import CoderModel
 from ._models.lasso import Lasso
+from ._solvers.coding.atoms import default_count
 from ._solvers.coding.classes import with_classes
 from ._solvers.coding.covariance import as_array
 from ._solvers.coding.noise import NOISES, require_room
@@ -47,9 +49,9 @@ class SparseCovarianceCoder(
     With ``k1`` and ``k2`` at ``"auto"``, results do not depend on any column's units. A column
     with outliers, such as a sentinel for a missing value, is clipped, with a warning.
 
-    With labels, :meth:`predict` joins discriminant analysis of the codes with shrinkage
-    discriminant analysis of X, as far as each does well on rows that it has not seen. The model
-    keeps a sample of about 1,000 rows, or 32 a class, so a stream may be sorted by class.
+    A classifier's :meth:`predict` joins discriminant analysis of the codes with shrinkage
+    discriminant analysis of X, as far as each does well on rows that it has not seen. With
+    labels the model keeps about 1,000 rows, or 32 a class, so a stream may be sorted by class.
 
     Parameters
     ----------
@@ -95,8 +97,8 @@ class SparseCovarianceCoder(
         Whether ``k1`` and ``k2`` apply to standardised columns. ``"auto"`` does not need it,
         and on text it gives rare words too much weight.
     target_type : {"auto", "labels", "continuous"}, default="auto"
-        How to read a one-column y. Labels are one-hot coded. Set ``"labels"`` inside a search,
-        ``cross_val_predict`` or an ensemble: only then is the unfitted model a classifier to those.
+        How to read a one-column y. ``"labels"`` one-hot codes it, and makes the model a classifier.
+        ``"auto"`` codes text, categories and class numbers too, but only for the features.
     n_jobs : int, default=None
         Threads for coding in :meth:`transform` and :meth:`encode_pairs`.
     random_state : int, RandomState, Generator or None, default=None
@@ -115,7 +117,7 @@ class SparseCovarianceCoder(
         Variable importance in projection (VIP), with the atoms' filters as the weights. The mean
         square is 1.
     readout_weights_ : dict
-        For labels, how much the log-likelihoods of the ``"linear"`` classifier of X and of that of
+        For a classifier, how much the log-likelihoods of the ``"linear"`` one of X and of that of
         the ``"codes"`` count in :meth:`predict_proba`.
     objective_history_ : ndarray of shape (n_passes,)
         After each pass of :meth:`fit`, the negative log posterior of the atoms and noise
@@ -128,7 +130,7 @@ class SparseCovarianceCoder(
     n_components_, n_samples_seen_, n_features_in_ : int
         Numbers of atoms, of rows given and of columns of X.
     classes_ : ndarray
-        The classes, if y was read as labels.
+        The classes, if y was one-hot coded.
     feature_names_in_, y_feature_names_in_ : ndarray of str
         Column names, for a view that had them.
 
@@ -149,7 +151,8 @@ class SparseCovarianceCoder(
     >>> from sklearn.datasets import load_digits
     >>> from skcca import SparseCovarianceCoder
     >>> X, y = load_digits(return_X_y=True)
-    >>> coder = SparseCovarianceCoder(30, random_state=0).fit(X[:1200], y[:1200])
+    >>> coder = SparseCovarianceCoder(30, target_type="labels", random_state=0)
+    >>> coder = coder.fit(X[:1200], y[:1200])
     >>> codes = coder.transform(X[1200:])
     >>> codes.shape, bool((codes == 0).mean() > 0.5)
     ((597, 30), True)
@@ -298,8 +301,8 @@ class SparseCovarianceCoder(
         return replace(model, tol=tol, n_jobs=self.n_jobs)
 
     def _readout_weights(self) -> dict[str, float]:
-        if not self._schema.has_labels or (weights := self._solution.class_weights) is None:
-            raise AttributeError("This attribute is not set, because y was not read as labels.")
+        if not self._classifies() or (weights := self._solution.class_weights) is None:
+            raise AttributeError(NOT_A_CLASSIFIER)
         return dict(zip(("linear", "codes"), weights.get(), strict=True))
 
     def _problem(self, schema: Schema) -> CodingSettings:
@@ -319,8 +322,10 @@ class SparseCovarianceCoder(
             step_size=check_number("step_size", self.step_size, positive=True),
             batch_size=check_count("batch_size", self.batch_size),
             label_contrast=check_flag("label_contrast", self.label_contrast),
+            classifies=schema.y.classifies or not schema.has_labels,
         )
-        require_room(schema.widths, settings.noise, settings.n_atoms or 0)
+        n_atoms = settings.n_atoms or default_count(schema.widths, schema.has_labels)
+        require_room(schema.widths, settings.noise, n_atoms, schema.y.width * schema.has_labels)
         return settings
 
     def _partial_fit(
@@ -329,12 +334,16 @@ class SparseCovarianceCoder(
         return extend_coder(self._resumed(state, problem), data.chunks(), data.widths)
 
     def _with_classes(self, state: CodingStream, new: NewClasses, schema: Schema) -> CodingStream:
+        self._problem(schema)  # which refuses more classes than there is room for
         return state.with_classes(new, with_classes)
 
     def _fit_passes(
         self, settings: CodingSettings, data: PairedData, passes: Passes
     ) -> tuple[CodingStream, bool]:
         return fit_coder(settings, data, passes)
+
+    def _without_rows(self, state: Any, solution: Any) -> tuple[Any, CodingSolution | None]:
+        return replace(state, state=replace(state.state, replay=None)), solution
 
     def _solve(self, problem: CodingSettings, learned: Learned[CodingStream]) -> CodingSolution:
         solution: CodingSolution = learned.state.solution or solve_coder(learned.state)

@@ -1,5 +1,6 @@
 """StochasticRiemannianCCA: top-k CCA in memory linear in the number of features."""
 
+from dataclasses import replace
 from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
@@ -37,6 +38,9 @@ from ._solvers.stochastic.training import (
 from ._solvers.stream import Passes
 from ._storage.learned import Learned
 
+#: Carrying every component of a view this narrow costs little more than the spare ones do.
+_NARROW = 32
+
 
 class StochasticRiemannianCCA(
     LinearMixin[StreamSolution],
@@ -53,7 +57,8 @@ class StochasticRiemannianCCA(
     Parameters
     ----------
     n_components : int, default=None
-        Number of components. None keeps up to 2.
+        Number of components. None keeps all that labels, or a view of up to 32 columns, allow.
+        Between wider views it is 2.
     k1, k2 : float or "auto", default=0.0
         Ridges added to the diagonal of the centred scatter matrix of X and of y, from 0
         (CCA) to infinity (PLS). ``"auto"`` is half of the view's total variance so far.
@@ -93,8 +98,8 @@ class StochasticRiemannianCCA(
     readout : {"auto", "corrected", "training"}, default="auto"
         How :meth:`predict` and the class probabilities are fitted, as in :class:`CanonicalRidge`.
     target_type : {"auto", "labels", "continuous"}, default="auto"
-        How to read a one-column y. Labels are one-hot coded. Set ``"labels"`` inside a search,
-        ``cross_val_predict`` or an ensemble: only then is the unfitted model a classifier to those.
+        How to read a one-column y. ``"labels"`` one-hot codes it, and makes the model a classifier.
+        ``"auto"`` codes text, categories and class numbers too, but only for the features.
     random_state : int, RandomState, Generator or None, default=None
         Seeds the start and the shuffling.
     verbose : int, default=0
@@ -130,7 +135,7 @@ class StochasticRiemannianCCA(
     n_components_, n_samples_seen_, n_features_in_ : int
         Numbers of components, of rows given and of columns of X.
     classes_ : ndarray
-        The classes, if y was read as labels.
+        The classes, if y was one-hot coded.
     feature_names_in_, y_feature_names_in_ : ndarray of str
         Column names, for a view that had them.
 
@@ -212,7 +217,7 @@ class StochasticRiemannianCCA(
         batch_size = check_count("batch_size", self.batch_size, also=("auto",))
         metric_rank = check_count("metric_rank", self.metric_rank, minimum=0, also=("auto",))
         return StochasticSettings(
-            n_components=check_components(self.n_components, schema) or min(2, *schema.widths),
+            n_components=check_components(self.n_components, schema) or _default_components(schema),
             ridges=(
                 check_ridge("k1", self.k1, rules=["auto"]),
                 check_ridge("k2", self.k2, rules=["auto"]),
@@ -232,6 +237,8 @@ class StochasticRiemannianCCA(
     ) -> StochasticStream:
         if state and state.settings.growing_blocks and problem.growing_blocks:
             problem = problem._replace(batch_size=state.settings.batch_size)
+        if state and self.n_components is None:
+            problem = problem._replace(n_components=state.settings.n_components)
         stream = self._resumed(state, _with_batch_size(problem, data))
         stepper = Stepper(stream.settings)
         if state is None:
@@ -241,7 +248,8 @@ class StochasticRiemannianCCA(
     def _with_classes(
         self, state: StochasticStream, new: NewClasses, schema: Schema
     ) -> StochasticStream:
-        return state.with_classes(new, Stepper(self._problem(schema)).with_classes)
+        settings = state.settings._replace(n_components=self._problem(schema).n_components)
+        return replace(state, settings=settings).with_classes(new, Stepper(settings).with_classes)
 
     def _fit_passes(
         self, settings: StochasticSettings, data: PairedData, passes: Passes
@@ -269,6 +277,11 @@ class StochasticRiemannianCCA(
                 "values lay far beyond all the others. If they are real, set drop_outliers=False."
             )
         return solution
+
+
+def _default_components(schema: Schema) -> int:
+    most = min(schema.widths)
+    return most if schema.has_labels or most <= _NARROW else 2
 
 
 def _with_batch_size(settings: StochasticSettings, data: PairedData) -> StochasticSettings:

@@ -4,8 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import Tags, _safe_indexing
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags, _safe_indexing, assert_all_finite
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._core.linalg import Array, reciprocal
@@ -26,7 +26,8 @@ class GroupCenterer(TransformerMixin, BaseEstimator):
 
     This is the within-subject part of a multilevel decomposition. The means come from the rows of
     each call, so it works on subjects that training never saw, as one-hot confounds cannot. Give
-    all of a subject's rows together, and cross-validate with ``GroupKFold``.
+    all of a subject's rows together, and cross-validate with ``GroupKFold``. The functions of
+    :mod:`skcca.stats` take its groups by themselves.
 
     Parameters
     ----------
@@ -92,8 +93,7 @@ class GroupCenterer(TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         validate_data(self, X := _as_table(X), reset=False, skip_check_array=True)
-        labels = read_labels(_safe_indexing(X, self._position, axis=1), "groups")
-        _, firsts, codes, sizes = np.unique(labels, True, True, True)
+        _, firsts, codes, sizes = np.unique(self._groups_of(X), True, True, True)
         if n_alone := np.count_nonzero(sizes == 1):
             warn(
                 f"{n_alone} group(s) have one row, which centring turns into zeros. Give all of a "
@@ -102,6 +102,7 @@ class GroupCenterer(TransformerMixin, BaseEstimator):
         others = np.delete(np.arange(X.shape[1]), self._position).tolist()
         view = read_view(_safe_indexing(X, others, axis=1), "X")
         rows = to_dense(as_given(view))
+        assert_all_finite(rows, allow_nan=True, input_name="X")
         rows = rows - np.nan_to_num(rows[firsts])[codes]  # a column that is constant stays exact
         member = sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
         means = member @ np.nan_to_num(rows) * reciprocal(member @ ~np.isnan(rows))
@@ -113,18 +114,18 @@ class GroupCenterer(TransformerMixin, BaseEstimator):
         Parameters
         ----------
         input_features : array-like of str, default=None
-            Names for X's columns, in place of the fitted or numbered ones.
+            Names for X's columns. They must be the fitted ones, if there were any.
 
         Returns
         -------
         names : ndarray of str
             All but that of the groups.
         """
-        check_is_fitted(self)
-        if input_features is None:
-            numbered = [f"x{column}" for column in range(self.n_features_in_)]
-            input_features = getattr(self, "feature_names_in_", numbered)
-        return np.delete(np.asarray(input_features, dtype=object), self._position)
+        names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        return np.delete(names, self._position)
+
+    def _groups_of(self, X: Any) -> Array:
+        return read_labels(_safe_indexing(_as_table(X), self._position, axis=1), "groups")
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_position")

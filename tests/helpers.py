@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from scipy import linalg, sparse
+from sklearn.base import clone
 
 
 def equation_2(X, y, k1=0.0, k2=0.0):
@@ -99,3 +100,18 @@ def word_pairs(n_rows, width, n_tokens=8, skew=1, rng=None):
 chance_is_expected = pytest.mark.filterwarnings("ignore:The high training correlations")
 #: For tests of stochastic streams that are short, slow or only noise on purpose.
 unsettled_is_expected = pytest.mark.filterwarnings("ignore:(What the|The) stream( has|'s rows)")
+
+
+def split_scores(search):
+    """Return the first candidate's score on each fold of a search."""
+    return [scores[0] for key, scores in search.cv_results_.items() if key.startswith("split")]
+
+
+def pooled_correlations(model, X, y, splits):
+    """Correlate the held-out scores of all folds, each centred on the mean of that fold's rows."""
+    parts = []
+    for train, test in splits:
+        scores = np.array(clone(model).fit(X[train], y[train]).transform(X, y))
+        parts.append(scores[:, test] - scores[:, np.r_[train, test]].mean(axis=1, keepdims=True))
+    a, b = np.concatenate(parts, axis=1)
+    return (a * b).sum(axis=0) / np.sqrt((a * a).sum(axis=0) * (b * b).sum(axis=0))

@@ -9,14 +9,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.compose import make_column_selector
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV, LeaveOneOut
+from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut
 
 from skcca import CanonicalRidge, CanonicalRidgeCV, metrics
 from skcca._core.scatter.partial import PartialScatter
 from skcca._inputs.reading import read_new
 
 from .estimators import each, make
-from .helpers import chance_is_expected, stream
+from .helpers import chance_is_expected, pooled_correlations, stream
 
 FIRST = [0, 1, 2]
 SOLVERS = ["ridge", "iterative"]
@@ -129,9 +129,12 @@ def test_each_fold_learns_its_own_regression(solver, widths, container):
         2, k1s=grid["k1"], k2s=3.0, cv=3, confounds=FIRST, solver=solver, tol=1e-9
     )
     stock = GridSearchCV(CanonicalRidge(2, confounds=FIRST), grid, cv=3).fit(X, y)
-    found = search.fit(container(X), y).cv_results_["mean_test_score"]
-    assert_allclose(found, stock.cv_results_["mean_test_score"], atol=1e-6)
-    assert_same_scores(search.transform(X, y), stock.best_estimator_.transform(X, y), 1e-5)
+    found = search.fit(container(X), y).cv_results_
+    assert_allclose(found["split1_test_score"], stock.cv_results_["split1_test_score"], atol=1e-6)
+    best = CanonicalRidge(2, confounds=FIRST, **search.best_params_)
+    pooled = pooled_correlations(best, X, y, KFold(3).split(X))
+    assert search.best_score_ == pytest.approx(pooled.sum(), abs=1e-6)
+    assert_same_scores(search.transform(X, y), best.fit(X, y).transform(X, y), 1e-5)
 
 
 @chance_is_expected

@@ -154,3 +154,26 @@ def test_multi30k_is_read_from_the_folder(served, folder):
     table = 'part,en,de\ntrain,NA,"a, b"\ntest,c,d\n'
     (folder / "multi30k.csv.gz").write_bytes(gzip.compress(table.encode()))
     assert datasets.fetch_multi30k(data_home=folder) == (["NA"], ["a, b"])
+
+
+def test_multi30k_may_have_a_byte_order_mark(served, folder):
+    (folder / "multi30k.csv.gz").write_bytes(
+        gzip.compress("part,en,de\r\ntrain,a,b\r\n".encode("utf-8-sig"))
+    )
+    assert datasets.fetch_multi30k(data_home=folder) == (["a"], ["b"])
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "",
+        "split,en,de\ntrain,a,b",
+        "part,en,de\nTrain,a,b",
+        "part,en,de\ntrain,a,b,c",
+        "part,en,de\ntrain,a",
+    ],
+)
+def test_a_multi30k_of_another_layout_is_named(table, served, folder):
+    (folder / "multi30k.csv.gz").write_bytes(gzip.compress(table.encode()))
+    with pytest.raises(ValueError, match=r"multi30k\.csv\.gz"):
+        datasets.fetch_multi30k(data_home=folder)

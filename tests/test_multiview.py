@@ -175,13 +175,13 @@ def test_a_row_that_lacks_a_view_gets_the_consensus_of_the_rest(container, X):
 def test_the_readout_is_that_of_the_views_that_a_row_has(missing):
     X, labels = blobs(600, 15, 3, noise=3.0)
     new = X if missing is None else lacking(X, missing)
-    model = model_of(None, readout="training").fit(X, labels)
+    model = model_of(None, readout="training", target_type="labels").fit(X, labels)
     scores = model.transform(new)
     expected = LinearDiscriminantAnalysis().fit(scores, labels).predict_proba(scores)
     assert scores.shape[1] == 2
     assert_allclose(model.predict_proba(new), expected, atol=0.005)
     y = X[:, [0, 6]] + np.random.default_rng(1).standard_normal((600, 2))
-    scores = model.set_params(n_components=2).fit(X, y).transform(new)
+    scores = model.set_params(n_components=2, target_type="auto").fit(X, y).transform(new)
     assert_allclose(model.predict(new), LinearRegression().fit(scores, y).predict(scores))
 
 

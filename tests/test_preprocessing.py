@@ -54,3 +54,11 @@ def test_subjects_as_confounds_warn_when_new_ones_come(visits, kind):
 def test_codes_are_refused_as_confounds(visits):
     with pytest.raises((TypeError, ValueError), match="OneHotEncoder"):
         CanonicalRidge(1, confounds=["subject"]).fit(visits, visits.a)
+
+
+def test_other_input_features_and_infinity_are_refused():
+    table = pd.DataFrame({"a": [1.0, 2, 3, 4], "g": [0, 0, 1, 1]})
+    with pytest.raises(ValueError, match="input_features"):
+        GroupCenterer("g").fit(table).get_feature_names_out(["g", "a"])
+    with pytest.raises(ValueError, match="infinity"):
+        GroupCenterer("g").fit_transform(table.replace(2.0, -np.inf))

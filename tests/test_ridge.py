@@ -85,7 +85,7 @@ def test_infinite_ridges_give_pls(shape):
 
 def test_labels_without_a_ridge_give_lda():
     X, labels = load_wine(return_X_y=True)
-    model = CanonicalRidge(k1=0, k2=0).fit(X, labels)
+    model = CanonicalRidge(k1=0, k2=0, target_type="labels").fit(X, labels)
     assert model.n_components_ == 2
     assert (
         largest_angle(model.x_weights_, LinearDiscriminantAnalysis().fit(X, labels).scalings_)

@@ -11,6 +11,7 @@ from sklearn.model_selection import (
     ShuffleSplit,
     StratifiedKFold,
     TimeSeriesSplit,
+    check_cv,
 )
 
 from skcca import CanonicalRidge, CanonicalRidgeCV
@@ -18,7 +19,7 @@ from skcca._inputs.folds import Folds
 from skcca._inputs.reading import read_new
 from skcca.datasets import load_split_digits, make_paired_views
 
-from .helpers import allocating_less_than, chance_is_expected
+from .helpers import allocating_less_than, chance_is_expected, pooled_correlations, split_scores
 
 
 def compare(X, y, k1s, k2s, cv, scale=False, **fit_arguments):
@@ -28,11 +29,14 @@ def compare(X, y, k1s, k2s, cv, scale=False, **fit_arguments):
     assert set(ours.cv_results_) == set(search.cv_results_)
     assert ours.cv_results_["params"] == search.cv_results_["params"]
     for key in ours.cv_results_:
-        if key.endswith("test_score"):
+        if key.startswith(("split", "std_test")):
             assert_allclose(ours.cv_results_[key], search.cv_results_[key], atol=1e-8)
-    assert ours.best_params_ == search.best_params_
-    assert ours.best_score_ == pytest.approx(search.best_score_)
-    assert_allclose(ours.transform(X), search.transform(X), atol=1e-8)
+    splits = list(check_cv(cv).split(X, y, **fit_arguments))
+    models = [CanonicalRidge(2, scale=scale, **params) for params in ours.cv_results_["params"]]
+    pooled = [pooled_correlations(model, X, y, splits).sum() for model in models]
+    assert_allclose(ours.cv_results_["mean_test_score"], pooled, atol=1e-8)
+    assert ours.best_score_ == pytest.approx(max(pooled))
+    assert_allclose(ours.transform(X), models[np.argmax(pooled)].fit_transform(X, y), atol=1e-8)
 
 
 @pytest.mark.parametrize("cv", [3, ShuffleSplit(3, random_state=0), TimeSeriesSplit(3)], ids=str)
@@ -142,7 +146,7 @@ def test_a_splitter_gets_the_views_as_given(views):
         .fit(table[train], labels[train])
         .score(table[~train], labels[~train])
     )
-    assert model.fit(table, labels).best_score_ == pytest.approx(expected)
+    assert split_scores(model.fit(table, labels)) == pytest.approx([expected])
 
 
 def test_leave_one_out_does_not_hold_every_training_fold():

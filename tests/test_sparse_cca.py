@@ -96,7 +96,7 @@ def test_later_components_of_real_data_are_nearly_uncorrelated(data_file):
 def test_labels_give_discriminant_analysis_of_the_columns_that_matter():
     X, labels = blobs(300, 4, 3, noise=0.7)
     X = np.hstack([X, np.random.default_rng(1).standard_normal((300, 400))])
-    model = SparseCCA(n_nonzero_x=2, readout="training").fit(X, labels)
+    model = SparseCCA(n_nonzero_x=2, readout="training", target_type="labels").fit(X, labels)
     assert model.n_components_ == 2 and np.nonzero(model.x_weights_)[0].max() < 4
     scores = model.transform(X)
     expected = LinearDiscriminantAnalysis().fit(scores, labels).predict_proba(scores)

@@ -125,7 +125,7 @@ def test_a_stream_nears_fit_in_constant_memory(digits):
 def test_weights_choose_between_two_labellings(digits):
     X, y, X_test, y_test = digits
     twice, labels = np.vstack([X, X]), np.append(y, (y + 1) % 10)
-    model = SparseCovarianceCoder(20, tol=0.03, random_state=0)
+    model = SparseCovarianceCoder(20, tol=0.03, random_state=0, target_type="labels")
     model.fit(twice, labels, np.repeat([1.0, 0.05], len(X)))
     assert (model.predict(X_test) == y_test).mean() > 0.75
 
@@ -147,7 +147,9 @@ def test_auto_floor_is_the_mean_variance_unless_that_hides_the_labels(digits):
 @pytest.mark.parametrize("load", [load_wine, load_breast_cancer])
 def test_stays_finite_and_useful_over_many_passes_of_a_small_unscaled_table(load):
     X, y = load(return_X_y=True)
-    model = SparseCovarianceCoder(12, tol=0, max_iter=200, random_state=0).fit(X[::2], y[::2])
+    model = SparseCovarianceCoder(
+        12, tol=0, max_iter=200, random_state=0, target_type="labels"
+    ).fit(X[::2], y[::2])
     assert (model.predict(X[1::2]) == y[1::2]).mean() > 0.8
 
 
@@ -197,7 +199,7 @@ def test_clutter_is_ignored_on_both_sides_of_the_switch_to_low_rank_noise(width,
 def test_classes_of_one_row_are_told_apart():
     X, labels = blobs(400, 20, 8, noise=0.5)
     first = np.unique(labels, return_index=True)[1]
-    model = SparseCovarianceCoder(random_state=0).fit(X[first], labels[first])
+    model = SparseCovarianceCoder(random_state=0, target_type="labels").fit(X[first], labels[first])
     assert np.mean(model.predict(X) == labels) > 0.9
 
 

@@ -6,13 +6,19 @@ import numpy as np
 import pandas as pd
 from _common import report, run_sections
 from labels import questions, read
-from predictions import folds, tables
+from predictions import tables
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.feature_selection import f_classif
 from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
-from sklearn.model_selection import KFold, LeaveOneGroupOut, cross_val_predict, cross_val_score
+from sklearn.model_selection import (
+    KFold,
+    LeaveOneGroupOut,
+    StratifiedKFold,
+    cross_val_predict,
+    cross_val_score,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -40,8 +46,10 @@ def importance():
     report("", "VIP", "coef_", "F-test", "random")
     for name in ("Tumour subtypes", "Childhood tumours", "Mice, diet", "MNIST", "Digits"):
         found, rng = [], np.random.default_rng(0)
-        for (X, y), (X_test, y_test) in folds(name, *tables()[1][name]):
-            model = CanonicalRidge().fit(X, y)
+        table, labels = tables()[1][name]
+        for train, test in StratifiedKFold(4, shuffle=True, random_state=0).split(table, labels):
+            X, y, X_test, y_test = table[train], labels[train], table[test], labels[test]
+            model = CanonicalRidge(target_type="labels").fit(X, y)
             weights, f_values = abs(model.coef_).sum(axis=0), np.nan_to_num(f_classif(X, y)[0])
             found.append([])
             for ranks in (model.feature_importances_, weights, f_values, rng.random(X.shape[1])):
@@ -55,12 +63,15 @@ def repeated_measures():
     """errors in the vaccine study's 42 samples, leaving out one subject at a time"""
     table = read("vac18.csv.gz")
     genes, subjects, y = table.filter(like="gene:"), table.subject, table.stimulation
-    one_hot, model = pd.get_dummies(subjects, prefix="s", dtype=float), SparseCCA(n_nonzero_x=30)
+    one_hot, model = (
+        pd.get_dummies(subjects, prefix="s", dtype=float),
+        SparseCCA(n_nonzero_x=30, target_type="labels"),
+    )
     for name, estimator, X in (
         ("as measured", model, genes),
         (
             "subjects as confounds",
-            SparseCCA(n_nonzero_x=30, confounds=slice(12)),
+            SparseCCA(n_nonzero_x=30, confounds=slice(12), target_type="labels"),
             one_hot.join(genes),
         ),
         ("GroupCenterer", make_pipeline(GroupCenterer("subject"), model), genes.join(subjects)),

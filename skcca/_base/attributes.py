@@ -1,6 +1,7 @@
 """Fitted attributes that are computed on demand, from one snapshot of the estimator."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
@@ -33,9 +34,21 @@ _OF_THE_SOLUTION = (
 
 
 def shallow_copy(estimator: _T) -> _T:
-    """Return a shallow copy, which ``copy.copy`` would make by way of the pickle format."""
+    """Return a shallow copy, which ``copy.copy`` would make by way of ``__getstate__``."""
     copy = object.__new__(type(estimator))
     copy.__dict__ = estimator.__dict__.copy()
+    return copy
+
+
+def with_own_requests(estimator: _T) -> _T:
+    """Return a shallow copy whose metadata requests name their owner, and do not refer to it.
+
+    scikit-learn's refer to the estimator that they were set on, and so to all that it has learned.
+    """
+    copy = shallow_copy(estimator)
+    if requests := vars(copy).get("_metadata_request"):
+        owner = {id(requests.owner): type(copy).__name__}
+        vars(copy)["_metadata_request"] = deepcopy(requests, owner)
     return copy
 
 

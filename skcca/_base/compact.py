@@ -8,7 +8,7 @@ from .._inputs.params import check_float_type
 from .._inputs.reading import Schema
 from .._models.alignment import CompactOptions, ReferenceScores
 from .._models.protocol import CompactModel
-from .attributes import on_snapshot, shallow_copy
+from .attributes import on_snapshot, with_own_requests
 from .estimator import Estimator, SolutionT
 
 #: Aligned scores are near enough if the earlier ones have a slope on them within these limits.
@@ -87,12 +87,14 @@ class CompactMixin(Estimator[Any, Any, SolutionT]):
         self, earlier: ReferenceScores | None, dtype: Any, is_one_hot: bool = False
     ) -> Self:
         """A y that is read as numbers keeps its classifier too, if it ``is_one_hot``."""
-        learned, copy = self._fitted, shallow_copy(self)
+        learned, copy = self._fitted, with_own_requests(self)
         if learned.compact and earlier is None and dtype is None:
             return copy
-        has_labels = learned.schema.has_labels
+        target = learned.schema.y
         dtype = check_float_type("dtype", float if dtype is None else dtype)
-        options = CompactOptions(dtype, earlier, not has_labels, has_labels or is_one_hot)
+        options = CompactOptions(
+            dtype, earlier, target.predicts == "numbers", target.classifies or is_one_hot
+        )
         model: CompactModel = cast(Any, self._solution).compact(self._model, options)
         if model.alignment and not _AGREEMENT[0] <= model.alignment.agreement <= _AGREEMENT[1]:
             warn(

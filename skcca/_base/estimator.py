@@ -2,6 +2,9 @@
 
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -11,6 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 
 from .._core.linalg import Array
+from .._core.warn import silence, warn
 from .._inputs.arrays import NumericView
 from .._inputs.containers import read_view
 from .._inputs.pairs import PairedData
@@ -19,8 +23,8 @@ from .._models.protocol import Model
 from .._solvers.solution import NotEnoughData
 from .._storage import codec
 from .._storage.learned import Learned
-from .attributes import LazyAttributes, fitted, on_snapshot, shallow_copy
-from .classifier import ClassifierMixin
+from .attributes import LazyAttributes, fitted, on_snapshot, shallow_copy, with_own_requests
+from .classifier import NOT_A_CLASSIFIER, ClassifierMixin
 from .diagnostics import warn_of_new_confounds
 
 
@@ -47,8 +51,8 @@ class Solved(NamedTuple, Generic[SolutionT]):
     model: Model
 
 
-class NotKept(ValueError, AttributeError):
-    """A compact copy lacks what was asked for."""
+class Unavailable(ValueError, AttributeError):
+    """A model lacks what was asked for, whether by a method or as an attribute."""
 
 
 class Estimator(
@@ -71,7 +75,6 @@ class Estimator(
     _fixed_parameters: ClassVar[tuple[str, ...]] = ()
 
     n_components: int | None
-    target_type: str
     _learned: Learned[StateT]
 
     @abstractmethod
@@ -94,7 +97,7 @@ class Estimator(
 
     @on_snapshot
     def predict(self, X: Any) -> Array:
-        """Return the expected second view, or for labels the likeliest class.
+        """Return the expected second view, or if told to classify the likeliest class.
 
         Parameters
         ----------
@@ -105,12 +108,28 @@ class Estimator(
         -------
         y : ndarray of shape (n_samples,) or (n_samples, n_targets)
             In the units and shape of the y that was fitted. Classes are always 1-D.
+
+        Raises
+        ------
+        ValueError
+            If y was text or categories, and ``target_type`` was not ``"labels"``.
         """
         target, model, view = self._schema.y, self._model, self._read_x(X)
-        if target.classes is None:
-            return view.map(lambda rows: target.decode(model.predict(rows)))
-        decide = model.decision_function
-        return view.map(lambda rows: target.decode(decide(rows)), target.classes.dtype)
+        if target.classes is not None and target.classifies:
+            decide = model.decision_function
+            return view.map(lambda rows: target.decode(decide(rows)), target.classes.dtype)
+        self._require_numbers()
+        if target.classes is not None:
+            warn(
+                "predict returns numbers, although y looks like class codes. Set "
+                'target_type="labels" to predict classes, or "continuous" if y is an amount.'
+            )
+        return view.map(lambda rows: target.as_numbers(model.predict(rows)))
+
+    def _require_numbers(self) -> None:
+        """Refuse to regress a y that has no numbers, or whose classes are wanted after all."""
+        if self._schema.y.predicts == "nothing" or self.target_type == "labels":
+            raise Unavailable(NOT_A_CLASSIFIER)
 
     @on_snapshot
     def inverse_transform(self, Z: Any) -> Array:
@@ -159,7 +178,7 @@ class Estimator(
     def _trainable(self) -> Learned[StateT]:
         """What has been learned, unless this is a compact copy."""
         if (learned := self._fitted).compact:
-            raise NotKept(
+            raise Unavailable(
                 f"This {type(self).__name__} is a compact copy, which keeps only what transform, "
                 "predict and score need. It has no statistics of the training rows, so it cannot "
                 "learn more or describe them. Use the model that it was made from."
@@ -186,6 +205,7 @@ class Estimator(
     ) -> Solved[SolutionT]:
         problem, solved = self._current_problem(learned), learned.cache.get("solved")
         if solved is None or solved.problem != problem:
+            learned.require_state()
             solution = self._with_readout(self._solve(problem, learned), learned, data)
             solved = learned.cache["solved"] = Solved(problem, solution, solution.model())
         return solved
@@ -200,7 +220,7 @@ class Estimator(
 
     def _set_fitted(self, schema: Schema, data: PairedData, state: StateT) -> Self:
         """Replace what was learned, but only if the new state can be solved."""
-        learned = Learned(schema, data.n_given, self._fixed(), state)
+        learned = Learned(schema, data.n_given, self._fixed(), state, is_checkpoint=False)
         self._cached_solve(learned, data)
         self._learned = learned
         return self
@@ -244,11 +264,6 @@ class Estimator(
     def _read_scored(self, X: Any, y: Any, sample_weight: Any) -> PairedData:
         return self._checked(read_scored(X, y, sample_weight, self._schema, type(self).__name__))
 
-    def _reads_labels(self) -> bool | None:
-        if "_learned" in vars(self):
-            return self._learned.schema.has_labels
-        return {"labels": True, "continuous": False}.get(str(self.target_type))
-
     def _require_same_columns(self, schema: Schema, other: Schema, whose: str) -> None:
         """Refuse another model that reads other columns or classes."""
         schema.x.require_same(other.x, "X", type(self).__name__)
@@ -266,7 +281,7 @@ class Estimator(
     y_feature_names_in_ = fitted(
         lambda self: _present(self._schema.y.layout.names, "y had no column names")
     )
-    classes_ = fitted(lambda self: _present(self._schema.y.classes, "y was not read as labels"))
+    classes_ = fitted(lambda self: _present(self._schema.y.classes, "y was not one-hot coded"))
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_learned" in vars(self)
@@ -277,13 +292,18 @@ class Estimator(
         tags.target_tags.required = True
         tags.target_tags.multi_output = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return self._with_classifier_tags(tags)
+        return self._with_role(tags)
 
     def __getstate__(self) -> dict[str, Any]:
-        snapshot = self._snapshot()
-        attributes = dict(vars(snapshot))
-        learned = attributes.pop("_learned", None)
-        return codec.dump(attributes, *snapshot._to_store(learned) if learned else (None, None))
+        return self._snapshot()._stored(keeps_rows=False)
+
+    def __copy__(self) -> Self:
+        return shallow_copy(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        copy = memo[id(self)] = object.__new__(type(self))
+        copy.__setstate__(deepcopy(self._snapshot()._stored(keeps_rows=True), memo))
+        return copy
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         attributes, learned, solution = codec.load(type(self), state)
@@ -293,6 +313,23 @@ class Estimator(
             if solution := codec.stored_solution(self, state, solution):
                 problem = self._current_problem(learned)
                 learned.cache["solved"] = Solved(problem, solution, solution.model())
+
+    def _stored(self, keeps_rows: bool) -> dict[str, Any]:
+        """Return a snapshot's stored form. Only a checkpoint has training rows, unless asked."""
+        attributes = dict(vars(with_own_requests(self)))
+        if (learned := attributes.pop("_learned", None)) is None:
+            return codec.dump(attributes, None, None)
+        if keeps_rows or learned.is_checkpoint or learned.compact:
+            return codec.dump(attributes, *self._to_store(learned))
+        with silence(), suppress(ValueError):  # parameters that are wrong have no solution
+            self._cached_solve(learned)
+        learned, solution = self._to_store(learned)
+        state, solution = self._without_rows(learned.state, solution)
+        return codec.dump(attributes, replace(learned, state=state), solution)
+
+    def _without_rows(self, state: Any, solution: Any) -> tuple[Any, SolutionT | None]:
+        """Return what can be stored of a state and its solution, without giving away a row."""
+        return state and state.without_rows(), solution
 
     def _to_store(self, learned: Learned[StateT]) -> tuple[Learned[StateT], SolutionT | None]:
         """Return what was learned and any solution, which no later solver can then change."""

@@ -21,7 +21,7 @@ from .._storage.learned import Learned
 from .attributes import as_output, fitted, on_snapshot
 from .compact import CompactMixin
 from .estimator import Estimator, SolutionT
-from .training_rows import training_rows
+from .task import task_of
 
 LinearT = TypeVar("LinearT", bound=Solution)
 
@@ -128,14 +128,22 @@ class LinearMixin(PairedScoresMixin[LinearT], CompactMixin[LinearT]):
                 f"coef_ would be {y_width:,} by {x_width:,}, which is too large. Use predict, or "
                 "x_weights_."
             )
-        return self._shaped_as_y(model.coefficients(self._schema.has_labels))
+        if (target := self._schema.y).classifies:
+            return model.coefficients(of_classes=True)
+        self._require_numbers()
+        slopes = model.coefficients(of_classes=False)
+        if (amounts := target.amounts) is not None:
+            slopes = (amounts - amounts[0])[None] @ slopes
+        return slopes[0] if target.is_vector else slopes
 
     @fitted
     def intercept_(self) -> Array:
         """See the class docstring."""
         model, origin = self._model, np.zeros((1, self._schema.x.width))
-        predict = model.decision_function if self._schema.has_labels else model.predict
-        return self._shaped_as_y(predict(origin)[0])
+        if (target := self._schema.y).classifies:
+            return model.decision_function(origin)[0]
+        self._require_numbers()
+        return target.as_numbers(model.predict(origin))[0]
 
     @property
     def _model(self) -> LinearModel:
@@ -148,7 +156,7 @@ class LinearMixin(PairedScoresMixin[LinearT], CompactMixin[LinearT]):
     ) -> LinearT:
         if solution.corrected:  # a stream's stored solution has its own
             return solution
-        return with_readout(solution, training_rows(learned, data, vars(self).get("half_life")))
+        return with_readout(solution, task_of(learned, data, vars(self).get("half_life")))
 
     def _reconstruction(self) -> Callable[[Array], Array]:
         solution, factors = self._solution, reciprocal(self._model.score_factors)
@@ -166,10 +174,6 @@ class LinearMixin(PairedScoresMixin[LinearT], CompactMixin[LinearT]):
     def _loadings(self, side: int) -> Array:
         view = self._solution.views[side]
         return view.widen(view.loadings)
-
-    def _shaped_as_y(self, by_output: Array) -> Array:
-        is_vector = self._schema.y.is_vector and not self._schema.has_labels
-        return by_output[0] if is_vector else by_output
 
 
 def confound_positions_of(estimator: LinearMixin[Any]) -> Array:

@@ -67,8 +67,8 @@ class StreamingEstimator(Estimator[ProblemT, StateT, SolutionT]):
         y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
             The second view, or class labels. A stream keeps its first call's reading of y.
         classes : array-like of shape (n_classes,), default=None
-            Labels that the stream may hold. The first call may leave them to y. A later call adds
-            any that are new, and must name them if its y has them.
+            Labels that the stream may hold, which make the model a classifier. The first call may
+            leave them to y. A later call must name any that are new.
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights.
 
@@ -83,7 +83,8 @@ class StreamingEstimator(Estimator[ProblemT, StateT, SolutionT]):
             self._require_unchanged(old)
             old.schema.y.require_same_reading(self.target_type, classes)
             old = self._knowing(old, classes)
-            schema, data = old.schema, self._read_later(X, y, sample_weight, old.schema)
+            schema = replace(old.schema, y=old.schema.y.as_told(self.target_type, classes))
+            data = self._read_later(X, y, sample_weight, schema)
             state, n_rows = old.state, old.n_rows
         else:
             schema, data = self._read_first(X, y, sample_weight, classes)
@@ -99,6 +100,7 @@ class StreamingEstimator(Estimator[ProblemT, StateT, SolutionT]):
 
     def _knowing(self, learned: Learned[StateT], classes: Any) -> Learned[StateT]:
         """Return what was learned, with room for any of these classes that are new."""
+        learned.require_state()
         target, new = learned.schema.y.with_classes(classes)
         if new is None:
             return learned
@@ -141,6 +143,7 @@ class ExactEstimator(StreamingEstimator[ProblemT, SufficientStatistics, Solution
             raise TypeError(f"other must be a fitted {self._merges}; got {type(other).__name__}.")
         check_common(vars(self))
         new = other._trainable
+        new.require_state()
         empty = SufficientStatistics(new.schema.widths, new.state.half_life)
         is_fitted = self.__sklearn_is_fitted__()
         old = self._trainable if is_fitted else Learned(new.schema, 0, self._fixed(), empty)
@@ -154,7 +157,11 @@ class ExactEstimator(StreamingEstimator[ProblemT, SufficientStatistics, Solution
         self._require_same_columns(old.schema, new.schema, "other")
         self._problem(old.schema)
         state = old.state.merged(new.state)
-        self._learned = Learned(old.schema, old.n_rows + new.n_rows, old.fixed, state)
+        schema = replace(old.schema, y=old.schema.y.as_told(self.target_type))
+        is_checkpoint = new.is_checkpoint or (is_fitted and old.is_checkpoint)
+        self._learned = Learned(
+            schema, old.n_rows + new.n_rows, old.fixed, state, is_checkpoint=is_checkpoint
+        )
         return self
 
     def _fit(self, problem: ProblemT, data: PairedData) -> SufficientStatistics:
@@ -245,3 +252,7 @@ class OnlineEstimator(StreamingEstimator[SettingsT, Stream[SettingsT, StateT], S
         except ValueError:  # too few rows, or a last block that diverges
             return learned, None
         return replace(learned, state=replace(learned.state, solution=solved.solution)), None
+
+    def _without_rows(self, state: Any, solution: Any) -> tuple[Any, SolutionT | None]:
+        """``fit`` leaves no row waiting, so only a solver that keeps a sample has any."""
+        return state, solution

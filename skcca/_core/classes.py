@@ -36,4 +36,8 @@ class NewClasses(NamedTuple):
 
     def block(self, block: Block) -> Block:
         """Widen the last view of some rows."""
-        return tuple(Rows((*r.views[:-1], self.columns(r.views[-1])), r.weights) for r in block)
+
+        def wide(views: tuple[Matrix, ...]) -> tuple[Any, ...]:
+            return (*views[:-1], *map(self.columns, views[-1:]))
+
+        return tuple(Rows(wide(rows.views), rows.weights, wide(rows.ends)) for rows in block)

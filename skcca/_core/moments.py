@@ -23,7 +23,7 @@ from .matrices import (
     take_columns,
     with_values,
 )
-from .rows import Block, Rows, block_weights, by_view, fading
+from .rows import Block, Rows, block_weights, by_view, fading, spanning
 
 #: Rows are multiplied out in blocks of at least so many float64 values, or of so many rows.
 _BLOCK_VALUES, _MOST_ROWS = 3 * 2**20, 4096
@@ -68,7 +68,7 @@ class Moments:
     def of(cls, block: Block, half_life: float | None, single: bool = False) -> "Moments":
         """Summarise a dense block, with products in float32 if ``single`` and if that is safe."""
         weights, views = block_weights(block, half_life), by_view(block)
-        by_column = [column_extremes(_tiles(pieces)) for pieces in views]
+        by_column = [column_extremes(_tiles(pieces)) for pieces in spanning(block)]
         lives = [ends[:, 0] < ends[:, 1] for ends in by_column]
         samples, extremes = SampleCount.of(weights), np.concatenate(by_column)
         if single and (rounded := _in_single_precision(views, lives, weights)):
@@ -220,7 +220,7 @@ class SparseMoments:
         blocks = (sparse_cross(views[a], views[b], weights) for a, b in view_pairs(len(views)))
         supports = tuple(weights @ (view != 0) for view in rows.views)
         offsets = tuple(shares @ view for view in views)
-        extremes = tuple(column_extremes([view]) for view in rows.views)
+        extremes = tuple(map(column_extremes, spanning([rows])))
         return cls(samples, origins, offsets, tuple(blocks), supports, extremes)
 
     @property

@@ -1,16 +1,18 @@
-"""Threads and cache-sized tiles, for the products that BLAS does not speed up by itself.
+"""Workers, threads and cache-sized tiles, for the work that BLAS does not speed up by itself.
 
 With millions of rows, the time goes on moving memory. A tile stays in the cache for all the work on
 it, and its temporaries need no fresh pages.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from functools import cache
+from itertools import islice
 from threading import Thread
 from typing import Any, TypeVar
 
 import numpy as np
+from joblib import Parallel, effective_n_jobs
 from threadpoolctl import ThreadpoolController
 
 from .linalg import Array
@@ -59,6 +61,17 @@ def in_threads(
     take_share(0)
     wait(shares)
     return [shares[index % n_threads].result()[index // n_threads] for index in range(len(calls))]
+
+
+def in_rounds(calls: Iterable[Any], size: int, **options: Any) -> Iterator[Any]:
+    """Yield the results of joblib's delayed calls, so many for each worker at a time.
+
+    ``return_as="generator"`` would do, but joblib's multiprocessing backend lacks it.
+    """
+    rest, size = iter(calls), size * effective_n_jobs(options["n_jobs"])
+    with Parallel(**options) as parallel:
+        while results := parallel(islice(rest, size)):
+            yield from results
 
 
 def row_tiles(matrix: Array) -> Iterator[slice]:

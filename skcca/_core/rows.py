@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from .linalg import Array, Matrix
-from .matrices import n_bytes, stack
+from .linalg import EPS, Array, Matrix, column_dot, inverse_root, reciprocal
+from .matrices import column_extremes, n_bytes, stack
 
 _State = TypeVar("_State")
 #: This many small pieces are joined, so that a batch costs the same however many came before.
@@ -19,17 +19,20 @@ _MOST_PIECES = 64
 class Rows:
     """Finite float64 rows of every view, dense or CSR, with positive weights.
 
-    Dense float32 rows keep their type only on their way to a single-precision product.
+    Dense float32 rows keep their type only on their way to a single-precision product. Rows that
+    only stand in for real ones have those rows' ``ends``: each view's least and greatest values, as
+    two rows.
     """
 
     views: tuple[Matrix, ...]
     weights: Array
+    ends: tuple[Array, ...] = ()
 
     def __len__(self) -> int:
         return len(self.weights)
 
     def __getitem__(self, index: slice | Array) -> "Rows":
-        return Rows(tuple(view[index] for view in self.views), self.weights[index])
+        return Rows(tuple(view[index] for view in self.views), self.weights[index], self.ends)
 
     @cached_property
     def n_bytes(self) -> int:
@@ -38,7 +41,7 @@ class Rows:
 
     def copy(self) -> "Rows":
         """Return rows that no longer share memory with the caller's arrays."""
-        return Rows(tuple(view.copy() for view in self.views), self.weights.copy())
+        return Rows(tuple(view.copy() for view in self.views), self.weights.copy(), self.ends)
 
 
 #: A block is held as consecutive pieces, so that joining and centring them is one copy.
@@ -79,7 +82,46 @@ def by_view(block: Sequence[Rows]) -> tuple[tuple[Matrix, ...], ...]:
 
 def joined(pieces: Sequence[Rows]) -> Rows:
     """Copy consecutive pieces into one."""
-    return Rows(tuple(map(stack, by_view(pieces))), block_weights(pieces, None))
+    ends = spanning(pieces) if any(piece.ends for piece in pieces) else ()
+    views, weights = tuple(map(stack, by_view(pieces))), block_weights(pieces, None)
+    return Rows(views, weights, tuple(column_extremes(view).T for view in ends))
+
+
+def spanning(block: Sequence[Rows]) -> tuple[tuple[Matrix, ...], ...]:
+    """Return, for each view, pieces whose extremes are those of the block's real rows."""
+    return tuple(zip(*(rows.ends or rows.views for rows in block), strict=True))
+
+
+def stand_ins(rows: Rows, half_life: float | None) -> Rows:
+    """Return dense rows with the same weights, means and scatter, from which no row can be read.
+
+    They are the scatter's principal factor, reflected so as to sum to 0, plus the means. Copies of
+    a row remain copies.
+    """
+    both, places = np.hstack(rows.views, dtype=np.float64), dict[bytes, int]()
+    codes = np.array([places.setdefault(row.tobytes(), len(places)) for row in both])
+    shares = np.bincount(codes, block_weights([rows], half_life))
+    both, shares = both[np.unique(codes, return_index=True)[1]], shares / shares.sum()
+    origin, roots = both[shares.argmax()], np.sqrt(shares)
+    offset = shares @ (both - origin)
+    centred = roots[:, None] * (both - origin - offset)
+    standardised = centred * inverse_root(column_dot(centred, centred))
+
+    # Householder's reflection takes the heaviest row's axis to the roots, on which centred rows
+    # have no part. The other rows get the principal axes in the order of their weights.
+    first, *others = np.argsort(-shares, kind="stable")
+    normal = roots + (np.arange(len(roots)) == first)
+
+    def reflected(matrix: Array) -> Array:
+        return matrix - np.outer(normal, normal @ matrix / normal[first])
+
+    free = reflected(standardised)[others]
+    factor = np.zeros_like(centred)
+    factor[others] = np.linalg.eigh(free @ free.T)[1].T[::-1] @ reflected(centred)[others]
+    made = origin + offset + reflected(factor) * reciprocal(roots * (roots > EPS))[:, None]
+    views = np.hsplit(made[codes], np.cumsum([view.shape[1] for view in rows.views])[:-1])
+    ends = tuple(column_extremes(view).T for view in spanning([rows]))
+    return Rows(tuple(map(np.ascontiguousarray, views)), rows.weights, ends)
 
 
 def fading(n_rows: float | Array, half_life: float | None) -> Array:

@@ -16,7 +16,7 @@ from .linalg import EPS
 from .matrices import lean
 from .memory import require_memory
 from .moments import Moments, SparseMoments, block_rows, estimated_growth, view_pairs
-from .rows import Block, Rows, appended, block_weights, fading, feed, joined
+from .rows import Block, Rows, appended, block_weights, fading, feed, joined, stand_ins
 from .scatter.protocol import Scatter
 from .scatter.storages import DenseScatter, RowScatter, SparseScatter
 
@@ -67,6 +67,20 @@ class SufficientStatistics:
         """The number of rows with positive weight."""
         return (self.moments.samples.n_rows if self.moments else 0) + sum(map(len, self.pending))
 
+    @property
+    def has_its_rows(self) -> bool:
+        """Whether every row is kept as it came."""
+        return self.moments is None and not any(rows.ends for rows in self.pending)
+
+    def without_rows(self) -> "SufficientStatistics | None":
+        """Return the same statistics with no real row in them, or None if sparse ones are kept."""
+        statistics = self.compacted()
+        if not statistics.pending:
+            return statistics
+        if statistics.review_bytes:
+            return None
+        return replace(statistics, pending=(stand_ins(statistics.pending[0], self.half_life),))
+
     def with_input_eps(self, eps: Sequence[float]) -> "SufficientStatistics":
         """Note that the views have come in these precisions."""
         coarsest = tuple(map(max, self.input_eps or eps, eps or self.input_eps))
@@ -84,7 +98,7 @@ class SufficientStatistics:
             if not (statistics.review_bytes or any(map(sparse.issparse, chunk.views))):
                 return statistics._fed(chain([chunk], rest))
             statistics = statistics._keeping(
-                Rows(tuple(map(lean, chunk.views)), chunk.weights.copy())
+                Rows(tuple(map(lean, chunk.views)), chunk.weights.copy(), chunk.ends)
             )
         return statistics
 
@@ -110,6 +124,8 @@ class SufficientStatistics:
     def with_classes(self, new: NewClasses) -> "SufficientStatistics":
         """Make room in the last view for new classes."""
         widths, moments = (*self.widths[:-1], new.width), self.moments
+        n_rows = sum(widths) if isinstance(moments, Moments) else sum(map(len, self.pending))
+        require_room(dense_state_bytes(self._dense_widths(widths), n_rows), widths, self.n_rows)
         moments = moments and moments.with_classes(new)
         return replace(self, widths=widths, moments=moments, pending=new.block(self.pending))
 
@@ -148,6 +164,13 @@ class SufficientStatistics:
         if isinstance(self.moments, Moments):
             return False
         return bool(self.review_bytes) or self.n_rows < sum(self.widths)
+
+    def _dense_widths(self, widths: Sequence[int]) -> list[int]:
+        """Return those of some widths that stand for views which are held dense."""
+        views = self.pending[0].views if self.pending else (None,) * len(widths)
+        if isinstance(self.moments, Moments):
+            return list(widths)
+        return [n for n, view in zip(widths, views, strict=True) if isinstance(view, np.ndarray)]
 
     def _block_rows(self, moments: Moments | None) -> int:
         size = block_rows(sum(self.widths), self.single)

@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
+from tqdm import tqdm
+
 #: Is given each line of progress.
 Report = Callable[[str], None]
 #: A bar appears after this many seconds.
@@ -26,19 +28,19 @@ def silent(line: str) -> None:
 def progress_bar(name: str, total: float) -> Any:
     """Return a bar that shows the time left, in a terminal or a notebook, once a wait is long.
 
-    Workers, work that is repeated in silence and the variable ``TQDM_DISABLE`` turn it off.
+    It is plain text, so a notebook needs no widgets. Workers, work that is repeated in silence and
+    the variable ``TQDM_DISABLE`` turn it off.
     """
-    from tqdm.auto import tqdm  # which is slow to import in a notebook
-
     is_worker = (
         multiprocessing.parent_process()
         or threading.current_thread() is not threading.main_thread()
     )
-    is_off = is_worker or _IGNORED.get() == "" or os.environ.get("TQDM_DISABLE")
-    style = "{l_bar}{bar}| {elapsed}, {remaining} left"
-    return tqdm(
-        None, name, total, False, disable=bool(is_off) or None, delay=_DELAY, bar_format=style
+    is_watched = type(sys.stderr).__module__.startswith("ipykernel") or (
+        hasattr(sys.stderr, "isatty") and sys.stderr.isatty()
     )
+    is_off = is_worker or not is_watched or _IGNORED.get() == "" or os.environ.get("TQDM_DISABLE")
+    style = "{l_bar}{bar}| {elapsed}, {remaining} left"
+    return tqdm(None, name, total, False, disable=bool(is_off), delay=_DELAY, bar_format=style)
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

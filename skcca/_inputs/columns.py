@@ -11,10 +11,13 @@ from sklearn.frozen import FrozenEstimator
 
 from .._core.linalg import Array, Matrix
 from .._core.matrices import filled, to_dense
+from .._core.memory import require_memory
 from .._core.warn import silence
 from .arrays import Layout, NumericView
 
 _FREE, _CONFOUND = -1, -2
+#: The dense rows, and the copy that scikit-learn's imputers make.
+_IMPUTER_COPIES = 2
 _REMEDY = (
     "Drop such rows, or fit with an imputer, as in MultiviewCCA(imputer=KNNImputer()). One that "
     "stands before the model would build each view from the others, and so inflate every score."
@@ -164,7 +167,7 @@ class Screen:
 
     def _imputed(self, rows: Matrix) -> Array:
         with silence("X does not have valid feature names"):
-            complete = np.asarray(to_dense(self.imputer.transform(to_dense(rows))), np.float64)
+            complete = np.asarray(to_dense(self.imputer.transform(for_imputer(rows))), np.float64)
         if complete.shape != rows.shape:
             raise ValueError(
                 f"imputer turned {rows.shape[1]} columns into {complete.shape[1]}. Set its "
@@ -203,3 +206,13 @@ class Screen:
         if n_lacking.max() == len(self.partition.names):
             raise ValueError("X has a row that is NaN in every view. Drop such rows.")
         return gaps
+
+
+def for_imputer(rows: Matrix) -> Array:
+    """Return rows in the dense form that an imputer needs, if there is room for its copies."""
+    require_memory(
+        _IMPUTER_COPIES * 8.0 * rows.shape[0] * rows.shape[1],
+        f"Imputing {rows.shape[0]:,} rows of {rows.shape[1]:,} columns, which must be dense,",
+        "Drop the rows that have NaN and leave out imputer, or use fewer columns.",
+    )
+    return to_dense(rows)

@@ -20,7 +20,7 @@ from .._core.scatter.reread import Summand
 from .._core.sufficient_stats import SufficientStatistics
 from .._extras import require_extra
 from .arrays import Layout, NumericView
-from .dask_order import warn_if_unordered
+from .dask_order import require_ordered
 from .frames import column_labels, has_only_single_floats
 from .pairs import PairedData, added_up
 
@@ -79,7 +79,7 @@ class DaskView(NumericView):
 
     def map(self, function: Callable[[Matrix], Array], dtype: Any = None) -> Any:
         """Return a lazy array of a row-wise function's results."""
-        warn_if_unordered(self.source)
+        require_ordered(self.source)
         dtype = self.dtype if dtype is None else dtype
         shape = function(np.zeros((1, self.layout.width))).shape[1:]
         return da.map_blocks(

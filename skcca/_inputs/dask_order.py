@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
-from .._core.warn import warn
 from .._extras import require_extra
 
 require_extra("dask.array", "dask", "Dask input")
@@ -32,21 +31,21 @@ def settled(inputs: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(inputs)
     is_shared = len(shuffled) == n_with_rows and len(set(shuffles.values())) == 1
     if not is_shared and not all(map(_is_sorted, shuffled.values())):
-        warn(
+        raise ValueError(
             "The inputs come from different shuffles, or only some come from one. Dask's shuffles "
-            "leave rows in no fixed order, so they may not be paired. Take all the inputs from one "
-            "frame, and pass them as frames. Behind a transformer, persist that frame first."
+            "leave rows in no fixed order, so they cannot be paired. Take all the inputs from one "
+            "frame, and either pass them as frames or persist that frame first."
         )
     shuffled = dict(zip(shuffled, dask.persist(*shuffled.values()), strict=True))
     return tuple(shuffled.get(place, data) for place, data in enumerate(inputs))
 
 
-def warn_if_unordered(data: Any) -> None:
-    """Warn that the results for each row of a collection cannot be matched with its rows."""
+def require_ordered(data: Any) -> None:
+    """Refuse a collection with whose rows the results for them could not be matched."""
     if _shuffles(data) and not _is_sorted(data):
-        warn(
+        raise ValueError(
             "The Dask input comes from a shuffle, which leaves its rows in another order each time "
-            "that it is computed. These results may not be paired with them. Persist it first."
+            "that it is computed. Results could not be paired with them. Call persist on it first."
         )
 
 

@@ -5,6 +5,7 @@ the table itself, since Narwhals refuses to wrap one whose labels repeat.
 """
 
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -125,25 +126,33 @@ def with_text_zeroed(data: Any, names: Sequence[str]) -> Any:
     return table.with_columns(**zeros).to_native() if zeros else data
 
 
-def indexes_differ(first: Any, second: Any) -> bool:
-    """Tell whether both have a row index, and these are not the same."""
+def different_indexes(first: Any, second: Any) -> tuple[Any, ...]:
+    """Return both row indexes, if both have one and these are not the same."""
     if not (_has_index(first) and _has_index(second)):
-        return False
+        return ()
+    indexes = first.index, second.index
     if _is_lazy(first) or _is_lazy(second):
         from .dask_order import local_indexes
 
-        first_index, second_index = local_indexes(first, second)
-        return not first_index.equals(second_index)
-    return not first.index.equals(second.index)
+        indexes = local_indexes(first, second)
+    return () if indexes[0].equals(indexes[1]) else indexes
 
 
-def warn_if_indexes_differ(X: Any, y: Any) -> None:
-    """Warn that rows are paired by position, where labels would pair them otherwise."""
-    if indexes_differ(X, y):
-        warn(
-            "X and y have different indexes, and their rows are paired by position. "
-            "Use y.loc[X.index] to pair them by label."
-        )
+def check_indexes(X: Any, **others: Any) -> None:
+    """Refuse inputs that have X's index in another order, and warn of a y with other labels."""
+    for name, other in others.items():
+        if not (indexes := different_indexes(X, other)):
+            continue
+        if Counter(indexes[0]) == Counter(indexes[1]):
+            raise ValueError(
+                f"X and {name} have the same index in different orders. Use {name}.loc[X.index] to "
+                f"pair their rows by label, or {name}.to_numpy() to pair them by position."
+            )
+        if name == "y" and len(indexes[0]) == len(indexes[1]):
+            warn(
+                "X and y have different indexes, and their rows are paired by position. "
+                "Use y.loc[X.index] to pair them by label."
+            )
 
 
 def _has_index(data: Any) -> bool:

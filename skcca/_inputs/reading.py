@@ -11,17 +11,15 @@ from .array_api import DevicePairs, DeviceView, on_host
 from .arrays import Layout, NumericView
 from .columns import Partition, selected_columns
 from .containers import in_one_order, is_dask, read_view
-from .frames import coded_columns, column_labels, warn_if_indexes_differ
+from .frames import check_indexes, coded_columns, column_labels
 from .pairs import PairedData
 from .params import check_count
 from .targets import (
     NO_TARGET,
     Target,
-    is_guessed,
     read_known_target,
     read_new_target,
     read_scored_target,
-    warn_if_rating,
 )
 
 #: Any fit holds about six float64 vectors as long as the views are wide, however sparse they are.
@@ -45,7 +43,7 @@ class Schema:
 
     @property
     def has_labels(self) -> bool:
-        """Whether y is read as class labels."""
+        """Whether y is one-hot coded."""
         return self.y.classes is not None
 
     @property
@@ -61,10 +59,7 @@ def read_new(
     X, y, sample_weight = in_one_order(X, y, sample_weight)
     x_view = read_view(X, "X")
     target, y_view = read_new_target(y, target_type, classes)
-    data = _pair(X, y, x_view, y_view, sample_weight)
-    if target.classes is not None and is_guessed(y, target.classes, target_type, classes):
-        warn_if_rating(target.classes, data)
-    return Schema(x_view.layout, target), data
+    return Schema(x_view.layout, target), _pair(X, y, x_view, y_view, sample_weight)
 
 
 def read_known(X: Any, y: Any, sample_weight: Any, schema: Schema, owner: str) -> PairedData:
@@ -152,7 +147,7 @@ def weighted(views: tuple[NumericView, ...], sample_weight: Any) -> PairedData:
 
 def _pair(X: Any, y: Any, x: NumericView, y_view: NumericView, sample_weight: Any) -> PairedData:
     require_same_rows(len(x), len(y_view))
-    warn_if_indexes_differ(X, y)
+    check_indexes(X, y=y, sample_weight=sample_weight)
     return weighted((x, y_view), sample_weight)
 
 
@@ -165,7 +160,7 @@ def read_confounded(
     X, y, sample_weight = in_one_order(X, y, sample_weight)
     view, positions = read_with_confounds(selector, X)
     schema, data = read_new(view, y, sample_weight, target_type, classes)
-    warn_if_indexes_differ(X, y)
+    check_indexes(X, y=y, sample_weight=sample_weight)
     return replace(schema, confounds=positions), data
 
 

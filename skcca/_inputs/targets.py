@@ -7,36 +7,45 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
 
-from .._core.centered import center_and_sum
 from .._core.classes import NewClasses
-from .._core.linalg import Array, reciprocal
-from .._core.matrices import row_at, take_columns
+from .._core.linalg import Array
 from .._core.warn import warn
 from .array_api import on_host
 from .arrays import Layout, NumericView
 from .containers import read_view
 from .frames import column_labels, is_categorical, is_column_of_vectors
-from .pairs import PairedData
 
-#: Under ``target_type="auto"``, whole numbers with more distinct values are continuous.
-MOST_AUTO_CLASSES = 20
-#: Numeric classes are tested for a trend in X from the first count up. Above the second they warn.
-_FEWEST_VALUES, _MOST_VALUES = 5, 10
-#: That test uses a sample of at most this many rows and bytes.
-_SAMPLE_ROWS, _SAMPLE_BYTES = 2000, 2**23
-#: A trend must exceed chance by this many standard errors, and be this share of the
-#: sum of squares between classes.
-_TREND_Z, _TREND_SHARE = 6.0, 0.85
+#: Integers of any size are class codes if there are at most so many. Any number of them are, if
+#: they fill this share of a run that starts at 0 or 1.
+_MOST_CODES, _FILLED_SHARE = 20, 0.75
 
 
 @dataclass(frozen=True)
 class Target:
-    """How y was read. ``layout`` is that of y as given, before one-hot coding."""
+    """How y was read. ``layout`` is that of y as given, before any one-hot coding of ``classes``.
+
+    The model ``predicts`` "classes" only if it was told to. Otherwise it predicts "numbers", or
+    "nothing" if the classes are no numbers.
+    """
 
     layout: Layout
     is_vector: bool
     classes: Array | None
+    predicts: str = "numbers"
+
+    @property
+    def classifies(self) -> bool:
+        """Whether the model is a classifier."""
+        return self.predicts == "classes"
+
+    @property
+    def amounts(self) -> Array | None:
+        """The number that each class stands for, if those are predicted."""
+        if self.classes is None or self.predicts != "numbers":
+            return None
+        return self.classes.astype(np.float64)
 
     @property
     def width(self) -> int:
@@ -44,10 +53,22 @@ class Target:
         return self.layout.width if self.classes is None else len(self.classes)
 
     def decode(self, expected: Array) -> Array:
-        """Turn the expected coded view into classes, or give it y's shape."""
+        """Turn a value for each class into the best class, or give numbers y's shape."""
         if self.classes is not None:
             return self.classes[expected.argmax(axis=1)]
         return expected[:, 0] if self.is_vector else expected
+
+    def as_numbers(self, expected: Array) -> Array:
+        """Turn the expected coded view into the expected y, in its shape."""
+        if (amounts := self.amounts) is not None:
+            # The classes' shares sum to 1, so no digit is lost to the amounts' level.
+            expected = expected @ (amounts - amounts[0])[:, None] + amounts[0]
+        return expected[:, 0] if self.is_vector else expected
+
+    def as_told(self, target_type: str, classes: Any = None) -> "Target":
+        """Return a classifier's target, if these arguments ask for one of a y that has classes."""
+        is_told = self.classes is not None and (target_type == "labels" or classes is not None)
+        return replace(self, predicts="classes") if is_told else self
 
     def require_same(self, other: "Target", whose: str, owner: str) -> None:
         """Refuse another model's target, if it has other columns or classes."""
@@ -119,28 +140,26 @@ def read_new_target(y: Any, target_type: str, classes: Any = None) -> tuple[Targ
         return Target(view.layout, False, None), view
 
     layout = Layout(1, None if is_vector else column_labels(y))
-    found = None
+    target, are_numbers = Target(layout, is_vector, None), column.dtype.kind in "fiuc"
     if classes is not None:
-        found = _read_classes(classes)
-    elif labelled or (target_type == "auto" and (categorical or column.dtype.kind not in "fiuc")):
-        found = _distinct(column, "y")
-    elif target_type == "auto" and _whole_numbers(column):
-        found = _distinct(column, "y")
-        if len(found) > MOST_AUTO_CLASSES:
-            warn(
-                f"y holds {len(found)} distinct whole numbers, and is read as continuous. Set "
-                "target_type='labels' if they are classes, as they may be after cross_val_predict, "
-                "voting or bagging has numbered your labels. 'continuous' silences this."
+        target = Target(layout, is_vector, _read_classes(classes), "classes")
+    elif labelled:
+        target = Target(layout, is_vector, _distinct(column, "y"), "classes")
+        if column.dtype.kind == "f" and not (_are_whole(column) or _mostly_repeat(column)):
+            raise ValueError(
+                "Unknown label type: continuous. y holds fractions that seldom repeat, which are "
+                'no classes. Set target_type="continuous".'
             )
-            found = None
-    target = Target(layout, is_vector, found)
+        if not (is_vector or layout.labels):
+            warn(
+                "A column-vector y was passed when a 1d array was expected. Use y.ravel().",
+                DataConversionWarning,
+            )
+    elif target_type == "auto" and (categorical or not are_numbers):
+        target = Target(layout, is_vector, _distinct(column, "y"), "nothing")
+    elif target_type == "auto" and _are_codes(column):
+        target = Target(layout, is_vector, _distinct(column, "y"))
     return target, _column_view(column, target)
-
-
-def is_guessed(y: Any, found: Array, target_type: str, classes: Any) -> bool:
-    """Tell whether the classes ``found`` in y are such only for being few whole numbers."""
-    numeric = found.dtype.kind in "fiu"
-    return numeric and target_type == "auto" and classes is None and not is_categorical(y)
 
 
 def read_scored_target(y: Any, target: Target, owner: str) -> tuple[NumericView, Array | None]:
@@ -219,11 +238,27 @@ def _narrowed(values: Array) -> Array:
 _NUMBERS = (int, float, np.number, np.bool_)
 
 
-def _whole_numbers(column: Array) -> bool:
-    if column.dtype.kind != "f":
-        return column.dtype.kind in "iu"
-    # Beyond 2**53 every float is whole, which says nothing about the data.
-    return bool(np.all((column == np.round(column)) & (abs(column) < 2.0**53)))
+def _are_codes(numbers: Array) -> bool:
+    """Tell whether numbers look like those that people and encoders give to classes."""
+    if not (_are_whole(numbers) and _mostly_repeat(numbers)):
+        return False
+    values = np.unique(numbers)
+    if numbers.dtype.kind != "f" and len(values) <= _MOST_CODES:
+        return True
+    low, high = float(values[0]), float(values[-1])
+    return low in (0, 1) and len(values) >= _FILLED_SHARE * (high - low + 1)
+
+
+def _are_whole(numbers: Array) -> bool:
+    if numbers.dtype.kind != "f":
+        return numbers.dtype.kind in "iu"
+    return bool(np.all(numbers == np.round(numbers)))
+
+
+def _mostly_repeat(values: Array) -> bool:
+    """Tell whether most rows share their value with another."""
+    n_alone = np.count_nonzero(np.unique(values, return_counts=True)[1] == 1)
+    return bool(2 * n_alone < len(values))
 
 
 def _distinct(labels: Array, name: str) -> Array:
@@ -279,35 +314,3 @@ def _column_view(column: Array, target: Target) -> NumericView:
         )
     codes = np.array([position[label] for label in present.tolist()])
     return LabelView("y", codes[np.searchsorted(present, column)], Layout(target.width))
-
-
-def warn_if_rating(classes: Array, data: PairedData) -> None:
-    """Warn if numeric ``classes``, which ``target_type="auto"`` chose, look ordered."""
-    testable = _FEWEST_VALUES <= len(classes) <= _MOST_VALUES and data.is_local
-    if len(classes) > _MOST_VALUES or (testable and _has_trend(classes, data)):
-        warn(
-            f"y holds {len(classes)} distinct whole numbers, from {classes[0]:g} to "
-            f"{classes[-1]:g}, and is read as classes with no order. Set target_type='continuous' "
-            "if it is a rating or a count, or 'labels' to silence this."
-        )
-
-
-def _has_trend(values: Array, data: PairedData) -> bool:
-    """Tell whether X's class means lie along a line, in the order of the classes' ``values``.
-
-    This is the linear contrast of a one-way ANOVA, summed over standardised columns. Each sum of
-    squares has its null expectation, its degrees of freedom, subtracted.
-    """
-    size = max(min(_SAMPLE_ROWS, int(_SAMPLE_BYTES / data.row_bytes)), 1)
-    x, y = data.take(data.positions()[:: -(-len(data) // size)]).views
-    x = take_columns(x, np.flatnonzero((x != 0).sum(axis=0)))
-    shares, weights = y.mean(axis=0), np.full(len(y), 1 / len(y))
-    if not x.shape[1] or np.count_nonzero(shares) < _FEWEST_VALUES:
-        return False
-    rows, mean, squares, _ = center_and_sum([x], row_at([x], 0), weights)
-    precision = reciprocal(squares - mean**2)
-    cross = rows.tdot((y - shares) / len(y)) * np.sqrt((len(y) - 1) * precision)[:, None]
-    line, n_columns = values - shares @ values, np.count_nonzero(precision)
-    trend = np.sum((cross @ line) ** 2) / (shares @ line**2) - n_columns
-    between = np.sum(cross**2 @ reciprocal(shares)) - n_columns * (np.count_nonzero(shares) - 1)
-    return bool(trend > max(_TREND_Z * np.sqrt(2 * n_columns), _TREND_SHARE * between))

@@ -10,12 +10,11 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
 from .._core.linalg import Array, Matrix
-from .._core.matrices import to_dense
 from .._core.rows import Rows
 from .arrays import Layout, NumericView
-from .columns import Partition, Screen, check_views, selected_columns
+from .columns import Partition, Screen, check_views, for_imputer, selected_columns
 from .containers import in_one_order, read_view
-from .frames import column_labels, warn_if_indexes_differ, with_text_zeroed
+from .frames import check_indexes, column_labels, with_text_zeroed
 from .pairs import PairedData
 from .params import check_count
 from .reading import Schema, read_known_x, read_new, read_weights, read_with_confounds, weighted
@@ -35,6 +34,7 @@ def read_several(
     """Read the data of a first call. A single view needs y."""
     check_views(views)
     X, y, sample_weight = in_one_order(X, y, sample_weight)
+    check_indexes(X, y=y, sample_weight=sample_weight)
     confounds, numeric = confounds(X) if callable(confounds) else confounds, X
     if labels := column_labels(X):
         bare = Schema(Layout(len(labels), labels), NO_TARGET)
@@ -49,7 +49,6 @@ def read_several(
     if y is None and classes is None and len(partition.names) > 1:
         return schema, weighted((x_view,), sample_weight)
     with_y, data = read_new(x_view, y, sample_weight, target_type, classes)
-    warn_if_indexes_differ(X, y)
     return replace(schema, y=with_y.y), data
 
 
@@ -71,7 +70,7 @@ def _fitted_imputer(imputer: Any, view: NumericView, schema: Schema, sample_weig
     screen = Screen(partition_of(schema), schema.x, schema.confounds or (), True)
     rows, weights = as_given(view), read_weights(sample_weight, len(view))
     rows = screen.without_unused(rows if weights is None else rows[weights > 0])
-    return clone(imputer).fit(to_dense(rows))
+    return clone(imputer).fit(for_imputer(rows))
 
 
 def as_given(view: NumericView) -> Matrix:
@@ -107,11 +106,10 @@ def read_known_several(
 ) -> PairedData:
     """Read later data, with ``read`` if the model has a y."""
     X, y, sample_weight = in_one_order(X, y, sample_weight)
+    check_indexes(X, y=y, sample_weight=sample_weight)
     x_view = screened(read_view(without_unused_text(X, schema), "X"), schema, allows_gaps)
     if schema.y.width:
-        data = read(x_view, y, sample_weight, schema, owner)
-        warn_if_indexes_differ(X, y)
-        return data
+        return read(x_view, y, sample_weight, schema, owner)
     if y is not None:
         raise ValueError(f"This {owner} was fitted without y. Leave y out, or call fit with it.")
     return weighted((read_known_x(x_view, schema, owner),), sample_weight)

@@ -48,8 +48,8 @@ class Marginal:
             return self
         require_memory(
             16.0 * len(self.mean) * rank,
-            f"A compact copy's likelihood, of {rank:,} axes of {len(self.mean):,} columns,",
-            "Merge this model into a CanonicalRidge, and compact that.",
+            f"A likelihood that holds no row, of {rank:,} axes of {len(self.mean):,} columns,",
+            "Merge this model into a CanonicalRidge, and store that.",
         )
         basis = spectrum.expand(np.eye(rank))
         return replace(self, spectrum=replace(spectrum, basis=basis, rows=None))

@@ -14,7 +14,7 @@ from .._models.linear import LinearModel, LinearReadout
 from .._models.protocol import Lazy
 from .._models.readout import LeftOutFit, ScoredRows, Stack
 from .held_out import discounted
-from .solution import MOST_ODDS, Solution
+from .solution import MOST_ODDS, Solution, ViewSolution
 from .tuning import SHARES
 
 _SolutionT = TypeVar("_SolutionT", bound=Solution)
@@ -36,14 +36,26 @@ class TrainingRows(NamedTuple):
         return found if self.are_kept else Lazy.of(found.get())
 
 
-def with_readout(solution: _SolutionT, rows: TrainingRows | None) -> _SolutionT:
+class Task(NamedTuple):
+    """What a readout predicts: y's columns, unless they are classes that stand for ``amounts``.
+
+    A classifier's probabilities are calibrated on any ``rows``.
+    """
+
+    amounts: Array | None = None
+    rows: TrainingRows | None = None
+
+
+def with_readout(solution: _SolutionT, task: Task | None) -> _SolutionT:
     """Give a solution its corrected readout, which is computed when it is first needed."""
-    y, everything = solution.views[1], np.ones(1, bool)
-    stack = Lazy(lambda: stack_of([solution], solution.x_score_covariance()))
+    if task is None:
+        return solution
+    y, everything, (amounts, rows) = solution.views[1], np.ones(1, bool), task
+    stack = Lazy(lambda: stack_of([solution], solution.x_score_covariance(), amounts))
     scored = rows and rows.scored(lambda: [solution])
 
     def discriminant() -> Discriminant | None:
-        if not (scored or are_shares(y.mean)):
+        if amounts is not None or not (scored or are_shares(y.mean)):
             return None
         found, left_out = stack.get().discriminants(everything, y.project)
         return found.tempered(scored.get().temperature(left_out)) if scored else found
@@ -52,7 +64,7 @@ def with_readout(solution: _SolutionT, rows: TrainingRows | None) -> _SolutionT:
     return replace(solution, corrected=LinearReadout(slopes, Lazy(discriminant)))
 
 
-def stack_of(solutions: Sequence[Solution], x_gram: Array) -> Stack:
+def stack_of(solutions: Sequence[Solution], x_gram: Array, amounts: Array | None) -> Stack:
     """Return the solutions' regressions of y, given the covariance of all their scores of X."""
     crosses = [part.regressions[1] @ part.x_score_covariance() for part in solutions]
     y_views = [part.views[1] for part in solutions]
@@ -64,11 +76,32 @@ def stack_of(solutions: Sequence[Solution], x_gram: Array) -> Stack:
     gram[~is_z] = np.hstack([y.weights for y in y_views]).T @ cross
     gram[:, ~is_z] = gram[~is_z].T
     gram[np.ix_(is_z, is_z)] = x_gram
-    return Stack(tuple(map(_left_out_fit, solutions, crosses)), gram, cross, solutions[0].samples)
+    cross, variance = _targets(y_views[0], cross, amounts)
+    parts = np.hsplit(cross, np.cumsum([2 * part.width for part in solutions])[:-1])
+    fits = map(partial(_left_out_fit, variance=variance), solutions, crosses, parts)
+    return Stack(tuple(fits), gram, cross, solutions[0].samples)
 
 
-def _left_out_fit(solution: Solution, cross: Array) -> LeftOutFit:
-    """Return the ridge regression of y within the span of X's scores, which have this covariance.
+def _targets(y: ViewSolution, cross: Array, amounts: Array | None) -> tuple[Array, Array]:
+    """Return the targets' covariances with some scores, given y's, and their variances.
+
+    Of classes that stand for amounts, only the projection on the amount is predicted. So the noise
+    in the single classes has no say in the ridge or the slope.
+    """
+    if amounts is None:
+        return cross, y.std**2
+    variance = y.mean @ (amounts - y.mean @ amounts) ** 2
+    centred = amounts if y.columns is None else amounts[y.columns]
+    centred = centred - centred.mean()
+    parts = centred / (centred @ centred)
+    return np.outer(parts, centred @ cross), parts**2 * variance
+
+
+def _left_out_fit(solution: Solution, y_cross: Array, both: Array, variance: Array) -> LeftOutFit:
+    """Return the ridge regression of some targets within the span of X's scores.
+
+    ``y_cross`` is the covariance of y with those scores, and ``both`` that of the targets with them
+    and then with y's scores.
 
     A ridge that suits the leading pairs need not suit the rest, and near PLS it would ignore how
     the scores correlate. So smaller ones are tried too, by generalised cross-validation. So are
@@ -92,18 +125,19 @@ def _left_out_fit(solution: Solution, cross: Array) -> LeftOutFit:
     odds = solution.leverage.odds(in_span * reciprocal(in_span[0]), solution.rank)
     second_odds = in_span / np.maximum(rows.effective - in_span, 1.0)
     y_white = whitener(y.weights.T @ y.covariance)
-    on_y_scores = y.covariance @ y_white @ y_white.T
-    paired = column_dot(on_y_scores.T, y.covariance.T)[:, None]
-    unpaired, cross = np.maximum(y.std[:, None] ** 2 - paired, 0.0), cross @ basis
+    cross, with_y_scores = np.hsplit(both, 2)
+    on_y_scores = with_y_scores @ y_white @ y_white.T
+    paired = column_dot(on_y_scores.T, with_y_scores.T)[:, None]
+    unpaired, cross = np.maximum(variance[:, None] - paired, 0.0), cross @ basis
 
     # The moments of the left-out values, with a row a target and a column a ridge.
     with_y = (1 + odds) * (cross**2 @ gains.T) - odds * paired - second_odds * unpaired
-    with_paired = cross * (on_y_scores @ (y.weights.T @ cross)) @ gains.T
-    variance = (1 + odds) ** 2 * (cross**2 @ gains.T**2) - 2 * odds * (1 + odds) * with_paired
-    variance += odds**2 * paired + second_odds**2 * unpaired
+    with_paired = cross * (on_y_scores @ (y.weights.T @ y_cross @ basis)) @ gains.T
+    spread = (1 + odds) ** 2 * (cross**2 @ gains.T**2) - 2 * odds * (1 + odds) * with_paired
+    spread += odds**2 * paired + second_odds**2 * unpaired
     # One slope for all the targets judges a ridge, since a slope each would reward noise.
-    shares = reciprocal(y.std**2)
-    explained = np.maximum(shares @ with_y, 0.0) ** 2 * reciprocal(shares @ variance)
+    shares = reciprocal(variance)
+    explained = np.maximum(shares @ with_y, 0.0) ** 2 * reciprocal(shares @ spread)
     correlations = np.sqrt(np.minimum(explained / np.count_nonzero(shares), 1.0))
     explained = discounted(correlations, [gains], rows) ** 2 * (odds < MOST_ODDS)
     best = np.argmax(explained >= (1 - _TIE) * explained.max())

@@ -86,14 +86,14 @@ _RIDGE_SOLUTION = (
     f"{_SOLUTION} samples ridges solver residuals n_iter converged by_chance unresolved"
 )
 RECORDS = {
-    "model": _entry(Learned, "schema n_rows fixed state compact"),
+    "model": _entry(Learned, "schema n_rows fixed state compact is_checkpoint"),
     # How the inputs are read.
     "schema": _entry(Schema, "x y confounds partition imputer is_format_2"),
     "layout": _entry(Layout, "width labels"),
-    "target": _entry(Target, "layout is_vector classes"),
+    "target": _entry(Target, "layout is_vector classes predicts"),
     "partition": _entry(Partition, "names columns"),
     # Statistics of rows.
-    "rows": _entry(Rows, "views weights"),
+    "rows": _entry(Rows, "views weights ends"),
     "tally": _entry(SampleCount, "n_rows weight typical_weight are_counts"),
     "columns": _entry(ColumnStats, "mean variance peak"),
     "fences": _entry(ClipBounds, "columns centres reach worst"),
@@ -180,7 +180,7 @@ RECORDS = {
     "coding settings": _entry(
         CodingSettings,
         "solver n_atoms alpha transform_alpha ridges positive noise scale step_size "
-        "batch_size label_contrast seed",
+        "batch_size label_contrast classifies seed",
     ),
     "coding state": _entry(
         CodingState,

@@ -1,7 +1,7 @@
 """The migration from format version 3 to version 4, from dicts to dicts.
 
-Version 4 keeps each column's extremes, and the units of each view's ridge. It also stores the
-solution, which ``solution_3.py`` finds for an earlier pickle.
+Version 4 keeps each column's extremes, the units of each view's ridge, and what a model predicts.
+It also stores the solution, which ``solution_3.py`` finds for an earlier pickle.
 """
 
 from collections.abc import Mapping
@@ -19,6 +19,12 @@ _REACH = 3.0
 def migrate(model: Plain) -> Plain:
     """Return a model of version 3 in version 4."""
     rules = {
+        "model": lambda old: old | {"is_checkpoint": True},
+        "target": lambda old: (
+            old | {"predicts": "numbers" if old["classes"] is None else "classes"}
+        ),
+        "rows": lambda old: old | {"ends": ()},
+        "coding settings": lambda old: old | {"classifies": True},
         "tally": _tally,
         "summary": lambda old: old | {"measured": ()},
         "moments": _moments,
@@ -33,7 +39,12 @@ def migrate(model: Plain) -> Plain:
 
 
 def migrate_parameters(attributes: Plain, model: Plain | None) -> Plain:
-    """Name every view in a fitted model's dict of ridges. Those that it left out had 1."""
+    """Tell a model that read labels to classify, and name every view in a dict of ridges.
+
+    Those that the dict left out had 1.
+    """
+    if model and model["schema"]["y"]["classes"] is not None:
+        attributes = attributes | {"target_type": "labels"}
     if not (model and isinstance(attributes.get("ridge"), Mapping)):
         return attributes
     schema = model["schema"]

@@ -20,6 +20,7 @@ _OPENML = {
     "cifar10": ("CIFAR_10", 3),
 }
 _N_TEST = 10_000
+_PARTS = ("train", "validation", "test")
 _MULTI30K_URL = (
     "https://raw.githubusercontent.com/multi30k/dataset/"
     "a3d2e0d26b56f3846f66a952536ffed4e401d05a/data/task1/raw/"
@@ -207,13 +208,14 @@ def fetch_multi30k(*, subset: str = "train", data_home: Any = None) -> tuple[lis
 
     Raises
     ------
+    ValueError
+        If the local file lacks a column, or has a part other than train, validation and test.
     OSError
         If the files cannot be downloaded, or have other checksums than expected.
     """
     check_choice("subset", subset, tuple(_MULTI30K))
     if path := _local_file("multi30k.csv.gz"):
-        with gzip.open(path, "rt", encoding="utf-8", newline="") as file:
-            rows = [row for row in csv.DictReader(file) if row["part"] == subset]
+        rows = [row for row in _read_captions(path) if row["part"] == subset]
         return [row["en"] for row in rows], [row["de"] for row in rows]
     folder = Path(get_data_home(data_home)) / "multi30k"
     folder.mkdir(exist_ok=True)
@@ -233,6 +235,21 @@ def fetch_multi30k(*, subset: str = "train", data_home: Any = None) -> tuple[lis
         for path in paths
     )
     return english, german
+
+
+def _read_captions(path: Path) -> list[dict[str, str]]:
+    with gzip.open(path, "rt", encoding="utf-8-sig", newline="") as file:
+        rows = list(reader := csv.DictReader(file))
+        if missing := [
+            name for name in ("part", "en", "de") if name not in (reader.fieldnames or ())
+        ]:
+            raise ValueError(f"{path} lacks the columns {missing}. It has {reader.fieldnames}.")
+    for number, row in enumerate(rows, 1):
+        if None in row or None in row.values():
+            raise ValueError(f"Row {number} of {path} has another number of cells than its header.")
+        if row["part"] not in _PARTS:
+            raise ValueError(f"Row {number} of {path} has the part {row['part']!r}. Use {_PARTS}.")
+    return rows
 
 
 def _local_file(name: str) -> Path | None:

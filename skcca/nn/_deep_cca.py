@@ -64,8 +64,8 @@ class DeepCCA(PairedScoresMixin[DeepModel], OnlineEstimator[NetworkSettings, Dee
     scale : bool, default=False
         Whether to standardise each column first.
     target_type : {"auto", "labels", "continuous"}, default="auto"
-        How to read a one-column y. Labels are one-hot coded. Set ``"labels"`` inside a search,
-        ``cross_val_predict`` or an ensemble: only then is the unfitted model a classifier to those.
+        How to read a one-column y. ``"labels"`` one-hot codes it, and makes the model a classifier.
+        ``"auto"`` codes text, categories and class numbers too, but only for the features.
     device : str or torch.device, default="cpu"
         Where the networks run. ``"auto"`` takes CUDA if there is one. The stored model
         holds arrays, so ``device`` can be changed after fitting or loading.
@@ -89,7 +89,7 @@ class DeepCCA(PairedScoresMixin[DeepModel], OnlineEstimator[NetworkSettings, Dee
     n_components_, n_samples_seen_, n_features_in_ : int
         Numbers of components, of rows given and of columns of X.
     classes_ : ndarray
-        The classes, if y was read as labels.
+        The classes, if y was one-hot coded.
 
     See Also
     --------
@@ -223,6 +223,9 @@ class DeepCCA(PairedScoresMixin[DeepModel], OnlineEstimator[NetworkSettings, Dee
     def _to_store(self, learned: Learned[DeepStream]) -> tuple[Learned[DeepStream], None]:
         """The state is enough: the waiting rows take no step when a stream is read."""
         return learned, None
+
+    def _without_rows(self, state: Any, solution: Any) -> tuple[Any, DeepModel | None]:
+        return replace(state, state=replace(state.state, recent=())), solution
 
     def _solve(self, problem: NetworkSettings, learned: Learned[DeepStream]) -> DeepModel:
         stream = replace(learned.state, settings=problem)

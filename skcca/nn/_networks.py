@@ -15,6 +15,7 @@ from .._core.linalg import Array, Matrix, inverse_root
 from .._core.matrices import to_dense
 from .._core.rows import Rows
 from .._core.running_stats import RunningStats
+from .._inputs.array_api import on_host
 from .._solvers.deep import NetworkSettings, NetworkSnapshot
 from ._loss import StreamingCCALoss
 
@@ -60,6 +61,8 @@ class Networks(nn.Module):
                     field: torch.tensor(saved.adam[f"{name}:{field}"], device=device)
                     for field in _ADAM_FIELDS
                 }
+        if saved:  # which casts Adam's moments back to a parameter's type, if NumPy lacks that
+            self.adam.load_state_dict(self.adam.state_dict())
 
     def snapshot(self) -> NetworkSnapshot:
         """Copy the state to arrays."""
@@ -95,7 +98,8 @@ class Networks(nn.Module):
         """Return a view's features on all the tracked directions, the spare ones too."""
         self.eval()
         tracked = self.loss.tracker.second if side else self.loss.tracker.first
-        features = _array(self._encode(side, rows, stats)).astype(np.float64)
+        with torch.autocast(self.device.type, enabled=False):  # the readout was fitted without it
+            features = _array(self._encode(side, rows, stats)).astype(np.float64)
         return (features - _array(tracked.mean)) @ _array(tracked.weights)
 
     def column_factors(self, side: int, stats: RunningStats) -> Array | None:
@@ -145,4 +149,4 @@ def _perceptron(sizes: Sequence[int]) -> nn.Module:
 
 
 def _array(tensor: Tensor) -> Array:
-    return tensor.detach().cpu().numpy().copy()
+    return np.array(on_host(tensor))

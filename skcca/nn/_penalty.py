@@ -43,9 +43,20 @@ class _Sketch(nn.Module):
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         destination.update({prefix + name: getattr(self, name) for name in _HASHES})
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+    def _load_from_state_dict(
+        self,
+        state_dict: Any,
+        prefix: str,
+        _: Any,
+        strict: bool,
+        missing_keys: list[str],
+        *args: Any,
+    ) -> None:
         for name in _HASHES:
-            setattr(self, name, state_dict.get(prefix + name, getattr(self, name)).clone())
+            if prefix + name in state_dict:
+                setattr(self, name, state_dict[prefix + name].clone())
+            elif strict:
+                missing_keys.append(prefix + name)
 
 
 class CorrelationPenalty(nn.Module):

@@ -80,10 +80,26 @@ class Tracker(LazyBuffers):
                 "canonical directions have stopped learning. Rescale or normalise them."
             )
 
+    def _n_tracked(self, *widths: int) -> int:
+        return min(self.n_components + max(self.n_components, _FEWEST_SPARE_COLUMNS), *widths)
+
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        """Refuse weights for another number of components, as PyTorch refuses other shapes."""
+        weights = [state_dict.get(f"{prefix}{side}.weights") for side in ("first", "second")]
+        if all(part is not None and part.numel() for part in weights):
+            given, needed = weights[0].shape[1], self._n_tracked(*map(len, weights))
+            if given != needed:
+                raise RuntimeError(
+                    f"size mismatch for {prefix}first.weights: the state dict tracks {given} "
+                    f"directions, and n_components={self.n_components} tracks {needed}."
+                )
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
     def _allocate(self, features: tuple[Tensor, ...]) -> None:
         """Shape the buffers even for a batch that is skipped, since processes exchange them."""
-        m = self.n_components + max(self.n_components, _FEWEST_SPARE_COLUMNS)
-        m = min(m, *(h.shape[1] for h in features))
+        m = self._n_tracked(*(h.shape[1] for h in features))
         self.gram = features[0].new_zeros(2 * m, 2 * m)
         for side, h in zip((self.first, self.second), features, strict=True):
             width, rank = h.shape[1], min(h.shape[1], max(2 * m, 32))

@@ -32,11 +32,16 @@ def rotation_after(step: Any, earlier: Any, rotation: Array | None) -> Array | N
     try:
         with silence():  # the earlier model has given its warnings
             overlap = model._overlap(earlier)
-    except NotFittedError:  # it had too few rows to give any scores
+    except ValueError:  # it had too few rows to give any scores, or now has wrong parameters
         return None
     if overlap is None or overlap.shape[0] != overlap.shape[1]:
         return None
-    return polar(overlap if rotation is None else overlap @ rotation)[0]
+    return polar(overlap @ rotation if _fits(rotation, overlap) else overlap)[0]
+
+
+def _fits(rotation: Any, scores: Any) -> bool:
+    """Tell whether there is a rotation for so many scores. Their number follows ``set_params``."""
+    return rotation is not None and len(rotation) == np.shape(scores)[1]
 
 
 class Rotated(BaseEstimator):
@@ -55,11 +60,14 @@ class Rotated(BaseEstimator):
 
     def rotated(self, scores: Any) -> Any:
         """Rotate scores that the step has given."""
+        if not _fits(self.rotation, scores):
+            return scores
         return as_output(unwrap(self.step)[0], _times(scores, self.rotation), scores)
 
     def inverse_transform(self, X: Any, **params: Any) -> Any:
         """Undo the rotation, and then the step."""
-        return self.step.inverse_transform(_times(X, self.rotation.T), **params)
+        X = _times(X, self.rotation.T) if _fits(self.rotation, X) else X
+        return self.step.inverse_transform(X, **params)
 
     def get_metadata_routing(self) -> Any:
         """Return the step's."""

@@ -16,7 +16,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.attributes import shallow_copy
+from .._base.attributes import with_own_requests
 from .._base.compact import CompactMixin
 from .._core.linalg import Array, Matrix
 from .._core.matrices import to_dense
@@ -58,7 +58,7 @@ def _compacted(step: Any, old: Any, dtype: Any, before: Before, old_before: Befo
         return model._compacted(earlier, dtype, any(map(gives_one_hot, before[1][-1:])))
     if old is not None and not _are_alike(step, old):
         raise TypeError(f"align_to must be a pipeline with the same steps; got {old!r:.200}.")
-    copy = shallow_copy(step)
+    copy = with_own_requests(step)
     if prepares_views(step):
         for pipeline in (step, old or step):
             check_is_fitted(pipeline)

@@ -81,6 +81,32 @@ class StreamingPipeline(Pipeline):
             part.align, part._rotations = self.align, dict(self._rotations)
         return part
 
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, as in ``Pipeline``.
+
+        A step that is replaced hands on its own scores. One that only changes stays in its axes.
+
+        Parameters
+        ----------
+        **params : dict
+            Constructor arguments, steps by their names, or ``stepname__argument``.
+
+        Returns
+        -------
+        self : StreamingPipeline
+            The pipeline.
+        """
+        steps = self.named_steps if self._rotations else {}
+        before = {
+            name: (step, model_in(step)) for name, step in steps.items() if name in self._rotations
+        }
+        super().set_params(**params)
+        kept = (name for name, (step, _) in before.items() if self.named_steps.get(name) is step)
+        found = {name: rotation_after(*before[name], self._rotations[name]) for name in kept}
+        if before:
+            self._rotations = {name: turn for name, turn in found.items() if turn is not None}
+        return self
+
     def partial_fit(
         self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None, **params: Any
     ) -> Self:

@@ -11,7 +11,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from .._inputs.containers import in_one_order, is_dask
-from .._inputs.frames import indexes_differ, warn_if_indexes_differ
+from .._inputs.frames import check_indexes, different_indexes
 from .._inputs.reading import read_weights, require_same_rows
 from ._steps import accepted, is_absent, is_fixed, leaves, tags_of
 
@@ -81,6 +81,7 @@ def weight_argument(sample_weight: Any, X: Any) -> dict[str, Any]:
     """Return any weights as a keyword argument, checked before a transformer can use them."""
     if sample_weight is None:
         return {}
+    check_indexes(X, sample_weight=sample_weight)
     n_rows = _count_rows(X)
     return {"sample_weight": read_weights(sample_weight, n_rows) if n_rows else sample_weight}
 
@@ -107,9 +108,9 @@ def map_views(
     if X is not None and x_transformer is not None:
         new_x = action(x_transformer, X, new_y, arguments[0])
         _require_rows_kept("X", n_x, _count_rows(new_x))
-    # Where the transformers keep both indexes, the estimator gives this warning.
-    if not indexes_differ(new_x, new_y):
-        warn_if_indexes_differ(X, y)
+    # Where the transformers keep both indexes, the estimator checks them.
+    if not different_indexes(new_x, new_y):
+        check_indexes(X, y=y)
     return new_x, new_y
 
 

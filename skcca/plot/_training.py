@@ -19,7 +19,7 @@ from .._inspection import (
     prepares_views,
     selects_columns,
 )
-from ._display import AS_WRITTEN, Display, attribute
+from ._display import AS_WRITTEN, Display, attribute, legend
 
 
 @dataclass(eq=False)
@@ -169,12 +169,14 @@ class ConvergenceDisplay(Display):
         return cls(history, label).plot(ax)
 
     def _draw(self, ax: Any) -> None:
-        ax.plot(np.arange(1, len(self.history) + 1), self.history, ".-", label=self.label)
+        passes = np.arange(1, len(self.history) + 1)
+        ax.plot(passes, self.history, ".-", label=self.label, gid=self.label)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         ax.set(xlabel="Pass", ylabel="Objective")
         if self.label is not None:
-            for text in ax.legend().get_texts():
-                text.set(**AS_WRITTEN)
+            handles, labels = ax.get_legend_handles_labels()
+            named = {line.get_gid(): line for line in ax.lines if line.get_gid() is not None}
+            legend(ax, named | dict(zip(labels, handles, strict=True)))
 
 
 def _selector(estimator: Any) -> Any:

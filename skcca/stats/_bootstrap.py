@@ -204,9 +204,10 @@ def bootstrap(
     if resampler.n_units == 1:
         raise ValueError("groups has a single group, so there is nothing to resample.")
     if resampler.n_units < _FEWEST_UNITS:
+        units = "rows" if refitter.groups is None else "groups"
         warn(
-            f"There are only {resampler.n_units} {'rows' if groups is None else 'groups'} to "
-            f"resample. With fewer than {_FEWEST_UNITS}, the intervals may be too short."
+            f"There are only {resampler.n_units} {units} to resample. "
+            f"With fewer than {_FEWEST_UNITS}, the intervals may be too short."
         )
     held_out, *draws = map(
         np.array, zip(*runner.draw(resampler.draw, n_resamples, seed), strict=True)

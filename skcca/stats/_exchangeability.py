@@ -13,7 +13,7 @@ from scipy import sparse
 
 from .._core.linalg import Array, inverse_root
 
-PERMUTE_CHOICES = ("within", "between", "between_same_size", "circular")
+PERMUTE_CHOICES = ("auto", "within", "between", "between_same_size", "circular")
 #: A smaller share of a squared norm is rounding error.
 ROUNDING_TOL = 1e-10
 #: A row whose leverage is this close to 1 carries no information about its scale.
@@ -26,7 +26,7 @@ class PermutationScheme:
 
     ``strata`` has each row's group, if the groups' means are removed as confounds. If the scheme
     ``is_circular``, each block's rows are shifted and not shuffled. The user's own ``orders``
-    replace any draw.
+    replace any draw. If it ``is_assumed``, nobody has said that single rows are exchangeable.
     """
 
     units: Array
@@ -34,22 +34,24 @@ class PermutationScheme:
     strata: Array | None = None
     is_circular: bool = False
     orders: Array | None = None
+    is_assumed: bool = False
 
     @classmethod
     def of(cls, codes: Array | None, permute: str, n_rows: int) -> "PermutationScheme":
         """Read the arguments of the test, given each row's group as a number from 0."""
         rows, is_circular = np.arange(n_rows), permute == "circular"
+        moves_rows, is_assumed = not permute.startswith("between"), permute == "auto"
         if codes is None:
-            if permute != "within" and not is_circular:
+            if not moves_rows:
                 raise ValueError(f"permute={permute!r} moves whole groups, so it needs groups.")
-            return cls(rows, 0 * rows, None, is_circular)
+            return cls(rows, 0 * rows, None, is_circular, is_assumed=is_assumed)
         sizes = np.bincount(codes)
-        if permute == "within" or is_circular:
+        if moves_rows:
             if sizes.max() == 1:
                 raise ValueError(
                     "Every row has its own group, so groups leaves nothing to permute."
                 )
-            return cls(rows, codes, codes, is_circular)
+            return cls(rows, codes, codes, is_circular, is_assumed=is_assumed)
         if permute == "between" and sizes.min() < sizes.max():
             raise ValueError(
                 f'permute="between" needs groups of equal size, but these have {sizes.min()} to '
@@ -95,11 +97,6 @@ class PermutationScheme:
         return replace(
             self, units=rows, blocks=codes, strata=None if self.strata is None else codes
         )
-
-    @property
-    def shuffles_rows(self) -> bool:
-        """Whether single rows are taken to be exchangeable."""
-        return not (self.moves_groups or self.is_circular) and self.orders is None
 
     @property
     def moves_groups(self) -> bool:

@@ -5,20 +5,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.stats import f_oneway
 from sklearn.model_selection import GroupKFold
 
-from .._core.linalg import Array
-from .._core.warn import warn
+from .._core.linalg import Array, inverse_root, pad_columns
 from .._inputs.folds import scorable
 from .._inputs.params import draw_seed
 from .._inspection import view_scores
 from ._refitting import Refitter, Runner, quietly, split
-from ._utils import FEWEST_ROWS, by_component, frame, known_mean, pair_correlations
-
-#: Folds differ if an analysis of variance says so at this level, and the variance between them is
-#: this share of that within them.
-_SORTED_LEVEL, _SORTED_ODDS = 1e-3, 0.25
+from ._utils import FEWEST_ROWS, by_component, frame, known_mean
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -28,12 +22,12 @@ class CrossValidationResult:
     Attributes
     ----------
     folds : ndarray of shape (n_folds, n_components)
-        The correlation of each pair of scores on each fold's test rows. Among several views, it is
-        the mean over the linked pairs.
+        The correlation of each pair of scores on each fold's test rows alone, or NaN if they have
+        none. Among several views, it is the mean over the linked pairs.
     mean : ndarray of shape (n_components,)
-        Their mean over the folds.
+        The correlation on the test rows of all the folds, pooled.
     by_pair : dict of ndarray of shape (n_components,)
-        That mean for each linked pair of views, by their names, from the rows that have both.
+        The same for each linked pair of views, by their names, from the rows that have both.
     """
 
     folds: Array
@@ -46,7 +40,7 @@ class CrossValidationResult:
         return frame({"mean": self.mean, **self._pairs(), **folds})
 
     def __repr__(self) -> str:
-        lowest, highest = self.folds.min(axis=0), self.folds.max(axis=0)
+        lowest, highest = np.fmin.reduce(self.folds), np.fmax.reduce(self.folds)
         ends = {"Lowest fold": lowest, "Highest fold": highest}
         return by_component({"Held out": self.mean, **ends, **self._pairs()})
 
@@ -66,7 +60,9 @@ def cross_validated_correlations(
 ) -> CrossValidationResult:
     """Return each component's correlation on held-out rows.
 
-    The whole estimator is fitted in each fold, with its transformers, searches and confounds.
+    The whole estimator is fitted in each fold, with its transformers, searches and confounds. Each
+    fold's test scores are centred on the mean of all its rows, and then the folds are pooled. So
+    folds that keep the rows in order suit both sorted rows and a series.
 
     Parameters
     ----------
@@ -79,8 +75,7 @@ def cross_validated_correlations(
         The second view, or class labels. A ``MultiviewCCA`` may do without it.
     cv : int, splitter or iterable, default=5
         A number gives ``GroupKFold`` with ``groups`` (at most a fold a group), ``StratifiedKFold``
-        for labels, and otherwise ``KFold``. None of them shuffles; sorted rows get a warning.
-        Each test fold needs 3 rows.
+        for labels, and otherwise ``KFold``. None of them shuffles.
         Test rows of a class that training lacked are left out.
     groups : array-like of shape (n_samples,), default=None
         Rows that must stay in one fold, such as a family's.
@@ -92,7 +87,7 @@ def cross_validated_correlations(
     Returns
     -------
     result : CrossValidationResult
-        The correlations of each fold, and their mean.
+        The pooled correlations, and those of each fold.
 
     Examples
     --------
@@ -115,34 +110,13 @@ def cross_validate(refitter: Refitter, cv: Any, runner: Runner) -> CrossValidati
         (train, scorable(refitter.labels, test, train)) for train, test in split(cv, refitter)
     ]
     count, pairs = refitter.model.n_components_, refitter.pairs
-    found = np.array(
+    scatters = np.array(
         runner.map(partial(_fold, refitter.for_refits(), splits, pairs, count), len(splits))
     )
-    if refitter.groups is None:
-        _warn_if_sorted(refitter, [test for _, test in splits])
-    folds = known_mean(found, axis=1)
-    by_pair = dict(zip(pairs, known_mean(found, axis=0), strict=True))
-    return CrossValidationResult(folds, known_mean(folds, axis=0), by_pair)
-
-
-def _warn_if_sorted(refitter: Refitter, tests: list[Array]) -> None:
-    """Warn if the folds are runs of rows, and two views' leading scores differ between them."""
-    if len(tests) < 2 or any(np.ptp(test) >= len(test) for test in tests):
-        return
-    n_sorted = 0
-    for scores in quietly(view_scores, refitter.fitted, refitter.X, refitter.y).values():
-        parts = [part[~np.isnan(part)] for part in (scores[test, 0] for test in tests)]
-        if len(parts := [part for part in parts if part.size]) < 2:
-            continue
-        result = quietly(f_oneway, *parts)
-        odds = result.statistic * (len(tests) - 1) / len(scores)
-        n_sorted += bool(result.pvalue < _SORTED_LEVEL and odds > _SORTED_ODDS)
-    if n_sorted > 1:
-        warn(
-            "The rows seem to be sorted, and each fold is a run of them, so it lacks the very "
-            "variation that the views share. Unless the rows are a series, use "
-            "cv=KFold(shuffle=True)."
-        )
+    pooled = _correlations(scatters[:, :, 1].sum(axis=0))
+    folds = known_mean(_correlations(scatters[:, :, 0]), axis=1)
+    by_pair = dict(zip(pairs, pooled, strict=True))
+    return CrossValidationResult(folds, known_mean(pooled, axis=0), by_pair)
 
 
 def _fold(
@@ -152,18 +126,30 @@ def _fold(
     count: int,
     number: int,
 ) -> Array:
+    """Return each pair of views' scatters on the test rows: about their own mean, and about all."""
     train, test = splits[number]
-    if len(test) < FEWEST_ROWS:
-        raise ValueError(
-            f"Fold {number + 1} has {len(test)} test rows to score, and a correlation needs "
-            f"{FEWEST_ROWS}. Use fewer folds, and StratifiedKFold for labels."
-        )
-    rows = refitter.rows(test)
+    rows = refitter.rows(np.concatenate([test, train]))
     scores = quietly(lambda: view_scores(refitter.rows(train).fitted, rows.X, rows.y))
-    try:
-        return pair_correlations(scores, pairs, count)
-    except ValueError as error:
-        raise ValueError(
-            f"A view is constant in the test rows of fold {number + 1}, so they have no "
-            "correlation. Shuffle the folds, and use StratifiedKFold for labels."
-        ) from error
+    found = np.zeros((len(pairs), 2, 3, count))
+    for (alone, pooled), pair in zip(found, pairs, strict=True):
+        both = np.array([pad_columns(scores[name], count) for name in pair])
+        known = ~np.isnan(both).any(axis=(0, 2))
+        if not (tested := both[:, : len(test)][:, known[: len(test)]]).size:
+            continue
+        pooled[:] = _scatters(tested - both[:, known].mean(axis=1, keepdims=True))
+        if tested.shape[1] >= FEWEST_ROWS:
+            tested = tested - tested[:, :1]  # which leaves constant scores at exactly 0
+            alone[:] = _scatters(tested - tested.mean(axis=1, keepdims=True))
+    return found
+
+
+def _scatters(centred: Array) -> Array:
+    a, b = centred
+    return np.sum([a * a, b * b, a * b], axis=1)
+
+
+def _correlations(scatters: Array) -> Array:
+    """Return NaN if a view does not vary, and 0 for a component beyond the rank."""
+    aa, bb, ab = np.moveaxis(scatters, -2, 0)
+    is_known = (aa * bb).any(axis=-1, keepdims=True)
+    return np.where(is_known, (ab * inverse_root(aa * bb)).clip(-1.0, 1.0), np.nan)

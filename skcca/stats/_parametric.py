@@ -13,6 +13,7 @@ from .._inputs.params import TARGET_TYPES, check_choice
 from .._inputs.reading import read_confounded
 from .._solvers.preparation import Prepared
 from .._solvers.ridge.dense import plain_correlations
+from ._order import require_exchangeable
 from ._residuals import Residuals
 from ._stepwise import share_a_scale
 from ._utils import by_component, frame, table
@@ -112,8 +113,8 @@ def significance_test(
     Raises
     ------
     ValueError
-        If rows are too few for the columns, or a correlation is 1. Use
-        :func:`permutation_test` with a ridge.
+        If rows are too few for the columns, a correlation is 1, or a finding may be owed to rows
+        that depend on their neighbours. Use :func:`permutation_test`.
 
     Warns
     -----
@@ -166,7 +167,7 @@ def significance_test(
 
 
 def _check_tails(result: SignificanceResult, data: PairedData, confounds: tuple[int, ...]) -> None:
-    """Warn if the last significant component may be owed to the rows' tails or order.
+    """Warn if the last significant component may be owed to the rows' tails, or refuse their order.
 
     Under the null, Pillai's trace is too large by the mean product of the rows' squared norms.
     """
@@ -177,7 +178,7 @@ def _check_tails(result: SignificanceResult, data: PairedData, confounds: tuple[
         rows = np.arange(n_rows)
         data = data.subset(rows[rows // _RUN % -(-n_rows // _CHECKED_ROWS) == 0])
     residuals = Residuals.of(data, confounds)
-    residuals.warn_if_dependent()
+    require_exchangeable(residuals, "If they are only sorted, shuffle them first.")
     norms = residuals.statistic(last + 1).row_norms(last)
     if not norms.size:
         return

@@ -15,7 +15,8 @@ from .._inspection import view_scores
 from .._solvers.solution import NotEnoughData
 from ._exchangeability import PERMUTE_CHOICES, PermutationScheme
 from ._one_view import against_the_rest
-from ._refitting import Refitter, Runner, quietly, take
+from ._order import require_exchangeable, require_sound_shifts
+from ._refitting import Refitter, Runner, joint_codes, quietly
 from ._residuals import PrincipalScores, Residuals
 from ._stepwise import (
     DenseStatistic,
@@ -37,7 +38,7 @@ class PermutationResult:
     Attributes
     ----------
     correlations : ndarray of shape (n_components,)
-        The training correlations. With ``permute="within"``, they are those within the groups.
+        The training correlations. If rows move within groups, they are those within the groups.
     p_value : ndarray of shape (n_components,)
         Never decreasing, so the family-wise error rate is controlled.
     statistic : ndarray of shape (n_components,)
@@ -79,7 +80,7 @@ def permutation_test(
     random_state: Any = None,
     *,
     groups: Any = None,
-    permute: str = "within",
+    permute: str = "auto",
     permutations: Any = None,
     n_jobs: int | None = None,
     verbose: int = 0,
@@ -114,13 +115,14 @@ def permutation_test(
     random_state : int, RandomState, Generator or None, default=None
         Seeds the permutations.
     groups : array-like of shape (n_samples,), default=None
-        Each row's site, batch, family or subject.
-    permute : {"within", "between", "between_same_size", "circular"}, default="within"
+        Each row's site, batch, family or subject. None takes those of any ``GroupCenterer``.
+    permute : {"auto", "within", "between", "between_same_size", "circular"}, default="auto"
         How rows move if there are ``groups``. "within" keeps each row in its group, and removes
         the groups' means as confounds. "between" exchanges whole groups, which must have equal
         sizes, and keeps the order of the rows in each. "between_same_size" exchanges each group
         with those of its own size. "circular" is for a series, with or without ``groups``: it
-        shifts the rows in time, within each group.
+        shifts the rows in time, within each group. "auto" is "within", but refuses rows whose
+        neighbours depend on each other in both views.
     permutations : array-like of shape (n_permutations, n_samples), default=None
         Your own orders of the rows, as in a spin test. They replace ``n_permutations`` and
         ``permute``, and should not include the identity.
@@ -133,6 +135,12 @@ def permutation_test(
     -------
     result : PermutationResult
         With one p-value a component.
+
+    Raises
+    ------
+    ValueError
+        If the order of the rows would ruin the test: neighbours depend on each other under "auto",
+        or under "circular" both views drift, or one is periodic.
 
     Examples
     --------
@@ -148,7 +156,7 @@ def permutation_test(
     refitter = Refitter.of(estimator, X, y, groups, seed)
     if permutations is None:
         return run_permutations(refitter, n_permutations, permute, seed, runner)
-    if permute != "within":
+    if permute not in ("auto", "within"):
         raise ValueError(f"Give permutations or permute={permute!r}, but not both.")
     scheme = PermutationScheme.given(permutations, len(refitter))
     return _test(refitter, scheme, len(permutations), seed, runner)
@@ -160,7 +168,10 @@ def run_permutations(
     """Run :func:`permutation_test` on an estimator that is bound to its data."""
     check_count("n_permutations", n_permutations)
     check_choice("permute", permute, PERMUTE_CHOICES)
-    scheme = PermutationScheme.of(refitter.group_codes, permute, len(refitter))
+    codes, centred = refitter.group_codes, refitter.centred_groups
+    if codes is not None and centred is not None and not permute.startswith("between"):
+        codes = joint_codes(codes, centred)  # a centred row can only stand for one of its own group
+    scheme = PermutationScheme.of(codes, permute, len(refitter))
     return _test(refitter, scheme, n_permutations, seed, runner)
 
 
@@ -214,12 +225,12 @@ def _test_pair(
         )
         zeros = np.zeros((n_permutations, model.n_components_))
         return PermutationResult(zeros[0], zeros[0] + 1, zeros[0], zeros)
-    if scheme.shuffles_rows:
-        statistics.residuals.warn_if_dependent()
+    if scheme.is_assumed:
+        require_exchangeable(statistics.residuals, 'If they are only sorted, set permute="within".')
     draw: Callable[[Array], Array] = statistics.permuted
     if refits:
         draw = partial(statistics.refitted, refitter.for_refits(), statistics.null_moments())
-    draws = runner.map(lambda number: quietly(draw, scheme.order(seed, number)), n_permutations)
+    draws = runner.map(partial(_drawn, draw, scheme, seed), n_permutations)
     values = _best_of_ridges(np.array([statistics.values, *draws]))
     observed, null = values[0], values[1:]
 
@@ -231,12 +242,21 @@ def _test_pair(
     )
     statistic, correlations = statistics.leading_pairs()
     # The running maximum of the p-values is the closed testing of Winkler et al. (2020).
+    p_values = np.maximum.accumulate((exceeded + 1) / (n_permutations + 1))
+    if scheme.is_circular:
+        require_sound_shifts(statistics.residuals, scheme, p_values)
     return PermutationResult(
         model.canonical_correlations_ if scheme.strata is None else correlations,
-        np.maximum.accumulate((exceeded + 1) / (n_permutations + 1)),
+        p_values,
         statistic,
         null * statistic * reciprocal(observed),
     )
+
+
+def _drawn(
+    draw: Callable[[Array], Array], scheme: PermutationScheme, seed: int, number: int
+) -> Array:
+    return quietly(draw, scheme.order(seed, number))
 
 
 def _best_of_ridges(values: Array) -> Array:
@@ -327,7 +347,7 @@ class _Statistics:
 
     def refitted(self, refitter: Refitter, moments: tuple[Array, Array], order: Array) -> Array:
         """Refit after one permutation, and rescale its statistics to the null ``moments``."""
-        permuted = replace(refitter, y=take(refitter.y, order))
+        permuted = refitter.permuted(order)
         try:
             other = _Statistics.of(permuted, self.scheme, 1, True, len(self.variants) > 1)
         except ValueError:  # such as a selector that finds nothing in permuted rows

@@ -6,21 +6,23 @@ from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import delayed, effective_n_jobs
 from scipy import sparse
 from sklearn import config_context, get_config
 from sklearn.base import clone, is_classifier
+from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import check_cv
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import _safe_indexing, indexable
 
 from .._core.linalg import Array, Matrix
+from .._core.parallel import in_rounds
 from .._core.warn import progress_bar, silence, warn
 from .._inputs.array_api import on_host
 from .._inputs.containers import in_one_order, is_dask
 from .._inputs.folds import splits
-from .._inputs.frames import column_labels
+from .._inputs.frames import check_indexes, column_labels
 from .._inputs.pairs import PairedData
 from .._inputs.params import check_jobs, check_verbose
 from .._inputs.targets import read_labels
@@ -40,6 +42,7 @@ from .._inspection import (
 )
 from .._ridge_cv import CanonicalRidgeCV
 from .._solvers.eigenproblem import linked_pairs
+from ..preprocessing import GroupCenterer
 
 #: Two ways to compute the same values agree within this share of the largest.
 _VALUE_TOL = 1e-9
@@ -61,7 +64,12 @@ class Refitter:
 
     @classmethod
     def of(cls, estimator: Any, X: Any, y: Any, groups: Any, seed: int) -> "Refitter":
-        """Copy the estimator, and seed each step whose ``random_state`` is None."""
+        """Copy the estimator, and seed each step whose ``random_state`` is None.
+
+        Rows that a ``GroupCenterer`` centres together depend on each other, so its groups are the
+        default ones.
+        """
+        check_indexes(X, groups=groups)
         copy = _unfrozen(clone(estimator))
         unseeded = (
             name
@@ -71,7 +79,10 @@ class Refitter:
         copy.set_params(**dict.fromkeys(unseeded, seed))
         X, y, groups = map(on_host, in_one_order(X, y, groups))
         X, y = (view if is_dask(view) else indexable(view)[0] for view in (X, y))
-        return cls(copy, X, y, groups)
+        refitter = cls(copy, X, y, groups)
+        if groups is None and (centred := refitter.centred_groups) is not None:
+            return replace(refitter, groups=centred)
+        return refitter
 
     def __len__(self) -> int:
         return len(self.measured[1]) if self.has_several_views else len(self.data)
@@ -164,6 +175,28 @@ class Refitter:
             raise ValueError(f"groups has {len(labels)} rows, but X has {len(self)}.")
         return np.unique(labels, return_inverse=True)[1]
 
+    @cached_property
+    def centred_groups(self) -> Array | None:
+        """Each row's group as a number from 0, if a step centres the rows by groups."""
+        if not any(
+            isinstance(part, GroupCenterer) for part in self.estimator.get_params().values()
+        ):
+            return None
+        found, X, y = [], self.X, self.y
+        for stage in unwrap(self.fitted)[1]:
+            if prepares_views(stage):
+                found += _centred_groups(stage.x_transformer_, X)
+                found += _centred_groups(stage.y_transformer_, y)
+                X, y = stage.prepare(X, y)
+            else:
+                found, X = found + _centred_groups(stage, X), stage.transform(X)
+        return joint_codes(*found) if found else None
+
+    def permuted(self, order: Array) -> "Refitter":
+        """Return the same estimator, bound to y's rows in another order."""
+        y = take(self.y, order)
+        return replace(self, y=y.set_axis(self.y.index) if hasattr(y, "set_axis") else y)
+
     def reference(self, given: Any) -> Any:
         """Return the ``given`` estimator if it was fitted on these rows, and else the fitted clone.
 
@@ -183,7 +216,7 @@ class Refitter:
         return replace(self, X=take(self.X, index), y=take(self.y, index), groups=groups)
 
     def reading_y_as(self, labelled: bool) -> "Refitter":
-        """Fix the reading of y. Some of the rows might be read as labels where all are not."""
+        """Fix the reading of y, whose values may look like class codes in only some resamples."""
         estimator = clone(self.estimator)
         names = [name for name in estimator.get_params() if name.endswith("target_type")]
         if len(names) == 1:
@@ -278,6 +311,29 @@ def take(view: Any, index: Array) -> Any:
     return view[index] if is_dask(view) else _safe_indexing(view, index)
 
 
+def joint_codes(*groupings: Array) -> Array:
+    """Number the rows' groups, in which rows stand together if they do in every grouping."""
+    codes = np.column_stack([np.unique(labels, return_inverse=True)[1] for labels in groupings])
+    return np.unique(codes, axis=0, return_inverse=True)[1].ravel()
+
+
+def _centred_groups(step: Any, X: Any) -> list[Array]:
+    """Return the rows' groups in each ``GroupCenterer`` within a fitted transformer."""
+    if isinstance(step, GroupCenterer):
+        return [step._groups_of(X)]
+    if isinstance(step, ColumnTransformer):
+        parts = ((part, columns) for _, part, columns in step.transformers_)
+        return [
+            g for part, at in parts for g in _centred_groups(part, _safe_indexing(X, at, axis=1))
+        ]
+    if isinstance(step, FeatureUnion):
+        return [groups for _, part in step.transformer_list for groups in _centred_groups(part, X)]
+    if not isinstance(step, Pipeline):
+        return []
+    inputs = (step[:place].transform(X) if place else X for place in range(len(step)))
+    return [g for part, rows in zip(step, inputs, strict=True) for g in _centred_groups(part, rows)]
+
+
 def searches(estimator: Any) -> dict[str, Any]:
     """Return the outermost searches within an estimator, by the prefix of their parameters."""
     parts = {f"{name}__": part for name, part in estimator.get_params().items()} | {"": estimator}
@@ -366,13 +422,13 @@ class Runner:
 
     def map(self, job: Callable[[int], _T], count: int) -> list[_T]:
         """Return the results of the jobs from 0 up to ``count``, in order."""
-        n_shares = max(effective_n_jobs(self._n_jobs), _REPORTS)
-        shares = np.array_split(np.arange(count), min(n_shares, count))
+        shares = np.array_split(
+            np.arange(count), min(_REPORTS * effective_n_jobs(self._n_jobs), count)
+        )
+        calls = (delayed(_run_all)(job, share.tolist(), get_config()) for share in shares)
         results: list[_T] = []
         with progress_bar(self._name, count) as bar:
-            for part in Parallel(n_jobs=self._n_jobs, return_as="generator")(
-                delayed(_run_all)(job, share.tolist(), get_config()) for share in shares
-            ):
+            for part in in_rounds(calls, 1, n_jobs=self._n_jobs):
                 results += part
                 bar.update(len(part))
                 if self._verbose:
@@ -381,7 +437,11 @@ class Runner:
 
     def draw(self, draw: Callable[[np.random.Generator], _T], count: int, seed: int) -> list[_T]:
         """Call ``draw`` many times. Each call has its own seed, whatever the number of jobs."""
-        return self.map(lambda number: quietly(draw, np.random.default_rng([seed, number])), count)
+        return self.map(partial(_seeded, draw, seed), count)
+
+
+def _seeded(draw: Callable[[np.random.Generator], _T], seed: int, number: int) -> _T:
+    return quietly(draw, np.random.default_rng([seed, number]))
 
 
 def _run_all(job: Callable[[int], _T], numbers: Sequence[int], config: dict[str, Any]) -> list[_T]:

@@ -15,7 +15,6 @@ from .._core.linalg import Array, Matrix, eigenpairs, pad_columns, reciprocal
 from .._core.rows import joined
 from .._core.scatter.protocol import Scale
 from .._core.scatter.spectrum import Spectrum
-from .._core.warn import warn
 from .._inputs.pairs import PairedData
 from .._inputs.reading import read_new
 from .._inspection import confounds_of, ridge_scales
@@ -35,12 +34,6 @@ from ._utils import correlations
 _LARGEST_FILLED_GROUP = 16
 #: Robust weights are those of a t distribution with these degrees of freedom, after so many steps.
 _T_DF, _N_STEPS = 3.0, 5
-#: A view's rows are dependent if their lag-one autocorrelation has this z-score, once so many of
-#: the other view's scores are removed.
-_DEPENDENT_Z, _EXPLAINING = 3.5, 5
-#: By Bartlett's formula, a correlation's variance grows by twice the product of the two views'
-#: autocorrelations. That is harmful from this product up.
-_HARMFUL = 0.02
 #: Two ridges differ if the logarithm of some axis's gain does by this much.
 _DISTINCT = 0.05
 
@@ -72,10 +65,14 @@ class Residuals:
 
     def leading_pairs(self, count: int) -> tuple[Array, Array]:
         """Return the leading pairs' regularised correlations, and their plain ones."""
+        a, b, values = self.scores(count)
+        return pad_columns(values, count), correlations(a, b, count)
+
+    def scores(self, count: int) -> tuple[Array, Array, Array]:
+        """Return both views' scores on up to so many leading pairs, and those pairs' values."""
         a, b = (view.rows for view in self.views)
         left, values, right = np.linalg.svd(a.T @ b, full_matrices=False)
-        a, b, values = a @ left[:, :count], b @ right[:count].T, values[:count]
-        return pad_columns(values, count), correlations(a, b, count)
+        return a @ left[:, :count], b @ right[:count].T, values[:count]
 
     def statistic(self, count: int, weights: Array | None = None) -> DenseStatistic:
         """Return the rows, times any ``weights``, ready to permute. No statistic exceeds 1."""
@@ -84,26 +81,6 @@ class Residuals:
         views, nuisance = self._weighted(weights)
         views = [rows / (np.linalg.norm(rows, 2) or 1.0) if rows.size else rows for rows in views]
         return DenseStatistic.of(views, nuisance, count)
-
-    def warn_if_dependent(self) -> None:
-        """Warn if both views' rows resemble their neighbours, beyond what the other explains."""
-        views = [view.rows for view in self.views]
-        if not all(view.size for view in views):
-            return
-        left, _, right = np.linalg.svd(views[0].T @ views[1], full_matrices=False)
-        n_rows, found = len(views[0]), []
-        for rows, other in zip(views, (views[1] @ right.T, views[0] @ left), strict=True):
-            basis = np.linalg.qr(other[:, : min(_EXPLAINING, n_rows // 4)])[0]
-            rest = rows - basis @ (basis.T @ rows)
-            # Among lagged copies of a signal, the fast principal axes cancel the slow leading ones.
-            parts = slice(None), slice(-(-rows.shape[1] // 4))
-            found.append(max(_autocorrelation(rest[:, part], rows[:, part]) for part in parts))
-        if np.prod(found) > _HARMFUL:
-            warn(
-                "Neighbouring rows depend on each other in both views, so p-values that take rows "
-                "to be exchangeable are too small. In permutation_test, give groups, or for a "
-                'series permute="circular".'
-            )
 
     def robust_weights(self, use_y: bool) -> Array:
         """Return weights that undo a scale which a row has in both views, by reweighted fits."""
@@ -119,7 +96,7 @@ class Residuals:
                 # The leave-one-out squared Mahalanobis distance, without the row's weight.
                 distance /= np.maximum(1 - view.gain * distance, ROUNDING_TOL) * weights[known] ** 2
                 scales += (
-                    _effective_dimension(view.rows) * distance * reciprocal(np.median(distance))
+                    effective_dimension(view.rows) * distance * reciprocal(np.median(distance))
                 )
             weights[known] = np.sqrt(np.median(scales) / scales).clip(min=ROUNDING_TOL**0.25)
         return weights
@@ -134,14 +111,7 @@ class Residuals:
         return views, nuisance
 
 
-def _autocorrelation(rest: Array, rows: Array) -> float:
-    """Return the pooled lag-one autocorrelation of the ``rest`` of some rows, or 0 if by chance."""
-    pooled = float(np.sum(rest[1:] * rest[:-1]) * reciprocal(np.sum(rest**2)))
-    z_score = pooled * np.sqrt(len(rows) * _effective_dimension(rows))
-    return pooled if z_score > _DEPENDENT_Z else 0.0
-
-
-def _effective_dimension(rows: Array) -> float:
+def effective_dimension(rows: Array) -> float:
     """Return the effective number of some orthogonal columns: their participation ratio."""
     squares = np.square(rows).sum(axis=0)
     return float(squares.sum() ** 2 / np.square(squares).sum())

@@ -1,6 +1,7 @@
 """Stability selection: how often each column is selected on subsamples of the rows."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, StratifiedS
 from .._core.linalg import Array
 from .._inputs.params import check_count, check_number, draw_seed
 from .._inputs.targets import read_labels
-from .._inspection import fitted_views, same_features, selects_columns, unwrap
+from .._inspection import FittedView, fitted_views, same_features, selects_columns, unwrap
 from ._refitting import Refitter, Runner, quietly
 from ._utils import frame, table
 
@@ -125,23 +126,28 @@ def selection_frequency(
     }
     labels = read_labels(refitter.y, "y") if hasattr(model, "classes_") else None
     kind = ShuffleSplit if labels is None else StratifiedShuffleSplit
-    splitter = (kind if groups is None else GroupShuffleSplit)(
+    splitter = (kind if refitter.groups is None else GroupShuffleSplit)(
         n_resamples, train_size=float(train_size), random_state=seed
     )
     rows = np.zeros(refitter.X.shape[0] if sparse.issparse(refitter.X) else len(refitter.X))
     parts = [train for train, _ in splitter.split(rows, labels, refitter.groups)]
     refitter = refitter.reading_y_as(labelled=labels is not None)
 
-    def chosen(number: int) -> list[Array]:
-        found = fitted_views(quietly(refitter.rows(np.sort(parts[number])).fit))
-        return [
-            same_features(view.names, found[name].names, found[name].selected())
-            for name, view in views.items()
-        ]
-
-    draws = zip(views, *runner.map(chosen, n_resamples), strict=True)
+    draws = zip(
+        views, *runner.map(partial(_chosen, refitter, views, parts), n_resamples), strict=True
+    )
     return SelectionResult(
         {name: np.mean(masks, axis=0) for name, *masks in draws},
         {name: view.selected() for name, view in views.items()},
         {name: view.names for name, view in views.items()},
     )
+
+
+def _chosen(
+    refitter: Refitter, views: dict[str, FittedView], parts: list[Array], number: int
+) -> list[Array]:
+    found = fitted_views(quietly(refitter.rows(np.sort(parts[number])).fit))
+    return [
+        same_features(view.names, found[name].names, found[name].selected())
+        for name, view in views.items()
+    ]

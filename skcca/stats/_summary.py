@@ -22,7 +22,7 @@ class SummaryResult:
     Attributes
     ----------
     correlations, held_out : ndarray of shape (n_components,)
-        The correlations on the training rows, and their mean on held-out folds.
+        The correlations on the training rows, and on the pooled held-out folds.
     p_value : ndarray of shape (n_components,)
         From :func:`permutation_test`.
     x_variance_explained, y_variance_explained : ndarray of shape (n_components,)
@@ -117,7 +117,7 @@ def summary(
     n_permutations: int = 999,
     random_state: Any = None,
     groups: Any = None,
-    permute: str = "within",
+    permute: str = "auto",
     n_jobs: int | None = None,
     verbose: int = 1,
 ) -> Any:
@@ -141,7 +141,7 @@ def summary(
     groups : array-like of shape (n_samples,), default=None
         For the folds and the permutations. The correlations and shares are the model's own, so
         they include the groups' means unless those are among its ``confounds``.
-    permute : {"within", "between", "between_same_size", "circular"}, default="within"
+    permute : {"auto", "within", "between", "between_same_size", "circular"}, default="auto"
         As in :func:`permutation_test`.
     n_jobs : int, default=None
         Number of joblib workers.

@@ -85,7 +85,10 @@ def test_spare_components_fill_the_earlier_axes(tied):
 @pytest.mark.parametrize("positive", [True, False])
 def test_atoms_take_the_earlier_order_and_codes_stay_sparse(name, positive):
     X, y = blobs(900, 12, 4, noise=0.3)
-    early, late = (make(name, 3, positive_code=positive).fit(X[:n], y[:n]) for n in (600, 900))
+    early, late = (
+        make(name, 3, positive_code=positive, target_type="labels").fit(X[:n], y[:n])
+        for n in (600, 900)
+    )
     early, turn = early.compact(), np.eye(3)[[2, 0, 1]] * [1, 1 if positive else -1, 1]
     reordered = replace(early._learned.compact, alignment=Alignment(turn, (), 1.0))
     early._learned = replace(early._learned, compact=reordered)

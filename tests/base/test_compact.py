@@ -33,7 +33,7 @@ def arrays_in(value):
 @pytest.mark.parametrize("labelled", [False, True])
 def test_a_stored_compact_copy_serves_as_the_model_does(name, labelled, views):
     X, y = blobs(400, 6, 3) if labelled else views
-    model = make(name).fit(X, y)
+    model = make(name, target_type="labels" if labelled else "auto").fit(X, y)
     before, compact = state_of(model), reloaded(model.compact())
     assert type(compact) is type(model) and state_of(model) == before
     for rows in (X, X[:1], sparse.csr_array(X[:1])):

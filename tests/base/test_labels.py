@@ -1,7 +1,6 @@
-"""Class labels as the second view: the readout, importances, folds and ratings."""
+"""Class labels as the second view: the readout, importances and folds."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,9 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.cross_decomposition import PLSRegression
-from sklearn.datasets import load_digits, load_iris, load_wine
+from sklearn.datasets import load_iris, load_wine
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.metrics import get_scorer, log_loss, roc_auc_score
 from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold, cross_val_score
@@ -21,8 +19,8 @@ from sklearn.preprocessing import StandardScaler
 from skcca import CanonicalRidge, CanonicalRidgeCV
 from skcca.pipeline import TwoViewPipeline
 
-from ..estimators import ALL, CODERS, CONVERGENT, EXACT, LINEAR, PAIRED, STREAMING, each, make
-from ..helpers import blobs, stream
+from ..estimators import ALL, CODERS, CONVERGENT, LINEAR, PAIRED, STREAMING, each, make
+from ..helpers import blobs, split_scores, stream
 
 
 def lda():
@@ -34,7 +32,12 @@ def trained(name, n_classes, **params):
     """Return an estimator with enough components and training to tell the classes apart."""
     if name == "deep":
         params |= {"learning_rate": 0.01, "n_iter_no_change": 5}
-    return make(name, None if name in (*CODERS, "multiview") else n_classes - 1, **params)
+    return make(
+        name,
+        None if name in (*CODERS, "multiview") else n_classes - 1,
+        **params,
+        target_type="labels",
+    )
 
 
 @given(seed=st.integers(0, 10**6), n_classes=st.integers(2, 6), width=st.integers(1, 8))
@@ -52,9 +55,11 @@ def test_without_a_ridge_the_probabilities_are_those_of_lda(seed, n_classes, wid
 @each(PAIRED)
 def test_the_readout_is_lda_of_the_scores(name, n_components):
     X, y = blobs(400, 6, 4)
-    model = make(
-        name, n_components, **({} if name == "deep" else {"k": 200.0, "readout": "training"})
-    ).fit(X, y)
+    model = (
+        make(name, n_components, **({} if name == "deep" else {"k": 200.0, "readout": "training"}))
+        .set_params(target_type="labels")
+        .fit(X, y)
+    )
     scores = model.transform(X)
     expected = lda().fit(scores, y).predict_proba(scores)
     assert_allclose(model.predict_proba(X), expected, atol=0.02 if name == "rsg+" else 1e-6)
@@ -63,7 +68,7 @@ def test_the_readout_is_lda_of_the_scores(name, n_components):
 def test_the_readout_is_lda_of_the_scores_with_confounds_and_weighted_components():
     X, y = blobs(300, 6, 3)
     model = CanonicalRidge(
-        confounds=[0, 3], correlation_power=2.0, k1=np.inf, readout="training"
+        confounds=[0, 3], correlation_power=2.0, k1=np.inf, readout="training", target_type="labels"
     ).fit(X, y)
     scores = model.transform(X)
     assert_allclose(model.predict_proba(X), lda().fit(scores, y).predict_proba(scores), atol=1e-9)
@@ -111,7 +116,7 @@ def test_a_stream_has_the_probabilities_of_lda_and_never_predicts_an_unseen_clas
 def test_a_column_that_gives_the_class_away_is_followed(name):
     X, y = blobs(200, 4, 3, noise=5.0)
     X[:, 0] = y.astype(float)
-    model = make(name, k=0.0).fit(X, y)
+    model = make(name, k=0.0, target_type="labels").fit(X, y)
     assert_allclose(model.predict_proba(X), np.eye(3)[y.astype(int)], atol=1e-9)
 
 
@@ -134,14 +139,6 @@ def test_declared_labels_make_a_classifier_for_searches_and_calibration():
     search = GridSearchCV(model, {"k1": [0.1, 1e4]}, scoring="neg_log_loss", cv=3)
     assert cross_val_score(search, X, y, cv=3, scoring="roc_auc_ovr").min() > 0.99
     assert CalibratedClassifierCV(model).fit(X, y).score(X, y) > 0.9
-
-
-@each(ALL)
-def test_probabilities_exist_only_where_y_may_be_labels(name, views):
-    with pytest.raises(NotFittedError):
-        make(name).predict_proba(views[0])
-    for model in (make(name, target_type="continuous"), make(name).fit(*views)):
-        assert not hasattr(model, "predict_proba") and not hasattr(model, "decision_function")
 
 
 def test_importances_are_the_vip_of_partial_least_squares():
@@ -177,7 +174,7 @@ def test_a_number_of_folds_stratifies_labels(form):
     X, y = load_iris(return_X_y=True)
     model = CanonicalRidgeCV(2, k1s=[1.0], k2s=[1.0], cv=3, target_type="labels").fit(X, form(y))
     expected = cross_val_score(CanonicalRidge(2, k1=1, k2=1), X, y, cv=StratifiedKFold(3))
-    assert model.best_score_ == pytest.approx(expected.mean())
+    assert split_scores(model) == pytest.approx(expected)
 
 
 def test_more_folds_than_any_class_has_rows_are_not_stratified():
@@ -210,21 +207,7 @@ def test_the_built_in_search_leaves_those_rows_out_too():
     with pytest.warns(UserWarning, match="leaves out 1 of 30"):
         expected = cross_val_score(CanonicalRidge(2, k1=1, k2=1), X, y, cv=folds)
     model = CanonicalRidgeCV(2, k1s=[1.0], k2s=[1.0], cv=folds).fit(X, y)
-    assert model.best_score_ == pytest.approx(expected.mean())
-
-
-@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
-@pytest.mark.parametrize("top", [4, 7, 10])
-@each([EXACT[0], CODERS[0]])
-def test_a_rating_that_is_read_as_labels_is_warned_of(name, top, container):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(600, 10))
-    y = np.clip(np.round(top * (0.5 + 0.2 * X[:, 0] + 0.1 * rng.normal(size=600))), 0, top)
-    with pytest.warns(UserWarning, match=f"from 0 to {top}.*target_type"):
-        make(name).fit(container(X), y)
-    make(name, target_type="labels").fit(X, y)
-    make(name).fit(X, pd.Categorical(y))
-    make(name).partial_fit(X, y, classes=range(top + 1))
+    assert split_scores(model) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("target_type", ["auto", "labels"])
@@ -234,11 +217,3 @@ def test_a_class_that_was_rounded_to_zero_has_no_sign(target_type, classes):
     y = np.round(y.astype(int) - 0.1)
     model = CanonicalRidge(target_type=target_type).partial_fit(X, y, classes=classes)
     assert [str(label) for label in model.classes_] == ["0.0", "1.0"]
-
-
-def test_numbered_classes_with_no_order_are_not_warned_of():
-    X, y = load_digits(return_X_y=True)
-    assert len(CanonicalRidge().fit(X, y).classes_) == 10
-    for seed in range(20):
-        X, y = blobs(200, 8, 6, noise=1 + seed, seed=seed)
-        assert len(CanonicalRidge().fit(X, y.astype(int)).classes_) == 6

@@ -100,8 +100,10 @@ def test_the_temperature_is_that_of_the_left_out_rows_with_one_more_of_a_random_
 def test_a_temperature_mends_the_probabilities_of_classes_that_are_not_gaussian(name):
     X, y = load_digits(return_X_y=True)
     fitted, streamed = (
-        make(name, None).fit(X[::2], y[::2]),
-        make(name, None).merge(make(name).fit(X[::2], y[::2])),
+        make(name, None, target_type="labels").fit(X[::2], y[::2]),
+        make(name, None, target_type="labels").merge(
+            make(name, target_type="labels").fit(X[::2], y[::2])
+        ),
     )
     tempered, gaussian = (log_loss(y[1::2], m.predict_proba(X[1::2])) for m in (fitted, streamed))
     assert tempered < 0.9 * gaussian
@@ -124,11 +126,11 @@ def test_predictions_are_about_as_good_as_a_tuned_ridge_regression(shape, noise,
 @pytest.mark.parametrize(
     "model",
     [
-        CanonicalRidge(**AUTO),
-        CanonicalRidge(3, solver="iterative", **AUTO),
-        StochasticRiemannianCCA(3, random_state=0, **AUTO),
-        SparseCCA(n_nonzero_x=60),
-        MultiviewCCA(views=thirds(300), ridge="auto"),
+        CanonicalRidge(**AUTO, target_type="labels"),
+        CanonicalRidge(3, solver="iterative", **AUTO, target_type="labels"),
+        StochasticRiemannianCCA(3, random_state=0, **AUTO, target_type="labels"),
+        SparseCCA(n_nonzero_x=60, target_type="labels"),
+        MultiviewCCA(views=thirds(300), ridge="auto", target_type="labels"),
     ],
     ids=["dense", "iterative", "stochastic", "sparse", "multiview"],
 )
@@ -163,6 +165,7 @@ def test_without_a_ridge_the_readout_is_the_textbooks():
     model, labels = CanonicalRidge(k1=0), y.argmax(axis=1)
     assert_allclose(model.fit(X, y).predict(new), LinearRegression().fit(X, y).predict(new))
     expected = LinearDiscriminantAnalysis("lsqr").fit(X, labels).predict_proba(new)
+    model.set_params(target_type="labels")
     assert_allclose(model.fit(X, labels).predict_proba(new), expected, atol=1e-9)
 
 
@@ -174,7 +177,7 @@ def test_fit_a_stream_a_merge_and_repeated_rows_agree(width, name, params, label
     (X, y), (new, _) = regression(100, width, 3)
     y, counts = y.argmax(axis=1) if labelled else y, np.arange(100) % 3 + 1
     views = {"views": {"a": slice(1, 9), "b": slice(9, None)}} if name == "multiview" else {}
-    model = make(name, k="auto", **params, **views)
+    model = make(name, k="auto", **params, **views, target_type="labels" if labelled else "auto")
     others = [
         stream(clone(model), X, y, 30, counts),
         clone(model)
@@ -226,7 +229,9 @@ def test_several_views_predict_what_their_shared_batch_effect_hides():
 
 def test_a_view_of_one_column_does_not_cap_the_others():
     X, labels = blobs(1200, 21, 8, noise=1.5)
-    model = MultiviewCCA(views={"a": slice(10), "b": slice(10, 20), "c": [20]}).fit(X, labels)
+    model = MultiviewCCA(
+        views={"a": slice(10), "b": slice(10, 20), "c": [20]}, target_type="labels"
+    ).fit(X, labels)
     best = LinearDiscriminantAnalysis().fit(X, labels).score(X, labels)
     assert model.n_components_ == 7 and np.mean(model.predict(X) == labels) > best - 0.02
 

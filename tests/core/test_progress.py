@@ -45,3 +45,26 @@ def test_when_no_bar_is_shown(quiet, views, monkeypatch):
     monkeypatch.setenv("TQDM_DISABLE", "1" * (quiet == "variable"))
     stream, delay = io.StringIO if quiet == "log" else Terminal, 60 * (quiet == "short")
     assert not shown(in_worker if quiet == "worker" else job, monkeypatch, stream, delay)
+
+
+class Notebook(io.StringIO):
+    __module__ = "ipykernel.iostream"
+
+
+class BareLog(list):
+    write = list.append
+
+    def getvalue(self):
+        return "".join(self)
+
+
+def test_a_notebook_gets_a_text_bar_and_a_stream_without_isatty_gets_none(views, monkeypatch):
+    def job():
+        return permutation_test(CanonicalRidge(1), *views, 9)
+
+    monkeypatch.delenv("TQDM_DISABLE", raising=False)
+    assert " left" in shown(job, monkeypatch, Notebook)
+    assert not shown(job, monkeypatch, Notebook, delay=60)
+    assert not shown(job, monkeypatch, BareLog)
+    monkeypatch.setattr(sys, "stderr", None)
+    assert job().p_value[0] == 0.1

@@ -116,11 +116,22 @@ def test_changed_columns_are_refused_in_both_views(name, views):
 
 
 @each(ALL)
-def test_indexes_that_differ_warn(name, views):
+def test_unrelated_indexes_warn(name, views):
     X, y = table(views[0], "x"), table(views[1], "y")
     with pytest.warns(UserWarning, match="paired by position"):
-        model = make(name).fit(X, y.set_index(y.index[::-1]))
+        model = make(name).fit(X, y.set_index(y.index + 1000))
     assert_array_equal(model.transform(X), make(name).fit(X, y).transform(X))
+
+
+@each(ALL)
+def test_the_same_index_in_another_order_is_refused(name, views):
+    X, y = table(views[0], "x"), table(views[1], "y")
+    model, shuffled = make(name).fit(X, y), y.sample(frac=1, random_state=0)
+    for method in ["fit", "score", "partial_fit"][: 2 + (name in STREAMING)]:
+        with pytest.raises(ValueError, match=r"same index.*y\.loc\[X\.index\]"):
+            getattr(model, method)(X, shuffled)
+        with pytest.raises(ValueError, match="sample_weight have the same index"):
+            getattr(model, method)(X, y, sample_weight=shuffled["y0"].abs())
 
 
 def spoil(view, value, dtype):

@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 from skcca._inputs import frames
-from skcca._inputs.frames import column_labels, indexes_differ, is_categorical
+from skcca._inputs.frames import column_labels, different_indexes, is_categorical
 
 VALUES = np.arange(4.0).reshape(2, 2)
 
@@ -47,8 +47,8 @@ def test_dask_frames():
     frame = dd.from_pandas(pd.DataFrame({"b": pd.Categorical([1, 2]), "a": [1.0, 2.0]}), 1)
     assert column_labels(frame) == ("b", "a")
     assert is_categorical(frame) and is_categorical(frame["b"]) and not is_categorical(frame["a"])
-    assert indexes_differ(frame, pd.Series([1, 2], index=[5, 6]))
-    assert not indexes_differ(frame, pd.Series([1, 2]))
+    assert different_indexes(frame, pd.Series([1, 2], index=[5, 6]))
+    assert not different_indexes(frame, pd.Series([1, 2]))
 
 
 @pytest.mark.parametrize(
@@ -73,13 +73,13 @@ def test_categorical_types(data, expected):
 
 def test_only_two_pandas_indexes_can_differ():
     frame = pd.DataFrame(VALUES, columns=["a", "a"])
-    assert indexes_differ(frame, pd.Series([1, 2], index=[1, 0]))
+    assert different_indexes(frame, pd.Series([1, 2], index=[1, 0]))
     for other in (pd.Series([1, 2]), pl.Series([1, 2]), (1, 2), VALUES):
-        assert not indexes_differ(frame, other) and not indexes_differ(other, frame)
+        assert not different_indexes(frame, other) and not different_indexes(other, frame)
 
 
 @pytest.mark.parametrize("data", [VALUES, sparse.csr_array(VALUES), sparse.coo_matrix(VALUES)])
 def test_arrays_never_reach_narwhals(data, monkeypatch):
     monkeypatch.setattr(frames, "libraries", None)
     assert column_labels(data) is None
-    assert not is_categorical(data) and not indexes_differ(data, data)
+    assert not is_categorical(data) and not different_indexes(data, data)

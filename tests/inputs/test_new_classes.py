@@ -31,7 +31,7 @@ def test_an_exact_stream_or_merge_equals_fit(name, n_early, half_life):
     X, y = late_classes(n_early)
     # The corrected probabilities have a temperature only where the rows are at hand.
     params = {"half_life": half_life, "readout": "training"}
-    whole, early, merged, late = (make(name, 1, **params) for _ in range(4))
+    whole, early, merged, late = (make(name, 1, **params, target_type="labels") for _ in range(4))
     early.partial_fit(X[:n_early], y[:n_early].astype("U1"))
     late.fit(X[n_early:][y[n_early:] != "b"], y[n_early:][y[n_early:] != "b"])
     merged.merge(early).merge(late)

@@ -35,23 +35,24 @@ def test_every_form_of_labels_gives_the_model_of_the_one_hot_matrix(name, labell
         model = make(name).fit(X, form(codes))
         assert_allclose(model.transform(X), expected, atol=1e-9)
         assert len(model.classes_) == 3
-        assert set(model.predict(X)) <= set(model.classes_)
+    model = make(name, target_type="labels").fit(X, FORMS["strings"](codes))
+    assert_allclose(model.transform(X), expected, atol=1e-9)
+    assert set(model.predict(X)) <= set(model.classes_)
 
 
 @each(ALL)
 def test_booleans_are_two_classes(name, labelled):
     X, codes = labelled
-    model = make(name, 1).fit(X, codes == 0)
+    model = make(name, 1, target_type="labels").fit(X, codes == 0)
     assert model.predict(X).dtype == bool
     expected = make(name, 1).fit(X, np.eye(2)[(codes == 0) * 1]).transform(X)
     assert_allclose(model.transform(X), expected, atol=1e-9)
 
 
 @each(ALL)
-def test_many_whole_numbers_are_continuous_with_a_warning(name, views):
+def test_many_whole_numbers_are_continuous(name, views):
     X, y = views[0], np.round(views[1][:, 0] * 100).astype(int)
-    with pytest.warns(UserWarning, match="target_type"):
-        model = make(name, 1).fit(X, y)
+    model = make(name, 1).fit(X, y)
     assert not hasattr(model, "classes_")
     quiet = make(name, 1, target_type="continuous").fit(X, y)
     assert_array_equal(model.predict(X), quiet.predict(X))

@@ -66,9 +66,10 @@ def test_labels_and_sparse_rows_may_stand_beside_a_device(place):
     put, fetch = place
     X, labels = blobs(300, 6, 3)
     codes = labels.astype(int)
-    expected = CanonicalRidge(2).fit(X, codes).predict(X)
-    assert (fetch(CanonicalRidge(2).fit(put(X), put(codes)).predict(put(X))) == expected).all()
-    assert (CanonicalRidge(2).fit(put(X), labels).predict(put(X)) == expected.astype(str)).all()
+    model = CanonicalRidge(2, target_type="labels")
+    expected = model.fit(X, codes).predict(X)
+    assert (fetch(model.fit(put(X), put(codes)).predict(put(X))) == expected).all()
+    assert (model.fit(put(X), labels).predict(put(X)) == expected.astype(str)).all()
     y = sparse.csr_array(np.eye(3)[codes])
     assert_allclose(*(CanonicalRidge(2).fit(own, y).x_weights_ for own in (put(X), X)))
 

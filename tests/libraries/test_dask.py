@@ -34,14 +34,15 @@ def test_views_chunked_differently_equal_memory(name, views, lazy):
 def test_labels_forgetting_sparse_chunks_and_unknown_sizes(views, lazy):
     X, labels = views[0], np.array(["a", "b", "c"])[views[1][:, :3].argmax(axis=1)]
     kept, lazy_kept = X[:, 0] > 0, lazy[0][:, 0] > 0
-    expected = make("ridge", half_life=50).fit(X[kept], labels[kept])
+    expected = make("ridge", half_life=50, target_type="labels").fit(X[kept], labels[kept])
     lazy_labels = da.from_array(labels, chunks=23)[lazy_kept]
-    model = make("ridge", half_life=50).fit(lazy[0][lazy_kept], lazy_labels)
+    model = make("ridge", half_life=50, target_type="labels").fit(lazy[0][lazy_kept], lazy_labels)
     assert_allclose(model.x_weights_, expected.x_weights_, atol=1e-9)
     chunks = lazy[0].rechunk((50, -1)).map_blocks(sparse.csr_matrix)
     assert (model.predict(chunks).compute() == expected.predict(X)).all()
     assert_allclose(
-        make("ridge").fit(chunks, labels).x_weights_, make("ridge").fit(X, labels).x_weights_
+        make("ridge", target_type="labels").fit(chunks, labels).x_weights_,
+        make("ridge", target_type="labels").fit(X, labels).x_weights_,
     )
 
 

@@ -69,25 +69,24 @@ def test_they_stay_paired_on_a_cluster(tables):
     assert found == pytest.approx(USES["weights"](local), abs=1e-9)
 
 
-def test_inputs_from_different_shuffles_warn(tables):
+def test_inputs_from_different_shuffles_are_refused(tables):
     _, joined, _ = tables
-    with pytest.warns(UserWarning, match="different shuffles"):
+    with pytest.raises(ValueError, match="different shuffles"):
         CanonicalRidge(1).fit(joined[["x"]].values, joined[["y"]].values)
 
 
-@pytest.mark.filterwarnings("ignore:X and y have different indexes")
-def test_a_shuffled_input_beside_a_computed_one_warns(tables):
+def test_a_shuffled_input_beside_a_computed_one_is_refused(tables):
     X, y = tables[1][["x"]], tables[1][["y"]]
-    with pytest.warns(UserWarning, match="only some"):
+    with pytest.raises(ValueError, match="only some"):
         CanonicalRidge(1).fit(X, y.compute())
-    with pytest.warns(UserWarning, match="only some"):
+    with pytest.raises(ValueError, match="only some"):
         make_pipeline(StandardScaler(), CanonicalRidge(1)).fit(X, y)
 
 
-def test_lazy_results_for_shuffled_rows_warn_unless_persisted(tables):
+def test_lazy_results_for_shuffled_rows_are_refused_unless_persisted(tables):
     local, joined, _ = tables
     model = CanonicalRidge(1).fit(local[["x"]], local.y)
-    with pytest.warns(UserWarning, match="Persist it first"):
+    with pytest.raises(ValueError, match="persist"):
         model.predict(joined[["x"]])
     X = joined[["x"]].persist()
     np.testing.assert_allclose(model.predict(X), model.predict(X.compute()))
@@ -100,9 +99,9 @@ def test_frames_that_are_sorted_alike_pair_without_a_warning(tables):
 
 
 @pytest.mark.parametrize("lazy_y", [False, True])
-def test_different_indexes_warn(lazy_y, tables):
+def test_the_same_index_in_another_order_is_refused(lazy_y, tables):
     local = tables[0]
     y = local[["y"]].sample(frac=1, random_state=0)
     y = dd.from_pandas(y, 2, sort=False) if lazy_y else y
-    with pytest.warns(UserWarning, match="different indexes"):
+    with pytest.raises(ValueError, match="same index"):
         CanonicalRidge(1).fit(dd.from_pandas(local[["x"]], 3), y)

@@ -18,7 +18,7 @@ from ..estimators import ALL, LINEAR, MAKERS, SLOW, each, make
 
 # The checks feed whole-number targets, tiny samples and rank-deficient views.
 tolerant = pytest.mark.filterwarnings(
-    "ignore:y holds .* distinct whole numbers",
+    "ignore:predict returns numbers",
     "ignore:The high training correlations",
     "ignore:n_components=.* is above the rank",
     "ignore:fit did not converge",
@@ -30,6 +30,8 @@ VARIANTS = [
     *(make(name, None) for name in ("iterative", "rsg+", "gradient", "deep") if name in MAKERS),
     skcca.SparseCCA(n_nonzero_x=2, n_init=5),
     skcca.CanonicalRidge(target_type="continuous"),
+    skcca.CanonicalRidge(target_type="labels"),
+    skcca.StochasticRiemannianCCA(target_type="labels", random_state=0),
     skcca.MultiviewCCA(method="maxvar", n_nonzero=2, n_init=5),
     make("multiview", None),
 ]

@@ -107,3 +107,20 @@ def test_the_default_encoders_clip_an_outlying_cell(method, side):
     with pytest.warns(UserWarning, match=f"{'Xy'[side]} has outliers"):
         assert getattr(model, method)(*given).score(clean, clean) > 1.9
     assert abs(model.predict(clean) - clean).mean() < 0.35  # the mean would give 0.8
+
+
+def test_autocast_does_not_change_the_scores(views):
+    model = make("deep", x_encoder=nn.Linear(6, 8)).fit(*views)
+    with torch.autocast("cpu"):
+        found = model.transform(views[0])
+    assert_array_equal(found, model.transform(views[0]))
+
+
+@pytest.mark.filterwarnings("ignore:n_components=.* is above the rank")
+def test_a_bfloat16_encoder_trains_and_resumes_bit_for_bit(views):
+    X, y = views
+    model = make("deep", x_encoder=nn.Linear(6, 8).to(torch.bfloat16))
+    resumed = pickle.loads(pickle.dumps(deepcopy(model).partial_fit(X[:200], y[:200])))
+    found = resumed.partial_fit(X[200:], y[200:]).transform(X)
+    assert_array_equal(found, model.partial_fit(X, y).transform(X))
+    assert found.std() > 0.5 and model.x_encoder_.weight.dtype == torch.bfloat16

@@ -137,3 +137,11 @@ def test_bad_inputs_are_explained(tensors):
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             loss(a, b)
+
+
+def test_a_state_dict_of_another_number_of_components_is_refused():
+    loss = StreamingCCALoss(1)
+    loss(torch.randn(50, 30), torch.randn(50, 30))
+    StreamingCCALoss(1).load_state_dict(loss.state_dict())
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        StreamingCCALoss(6).load_state_dict(loss.state_dict())

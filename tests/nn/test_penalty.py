@@ -93,3 +93,12 @@ def test_bad_attributes_are_explained():
         CorrelationPenalty()(torch.randn(3, 4), torch.tensor([0, 1, 40]))
     with pytest.raises(ValueError, match="protected has 2 rows"):
         CorrelationPenalty()(torch.randn(3, 4), torch.tensor([0, 1]))
+
+
+def test_a_state_dict_without_the_sketches_loads_only_if_not_strict():
+    penalty = CorrelationPenalty(2, max_width=4)
+    penalty(torch.randn(50, 8), torch.randn(50, 8))
+    rest = {key: value for key, value in penalty.state_dict().items() if "sketch" not in key}
+    with pytest.raises(RuntimeError, match="Missing key"):
+        CorrelationPenalty(2, max_width=4).load_state_dict(rest)
+    assert len(CorrelationPenalty(2, max_width=4).load_state_dict(rest, False).missing_keys) == 4

@@ -16,7 +16,7 @@ from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScale
 from skcca import CanonicalRidge, StochasticRiemannianCCA
 from skcca.pipeline import StreamingPipeline, make_streaming_pipeline
 
-from ..helpers import state_of, stream
+from ..helpers import blobs, state_of, stream
 
 
 @pytest.fixture(scope="module")
@@ -121,3 +121,32 @@ def test_arguments_that_reach_no_step_are_refused(digits):
 def test_pickles_name_only_the_public_module():
     stored = pickle.dumps(make_streaming_pipeline(Normalizer()), protocol=0)
     assert b"cskcca.pipeline\nStreamingPipeline\n" in stored and b"skcca.pipeline." not in stored
+
+
+def rotated_stream():
+    X, y = blobs(900, 8, 6)
+    pipeline = make_streaming_pipeline(CanonicalRidge(5), SGDClassifier(random_state=0))
+    stream(pipeline, X, y, 100, classes=np.unique(y))
+    assert not np.allclose(pipeline[:1].transform(X), pipeline[0].transform(X))
+    return pipeline, X, y
+
+
+@pytest.mark.parametrize("name", ["canonicalridge", "steps"])
+def test_a_replaced_step_hands_on_its_own_scores(name):
+    pipeline, X, y = rotated_stream()
+    new = CanonicalRidge(5).fit(X, y)
+    steps = [("canonicalridge", new), pipeline.steps[1]]
+    pipeline.set_params(**{name: steps if name == "steps" else new})
+    assert_allclose(pipeline[:1].transform(X), new.transform(X))
+
+
+def test_a_step_that_changes_stays_in_its_axes_unless_its_width_changes():
+    pipeline, X, y = rotated_stream()
+    before = pipeline[:1].transform(X)
+    assert_allclose(pipeline.set_params(sgdclassifier__alpha=0.1)[:1].transform(X), before)
+    after = pipeline.set_params(canonicalridge__k1=3000.0)[:1].transform(X)
+    assert np.diag(np.corrcoef(before.T, after.T), 5).min() > 0.9
+    pipeline[0].set_params(n_components=3)
+    assert_allclose(pipeline[:1].transform(X), pipeline[0].transform(X))
+    head = pipeline[:1].set_params(canonicalridge__n_components=2).partial_fit(X, y)
+    assert head.transform(X).shape == (900, 2)

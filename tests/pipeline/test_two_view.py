@@ -206,7 +206,10 @@ def test_predict_inverts_a_frozen_transformer_that_knows_names(views):
 )
 def test_encoded_labels_come_back_as_labels(encoder, views):
     X, y = views[0], labels_of(views[1])
-    pipeline, expected = two(y=encoder).fit(X, list(y)), CanonicalRidge(2).fit(X, y).predict(X)
+    classifier = CanonicalRidge(2, target_type="labels")
+    gives_codes = isinstance(encoder, OrdinalEncoder | LabelEncoder)
+    pipeline = two(None, encoder, classifier if gives_codes else CanonicalRidge(2)).fit(X, list(y))
+    expected = classifier.fit(X, y).predict(X)
     assert_array_equal(pipeline.predict(X), expected)
     assert_array_equal(pipeline.compact().predict(X), expected)
 
@@ -267,7 +270,9 @@ def test_encode_pairs(views):
 def test_predict_log_proba(views):
     X, y = views[0], labels_of(views[1])
     pipeline = two(StandardScaler(), OrdinalEncoder(), CanonicalRidge(2, target_type="labels"))
-    expected = CanonicalRidge(2).fit(standard(X), y).predict_log_proba(standard(X))
+    expected = (
+        CanonicalRidge(2, target_type="labels").fit(standard(X), y).predict_log_proba(standard(X))
+    )
     assert_allclose(pipeline.fit(X, y).predict_log_proba(X), expected)
     assert not hasattr(two().fit(*views), "predict_log_proba")
 
@@ -332,12 +337,14 @@ def test_methods_follow_the_estimator(views):
 
 @pytest.mark.parametrize("output", ["default", "pandas"])
 def test_indexes_that_differ_warn_once(output, views):
-    X, y = pd.DataFrame(views[0]), pd.DataFrame(views[1], index=np.arange(400)[::-1])
+    X, y = pd.DataFrame(views[0]), pd.DataFrame(views[1], index=np.arange(400) + 1)
     pipeline = two(*(StandardScaler().set_output(transform=output) for _ in "xy"))
     for method in (pipeline.partial_fit, pipeline.fit, pipeline.score, pipeline.transform):
         with pytest.warns(UserWarning, match="different indexes") as caught:
             method(X, y)
         assert len(caught) == 1
+    with pytest.raises(ValueError, match="same index"):
+        pipeline.fit(X, y.set_index(X.index[::-1]))
 
 
 def test_pandas_output_has_the_index_that_a_transformer_dropped(views):
@@ -443,7 +450,9 @@ def test_classes_are_given_as_y_holds_them(encoder, views):
     X, y = views[0][labels.argsort()], np.sort(labels)
     frozen = FrozenEstimator(encoder.fit(y[:, None]))
     pipeline = stream(two(y=frozen), X, y, classes={"low", "mid", "high"})
-    assert_array_equal(pipeline.predict(X), CanonicalRidge(2).fit(X, y).predict(X))
+    assert_array_equal(
+        pipeline.predict(X), CanonicalRidge(2, target_type="labels").fit(X, y).predict(X)
+    )
 
 
 def test_parameters_set_in_mid_stream_are_followed_or_refused(views):
@@ -517,7 +526,7 @@ def test_plots_name_columns_and_classes(plot, views):
 
 # The checks feed whole-number targets, tiny samples and rank-deficient views.
 tolerant = pytest.mark.filterwarnings(
-    "ignore:y holds .* distinct whole numbers",
+    "ignore:predict returns numbers",
     "ignore:The high training correlations",
     "ignore:Can't check dok sparse matrix",
     "ignore:Support for the dataframe interchange protocol",

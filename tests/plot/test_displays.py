@@ -80,7 +80,7 @@ def test_both_searches_give_one_heat_map(views):
     grid = {"canonicalridge__k1": k1s, "canonicalridge__k2": k2s}
     slow = GridSearchCV(make_pipeline(make("ridge")), grid).fit(*views)
     first, second = map(plot.RidgeGridDisplay.from_estimator, (fast, slow))
-    assert_allclose(first.ax_.images[0].get_array(), second.scores)
+    assert_allclose(first.ax_.images[0].get_array(), second.scores, atol=0.03)  # pooled, or means
     column, row = first.ax_.lines[0].get_xydata()[0].astype(int)
     assert (first.k1s[row], first.k2s[column]) == (fast.k1_, fast.k2_)
 
@@ -114,3 +114,9 @@ def test_mistakes_are_explained_and_open_no_figure(views):
         with pytest.raises(kind, match=message):
             call()
     assert not plt.get_fignums()
+
+
+def test_runs_on_one_axes_keep_their_names_as_written():
+    ax = plot.ConvergenceDisplay(np.array([1.0, 2.0]), "_first").plot().ax_
+    plot.ConvergenceDisplay(np.array([1.0, 3.0]), "$second").plot(ax)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["_first", "$second"]

@@ -70,10 +70,14 @@ def test_a_step_that_looks_at_y_is_refused():
 def test_held_out_correlations_use_the_rows_that_have_both_views():
     X, model = study(lost=0.3), MultiviewCCA(2, views=VIEWS, imputer=KNNImputer())
     result = cross_validated_correlations(model, X, cv=KFold(3))
-    folds = [model.fit(X[train]).transform_views(X[test]) for train, test in KFold(3).split(X)]
+    folds = [model.fit(X[train]).transform_views(X) for train, _ in KFold(3).split(X)]
     for a, b in combinations(VIEWS, 2):
         known = [(s[a], s[b], ~np.isnan(s[a] + s[b])[:, 0]) for s in folds]
-        expected = np.mean([column_correlations(u[k], v[k]) for u, v, k in known], axis=0)
+        u, v = np.hstack([
+            [scores[test][k[test]] - scores[k].mean(axis=0) for scores in pair]
+            for (*pair, k), (_, test) in zip(known, KFold(3).split(X), strict=True)
+        ])  # fmt: skip
+        expected = (u * v).sum(axis=0) / np.sqrt((u * u).sum(axis=0) * (v * v).sum(axis=0))
         assert_allclose(result.by_pair[a, b], expected)
     assert_allclose(result.mean, np.mean(list(result.by_pair.values()), axis=0))
 

@@ -120,7 +120,7 @@ def test_every_field_is_stored_but_those_that_parameters_set_on_reading():
 @unsettled_is_expected
 def test_a_loaded_stream_serves_without_a_step_on_its_waiting_rows(name, monkeypatch):
     X, _, labels = stored.rows()
-    model = make(name).partial_fit(X[:2150], labels[:2150])
+    model = make(name, target_type="labels").partial_fit(X[:2150], labels[:2150])
     unread = state_of(model)
     expected = model.transform(X), model.predict_proba(X)
     assert state_of(model) == unread
@@ -162,8 +162,11 @@ def test_a_solved_model_loads_without_a_solver_and_an_unread_one_is_not_solved(
     name, views, monkeypatch
 ):
     X, labels = views[0], views[1].argmax(axis=1)
-    model = make(name).fit(X, labels)
-    blob, unread = pickle.dumps(model), None if name == "cv" else make(name).partial_fit(X, labels)
+    model = make(name, target_type="labels").fit(X, labels)
+    blob, unread = (
+        pickle.dumps(model),
+        None if name == "cv" else make(name, target_type="labels").partial_fit(X, labels),
+    )
     monkeypatch.setattr(type(model), "_solve", None)
     monkeypatch.setattr(readout, "stack_of", None)
     loaded = pickle.loads(blob)

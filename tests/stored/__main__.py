@@ -15,7 +15,8 @@ from . import CUT, outputs, rows, wide
 
 def store(model, path, X, y, compact):
     path.write_bytes(pickle.dumps(model, protocol=4))
-    expected = {"labelled": y.ndim == 1, "outputs": outputs(model, X, y, compact)}
+    loaded = pickle.loads(path.read_bytes())  # which after fit lacks any sample of the rows
+    expected = {"labelled": y.ndim == 1, "outputs": outputs(loaded, X, y, compact)}
     path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
 
 
@@ -47,10 +48,13 @@ for name in [*ALL, "sparse", "sparse_kernel", *VARIANTS, *FITTED, *COMPACT, "com
         continue
     if name == "sparse_kernel":  # of so few rows that its axes are mixtures of them
         X, y = wide(X), wide(y)
-        store(make("probabilistic", k=1.0).fit(X[:100], y[:100]), path, X, y, False)
+        model = make("probabilistic", k=1.0).partial_fit(X[:100], y[:100])
+        model.transform(X)  # so that its solution is stored
+        store(model, path, X, y, False)
         continue
     name, params = VARIANTS.get(name, (name, {}))
     model = make(name, 4 if name in CODERS else 2, **params)
+    model.set_params(target_type="labels" if y.ndim == 1 else "auto")
     if name in EXACT:  # a stream this short would otherwise hold no moments yet
         model.fit(X[:2000], y[:2000])
     if fitted:

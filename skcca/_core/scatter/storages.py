@@ -28,7 +28,7 @@ from ..matrices import (
 )
 from ..moments import Moments, SparseMoments, view_pairs
 from ..parallel import in_threads
-from ..rows import Block, block_weights, by_view, fading
+from ..rows import Block, block_weights, by_view, fading, spanning
 from .protocol import (
     DENSE_COST,
     Marginals,
@@ -129,7 +129,7 @@ class RowScatter:
         rows, means, variances = zip(*views, strict=True)
         diagonals = tuple(variance * samples.weight for variance in variances)
         eps = _summed_eps(samples) if any(sparse.issparse(view.data) for view in rows) else EPS
-        extremes = tuple(map(column_extremes, by_view(block)))
+        extremes = tuple(map(column_extremes, spanning(block)))
         marginals = Marginals(samples, means, diagonals, input_eps, eps, extremes=extremes)
         return cls(marginals, rows, weights)
 
@@ -216,7 +216,7 @@ class SparseScatter:
             views, weights = list(map(stack, by_view(block))), block_weights(block, half_life)
             moments = moments.faded(float(fading(len(weights), half_life)))
             samples = moments.samples + SampleCount.of(weights)
-            extremes = tuple(map(joint_extremes, extremes, (column_extremes([v]) for v in views)))
+            extremes = tuple(map(joint_extremes, extremes, map(column_extremes, spanning(block))))
         moments = moments.about([
             safe_origin(*np.add(moments.raw_sums(a), column_sums(view, weights)) / samples.weight)
             for a, view in enumerate(views)

@@ -55,14 +55,16 @@ def noise_form(
     return basis
 
 
-def require_room(widths: Sequence[int], noises: Sequence[str], n_atoms: int) -> None:
-    """Refuse a model that cannot fit in memory."""
+def require_room(
+    widths: Sequence[int], noises: Sequence[str], n_atoms: int, n_classes: int = 0
+) -> None:
+    """Refuse a model that cannot fit in memory. It keeps one-hot rows of each of any classes."""
     pairs = zip(widths, noises, strict=True)
     values = sum(width * {"full": width, "low_rank": RANK}.get(noise, 1) for width, noise in pairs)
     require_memory(
-        8.0 * 8 * (values + n_atoms * (sum(widths) + n_atoms)),
+        8.0 * 8 * (values + n_atoms * (sum(widths) + n_atoms) + n_classes**2),
         f"A model for {sum(widths):,} columns",
-        'Use noise="low_rank" or noise="diagonal", or lower n_components.',
+        'Use noise="low_rank" or noise="diagonal", lower n_components, or have fewer classes.',
     )
 
 

@@ -164,7 +164,7 @@ class CodingSolution:
     ) -> "CodingSolution":
         """Read a state. ``held_out`` may be costly, and is called only for the classifier."""
         readout, weights, classifier = Readout(state, settings), None, None
-        if state.labelled:
+        if state.labelled and settings.classifies:
             weights = Lazy(partial(readout.class_weights, held_out))
             classifier = Lazy(partial(readout.classifier, weights))
         means = tuple(columns.mean for columns in state.stats.columns)

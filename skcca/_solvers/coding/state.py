@@ -25,7 +25,8 @@ _SolverStateT_co = TypeVar("_SolverStateT_co", covariant=True)
 class CodingSettings(NamedTuple):
     """The estimator's parameters, resolved. ``noise`` has one entry a view.
 
-    ``n_atoms`` is None if the first block is to decide it.
+    ``n_atoms`` is None if the first block is to decide it. A model that ``classifies`` learns a
+    classifier too, if y is one-hot.
     """
 
     solver: str
@@ -39,6 +40,7 @@ class CodingSettings(NamedTuple):
     step_size: float
     batch_size: int
     label_contrast: bool
+    classifies: bool
     seed: int = 0
 
 
@@ -62,7 +64,7 @@ class CodingState(Generic[_SolverStateT_co]):
     ``usage`` is each atom's recent mean squared code, and ``readout`` the moments of codes from
     X alone with y. The first block sets the noises' ``forms``, the floors of ``"auto"``, and
     whether y is one-hot. If it is, ``has_atoms`` masks the classes that have been given atoms,
-    ``replay`` keeps rows of each, and ``linear`` and ``held_out`` join the readout.
+    ``replay`` keeps rows of each, and a classifier has ``linear`` and ``held_out`` too.
     """
 
     stats: RunningStats

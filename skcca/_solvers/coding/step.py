@@ -108,7 +108,8 @@ def _start(
         state = replace(state, replay=None, linear=None)
     else:
         has_atoms = np.isin(np.arange(widths[1]), labels)
-        state = replace(state, has_atoms=has_atoms, held_out=HeldOutScores.none(widths[1]))
+        held_out = HeldOutScores.none(widths[1]) if state.linear else None
+        state = replace(state, has_atoms=has_atoms, held_out=held_out)
     priors, rng = priors_of(state, settings, prior_weight), np.random.default_rng(settings.seed)
     problem_of = partial(Lasso, alpha=settings.alpha, positive=settings.positive)
     atoms = first_atoms(labels, batch.rows, batch.views, batch.weights, n_atoms, rng)
@@ -199,12 +200,12 @@ def observe(
     rows = Rows(tuple(view.pieces[0] for view in centred), block_weights(block, None))
     labels = labels_of(rows.views[1]) if state.labelled or not state.dictionary else None
     batch = _batch(rows, views, SampleCount.of(rows.weights), labels, state.forms)
-    # Class moments must count every row, so a state that was stored without them never gets any.
-    if labels is None or not visit.is_first or (state.dictionary and not state.linear):
+    if labels is None or not visit.is_first:
         return state, batch
     centres = [columns.mean for columns in state.stats.columns]
-    linear = ClassMoments.of(views, centres, rows.weights, batch.squares[0])
-    state = replace(state, linear=state.linear + linear if state.linear else linear)
+    if state.linear or (settings.classifies and old is None):  # they must count every row
+        linear = ClassMoments.of(views, centres, rows.weights, batch.squares[0])
+        state = replace(state, linear=state.linear + linear if state.linear else linear)
     if not visit.is_stream:
         return state, batch
     if state.replay and (mixed := state.replay.balancing(rows, labels, centres[1])):

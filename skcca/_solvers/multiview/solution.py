@@ -16,7 +16,7 @@ from ..chance import HIGH, NEAR_ONE, are_by_chance
 from ..eigenproblem import Components, Eigenproblem
 from ..held_out import RowCount
 from ..preparation import Prepared, View
-from ..readout import TrainingRows, stack_of
+from ..readout import Task, stack_of
 from ..ridge.dispatch import RidgeProblem, solve_ridge
 from ..solution import NotEnoughData, Solution, ViewSolution, importances, require_rows, signs
 from .dispatch import MultiviewProblem, is_one_hot
@@ -55,15 +55,16 @@ class MultiviewSolution:
         readouts = {"training": None, "corrected": self.corrected, "auto": automatic}
         return replace(self.maps, readouts=readouts)
 
-    def with_readout(self, rows: TrainingRows | None) -> "MultiviewSolution":
+    def with_readout(self, task: Task | None) -> "MultiviewSolution":
         """Add the corrected readout of any y, which is computed when it is first needed."""
-        if (fits := self.fits) is None:
-            return self
+        if (fits := self.fits) is None or task is None:
+            return replace(self, fits=None)
+        amounts, rows = task
         scored = rows and rows.scored(lambda: fits.get().solutions)
 
         def readout() -> StackedReadout:
             solutions, needs, x_gram = fits.get()
-            stack, y = stack_of(solutions, x_gram), self.views[-1].project
+            stack, y = stack_of(solutions, x_gram, amounts), self.views[-1].project
             projections, temperature = tuple(fit.views[0].project for fit in solutions), 1.0
             if scored:
                 temperature = scored.get().temperature(

@@ -9,9 +9,10 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import delayed
 
 from ..._core.linalg import Array, inverse_root, pad_columns
+from ..._core.parallel import in_rounds
 from ..._core.scatter.protocol import Scatter, ridge_unit
 from ..._core.sufficient_stats import SufficientStatistics
 from ..._core.warn import Report, progress_bar
@@ -43,7 +44,7 @@ class RidgeSearch:
 
 
 class FoldResult(NamedTuple):
-    """The scatter of a fold's held-out scores, about their own mean and about the training mean.
+    """The scatter of a fold's held-out scores, about their own mean and that of all its rows.
 
     Each has shape (candidates, 3, components), with the middle axis xx, yy and xy. ``seconds``
     is the time a candidate, and ``converged`` has one entry each.
@@ -73,12 +74,12 @@ def search_ridges(
         for view, grid in enumerate(given)
     ]
     del scatter
-    folds = Parallel(n_jobs=n_jobs, prefer="threads", return_as="generator")(
+    calls = (
         delayed(_score_fold)(solver, train, test, grids, problem)
         for train, test in zip(trains, tests, strict=True)
         if test.n_rows
     )
-    results = []
+    folds, results = in_rounds(calls, 1 + len(tests) // 20, n_jobs=n_jobs, prefer="threads"), []
     try:
         with progress_bar("Cross-validating", len(tests)) as bar:
             for result in folds:
@@ -133,9 +134,10 @@ def _score_fold(
     results = solver.held_out(fitted, held_out, grids, problem.n_components)
     width = max(result.scatters.shape[1] for result in results)
     dof, centred, shifted = fitted.marginals.samples.dof, [], []
+    trained, tested = (scatter.marginals.samples.weight for scatter in (fitted, held_out))
     for scatters, (a, b), _ in results:
         centred.append(pad_columns(dof * scatters, width))
-        gaps = dof * held_out.marginals.samples.weight * np.array([a * a, b * b, a * b])
+        gaps = dof * tested * (trained / (trained + tested)) ** 2 * np.array([a * a, b * b, a * b])
         shifted.append(centred[-1] + pad_columns(gaps, width))
     seconds = (time.perf_counter() - began) / len(results)
     return FoldResult(
@@ -146,13 +148,16 @@ def _score_fold(
 def _scores(
     results: Sequence[FoldResult], tests: Sequence[SufficientStatistics]
 ) -> tuple[Array, Array]:
-    """Return the candidates' scores by fold and overall, pooling folds that have none alone."""
-    if all(map(_can_be_scored, tests)):
-        by_fold = np.array([_total_correlation(result.centred) for result in results])
-        return by_fold, by_fold.mean(axis=0)
+    """Return the candidates' scores on each fold alone, if all have one, and on the pooled folds.
+
+    A fold of sorted rows lacks the very variation that the views share, which pooling restores.
+    """
     width = max(result.shifted.shape[-1] for result in results)
     pooled = reduce(np.add, (pad_columns(result.shifted, width) for result in results))
-    return np.full((len(tests), len(pooled)), np.nan), _total_correlation(pooled)
+    by_fold = np.full((len(tests), len(pooled)), np.nan)
+    if all(map(_can_be_scored, tests)):
+        by_fold = np.array([_total_correlation(result.centred) for result in results])
+    return by_fold, _total_correlation(pooled)
 
 
 def _can_be_scored(test: SufficientStatistics) -> bool:

@@ -26,7 +26,7 @@ from ..tuning import best_ridges
 from . import dense
 from .solution import RidgeSolution
 
-#: Keeps the likelihood finite when correlations of 1 are forced.
+#: Keeps the likelihood finite at correlations of 1.
 _LARGEST_CORRELATION = 1 - 1e-12
 
 
@@ -85,8 +85,12 @@ class GaussianSolution(RidgeSolution):
 
     def compact(self, model: LinearModel, options: CompactOptions) -> LinearModel:
         """See :class:`Solution`."""
-        marginals = tuple(marginal.without_rows() for marginal in self.marginals)
+        marginals = self.without_rows().marginals
         return super().compact(replace(cast(GaussianModel, model), marginals=marginals), options)
+
+    def without_rows(self) -> "GaussianSolution":
+        """Write out any principal axes that are held as mixtures of the rows."""
+        return replace(self, marginals=tuple(part.without_rows() for part in self.marginals))
 
     def importances(self) -> Array:
         """See :class:`Solution`."""

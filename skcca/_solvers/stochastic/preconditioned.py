@@ -8,6 +8,7 @@ import numpy as np
 from ..._core.classes import NewClasses
 from ..._core.column_stats import ColumnStats
 from ..._core.linalg import Array, inverse_root, pad_columns, reciprocal
+from ..._core.memory import require_memory
 from ..._core.projection import widened
 from ..._core.running_stats import RunningStats
 from ..leverage import uncorrelated_df
@@ -168,7 +169,13 @@ class PreconditionedSolver:
         """Give y's view rows for new classes, and the sketch any more columns that they allow."""
         x, y = old.views
         m = _carried_columns(settings.n_components, widths)
-        if isinstance(metric := y.metric, FullMetric):
+        is_full = isinstance(metric := y.metric, FullMetric)
+        require_memory(
+            8.0 * new.width * (_SKETCH_COPIES * m + _METRIC_COPIES * new.width * is_full),
+            f"A stream of {new.width:,} classes",
+            "Name them all in the first call to partial_fit, which then chooses a smaller metric.",
+        )
+        if isinstance(metric, FullMetric):
             metric = FullMetric(new.square(metric.covariance), new.square(metric.whitener), 1.0)
             weights, covariance, penalty = map(new.rows, (y.weights, y.covariance, y.penalty))
             y = SketchView(np.arange(new.width), weights, covariance, penalty, metric)

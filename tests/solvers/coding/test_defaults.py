@@ -52,8 +52,12 @@ def test_results_do_not_depend_on_units(solver, noise, labelled):
     X[:, :2] *= X[:, 2:4] > 1
     units = np.geomspace(1e-8, 1e8, 8)
     y, other = (y, y) if labelled else (np.sin(X[:, 2:5]), np.sin(X[:, 2:5]) * [1e-5, 1, 1e5])
-    plain = coder(6, solver=solver, noise=noise, tol=0.1).fit(X, y)
-    scaled = coder(6, solver=solver, noise=noise, tol=0.1).fit(X * units, other)
+    plain = coder(
+        6, solver=solver, noise=noise, tol=0.1, target_type="labels" if labelled else "auto"
+    ).fit(X, y)
+    scaled = coder(
+        6, solver=solver, noise=noise, tol=0.1, target_type="labels" if labelled else "auto"
+    ).fit(X * units, other)
     assert_allclose(scaled.transform(X * units), plain.transform(X), atol=1e-4)
     assert_allclose(scaled.feature_importances_, plain.feature_importances_, atol=1e-4)
     if labelled:
@@ -67,7 +71,7 @@ def test_an_outlying_cell_in_the_one_column_that_matters_is_clipped(row, streami
     y = rng.integers(3, size=3500)
     X = rng.standard_normal((3500, 4)) + np.outer(y, [0, 0, 6, 0])
     X[row, 2] = 1e9
-    given, model = container(X[:3000]), coder()
+    given, model = container(X[:3000]), coder(target_type="labels")
     with pytest.warns(UserWarning, match=r"X has outliers.*1 column.*2, for one"):
         (model.partial_fit if streaming else model.fit)(given, y[:3000]).transform(X)
     assert feature_accuracy(model, X, y, 3000) > 0.98
@@ -106,10 +110,10 @@ def test_a_rare_class_that_comes_last_gets_its_share_of_the_atoms():
 def test_a_sorted_stream_resumes_from_a_pickle_bit_for_bit():
     X, y = blobs(5000, 6, 4)
     X, y = X[y.argsort()], np.sort(y)
-    model = stream(coder(8), X[:3300], y[:3300], 700, classes=np.unique(y))
+    model = stream(coder(8, target_type="labels"), X[:3300], y[:3300], 700, classes=np.unique(y))
     model.predict(X)
     resumed = pickle.loads(pickle.dumps(model)).partial_fit(X[3300:], y[3300:])
-    whole = coder(8).partial_fit(X, y)
+    whole = coder(8, target_type="labels").partial_fit(X, y)
     assert_array_equal(resumed.predict_proba(X), whole.predict_proba(X))
 
 
@@ -152,14 +156,21 @@ def test_class_atoms_gather_no_common_part_on_a_wide_table():
 def test_the_codes_take_over_where_no_line_parts_the_classes(way, n_rows):
     X, y = datasets.make_circles(n_rows, noise=0.1, factor=0.4, random_state=0)
     order = np.argsort(y) if way == "sorted" else slice(None)
-    model = coder().fit(X, y) if way == "fit" else coder().partial_fit(X[order], y[order])
+    model = (
+        coder(target_type="labels").fit(X, y)
+        if way == "fit"
+        else coder(target_type="labels").partial_fit(X[order], y[order])
+    )
     assert model.readout_weights_["codes"] > 0
     assert np.mean(model.predict(X) == y) > 0.93
 
 
 def test_probabilities_are_tempered_where_the_training_rows_flatter():
     X, y = blobs(1200, 300, 3, noise=8.0)
-    model, peer = coder().fit(X[:200], y[:200]), LinearDiscriminantAnalysis("lsqr", "auto")
+    model, peer = (
+        coder(target_type="labels").fit(X[:200], y[:200]),
+        LinearDiscriminantAnalysis("lsqr", "auto"),
+    )
     found, plain = (m.predict_proba(X[200:]) for m in (model, peer.fit(X[:200], y[:200])))
     assert log_loss(y[200:], found) < 0.9 * log_loss(y[200:], plain)
 

@@ -215,7 +215,7 @@ def test_auto_iterates_only_on_wide_data_and_repeats_its_result(capsys):
 def test_labels_need_no_n_components_however_wide_x_is():
     X, y = word_pairs(6000, 5000)
     labels = y[:, :4].argmax(axis=1)
-    model = CanonicalRidge().fit(X, labels)
+    model = CanonicalRidge(target_type="labels").fit(X, labels)
     assert (model.solver_, model.n_components_) == ("iterative", 3)
     assert (model.predict(X) == labels).mean() > 0.7
 
