@@ -135,8 +135,7 @@ def confounds_of(estimator: Any) -> tuple[int, ...]:
 
 def ridge_scales(model: Any) -> tuple[Scale, ...]:
     """Return the units in which one of our linear models adds each view's ridge."""
-    problem = model._current_problem(model._trainable)
-    return problem.scales if hasattr(problem, "scales") else (problem.scale,) * 2
+    return tuple(model._current_problem(model._trainable).scales)
 
 
 def read_as_fitted(estimator: Any, X: Any, y: Any) -> PairedData:

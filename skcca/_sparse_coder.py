@@ -26,12 +26,13 @@ from ._inputs.reading import Schema
 from ._models.coder import CoderModel
 from ._models.lasso import Lasso
 from ._solvers.coding.atoms import default_count
-from ._solvers.coding.classes import with_classes
+from ._solvers.coding.blocks import SOLVERS
+from ._solvers.coding.classes import as_classifier, with_classes
 from ._solvers.coding.covariance import as_array
 from ._solvers.coding.noise import NOISES, require_room
 from ._solvers.coding.readout import CodingSolution
 from ._solvers.coding.state import CodingSettings, CodingState
-from ._solvers.coding.training import SOLVERS, CodingStream, extend_coder, fit_coder, solve_coder
+from ._solvers.coding.training import CodingStream, extend_coder, fit_coder, solve_coder
 from ._solvers.stream import Passes
 from ._storage.learned import Learned
 
@@ -49,9 +50,9 @@ class SparseCovarianceCoder(
     With ``k1`` and ``k2`` at ``"auto"``, results do not depend on any column's units. A column
     with outliers, such as a sentinel for a missing value, is clipped, with a warning.
 
-    A classifier's :meth:`predict` joins discriminant analysis of the codes with shrinkage
-    discriminant analysis of X, as far as each does well on rows that it has not seen. With
-    labels the model keeps about 1,000 rows, or 32 a class, so a stream may be sorted by class.
+    :meth:`predict` joins a readout of the codes with a linear one of X, as far as each does well on
+    rows that it has not seen. The model keeps a sample of about 1,000 rows, or 32 a class, so a
+    stream may be sorted.
 
     Parameters
     ----------
@@ -67,7 +68,8 @@ class SparseCovarianceCoder(
         Added to the diagonal of each view's residual scatter, so the noise variance is at
         least ``k / n_samples``. A smaller value gives that view more weight. ``"auto"`` keeps
         that floor at a share of each column's own size: 0.05 for y, and for X the
-        largest, up to 1, that keeps X's correlation with y in the first rows.
+        largest, up to 1, that keeps X's correlation with y in the first rows. Against a numeric y,
+        few rows for the columns raise it further.
     positive_code : bool, default=True
         Whether codes are non-negative.
     label_contrast : bool, default=True
@@ -117,8 +119,7 @@ class SparseCovarianceCoder(
         Variable importance in projection (VIP), with the atoms' filters as the weights. The mean
         square is 1.
     readout_weights_ : dict
-        For a classifier, how much the log-likelihoods of the ``"linear"`` one of X and of that of
-        the ``"codes"`` count in :meth:`predict_proba`.
+        How much the ``"linear"`` readout of X and that of the ``"codes"`` count in :meth:`predict`.
     objective_history_ : ndarray of shape (n_passes,)
         After each pass of :meth:`fit`, the negative log posterior of the atoms and noise
         given the codes of a fixed sample, per row. It is not comparable across ``alpha``,
@@ -283,7 +284,7 @@ class SparseCovarianceCoder(
         score : float
             At most 1, and comparable across all parameters.
         """
-        variance, predict = self._model.regression.variance, self._model.predict
+        variance, predict = self._model.regression.variance, self._model.predict_by_codes
         data, scale = self._read_scored(X, y, sample_weight), dict(self._fitted.fixed)["scale"]
         units = reciprocal(variance) if scale else np.ones_like(variance)
         error = weight = 0.0
@@ -301,7 +302,7 @@ class SparseCovarianceCoder(
         return replace(model, tol=tol, n_jobs=self.n_jobs)
 
     def _readout_weights(self) -> dict[str, float]:
-        if not self._classifies() or (weights := self._solution.class_weights) is None:
+        if (weights := self._solution.weights) is None:
             raise AttributeError(NOT_A_CLASSIFIER)
         return dict(zip(("linear", "codes"), weights.get(), strict=True))
 
@@ -322,7 +323,7 @@ class SparseCovarianceCoder(
             step_size=check_number("step_size", self.step_size, positive=True),
             batch_size=check_count("batch_size", self.batch_size),
             label_contrast=check_flag("label_contrast", self.label_contrast),
-            classifies=schema.y.classifies or not schema.has_labels,
+            predicts=schema.y.predicts if schema.has_labels or schema.y.width == 1 else "either",
         )
         n_atoms = settings.n_atoms or default_count(schema.widths, schema.has_labels)
         require_room(schema.widths, settings.noise, n_atoms, schema.y.width * schema.has_labels)
@@ -331,6 +332,13 @@ class SparseCovarianceCoder(
     def _partial_fit(
         self, problem: CodingSettings, state: CodingStream | None, data: PairedData
     ) -> CodingStream:
+        if (
+            state
+            and state.state
+            and state.state.labelled
+            and problem.predicts == "classes" != state.settings.predicts
+        ):
+            state = replace(state, state=as_classifier(state.state))
         return extend_coder(self._resumed(state, problem), data.chunks(), data.widths)
 
     def _with_classes(self, state: CodingStream, new: NewClasses, schema: Schema) -> CodingStream:

@@ -18,28 +18,28 @@ from ._inputs.params import (
     check_flag,
     check_number,
     check_ridge,
+    check_scales,
 )
 from ._inputs.reading import Schema, check_components
 from ._solvers.chance import NEAR_ONE, are_by_chance
 from ._solvers.held_out import RowCount
 from ._solvers.stochastic.batch import StochasticSettings
 from ._solvers.stochastic.training import (
-    OUTLIER_SHARE,
     SOLVERS,
     Stepper,
     StochasticState,
     StochasticStream,
     StreamSolution,
     fit_stochastic,
-    ridges_of,
     solve_stream,
-    with_ridges,
 )
 from ._solvers.stream import Passes
 from ._storage.learned import Learned
 
 #: Carrying every component of a view this narrow costs little more than the spare ones do.
 _NARROW = 32
+#: The limit of ``max_iter="auto"``.
+_MOST_PASSES = 100
 
 
 class StochasticRiemannianCCA(
@@ -48,8 +48,9 @@ class StochasticRiemannianCCA(
 ):
     """Canonical correlation analysis learned from a stream, for any number of features.
 
-    Above 2,048 columns a view, memory and work per row are linear in the width. Narrower views
-    start exactly, and take stochastic steps once their signal is clear of noise.
+    Above 2,048 columns a view, memory and work per row are linear in the width. Such a view is
+    solved exactly within its leading principal directions, with stochastic steps outside them.
+    Narrower views start exactly, and take stochastic steps once their signal is clear of noise.
 
     A stream measures itself on each block before it learns from it. Reading the model warns if it
     cannot be told from noise, is still improving fast or is overfitted, or if the rows are sorted.
@@ -59,9 +60,10 @@ class StochasticRiemannianCCA(
     n_components : int, default=None
         Number of components. None keeps all that labels, or a view of up to 32 columns, allow.
         Between wider views it is 2.
-    k1, k2 : float or "auto", default=0.0
+    k1, k2 : float or "auto", default="auto"
         Ridges added to the diagonal of the centred scatter matrix of X and of y, from 0
-        (CCA) to infinity (PLS). ``"auto"`` is half of the view's total variance so far.
+        (CCA) to infinity (PLS). ``"auto"`` is tuned as in :class:`CanonicalRidge`, on the part of
+        the stream that is solved exactly. Without one, it is the view's total variance.
     solver : {"preconditioned", "rsg+"}, default="preconditioned"
         ``"preconditioned"`` converges to the exact solution. ``"rsg+"`` is the algorithm
         of Meng, Chakraborty and Singh (2021), which settles near partial least squares.
@@ -73,26 +75,27 @@ class StochasticRiemannianCCA(
         how a stream is cut. ``"auto"`` is 100 for ``"rsg+"``; otherwise blocks grow with
         the stream, up to a size set by the width.
     metric_rank : int or "auto", default="auto"
-        Rank of the preconditioned solver's estimate of each view's covariance, which takes memory
-        of rank times width. A signal of little variance may need the full rank. ``"auto"`` is full
-        up to 2,048 columns, and above that 32, or 0 if most columns are rare, as words are.
-    max_iter : int, default=100
+        Number of a view's principal directions that the preconditioned solver keeps, which takes
+        memory of that times the width. A signal of little variance may need them all. ``"auto"`` is
+        all up to 2,048 columns, and above that 384. It is 32 if both views together have over
+        16,384 columns, and 0 if most columns are rare, as words are.
+    max_iter : int or "auto", default="auto"
         Most passes that :meth:`fit` makes; 1 asks for a single stream of the rows. The
         preconditioned solver takes one exact step in each later pass. Starting and checking those
-        takes a few more.
+        takes a few more. ``"auto"`` makes up to 100, but only if the first has not settled.
     tol : float, default=1e-5
         About the relative error of the objective at which :meth:`fit` stops: each pair's residual
         must be within its square root. ``"rsg+"`` stops when a pass adds less than this share.
     shuffle : bool, default=True
         Whether :meth:`fit` streams the rows in random order.
-    scale : bool, default=False
-        Whether to standardise the columns first.
+    scale : bool, "range", "auto" or a pair of those, default="auto"
+        The columns' units for the ridge, as in :class:`CanonicalRidge`.
     half_life : float, default=None
         Number of rows after which a row's weight has halved. None never forgets.
     drop_outliers : bool, default=True
-        Whether a stream leaves out a row whose values lie far beyond all the others. Rows of a
-        kind that recurs, with their farthest value in the same column, are data and are kept.
-        :meth:`fit` keeps every row, unless it makes one pass.
+        Whether a stream bounds the influence of a row with a value far beyond all the others, by
+        moving it towards the mean in both views. Values that recur are soon taken whole. With a
+        ``max_iter`` above 1, :meth:`fit` takes every row as it is.
     correlation_power : float, default=0.0
         Scores are multiplied by this power of their correlation, which helps retrieval.
     readout : {"auto", "corrected", "training"}, default="auto"
@@ -131,7 +134,7 @@ class StochasticRiemannianCCA(
     n_iter_ : int
         Passes made by :meth:`fit`; 1 for a stream.
     n_outliers_ : int
-        Rows that a stream left out, as their values lay far beyond all the others.
+        Rows that a stream has shrunk, as their values lay far beyond all the others.
     n_components_, n_samples_seen_, n_features_in_ : int
         Numbers of components, of rows given and of columns of X.
     classes_ : ndarray
@@ -168,16 +171,16 @@ class StochasticRiemannianCCA(
         self,
         n_components: int | None = None,
         *,
-        k1: float | str = 0.0,
-        k2: float | str = 0.0,
+        k1: float | str = "auto",
+        k2: float | str = "auto",
         solver: str = "preconditioned",
         step_size: float = 1.0,
         batch_size: int | str = "auto",
         metric_rank: int | str = "auto",
-        max_iter: int = 100,
+        max_iter: int | str = "auto",
         tol: float = 1e-5,
         shuffle: bool = True,
-        scale: bool = False,
+        scale: Any = "auto",
         half_life: float | None = None,
         drop_outliers: bool = True,
         correlation_power: float = 0.0,
@@ -205,24 +208,22 @@ class StochasticRiemannianCCA(
         self.random_state = random_state
         self.verbose = verbose
 
-    k1_ = fitted(lambda self: self._ridges()[0])
-    k2_ = fitted(lambda self: self._ridges()[1])
+    k1_ = fitted(lambda self: self._solution.ridges[0])
+    k2_ = fitted(lambda self: self._solution.ridges[1])
     n_outliers_ = fitted(lambda self: self._solution.n_outliers)
-
-    def _ridges(self) -> list[float]:
-        return ridges_of(self._solution, self._trainable.state.settings)
 
     def _problem(self, schema: Schema) -> StochasticSettings:
         check_flag("shuffle", self.shuffle)
         batch_size = check_count("batch_size", self.batch_size, also=("auto",))
         metric_rank = check_count("metric_rank", self.metric_rank, minimum=0, also=("auto",))
+        ridges = (
+            check_ridge("k1", self.k1, rules=["auto"]),
+            check_ridge("k2", self.k2, rules=["auto"]),
+        )
         return StochasticSettings(
             n_components=check_components(self.n_components, schema) or _default_components(schema),
-            ridges=(
-                check_ridge("k1", self.k1, rules=["auto"]),
-                check_ridge("k2", self.k2, rules=["auto"]),
-            ),
-            scale=check_flag("scale", self.scale),
+            ridges=ridges,
+            scales=check_scales(self.scale, ridges),
             half_life=self.half_life and float(self.half_life),
             step_size=check_number("step_size", self.step_size, positive=True),
             batch_size=0 if batch_size == "auto" else batch_size,
@@ -251,11 +252,19 @@ class StochasticRiemannianCCA(
         settings = state.settings._replace(n_components=self._problem(schema).n_components)
         return replace(state, settings=settings).with_classes(new, Stepper(settings).with_classes)
 
+    def _most_passes(self) -> int:
+        given = check_count("max_iter", self.max_iter, also=("auto",))
+        return _MOST_PASSES if given == "auto" else int(given)
+
     def _fit_passes(
         self, settings: StochasticSettings, data: PairedData, passes: Passes
     ) -> tuple[StochasticStream, bool]:
         settings = _with_batch_size(settings, data)
-        return fit_stochastic(settings, data.faded(settings.half_life), passes, self.shuffle)
+        # RSG+ never settles at CCA, so its first pass says nothing of the later ones.
+        may_stop = self.max_iter == "auto" and settings.solver != "rsg+"
+        return fit_stochastic(
+            settings, data.faded(settings.half_life), passes, self.shuffle, may_stop
+        )
 
     def _solve(
         self, problem: StochasticSettings, learned: Learned[StochasticStream]
@@ -263,19 +272,12 @@ class StochasticRiemannianCCA(
         solution: StreamSolution = learned.state.solution or solve_stream(learned.state)
         if dict(learned.fixed)["n_components"] is None:
             solution = solution.without_zeros()
-        solution = with_ridges(solution, learned.state)
         correlations, rows = {(0, 1): solution.correlations}, RowCount.of_samples(solution.samples)
         warn_if_beyond_rank(solution.width, solution.rank)
         if are_by_chance(solution.views, correlations, rows, high=NEAR_ONE):
             warn_of_chance()
         elif solution.warning:
             warn(solution.warning, ConvergenceWarning)
-        n_outliers, n_rows = solution.n_outliers, solution.samples.n_rows
-        if n_outliers > max(1, OUTLIER_SHARE * n_rows):
-            warn(
-                f"The stream left out {n_outliers:,} of {n_outliers + n_rows:,} rows, whose "
-                "values lay far beyond all the others. If they are real, set drop_outliers=False."
-            )
         return solution
 
 

@@ -195,7 +195,7 @@ class OnlineEstimator(StreamingEstimator[SettingsT, Stream[SettingsT, StateT], S
 
     #: A line of progress, given the number of passes and the objective.
     _progress: ClassVar[str] = "pass {}: objective {:.6f}"
-    max_iter: int
+    max_iter: Any
     tol: float
     random_state: Any
 
@@ -214,15 +214,18 @@ class OnlineEstimator(StreamingEstimator[SettingsT, Stream[SettingsT, StateT], S
             stream, converged = self._fit_passes(settings, data, passes)
         if not converged and passes.max_iter > 1:
             warn(
-                f"fit did not converge within max_iter={self.max_iter} passes. Raise max_iter or "
+                f"fit did not converge within max_iter={passes.max_iter} passes. Raise max_iter or "
                 "tol.",
                 ConvergenceWarning,
             )
         return replace(stream, history=tuple(passes.history))
 
+    def _most_passes(self) -> int:
+        return int(check_count("max_iter", self.max_iter))
+
     def _passes(self) -> Passes:
         return Passes(
-            check_count("max_iter", self.max_iter),
+            self._most_passes(),
             check_number("tol", self.tol),
             lambda *progress: self._report(self._progress.format(*progress)),
         )

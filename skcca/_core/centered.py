@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from .linalg import Array, Matrix
-from .matrices import stack, take_columns, to_dense
+from .matrices import column_extremes, stack, take_columns, to_dense
 from .parallel import row_tiles
 
 #: A thin product is fastest in tiles this small, which BLAS neither repacks nor threads.
@@ -140,7 +140,7 @@ def project(rows: Matrix, mean: Array, weights: Array) -> Array:
 def center_and_sum(
     pieces: Sequence[Matrix], origin: Array, weights: Array, single: bool = False
 ) -> tuple[Centered, Array, Array, Array]:
-    """Return the rows about ``origin``, with their weighted sums, squares and peak squares.
+    """Return the rows about ``origin``, with their weighted sums and squares, and their two ends.
 
     With ``single``, a large dense block of moderate values is kept in single precision, which
     halves the cost of its products. It is centred and summed in double precision first.
@@ -152,18 +152,18 @@ def center_and_sum(
         stored = np.square(rows.data.data - rows.offset[columns])
         stored_weights = np.repeat(weights, np.diff(rows.data.indptr))
         zero_weight = np.maximum(weights.sum() - np.bincount(columns, stored_weights, width), 0)
-        peak = np.square(rows.offset)
-        squares = np.bincount(columns, stored * stored_weights, width) + peak * zero_weight
-        np.maximum.at(peak, columns, stored)
-        return rows, rows.tdot(weights), squares, peak
+        squares = (
+            np.bincount(columns, stored * stored_weights, width) + rows.offset**2 * zero_weight
+        )
+        return rows, rows.tdot(weights), squares, column_extremes([rows.data]).T - rows.offset
 
     if single and len(weights) * width >= _ROUNDED_VALUES:
         with np.errstate(all="ignore"):
             result = _center_dense(
                 pieces, origin, weights, np.empty((len(weights), width), np.float32)
             )
-        _, sums, _, peak = result
-        peak = peak[(peak > 0) | (sums != 0)]
+            peak = np.square(result[3]).max(axis=0)
+        peak = peak[(peak > 0) | (result[1] != 0)]
         if ((peak > 1 / _ROUNDED_SQUARES) & (peak < _ROUNDED_SQUARES)).all():
             return result
     return _center_dense(pieces, origin, weights, np.empty((len(weights), width)))
@@ -173,16 +173,17 @@ def _center_dense(
     pieces: Sequence[Array], origin: Array, weights: Array, data: Array
 ) -> tuple[Centered, Array, Array, Array]:
     """Fill ``data`` tile by tile, so that each is summed while it is still in the cache."""
-    sums, squares, peak = np.zeros((3, len(origin)))
+    sums, squares = np.zeros((2, len(origin)))
+    low, high = ends = np.full((2, len(origin)), [[np.inf], [-np.inf]])
     start, typed_weights = 0, weights.astype(data.dtype)
     for tile in _centered_tiles(pieces, origin, len(weights)):
         rows, start = slice(start, start + len(tile)), start + len(tile)
         sums += weights[rows] @ tile
         data[rows] = tile
-        squared = np.square(data[rows])
-        squares += typed_weights[rows] @ squared
-        np.maximum(peak, squared.max(axis=0), out=peak)
-    return Centered(data, np.zeros(len(origin))), sums, squares, peak
+        squares += typed_weights[rows] @ np.square(data[rows])
+        np.minimum(low, data[rows].min(axis=0), out=low)
+        np.maximum(high, data[rows].max(axis=0), out=high)
+    return Centered(data, np.zeros(len(origin))), sums, squares, ends
 
 
 def _centered_tiles(pieces: Sequence[Array], origin: Array, n_rows: int) -> Iterator[Array]:

@@ -1,13 +1,13 @@
 """Running weights, means and variances, in memory linear in the number of columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .centered import Centered, center_and_sum
-from .linalg import EPS, Array, Matrix
-from .matrices import row_at
+from .linalg import EPS, Array, Matrix, reciprocal
+from .matrices import joint_extremes, row_at
 
 #: Under forgetting, the spread of a column that has gone dead falls without end. Below this it
 #: counts as 0: the solvers divide by its square, which would soon overflow.
@@ -99,16 +99,18 @@ def without_dead_columns(variance: Array) -> Array:
 
 @dataclass(frozen=True)
 class ColumnStats:
-    """Each column's mean, variance (over the total weight) and largest squared deviation."""
+    """Each column's mean, variance (over the total weight), largest squared deviation and ends."""
 
     mean: Array
     variance: Array
     peak: Array
+    extremes: Array
 
     @property
-    def are_rare(self) -> Array:
-        """Which columns have their variance from a few large values."""
-        return self.peak > _RARE_PEAK * self.variance
+    def are_mostly_rare(self) -> bool:
+        """Whether most columns have their variance from a few large values, as words do."""
+        n_rare = np.count_nonzero(self.peak > _RARE_PEAK * self.variance)
+        return bool(2 * n_rare > np.count_nonzero(self.variance))
 
     def without_forgotten(self, mean_square: Array, row: Array) -> "ColumnStats":
         """Count as constant the columns that forgetting has emptied, at their value in ``row``.
@@ -117,17 +119,22 @@ class ColumnStats:
         about the frequency times the variance. Only tens of half-lives make it far less.
         """
         alive = mean_square >= _DEAD_SHARE * self.variance
-        return ColumnStats(
-            np.where(alive, self.mean, row), self.variance * alive, self.peak * alive
-        )
+        mean, extremes = np.where(alive, self.mean, row), np.where(alive, self.extremes.T, row).T
+        return ColumnStats(mean, self.variance * alive, self.peak * alive, extremes)
 
     def restricted(self, columns: Array) -> "ColumnStats":
         """Keep some columns."""
-        return ColumnStats(self.mean[columns], self.variance[columns], self.peak[columns])
+        return ColumnStats(*(part[columns] for part in vars(self).values()))
 
     def faded(self, factor: float) -> "ColumnStats":
         """Let old extremes fade with their rows."""
-        return ColumnStats(self.mean, self.variance, self.peak * factor)
+        return replace(self, peak=self.peak * factor)
+
+
+def mean_squared_gap(gaps: Array, columns: ColumnStats) -> float:
+    """Return the mean square of some gaps from the columns' means, in standard deviations."""
+    precision = reciprocal(columns.variance)
+    return float(np.square(gaps) @ precision / max(np.count_nonzero(precision), 1))
 
 
 def update_columns(
@@ -145,15 +152,16 @@ def update_columns(
     """
     if columns is None:
         origin = row_at(pieces, int(weights.argmax()))
-        columns = ColumnStats(origin, np.zeros_like(origin), np.zeros_like(origin))
-    rows, sums, squares, peak = center_and_sum(pieces, columns.mean, weights, single)
+        columns = ColumnStats(origin, 0 * origin, 0 * origin, np.array([origin, origin]).T)
+    rows, sums, squares, ends = center_and_sum(pieces, columns.mean, weights, single)
     shift = share * sums
     mean = columns.mean + shift
     variance = (1 - share) * columns.variance + share * squares - shift**2
     variance = without_rounding_noise(variance, mean, 1.0)
-    peak = np.maximum(columns.peak, peak)
+    peak = np.maximum(columns.peak, np.square(ends).max(axis=0))
+    extremes = joint_extremes(columns.extremes, (ends + columns.mean).T)
     return (
-        ColumnStats(mean, variance, peak),
+        ColumnStats(mean, variance, peak, extremes),
         rows.moved(shift),
         np.maximum(squares - shift * (2 * sums - shift), 0),
     )

@@ -1,8 +1,8 @@
 """Finding outliers, such as a sentinel for a missing value, by a gap test.
 
-A few cells must lie beyond a wide gap from all the others, in a column that has shown enough values
-to judge them by. So a heavy tail, a rare column and a change of regime are no outliers. The coder
-and DeepCCA clip such cells, and the stochastic solvers drop their rows.
+One or two cells must lie beyond a wide gap from all the others, in a column that has shown enough
+values to judge them by. So a heavy tail, a rare column and events that recur are no outliers. The
+coder and DeepCCA clip such cells, and the stochastic solvers shrink their rows.
 """
 
 from collections.abc import Sequence
@@ -20,15 +20,17 @@ _GAP = 8.0
 #: Its column is clipped at this many times that distance, so an extreme value stays extreme.
 _MARGIN = 2.0
 #: A column is judged once it has had this many large values, or has them off the median in this
-#: share of a block's rows. The third share of those, or one, can be outliers.
-_FEWEST_VALUES, _FILLED_SHARE, _OUTLIER_SHARE = 20, 0.25, 0.1
+#: share of a block's rows.
+_FEWEST_VALUES, _FILLED_SHARE = 20, 0.25
+#: A column has at most so many outliers, or this share of its rows. More of them are data.
+_FEW, _OUTLIER_SHARE = 2, 1e-4
 #: A rarer column needs this many other values, and a gap that no image or count would leave.
 _RARE_VALUES, _RARE_GAP = 3, 500.0
 
 
 @dataclass(frozen=True)
 class ClipBounds:
-    """The sorted ``columns`` that have had an outlier.
+    """The sorted ``columns`` that have had outliers, and the ``counts`` of those.
 
     From its centre, a column's inliers ``reach`` so far, and the ``worst`` cell so far.
     """
@@ -37,6 +39,7 @@ class ClipBounds:
     centres: Array = field(default_factory=lambda: np.zeros(0))
     reach: Array = field(default_factory=lambda: np.zeros(0))
     worst: Array = field(default_factory=lambda: np.zeros(0))
+    counts: Array = field(default_factory=lambda: np.zeros(0))
 
     @property
     def limits(self) -> tuple[Array, Array]:
@@ -63,13 +66,13 @@ class ClipBounds:
         A column is released once its gap has closed. ``seen`` describes the ``n_seen``
         earlier rows, as they were clipped.
         """
-        centres, reach, worst, earlier = np.zeros((4, rows.shape[1]))
+        centres, reach, worst, counts, earlier = np.zeros((5, rows.shape[1]))
         if seen is not None:
             centres, reach = seen.mean.copy(), np.sqrt(seen.peak)
             earlier = n_seen * seen.variance * reciprocal(seen.peak)  # the large values so far
         known, clipped = self.columns, np.zeros(rows.shape[1], bool)
         centres[known], reach[known], worst[known] = self.centres, self.reach, self.worst
-        clipped[known], earlier[known] = True, np.inf
+        clipped[known], counts[known], earlier[known] = True, self.counts, np.inf
 
         low, high = (to_dense(end).ravel() for end in (rows.min(axis=0), rows.max(axis=0)))
         extremes = np.maximum(high - centres, centres - low)
@@ -82,15 +85,15 @@ class ClipBounds:
 
         values = to_dense(rows[:, suspects])
         medians = np.median(values, axis=0)
-        counts = np.count_nonzero(values != medians, axis=0)
+        is_judged = is_known[is_suspect] | (np.count_nonzero(values != medians, axis=0) >= enough)
         centres[suspects] = np.where(reach[suspects] > 0, centres[suspects], medians)
-        most = np.maximum(_OUTLIER_SHARE * counts, 1) * (is_known[is_suspect] | (counts >= enough))
+        most = (max(_FEW, _OUTLIER_SHARE * n_seen) - counts[suspects]).clip(0) * is_judged
         deviations = abs(values - centres[suspects])
-        reach[suspects], has_gap = _inlier_reach(deviations, reach[suspects], most)
+        reach[suspects], n_new = _inlier_reach(deviations, reach[suspects], most)
         worst[suspects] = np.maximum(worst[suspects], deviations.max(axis=0))
-        clipped[suspects[has_gap]] = True
-        clipped &= worst > _GAP * reach
-        return ClipBounds(np.flatnonzero(clipped), centres[clipped], reach[clipped], worst[clipped])
+        counts[suspects] += n_new
+        kept = np.flatnonzero((counts > 0) & (worst > _GAP * reach))
+        return ClipBounds(kept, centres[kept], reach[kept], worst[kept], counts[kept])
 
 
 def _can_be_judged(
@@ -108,7 +111,7 @@ def _can_be_judged(
 
 
 def _inlier_reach(deviations: Array, earlier: Array, most: Array) -> tuple[Array, Array]:
-    """Return each column's largest deviation below its last wide gap, and whether it has a gap.
+    """Return each column's largest deviation below its last wide gap, and the cells above it.
 
     At ``most`` so many cells lie above it, and the ``earlier`` reach lies below.
     """
@@ -118,22 +121,32 @@ def _inlier_reach(deviations: Array, earlier: Array, most: Array) -> tuple[Array
     above = np.arange(1, len(falling))[:, None]
     gaps = (falling[:-1] > _GAP * falling[1:]) & (falling[1:] > 0) & (above <= most)
     n_outliers = (gaps * above).max(axis=0, initial=0)
-    return falling[n_outliers, np.arange(len(n_outliers))], n_outliers > 0
+    return falling[n_outliers, np.arange(len(n_outliers))], n_outliers
 
 
-def outlier_kinds(
+def shrinkage(
     pieces: Sequence[Matrix], old: ColumnStats | None, new: ColumnStats, n_seen: float
 ) -> Array:
-    """Return, for each row of a block, the column of its farthest outlier plus 1, or else 0.
+    """Return the factor that brings each row of a block within the bounds, which is mostly 1.
 
     ``old`` and ``new`` are the view's statistics before and after the block.
     """
-    columns = np.flatnonzero(new.peak > (_GAP**2 * old.peak if old else 0.0))
+    n_rows = sum(piece.shape[0] for piece in pieces)
+    # In a first block, the inliers reach at least as far as their standard deviation.
+    least = old.peak if old else (new.variance - _FEW * new.peak / n_rows).clip(0.0)
+    columns = np.flatnonzero(new.peak > (_GAP - 1) ** 2 * least)
     if len(columns):
         rows = stack([take_columns(piece, columns) for piece in pieces])
         bounds = ClipBounds().after(rows, old and old.restricted(columns), n_seen)
         if len(bounds.columns):
             distances = abs(to_dense(rows[:, bounds.columns]) - bounds.centres) / bounds.reach
-            farthest = columns[bounds.columns[distances.argmax(axis=1)]]
-            return (farthest + 1) * (distances.max(axis=1) > _MARGIN)
-    return np.zeros(sum(piece.shape[0] for piece in pieces), int)
+            return _MARGIN / np.maximum(distances.max(axis=1), _MARGIN)
+    return np.ones(n_rows)
+
+
+def shrunk(rows: Matrix, factors: Array, centre: Array) -> Matrix:
+    """Move rows towards a centre, which keeps every linear relation among their values."""
+    if sparse.issparse(rows):
+        moves = sparse.csr_array(1 - factors[:, None]) @ sparse.csr_array(centre[None])
+        return sparse.csr_array(sparse.diags_array(factors) @ rows + moves)
+    return np.where(factors[:, None] < 1, centre + factors[:, None] * (rows - centre), rows)

@@ -14,6 +14,7 @@ from .linalg import Array, Matrix, reciprocal
 from .matrices import row_at, stack
 from .outliers import ClipBounds
 from .rows import Block, Rows, block_weights, by_view, fading
+from .scatter.protocol import Marginals, Scale
 
 
 @dataclass(frozen=True)
@@ -94,10 +95,18 @@ class RunningStats:
             scales.append(scale)
         return RunningStats(samples, tuple(columns), tuple(scales)), views
 
+    def marginals(self, scales: tuple[Scale, ...], input_eps: tuple[float, ...] = ()) -> Marginals:
+        """Describe the columns as an exact solver does, with the units of their ridges."""
+        means, variances, _, extremes = zip(*(vars(c).values() for c in self.columns), strict=True)
+        diagonals = tuple(variance * self.samples.weight for variance in variances)
+        return Marginals(
+            self.samples, means, diagonals, input_eps, extremes=extremes, scales=scales
+        )
+
     def with_classes(self, new: NewClasses) -> "RunningStats":
         """Make room in y for new classes."""
         (x, y), (x_scale, y_scale) = self.columns, self.scales
-        y = ColumnStats(*map(new.rows, (y.mean, y.variance, y.peak)))
+        y = ColumnStats(*map(new.rows, vars(y).values()))
         y_scale = y_scale and RobustScale(new.rows(y_scale.deviation))  # labels have no outliers
         return RunningStats(self.samples, (x, y), (x_scale, y_scale))
 

@@ -49,7 +49,8 @@ class Encoder:
     def problem(self, alpha: float) -> Lasso:
         """Return the problem whose solutions are unit codes. The last two asked for are kept."""
         if (problem := self._problems.get(alpha)) is None:
-            problem = Lasso(self.gram * self.factors * self.factors[:, None], alpha, self.positive)
+            gram = self.gram * self.factors * self.factors[:, None]
+            problem = Lasso(gram, alpha, self.positive, len(self.filters.mean))
             if len(self._problems) > 1:
                 self._problems.clear()
             self._problems[alpha] = problem
@@ -71,8 +72,8 @@ class CodeRegression:
 
 
 @dataclass(frozen=True)
-class CodeClassifier:
-    """The sum of the evidence of X's clipped columns and of its unit codes, where each counts."""
+class CodeReadout:
+    """The sum of linear maps of X's clipped columns and of its unit codes, where each counts."""
 
     linear: Projection | None
     coded: Discriminant | None
@@ -81,7 +82,7 @@ class CodeClassifier:
     def __call__(
         self, rows: Matrix, bounds: ClipBounds, encode: Callable[[Matrix], Array]
     ) -> Array:
-        """Return each class's log probability, up to a constant."""
+        """Return the expected y, or each class's log probability up to a constant."""
         decisions = np.tile(self.intercept, (rows.shape[0], 1))
         if self.linear:
             decisions += self.linear(bounds.clip(rows))
@@ -92,14 +93,16 @@ class CodeClassifier:
 
 @dataclass(frozen=True)
 class CoderModel:
-    """Codes X, and reads y from the codes. Only one-hot y has a ``classifier``.
+    """Codes X, and reads y by a ``classifier`` or a ``regressor``.
 
-    Codes are found to the tolerance ``tol``, in ``n_jobs`` threads.
+    The ``regression`` is that on the codes alone. Codes are found to the tolerance ``tol``,
+    in ``n_jobs`` threads.
     """
 
     encoder: Encoder
     regression: CodeRegression
-    classifier: Lazy[CodeClassifier] | None
+    classifier: Lazy[CodeReadout] | None
+    regressor: Lazy[CodeReadout] | None
     means: tuple[Array, ...]
     alignment: Alignment | None = None
     tol: float = 1e-5
@@ -116,13 +119,16 @@ class CoderModel:
 
     def predict(self, rows: Matrix) -> Array:
         """See :class:`Model`."""
+        return self._read(self.regressor, rows) if self.regressor else self.predict_by_codes(rows)
+
+    def predict_by_codes(self, rows: Matrix) -> Array:
+        """Return the y that the codes alone predict."""
         return self.regression(self._unit_codes(rows, self.encoder.alpha))
 
     def decision_function(self, rows: Matrix) -> Array:
         """See :class:`Model`."""
         assert self.classifier is not None
-        encode = partial(self._unit_codes, alpha=self.encoder.alpha)
-        return self.classifier.get()(rows, self.encoder.bounds, encode)
+        return self._read(self.classifier, rows)
 
     def linear_scores(self, views: Sequence[Matrix]) -> list[Array]:
         """See :class:`CompactModel`."""
@@ -138,6 +144,10 @@ class CoderModel:
         permutation = np.zeros_like(cosines)
         permutation[pairs] = signs[pairs]
         return Alignment(permutation, (), float((signs * cosines)[pairs].mean()))
+
+    def _read(self, readout: Lazy[CodeReadout], rows: Matrix) -> Array:
+        encode = partial(self._unit_codes, alpha=self.encoder.alpha)
+        return readout.get()(rows, self.encoder.bounds, encode)
 
     def _unit_codes(self, rows: Matrix, alpha: float) -> Array:
         targets = self.encoder.targets(rows)

@@ -5,7 +5,8 @@ one, on their own optimality residual, so a code does not depend on its batch.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
+from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
@@ -20,15 +21,20 @@ _GROUP_VALUES = 2**16
 #: With this many atoms, the first checks run in single precision if the tolerance allows.
 _SINGLE_ATOMS, _SINGLE_TOL, _SINGLE_CHECKS = 64, 5e-6, 12
 _CG_STEPS, _HALVINGS = 6, 8
+#: Two thin products are faster than a square one from this many atoms a unit of rank.
+_FACTORED_ATOMS = 3
+#: A multiple of the identity, and then the factors of a matrix that is added to it.
+_Factors = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
 class Lasso:
-    """A coding problem. Methods return codes with exact zeros."""
+    """A coding problem, with any known bound on its rank. Methods return codes with exact zeros."""
 
     gram: Array
     alpha: float
     positive: bool
+    most_rank: float = np.inf
 
     def residual(self, codes: Array, targets: Array) -> Array:
         """Return each row's largest violation of the optimality conditions."""
@@ -70,10 +76,12 @@ class Lasso:
         self, goal: Array, point: Array | None, rows: Array, codes: Array, tol: float, n_checks: int
     ) -> tuple[Array, Array]:
         """Iterate in ``goal``'s precision, filling ``codes[rows]``; return what is unfinished."""
-        inverse, reflection, gram = self._operators[goal.dtype.type]
+        inverse, reflection, gram = (
+            partial(_times, factors=factors) for factors in self._operators[goal.dtype.type]
+        )
         allowed = tol * abs(goal).max(axis=1)
         # For non-negative codes the penalty is linear, and joins the targets.
-        drive = (goal - self.alpha * self.positive) @ inverse
+        drive = inverse(goal - self.alpha * self.positive)
         limit = 0.0 if self.positive else self.alpha / _COUPLING
         point = drive.copy() if point is None else point.astype(goal.dtype)
         for _ in range(n_checks):
@@ -83,9 +91,9 @@ class Lasso:
                 mirrored = abs(point) if self.positive else point - 2 * point.clip(-limit, limit)
                 point *= 1 - _RELAXATION / 2
                 point += drive
-                point += mirrored @ reflection
+                point += reflection(mirrored)
             codes[rows] = current = self._shrink(point, limit)
-            left = abs(self._steepest(current, goal - current @ gram)).max(axis=1) > allowed
+            left = abs(self._steepest(current, goal - gram(current))).max(axis=1) > allowed
             if not left.all():
                 rows, goal, allowed, drive, point = (
                     part[left] for part in (rows, goal, allowed, drive, point)
@@ -151,11 +159,24 @@ class Lasso:
         )
 
     @cached_property
-    def _operators(self) -> dict[type, list[Array]]:
-        identity = np.eye(len(self.gram))
-        inverse = _RELAXATION * np.linalg.inv(self.gram + _COUPLING * identity)
-        operators = inverse, _COUPLING * inverse - _RELAXATION / 2 * identity, self.gram
-        return {kind: [a.astype(kind) for a in operators] for kind in (np.float32, np.float64)}
+    def _operators(self) -> dict[type, list[_Factors]]:
+        """The splitting's matrices. Of atoms that far outnumber the columns, they are factored."""
+        size, half = len(self.gram), _RELAXATION / 2
+        if _FACTORED_ATOMS * self.most_rank > size:
+            inverse = _RELAXATION * np.linalg.inv(self.gram + _COUPLING * np.eye(size))
+            dense = inverse, _COUPLING * inverse - half * np.eye(size), self.gram
+            operators: list[_Factors] = [(0.0, matrix) for matrix in dense]
+        else:
+            tests = np.random.default_rng(0).standard_normal((size, int(self.most_rank)))
+            basis = np.linalg.qr(self.gram @ tests)[0]
+            values, axes = np.linalg.eigh(basis.T @ self.gram @ basis)
+            axes, drops = basis @ axes, _RELAXATION * values / (values + _COUPLING)
+            parts = (_RELAXATION / _COUPLING, -drops / _COUPLING), (half, -drops), (0.0, values)
+            operators = [(shift, axes * gains, axes.T) for shift, gains in parts]
+        return {
+            kind: [(shift, *(part.astype(kind) for part in rest)) for shift, *rest in operators]
+            for kind in (np.float32, np.float64)
+        }
 
     @cached_property
     def _root(self) -> Array:
@@ -168,6 +189,12 @@ class Lasso:
         goal = linalg.solve_triangular(self._root, linear, trans="T")
         code = optimize.nnls(self._root, goal, maxiter=100 * len(goal))[0]
         return code if self.positive else code[: len(target)] - code[len(target) :]
+
+
+def _times(rows: Array, factors: _Factors) -> Array:
+    shift, *matrices = factors
+    product: Array = reduce(np.matmul, matrices, rows)
+    return product + shift * rows if shift else product
 
 
 def _row_dot(a: Array, b: Array) -> Array:

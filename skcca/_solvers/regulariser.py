@@ -12,9 +12,6 @@ from .._core.scatter.protocol import Marginals, Scatter, ridge_unit
 
 #: A ridge as users give it: a number, "auto" or "oas".
 RidgeChoice = float | str
-#: For the stochastic solver, "auto" is this share of a view's total variance, in which up to so
-#: many of the largest columns count as the smallest of them.
-_VARIANCE_SHARE, _WINSORISED = 0.5, 20
 #: A ridge is as good as infinite once the scatter has this share of the sum.
 LEAST_RIDGE_GAIN = 1e-14
 
@@ -29,19 +26,6 @@ def shrinkage_ridge(samples: SampleCount, width: int, trace: float, squares: flo
         return 0.0
     excess = (samples.counted_rows + 1) * (squares - 1 / width) - squares - 1
     return float(trace / width * (squares + 1) / excess) if excess > 0 else np.inf
-
-
-def variance_ridge(diagonal: Array, samples: SampleCount) -> float:
-    """Return the stochastic solver's "auto" ridge, for a scatter's diagonal in the ridge's units.
-
-    Read as a prior, a ridge is the total variance times the odds against explaining a target. The
-    variances are winsorised, so that a few columns in large units do not silence all the others.
-    """
-    if not len(live := diagonal[diagonal > 0]):
-        return 0.0
-    place = len(live) - min(len(live) // 2 + 1, _WINSORISED)
-    total = np.minimum(live, np.partition(live, place)[place]).sum()
-    return float(_VARIANCE_SHARE * total / samples.counted_rows)
 
 
 def oas_ridge(scatter: Scatter, view: int) -> float:

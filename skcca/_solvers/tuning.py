@@ -21,7 +21,7 @@ from .regulariser import RidgeChoice, with_oas
 SHARES, _USUAL_PLACE = 10.0 ** np.arange(-6.0, 1.5, 0.5), 11
 USUAL_SHARE = float(SHARES[_USUAL_PLACE])
 #: The share where there is no estimate, and the least one where the estimate cannot be trusted.
-_CAUTIOUS_SHARE = 1.0
+CAUTIOUS_SHARE = 1.0
 #: A view with up to this many axes is always decomposed for the search.
 _MOST_AXES = 2048
 #: A ridge is judged by this many pairs at most.
@@ -40,9 +40,18 @@ _RARE_ROWS = 2.0
 
 
 def best_ridges(
-    path: RidgePath[Any], ridges: Sequence[RidgeChoice], design: Array, n_components: int | None
+    path: RidgePath[Any],
+    ridges: Sequence[RidgeChoice],
+    design: Array,
+    n_components: int | None,
+    columns: Marginals | None = None,
+    cautious: float = CAUTIOUS_SHARE,
 ) -> list[float]:
-    """Choose each "auto" ridge by the one-standard-error rule, over the pairs that are linked."""
+    """Choose each "auto" ridge by the one-standard-error rule, over the pairs that are linked.
+
+    If the path is that of a subspace, give the marginals of the ``columns`` themselves. The
+    share is at least the ``cautious`` one if those are rare.
+    """
     if "auto" not in ridges:
         return list(map(float, ridges))
     shares, grid = candidates(path, ridges)
@@ -50,7 +59,8 @@ def best_ridges(
     ranks = [len(spectrum.values) for spectrum in path.spectra]
     # A pair of rare columns does harm only by taking a real pair's place.
     with_choice = [(a, b) for a, b in links if min(ranks[a], ranks[b]) > n_pairs]
-    kept = shares >= min(least_share(path.scatter.marginals, with_choice, path.rows), shares[-1])
+    least = least_share(columns or path.scatter.marginals, with_choice, path.rows, cautious)
+    kept = shares >= min(least, shares[-1])
     shares, grid = shares[kept], grid[kept]
     found = [path.correlations(a, b, grid, n_pairs) for a, b in links]
     weights = np.repeat([design[link] for link in links], [part.shape[1] for part in found])
@@ -108,7 +118,7 @@ def ridges_for_iteration(
     if "auto" in ridges and is_cheap_to_tune(scatter):
         return best_ridges(RidgePath.for_search(scatter, ridges), ridges, design, n_components)
     return [
-        ridge_of_share(scatter, view, _CAUTIOUS_SHARE) if isinstance(k, str) else k
+        ridge_of_share(scatter, view, CAUTIOUS_SHARE) if isinstance(k, str) else k
         for view, k in enumerate(ridges)
     ]
 
@@ -123,7 +133,12 @@ def total_variance(marginals: Marginals, view: int, rows: RowCount) -> float:
     return float(marginals.diagonals[view] @ ridge_unit(marginals, view) ** 2 / rows.effective)
 
 
-def least_share(marginals: Marginals, links: Sequence[tuple[int, int]], rows: RowCount) -> float:
+def least_share(
+    marginals: Marginals,
+    links: Sequence[tuple[int, int]],
+    rows: RowCount,
+    cautious: float = CAUTIOUS_SHARE,
+) -> float:
     """Return 0, unless two linked views have rare columns.
 
     One row that two of those share makes them correlate, and the estimate would believe it.
@@ -136,7 +151,7 @@ def least_share(marginals: Marginals, links: Sequence[tuple[int, int]], rows: Ro
         / total_variance(marginals, view, rows)
         for view in views
     )
-    return max((max(_RARE_ROWS * share, _CAUTIOUS_SHARE) for share in shares), default=0.0)
+    return max((max(_RARE_ROWS * share, cautious) for share in shares), default=0.0)
 
 
 def rare_columns(marginals: Marginals, view: int) -> Array:

@@ -27,17 +27,17 @@ from .._inputs.columns import Partition
 from .._inputs.reading import Schema
 from .._inputs.targets import Target
 from .._models.alignment import Alignment
-from .._models.coder import CodeClassifier, CodeRegression, CoderModel, Encoder
+from .._models.coder import CodeReadout, CodeRegression, CoderModel, Encoder
 from .._models.lda import Discriminant
 from .._models.linear import Confounds, LinearModel, LinearReadout
 from .._models.multiview import MultiviewModel, StackedReadout
 from .._models.probabilistic import GaussianModel, Marginal
 from .._models.protocol import Lazy
 from .._models.readout import LeftOutFit, Stack
-from .._solvers.coding.classifier import ClassMoments, HeldOutScores
 from .._solvers.coding.covariance import CovarianceSketch, LowRankNoise
 from .._solvers.coding.dictionary import CodeMoments, Dictionary
 from .._solvers.coding.gradient import GradientFactors
+from .._solvers.coding.linear import HeldOutScores, LinearMoments
 from .._solvers.coding.online import OnlineAverages
 from .._solvers.coding.readout import CodingSolution
 from .._solvers.coding.replay import ReplayBuffer
@@ -55,6 +55,7 @@ from .._solvers.stochastic.metric import FullMetric, LowRankMetric
 from .._solvers.stochastic.preconditioned import Sketch
 from .._solvers.stochastic.rsg import RsgFactors, RsgState
 from .._solvers.stochastic.step import SketchView
+from .._solvers.stochastic.subspace import Directions, Subspace
 from .._solvers.stochastic.training import StochasticState, StreamSolution
 from .._solvers.stochastic.validation import ProgressiveValidation
 from .._solvers.stream import Stream
@@ -95,8 +96,8 @@ RECORDS = {
     # Statistics of rows.
     "rows": _entry(Rows, "views weights ends"),
     "tally": _entry(SampleCount, "n_rows weight typical_weight are_counts"),
-    "columns": _entry(ColumnStats, "mean variance peak"),
-    "fences": _entry(ClipBounds, "columns centres reach worst"),
+    "columns": _entry(ColumnStats, "mean variance peak extremes"),
+    "fences": _entry(ClipBounds, "columns centres reach worst counts"),
     "gauge": _entry(RobustScale, "deviation", fences="bounds"),
     "running stats": _entry(RunningStats, "samples columns scales"),
     "moments": _entry(Moments, "mean scatter extremes product_eps", tally="samples"),
@@ -137,8 +138,8 @@ RECORDS = {
     ),
     "encoder": _entry(Encoder, "filters gram positive alpha", fences="bounds"),
     "code regression": _entry(CodeRegression, "code_mean slopes y_mean variance"),
-    "code classifier": _entry(CodeClassifier, "linear coded intercept"),
-    "compact coder": _entry(CoderModel, "encoder regression classifier means alignment"),
+    "code classifier": _entry(CodeReadout, "linear coded intercept"),
+    "compact coder": _entry(CoderModel, "encoder regression classifier regressor means alignment"),
     # Solutions of the exact estimators.
     "view solution": _entry(ViewSolution, "mean std weights covariance penalty columns"),
     "ridge solution": _entry(RidgeSolution, _RIDGE_SOLUTION),
@@ -158,12 +159,14 @@ RECORDS = {
     "stream": _entry(Stream, "settings state pending history solution"),
     "stochastic settings": _entry(
         StochasticSettings,
-        "solver n_components ridges scale half_life step_size batch_size growing_blocks seed "
-        "metric_rank drop_outliers",
+        "solver n_components ridges scales half_life step_size batch_size growing_blocks seed "
+        "metric_rank drop_outliers share",
     ),
-    "stream state": _entry(StochasticState, "statistics iterates validation outliers"),
+    "stream state": _entry(StochasticState, "statistics iterates validation n_outliers"),
     "validation": _entry(ProgressiveValidation, "sums position design_effect"),
-    "sketch": _entry(Sketch, "views values noise continuous cross"),
+    "sketch": _entry(Sketch, "views values noise continuous share"),
+    "subspace": _entry(Subspace, "directions covariance weights continuous share expected age"),
+    "directions": _entry(Directions, "principal moving unit unexplained"),
     "sketch view": _entry(SketchView, "columns weights covariance penalty metric"),
     "full metric": _entry(FullMetric, "covariance whitener age"),
     "low-rank metric": _entry(LowRankMetric, "factor"),
@@ -173,14 +176,14 @@ RECORDS = {
     "averaged view": _entry(AveragedView, "weights covariance lengths"),
     "solution": _entry(
         StreamSolution,
-        f"{_SOLUTION} n_outliers warning",
+        f"{_SOLUTION} ridges n_outliers warning",
         tally="samples",
     ),
     # The coder.
     "coding settings": _entry(
         CodingSettings,
         "solver n_atoms alpha transform_alpha ridges positive noise scale step_size "
-        "batch_size label_contrast classifies seed",
+        "batch_size label_contrast predicts seed",
     ),
     "coding state": _entry(
         CodingState,
@@ -197,9 +200,11 @@ RECORDS = {
     "online averages": _entry(OnlineAverages, "codes squares contrast"),
     "gradient factors": _entry(GradientFactors, "roots code_covariance"),
     "class sample": _entry(ReplayBuffer, "rows labels keys"),
-    "class moments": _entry(ClassMoments, "means covariance cross", tally="samples"),
-    "trials": _entry(HeldOutScores, "linear coded labels weights"),
-    "coding solution": _entry(CodingSolution, "stats dictionary moments usage class_weights coder"),
+    "class moments": _entry(LinearMoments, "means covariance cross", tally="samples"),
+    "trials": _entry(HeldOutScores, "linear coded targets weights"),
+    "coding solution": _entry(
+        CodingSolution, "stats dictionary moments usage coder", class_weights="weights"
+    ),
     # DeepCCA.
     "network settings": _entry(
         NetworkSettings,

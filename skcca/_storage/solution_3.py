@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from .._core.column_stats import SampleCount
-from .._core.linalg import Array, reciprocal
+from .._core.linalg import Array, reciprocal, whitener
 from .._core.scatter.protocol import Scatter, ridge_unit
 from .._core.sufficient_stats import SufficientStatistics
 from .._inputs.views import by_view, partition_of, view_names
@@ -20,15 +20,18 @@ from .._models.lda import are_shares
 from .._models.linear import LinearReadout
 from .._models.protocol import Lazy
 from .._solvers.eigenproblem import Eigenproblem
-from .._solvers.leverage import support_df, view_df
+from .._solvers.held_out import RowCount
+from .._solvers.leverage import support_df, uncorrelated_df, view_df
 from .._solvers.multiview.dispatch import MultiviewProblem
 from .._solvers.multiview.solution import MultiviewSolution, views_of
 from .._solvers.preparation import Prepared
-from .._solvers.regulariser import oas_ridge
+from .._solvers.regulariser import Regulariser, oas_ridge
 from .._solvers.ridge.cv import RidgeSearch
 from .._solvers.ridge.probabilistic import GaussianProblem, GaussianSolution
-from .._solvers.solution import Solution, ViewSolution
-from .._solvers.stochastic.training import StreamSolution
+from .._solvers.solution import Leverage, Solution, ViewSolution
+from .._solvers.stochastic.batch import stream_ridges
+from .._solvers.stochastic.subspace import Subspace
+from .._solvers.stochastic.training import Stepper, StochasticStream, StreamSolution
 from .learned import Learned
 from .readout_3 import ViewsReadout3, left_out_moments
 from .version_3 import with_confounds
@@ -43,7 +46,10 @@ def solve(estimator: Any, learned: Learned[Any]) -> Any:
     """
     state = learned.state
     if isinstance(getattr(state, "solution", None), StreamSolution):
-        solution = _with_readout(estimator._solve(state.settings, learned), state.settings.scale)
+        learned = replace(learned, state=replace(state, solution=_with_ridges(state)))
+        solution = _with_readout(
+            estimator._solve(state.settings, learned), state.settings.scales[0]
+        )
         estimator._learned = replace(learned, state=replace(state, solution=solution))
     if not isinstance(state, SufficientStatistics | RidgeSearch):
         return None
@@ -75,6 +81,41 @@ def solve(estimator: Any, learned: Learned[Any]) -> Any:
     if isinstance(solution, GaussianSolution):
         return replace(solution, canonical=_with_readout(solution.canonical, scale))
     return _with_readout(solution, scale, n_confounds)
+
+
+def _with_ridges(stream: StochasticStream) -> StreamSolution:
+    """Give a stream's solution its penalties, and X the degrees of freedom that it then had."""
+    solution, settings, views, ridges = stream.solution, stream.settings, [], []
+    for view, k, scale in zip(solution.views, solution.ridges, settings.scales, strict=True):
+        unit = reciprocal(view.std) if scale else (view.std > 0) * 1.0
+        ridges.append(Regulariser.in_units(view.std**2, k / solution.samples.dof, unit))
+        views.append(replace(view, penalty=ridges[-1].plain_penalty))
+
+    def df() -> float:
+        stepper = Stepper(settings)
+        state = stream.flushed(stepper.take)
+        seen, iterates = state.statistics, state.iterates
+        if not isinstance(iterates, Subspace):
+            return stepper.solver.effective_df(iterates, seen, settings)
+        # Priors made up for too few rows, and for rare columns.
+        asked = [ridge.plain_penalty for ridge in stream_ridges(seen, settings)]
+        x, n_rows = seen.columns[0], seen.samples.effective_rows
+        free = [
+            np.square(c.variance * reciprocal(c.variance + k)).sum()
+            for c, k in zip(seen.columns, asked, strict=True)
+        ]
+        needed = sum(free) if iterates.is_exact else 6 * free[0]
+        if_rare = ~iterates.continuous[0] * 4 / n_rows * x.peak - x.variance
+        penalty = np.maximum(asked[0] + max(needed / n_rows - 1, 0) * x.variance, if_rare)
+        if iterates.directions[0]:
+            return uncorrelated_df(x.variance, penalty, seen.samples)
+        covariance = iterates.covariance[iterates.spans[0], iterates.spans[0]]
+        white = whitener(covariance + np.diag(penalty))
+        return float(np.vdot(white, covariance @ white))
+
+    leverage = Leverage(Lazy(df), RowCount.of_samples(solution.samples))
+    found: StreamSolution = replace(solution, views=tuple(views), leverage=leverage)
+    return found
 
 
 def _set_ridges(estimator: Any, learned: Learned[Any], ridges: Sequence[Any]) -> None:

@@ -24,7 +24,10 @@ def migrate(model: Plain) -> Plain:
             old | {"predicts": "numbers" if old["classes"] is None else "classes"}
         ),
         "rows": lambda old: old | {"ends": ()},
-        "coding settings": lambda old: old | {"classifies": True},
+        "coding settings": lambda old: old | {"predicts": "either"},
+        "coding state": lambda old: old | {"trials": _trials(old["trials"])},
+        "compact coder": lambda old: old | {"regressor": None},
+        "fences": lambda old: old | {"counts": np.ones(len(old["columns"]))},
         "tally": _tally,
         "summary": lambda old: old | {"measured": ()},
         "moments": _moments,
@@ -32,6 +35,10 @@ def migrate(model: Plain) -> Plain:
         "ridge problem": lambda old: old | {"scales": (old["scale"],) * 2},
         "view solution": lambda old: old | {"penalty": np.zeros(len(old["std"]))},
         "solution": lambda old: old | {"corrected": None},
+        "columns": lambda old: old | {"extremes": _extremes(old["mean"], old["variance"])},
+        "stream state": lambda old: old | {"n_outliers": len(old["outliers"])},
+        "sketch": _sketch,
+        "stream": _stream,
         "joint maps": _joint_maps,
     }
     migrated: Plain = rewrite(model, rules)
@@ -39,12 +46,15 @@ def migrate(model: Plain) -> Plain:
 
 
 def migrate_parameters(attributes: Plain, model: Plain | None) -> Plain:
-    """Tell a model that read labels to classify, and name every view in a dict of ridges.
+    """Tell a model that read labels to classify, and give ridges their numbers.
 
-    Those that the dict left out had 1.
+    Those are a stream's for "auto", and 1 for the views that a dict left out.
     """
     if model and model["schema"]["y"]["classes"] is not None:
         attributes = attributes | {"target_type": "labels"}
+    if model and (state := model["state"]) and "metric_rank" in state.get("settings", ()):
+        ridges = zip(("k1", "k2"), state["settings"]["ridges"], strict=True)
+        attributes = attributes | {name: k for name, k in ridges if attributes[name] == "auto"}
     if not (model and isinstance(attributes.get("ridge"), Mapping)):
         return attributes
     schema = model["schema"]
@@ -55,6 +65,55 @@ def migrate_parameters(attributes: Plain, model: Plain | None) -> Plain:
 
 def _tally(old: Plain) -> Plain:
     return old | {"are_counts": old["typical_weight"] >= 1 and old["weight"] % 1 == 0}
+
+
+def _sketch(old: Plain) -> Plain:
+    """A sketch that kept its cross-covariance was an exact start, which is now a subspace."""
+    if old["cross"] is None:
+        return old | {"share": 1.0}
+    x, y = (view["metric"]["covariance"] for view in old["views"])
+    return record(
+        "subspace",
+        directions=(None, None),
+        covariance=np.block([[x, old["cross"]], [old["cross"].T, y]]),
+        weights=tuple(view["weights"] for view in old["views"]),
+        continuous=old["continuous"],
+        share=1.0,
+        expected=old["values"],
+        age=1.0,
+    )
+
+
+def _stream(old: Plain) -> Plain:
+    """A stochastic stream's "auto" ridge was half of a view's winsorised total variance."""
+    settings, solution = old["settings"], old["solution"]
+    if settings["record"] != "stochastic settings":
+        return old
+    ridges = list(settings["ridges"])
+    for side, view in enumerate(solution["views"] if solution else ()):
+        if ridges[side] == "auto":
+            weight, usual = (
+                solution["tally"]["weight"],
+                min(solution["tally"]["typical_weight"], 1.0),
+            )
+            live = np.sort(view["std"][view["std"] > 0])[::-1] ** (0 if settings["scale"] else 2)
+            total = np.minimum(live, live[min(len(live) // 2, 19)]).sum()
+            ridges[side] = float(0.5 * total * (weight - usual) * usual / weight)
+    changes = {"ridges": tuple(ridges), "scales": (settings["scale"],) * 2, "share": 1.0}
+    solution = solution and solution | {"ridges": tuple(ridges)}
+    return old | {"settings": settings | changes, "solution": solution}
+
+
+def _trials(old: Plain | None) -> Plain | None:
+    """Drop the rows that were not filled, and make the labels one-hot."""
+    if old is None or not (filled := old["weights"] > 0).any():
+        return None
+    targets = 1.0 * (old["labels"][filled, None] == np.arange(old["linear"].shape[1]))
+    return (
+        old
+        | {key: old[key][filled] for key in ("linear", "coded", "weights")}
+        | {"targets": targets}
+    )
 
 
 def _extremes(mean: Array, variance: Array) -> Array:

@@ -44,15 +44,6 @@ def thirds(width):
     return {f"part{i}": slice(i, width, 3) for i in range(3)}
 
 
-def test_a_streams_auto_is_half_the_total_variance_with_the_largest_columns_capped():
-    X, y = regression(400, 60, 3)[0]
-    X[:, :2] *= 1e4
-    model = stream(make("preconditioned", k="auto"), X, y, 70)
-    for view, k, rank in ((X, model.k1_, 20), (y, model.k2_, 2)):
-        variances = view.var(axis=0)
-        assert k == pytest.approx(np.minimum(variances, np.sort(variances)[-rank]).sum() / 2)
-
-
 def test_the_default_grid_reaches_the_ridges_that_spectra_need():
     rng = np.random.default_rng(0)
     X = (

@@ -47,10 +47,21 @@ def test_a_sentinel_anywhere_clips_its_column_alone(container, seed, row, column
     assert_array_equal(np.argwhere(changed), [[row, column]])
 
 
-def test_several_sentinels_of_two_sizes_are_all_clipped():
+def test_two_outliers_of_two_sizes_are_both_clipped():
     X = np.random.default_rng(0).standard_normal((400, 1))
-    X[::50], X[7] = -999, 1e12
+    X[3], X[7] = -999, 1e12
     assert abs(scale_of(X, 400)[0].bounds.clip(X)).max() < 10
+
+
+@pytest.mark.parametrize("size", [100, 2000])
+@pytest.mark.parametrize("period", [20, 500])
+def test_values_that_recur_are_data_but_a_wild_cell_among_them_is_not(period, size):
+    X = np.random.default_rng(0).standard_normal((2000, 1))
+    X[150::period] += np.random.default_rng(1).uniform(200, 500, X[150::period].shape)
+    assert not len(scale_of(X, size)[0].bounds.columns)
+    X[-1] = 1e9
+    assert_array_equal(scale_of(X, size)[0].bounds.clip(X)[:-1], X[:-1])
+    assert scale_of(X, size)[0].bounds.clip(X).max() < 1100
 
 
 @CONTAINERS

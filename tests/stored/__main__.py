@@ -26,7 +26,9 @@ COMPACT = [f"compact_{name}" for name in ("confounded", "probabilistic", "multiv
 #: Each of these is another estimator's name, with parameters.
 VARIANTS = {
     "confounded": ("ridge", {"confounds": [3]}),
-    "low_rank": ("preconditioned", {"metric_rank": 2}),
+    "sparse_subspace": ("preconditioned", {"metric_rank": 2}),
+    "scored": ("online", {"batch_size": 100}),
+    "diagonal": ("preconditioned", {"metric_rank": 0}),
     "low_rank_noise": ("gradient", {"noise": "low_rank"}),
 }
 FITTED = [f"fitted_{name}" for name in ("preconditioned", "deep", "multiview")]
@@ -52,11 +54,14 @@ for name in [*ALL, "sparse", "sparse_kernel", *VARIANTS, *FITTED, *COMPACT, "com
         model.transform(X)  # so that its solution is stored
         store(model, path, X, y, False)
         continue
+    if name == "sparse_subspace":
+        X, y = wide(X), wide(y)
+    fitted_first = 2000 if name in (*EXACT, "confounded") else 1200 * (name == "scored")
     name, params = VARIANTS.get(name, (name, {}))
     model = make(name, 4 if name in CODERS else 2, **params)
     model.set_params(target_type="labels" if y.ndim == 1 else "auto")
-    if name in EXACT:  # a stream this short would otherwise hold no moments yet
-        model.fit(X[:2000], y[:2000])
+    if fitted_first:  # a stream this short would otherwise hold no moments or held-out scores yet
+        model.fit(X[:fitted_first], y[:fitted_first])
     if fitted:
         model.fit(X[:CUT], y[:CUT])
     elif name in STREAMING:

@@ -6,10 +6,17 @@ import numpy as np
 
 from ..._core.classes import NewClasses
 from ..._core.linalg import Array
-from .classifier import HeldOutScores
-from .covariance import Covariance, CovarianceSketch, LowRankNoise, diagonal, plus_diagonal
+from .covariance import (
+    Covariance,
+    CovarianceSketch,
+    LowRankNoise,
+    diagonal,
+    mean_square,
+    plus_diagonal,
+)
 from .dictionary import CodeMoments, Dictionary
 from .gradient import GradientFactors
+from .linear import LinearMoments
 from .online import OnlineAverages
 from .replay import ReplayBuffer
 from .state import CodingState
@@ -48,8 +55,18 @@ def with_classes(state: CodingState[object], new: NewClasses) -> CodingState[obj
         has_atoms=None if state.has_atoms is None else new.rows(state.has_atoms),
         replay=replay,
         linear=linear,
-        held_out=state.held_out and HeldOutScores.none(new.width),
+        held_out=None,
     )
+
+
+def as_classifier(state: CodingState[object]) -> CodingState[object]:
+    """Prepare a stream that is told only now to classify. Its buffer stands for its rows."""
+    if state.linear or not state.replay:
+        return replace(state, held_out=None)
+    rows = state.replay.standing_for(state.class_totals)
+    views, centres = tuple(state.stats.centre(rows.views)), [c.mean for c in state.stats.columns]
+    square = mean_square(views[0], rows.weights / rows.weights.sum(), state.forms[0])
+    return replace(state, linear=LinearMoments.of(views, centres, rows.weights, square))
 
 
 def _moments(moments: CodeMoments, new: NewClasses) -> CodeMoments:

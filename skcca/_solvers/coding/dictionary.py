@@ -57,7 +57,9 @@ class Dictionary:
         """
         gram = self.atoms[0].T @ self.filters[0]
         factors = inverse_root(np.diag(gram))
-        return Lasso(gram * factors * factors[:, None], alpha, positive), factors
+        return Lasso(
+            gram * factors * factors[:, None], alpha, positive, len(self.atoms[0])
+        ), factors
 
 
 @dataclass(frozen=True)

@@ -121,6 +121,12 @@ def floor_units(stats: RunningStats, scale: bool) -> list[Array]:
     return units
 
 
+def variance_floor(stats: RunningStats, weight: float) -> float:
+    """Return the floor of X, in squared units, that a ridge of its total variance gives."""
+    n_varying = np.count_nonzero(stats.columns[0].variance)
+    return float(n_varying * stats.samples.row_weight / weight)
+
+
 def view_floor(
     columns: ColumnStats, k: float | str, automatic: Array, weight: float, scale: bool
 ) -> Array:

@@ -2,25 +2,26 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from ..._core.centered import Centered, project
-from ..._core.linalg import Array, reciprocal
+from ..._core.linalg import Array, inverse_root, reciprocal
+from ..._core.matrices import to_dense
 from ..._core.projection import Projection
 from ..._core.rows import Rows
 from ..._core.running_stats import RunningStats
 from ..._models.alignment import CompactOptions, narrowed_map
-from ..._models.coder import CodeClassifier, CodeRegression, CoderModel, Encoder
+from ..._models.coder import CodeReadout, CodeRegression, CoderModel, Encoder
 from ..._models.lda import Discriminant, log_priors
 from ..._models.protocol import Lazy
 from ..solution import NotEnoughData, importances, require_variation
-from .classifier import HeldOutScores
+from ..tuning import USUAL_SHARE
 from .covariance import plus_diagonal
 from .dictionary import CodeMoments, Dictionary
-from .noise import floor_units
-from .replay import ReplayBuffer, labels_of
+from .linear import HeldOutScores
+from .noise import floor_units, variance_floor
 from .state import CodingSettings, CodingState
 
 #: The readout's ridge, in rows.
@@ -43,24 +44,21 @@ def _x_codes(dictionary: Dictionary, targets: Array, settings: CodingSettings) -
 def with_readout(
     state: CodingState[object], chunks: Iterable[Rows], settings: CodingSettings
 ) -> CodingState[object]:
-    """Measure, on all the rows, how codes from X alone go with y, and sample each class."""
+    """Measure, on all the rows, how codes from X alone go with y."""
     dictionary, readout, seen = state.dictionary, None, 0.0
     assert dictionary is not None
-    for number, rows in enumerate(map(state.stats.clip, chunks)):
+    for rows in map(state.stats.clip, chunks):
         weight = rows.weights.sum()
         views, seen = state.stats.centre(rows.views), seen + weight
         new = x_code_moments(dictionary, views, rows.weights[:, None] / weight, settings)
         readout = new if readout is None else CodeMoments.toward(readout, new, weight / seen)
-        if state.labelled and (labels := labels_of(rows.views[1])) is not None:
-            rng = np.random.default_rng([settings.seed, number, 3])
-            state = replace(state, replay=ReplayBuffer.after(state.replay, rows, labels, rng))
     return replace(state, readout=readout)
 
 
 class Readout:
-    """The regression and the classifiers that a state's moments give.
+    """The readouts of y that a state's moments give: one of X, and one of its unit codes.
 
-    They read unit codes: those of X alone, for atoms whose X parts have length 1.
+    Unit codes are those of X alone, for atoms whose X parts have length 1.
     """
 
     def __init__(self, state: CodingState[object], settings: CodingSettings) -> None:
@@ -68,8 +66,9 @@ class Readout:
         if state.dictionary is None or state.readout is None:
             raise NotEnoughData("No block has yet had both X and y vary. Give it more rows.")
         self.stats, self.dictionary, self.moments = state.stats, state.dictionary, state.readout
-        self._settings, self._class_moments = settings, state.linear
-        self._log_priors = log_priors(state.stats.columns[1].mean)
+        self._settings, self._state, mean = settings, state, state.stats.columns[1].mean
+        self.classifies = state.labelled and settings.predicts in ("classes", "either")
+        self._baseline = log_priors(mean) if self.classifies else mean
 
     def encoder(self) -> Encoder:
         """Return what codes X."""
@@ -88,42 +87,59 @@ class Readout:
         variance = self.stats.columns[1].variance
         return CodeRegression(self.moments.mean, slopes, self._y_mean, variance)
 
-    def class_weights(self, held_out: Callable[[], HeldOutScores | None]) -> tuple[float, float]:
-        """Return how much the log-likelihoods from X's columns and from its codes count."""
-        if self._class_moments is None:
+    def weights(self, held_out: Callable[[], HeldOutScores | None]) -> tuple[float, float]:
+        """Return how much the readouts of X's columns and of its codes count."""
+        if self._state.linear is None:
             return 0.0, 1.0
-        scores = held_out()
-        return scores.best_weights(self._log_priors) if scores else (1.0, 0.0)
+        if (scores := held_out()) is None:
+            return 1.0, 0.0
+        return (
+            scores.class_weights(self._baseline) if self.classifies else scores.regression_weights()
+        )
 
-    def classifier(self, weights: Lazy[tuple[float, float]]) -> CodeClassifier:
-        """Return the weighted sum of both classifiers, if y is one-hot."""
-        (by_x, by_codes), intercept, linear, coded = weights.get(), self._log_priors, None, None
+    def stacked(self, weights: Lazy[tuple[float, float]]) -> CodeReadout:
+        """Return the weighted sum of both readouts."""
+        (by_x, by_codes), intercept, linear, coded = weights.get(), self._baseline, None, None
         if by_x:
-            centre, found = self._linear_discriminant()
+            centre, found = self._of_x()
             linear = Projection(centre, by_x * found.slopes)
             intercept = intercept + by_x * found.intercept
         if by_codes:
-            at_zero = self._coded_likelihoods(np.zeros_like(self.moments.mean))
-            coded = Discriminant(by_codes * self._discriminant.slopes, by_codes * at_zero)
-        return CodeClassifier(linear, coded, intercept)
+            found = self._of_codes()
+            coded = Discriminant(by_codes * found.slopes, by_codes * found.intercept)
+        return CodeReadout(linear, coded, intercept)
 
-    def scored_on(self, rows: Rows, labels: Array) -> HeldOutScores:
-        """Return both classifiers' log-likelihoods of rows that the model has not seen."""
-        x, (centre, found) = self.stats.bounds[0].clip(rows.views[0]), self._linear_discriminant()
+    def scored_on(self, rows: Rows) -> HeldOutScores:
+        """Return what both readouts say of rows that the model has not seen."""
+        (x, y), (centre, found) = self.stats.clip(rows).views, self._of_x()
         targets = project(x, self.stats.columns[0].mean, self.dictionary.filters[0])
-        coded = self._coded_likelihoods(_x_codes(self.dictionary, targets, self._settings))
-        linear = project(x, centre, found.slopes) + found.intercept
-        return HeldOutScores(linear, coded, labels, rows.weights)
+        coded = self._of_codes()(_x_codes(self.dictionary, targets, self._settings))
+        linear, y = project(x, centre, found.slopes) + found.intercept, to_dense(y)
+        if self.classifies:
+            return HeldOutScores(linear, coded, y, rows.weights)
+        unit = inverse_root(self.stats.squared_units(1))
+        return HeldOutScores(linear * unit, coded * unit, (y - self._baseline) * unit, rows.weights)
 
-    def _coded_likelihoods(self, unit_codes: Array) -> Array:
-        return self._discriminant(unit_codes - self.moments.mean) - log_priors(self._y_mean)
+    def _of_codes(self) -> Discriminant:
+        """Return what unit codes add to the baseline: log-likelihoods, or numbers."""
+        if self.classifies:
+            found = Discriminant.of(self._covariance, self.moments.cross(0), self._y_mean)
+            return Discriminant(found.slopes, found(-self.moments.mean) - log_priors(self._y_mean))
+        regression = self.regression()
+        return Discriminant(regression.slopes, regression(0 * self.moments.mean) - self._baseline)
 
-    def _linear_discriminant(self) -> tuple[Array, Discriminant]:
-        """Return X's mean, and the classifier of X less that mean, without its priors."""
-        assert self._class_moments is not None
-        found = self._class_moments.discriminant(floor_units(self.stats, scale=False)[0])
-        centre, priors = self._class_moments.means
-        return centre, replace(found, intercept=found.intercept - log_priors(priors))
+    def _of_x(self) -> tuple[Array, Discriminant]:
+        """Return X's mean, and what X less that mean adds to the baseline."""
+        moments, units = self._state.linear, floor_units(self.stats, scale=False)[0]
+        assert moments is not None
+        centre, y_mean = moments.means
+        if self.classifies:
+            found = moments.discriminant(units)
+            return centre, replace(found, intercept=found.intercept - log_priors(y_mean))
+        share = self._state.auto_shares[0]
+        usual = USUAL_SHARE * variance_floor(self.stats, moments.samples.weight)
+        floor = units * (usual if share >= 1 else min(share, usual))
+        return centre, Discriminant(moments.regression(floor), y_mean - self._baseline)
 
     @property
     def _y_mean(self) -> Array:
@@ -136,23 +152,19 @@ class Readout:
         ridge = (_READOUT_RIDGE / n_rows + 1e-8) * np.diag(covariance).mean() + 1e-100
         return plus_diagonal(covariance, np.full(len(covariance), ridge))
 
-    @cached_property
-    def _discriminant(self) -> Discriminant:
-        return Discriminant.of(self._covariance, self.moments.cross(0), self._y_mean)
-
 
 @dataclass(frozen=True)
 class CodingSolution:
     """A trained coder. ``moments`` are those of its unit codes with y.
 
-    ``usage`` is each atom's mean squared code in training. One-hot y has ``class_weights``.
+    ``usage`` is each atom's mean squared code in training. ``weights`` are the readouts'.
     """
 
     stats: RunningStats
     dictionary: Dictionary
     moments: CodeMoments
     usage: Array | None
-    class_weights: Lazy[tuple[float, float]] | None
+    weights: Lazy[tuple[float, float]] | None
     coder: CoderModel
 
     @classmethod
@@ -162,13 +174,14 @@ class CodingSolution:
         settings: CodingSettings,
         held_out: Callable[[], HeldOutScores | None],
     ) -> "CodingSolution":
-        """Read a state. ``held_out`` may be costly, and is called only for the classifier."""
-        readout, weights, classifier = Readout(state, settings), None, None
-        if state.labelled and settings.classifies:
-            weights = Lazy(partial(readout.class_weights, held_out))
-            classifier = Lazy(partial(readout.classifier, weights))
+        """Read a state. ``held_out`` may be costly, and is called only to predict."""
+        readout, weights, stacked = Readout(state, settings), None, None
+        if settings.predicts != "nothing":
+            weights = Lazy(partial(readout.weights, held_out))
+            stacked = Lazy(partial(readout.stacked, weights))
+        classifier, regressor = (stacked, None) if readout.classifies else (None, stacked)
         means = tuple(columns.mean for columns in state.stats.columns)
-        coder = CoderModel(readout.encoder(), readout.regression(), classifier, means)
+        coder = CoderModel(readout.encoder(), readout.regression(), classifier, regressor, means)
         return cls(state.stats, readout.dictionary, readout.moments, state.usage, weights, coder)
 
     def model(self) -> CoderModel:
@@ -177,16 +190,22 @@ class CodingSolution:
 
     def compact(self, model: CoderModel, options: CompactOptions) -> CoderModel:
         """Return ``model`` in some precision, and in an earlier model's order if that is asked."""
-        std, classifier = np.sqrt(self.stats.columns[0].variance), None
-        if model.classifier and options.classifies:
-            found = model.classifier.get()
-            linear = found.linear and narrowed_map(found.linear, std, options.dtype)
-            classifier = Lazy.of(replace(found, linear=linear))
+        std = np.sqrt(self.stats.columns[0].variance)
+
+        def narrowed(readout: Lazy[CodeReadout]) -> Lazy[CodeReadout]:
+            linear = (found := readout.get()).linear
+            return Lazy.of(
+                replace(found, linear=linear and narrowed_map(linear, std, options.dtype))
+            )
+
         filters, earlier = narrowed_map(model.encoder.filters, std, options.dtype), options.earlier
         return replace(
             model,
             encoder=replace(model.encoder, filters=filters),
-            classifier=classifier,
+            classifier=narrowed(model.classifier)
+            if model.classifier and options.classifies
+            else None,
+            regressor=model.regressor and narrowed(model.regressor),
             alignment=model.matched(self.dictionary.atoms[0], earlier) if earlier else None,
         )
 

@@ -1,22 +1,25 @@
-"""A replay buffer: a few rows of each class, which stand in for it while a stream lacks it.
+"""A replay buffer: a sample of the rows, which stands in for those that a sorted stream has left.
 
-The coder's averages forget, and its atoms follow the latest rows. A stream that is sorted by
-class would otherwise end as a model of its last class.
+The coder's averages forget, and its atoms follow the latest rows. A sorted stream would otherwise
+end as a model of its last rows. Each class has its own sample, and a numeric y is one class.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..._core.column_stats import SampleCount
+from ..._core.column_stats import SampleCount, mean_squared_gap
 from ..._core.linalg import EPS, Array, Matrix, ranks_within, reciprocal
 from ..._core.rows import Rows, joined
+from ..._core.running_stats import RunningStats
 
 #: The sample has this many rows, or the second number for each class, within this many bytes.
 _ROWS, _CLASS_ROWS, _BYTES = 1024, 32, 2**26
 #: A block is imbalanced if it lacks this share of the stream's mix of classes, and its shortfall
 #: is this many times what chance gives.
 _LACKING, _BEYOND_CHANCE = 0.02, 3.0
+#: Without classes, it is so if its means are this many standard errors from the stream's.
+_MOST_Z = 4.0
 
 
 def labels_of(y: Matrix) -> Array | None:
@@ -35,10 +38,11 @@ class ReplayBuffer:
 
     @classmethod
     def after(
-        cls, old: "ReplayBuffer | None", rows: Rows, labels: Array, rng: np.random.Generator
+        cls, old: "ReplayBuffer | None", rows: Rows, labels: Array | None, rng: np.random.Generator
     ) -> "ReplayBuffer":
         """Take in more rows, by Efraimidis and Spirakis' weighted reservoir sampling."""
-        n_classes = rows.views[1].shape[1]
+        n_classes = 1 if labels is None else rows.views[1].shape[1]
+        labels = np.zeros(len(rows), int) if labels is None else labels
         affordable = _BYTES * len(rows) // rows.n_bytes
         quota = max(min(max(_ROWS, _CLASS_ROWS * n_classes), affordable) // n_classes, 2)
         keys = np.log(rng.exponential(size=len(rows))) - np.log(rows.weights)
@@ -50,12 +54,19 @@ class ReplayBuffer:
         pieces = [] if old is None else [old.rows[kept[kept < n_old]]]
         return cls(joined([*pieces, rows[kept[kept >= n_old] - n_old]]), labels[kept], keys[kept])
 
-    def balancing(self, rows: Rows, labels: Array, shares: Array) -> Rows | None:
-        """Return an imbalanced block with buffered rows to give the classes their ``shares``.
+    def balancing(self, rows: Rows, labels: Array | None, seen: RunningStats) -> Rows | None:
+        """Return a block with buffered rows, so that it stands for all that have been ``seen``.
 
-        The total weight stays the same. A block that is not imbalanced gives None.
+        The total weight stays the same. A block that is like the others gives None.
         """
-        samples = SampleCount.of(rows.weights)
+        samples, shares = SampleCount.of(rows.weights), seen.columns[1].mean
+        if labels is None:
+            share, views = samples.weight / seen.samples.weight, seen.centre(rows.views)
+            gaps = [view.tdot(rows.weights[:, None])[:, 0] / samples.weight for view in views]
+            if max(map(mean_squared_gap, gaps, seen.columns)) * samples.effective_rows < _MOST_Z**2:
+                return None
+            past = self.standing_for(np.full(self.labels.max() + 1, (1 - share) * samples.weight))
+            return joined([Rows(rows.views, share * rows.weights), past])
         present = np.bincount(labels, rows.weights, len(shares)) / samples.weight
         held = np.bincount(self.labels, minlength=len(shares))
         shares = np.maximum(shares, 0.0) * ((held > 0) | (present > 0))

@@ -1,22 +1,27 @@
 """The settings of sparse covariance coding, and what it has learned."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from ..._core.centered import Centered
-from ..._core.column_stats import SampleCount
 from ..._core.linalg import Array
 from ..._core.rows import Rows
 from ..._core.running_stats import RunningStats
 from ..._models.lasso import Lasso
-from .classifier import ClassMoments, HeldOutScores
 from .covariance import Covariance, Form, Noise
 from .dictionary import CodedBlock, CodedRows, CodeMoments, Dictionary
-from .noise import floor_units, view_floor
+from .linear import HeldOutScores, LinearMoments
+from .noise import floor_units, variance_floor, view_floor
 from .replay import ReplayBuffer
 
+#: Between wider views, as of text, numbers are predicted from the codes alone.
+_MOST_SLOPES = 2**22
+#: Under a ridge of fewer total variances, the noise of wide X absorbs a strong signal.
+#: ``doc/benchmarks/sparse_coding.rst`` has the sweep.
+_WIDE_RIDGE = 3.0
 #: What one solver alone keeps between steps.
 SolverStateT = TypeVar("SolverStateT")
 _SolverStateT_co = TypeVar("_SolverStateT_co", covariant=True)
@@ -25,8 +30,8 @@ _SolverStateT_co = TypeVar("_SolverStateT_co", covariant=True)
 class CodingSettings(NamedTuple):
     """The estimator's parameters, resolved. ``noise`` has one entry a view.
 
-    ``n_atoms`` is None if the first block is to decide it. A model that ``classifies`` learns a
-    classifier too, if y is one-hot.
+    ``n_atoms`` is None if the first block is to decide it. The readout ``predicts`` "classes",
+    "numbers" or "nothing". For a y of several columns it is "either": classes if those are one-hot.
     """
 
     solver: str
@@ -40,21 +45,13 @@ class CodingSettings(NamedTuple):
     step_size: float
     batch_size: int
     label_contrast: bool
-    classifies: bool
+    predicts: str
     seed: int = 0
 
-
-@dataclass(frozen=True)
-class Visit:
-    """How rows come: in a stream, or in a pass of ``fit`` over rows of this ``total_weight``."""
-
-    total_weight: float | None = None
-    is_first: bool = True
-
-    @property
-    def is_stream(self) -> bool:
-        """Whether the rows come once, in the user's order."""
-        return self.total_weight is None
+    def needs_linear(self, widths: Sequence[int]) -> bool:
+        """Tell whether X's covariance with y is kept, for a linear readout beside the codes'."""
+        is_small = widths[0] * widths[1] <= _MOST_SLOPES
+        return self.predicts == "classes" or (self.predicts != "nothing" and is_small)
 
 
 @dataclass(frozen=True)
@@ -63,8 +60,8 @@ class CodingState(Generic[_SolverStateT_co]):
 
     ``usage`` is each atom's recent mean squared code, and ``readout`` the moments of codes from
     X alone with y. The first block sets the noises' ``forms``, the floors of ``"auto"``, and
-    whether y is one-hot. If it is, ``has_atoms`` masks the classes that have been given atoms,
-    ``replay`` keeps rows of each, and a classifier has ``linear`` and ``held_out`` too.
+    whether y is one-hot. If it is, ``has_atoms`` masks the classes that have been given atoms.
+    ``replay`` keeps a sample of the rows, and ``linear`` and ``held_out`` join the readout.
     """
 
     stats: RunningStats
@@ -78,8 +75,15 @@ class CodingState(Generic[_SolverStateT_co]):
     labelled: bool = False
     has_atoms: Array | None = None
     replay: ReplayBuffer | None = None
-    linear: ClassMoments | None = None
+    linear: LinearMoments | None = None
     held_out: HeldOutScores | None = None
+
+    @property
+    def class_totals(self) -> Array:
+        """Each class's weight. Without labels there is one class."""
+        return self.stats.samples.weight * (
+            self.stats.columns[1].mean if self.labelled else np.ones(1)
+        )
 
     @property
     def centres_codes(self) -> bool:
@@ -96,7 +100,10 @@ def priors_of(
     state: CodingState[object], settings: CodingSettings, weight: float
 ) -> tuple[Array, ...]:
     """Return the diagonal of ``Phi / n`` for each view."""
-    automatic = map(np.multiply, state.auto_shares, floor_units(state.stats, settings.scale))
+    x_share, y_share = state.auto_shares
+    if x_share >= 1 and not state.labelled:  # no floor hid the signal, so few rows may raise it
+        x_share = max(x_share, _WIDE_RIDGE * variance_floor(state.stats, weight))
+    automatic = map(np.multiply, (x_share, y_share), floor_units(state.stats, settings.scale))
     parts = zip(state.stats.columns, settings.ridges, automatic, strict=True)
     return tuple(view_floor(*part, weight, settings.scale) for part in parts)
 
@@ -136,14 +143,16 @@ class CodingSolver(Protocol[SolverStateT]):
 class CodingBatch:
     """A block's rows, also centred, with each view's mean square.
 
-    ``weights`` is a column that sums to 1, and ``samples`` counts the stream's own rows. If it
-    ``is_replayed``, buffered rows have joined those. ``labels`` are set if y is one-hot.
+    ``weights`` is a column that sums to 1, and ``labels`` are set if y is one-hot. At
+    ``step_size=1`` the block replaces the ``forgotten`` share of the running averages.
+    ``total_weight`` is that of all the distinct rows.
     """
 
     rows: Rows
     views: tuple[Centered, ...]
     weights: Array
     squares: tuple[Covariance, ...]
-    samples: SampleCount
     labels: Array | None
-    is_replayed: bool = False
+    effective_rows: float
+    forgotten: float
+    total_weight: float

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
@@ -16,55 +15,48 @@ from ..._core.scatter.reread import RowSource
 from ..._models.lasso import Lasso
 from ..solution import NotEnoughData, require_variation
 from ..stream import Passes, Step, Stream
-from .classifier import HeldOutScores
+from .blocks import FIRST_ROWS, SOLVERS, State, is_tentative, take_again, take_new
 from .covariance import form_for_trace, log_det, mean_square, relative_trace
 from .dictionary import CodeMoments, Dictionary
-from .gradient import GradientSolver
+from .linear import HeldOutScores
 from .noise import RANK
-from .online import OnlineSolver
 from .readout import CodingSolution, Readout, with_readout
-from .state import CodingSettings, CodingSolver, CodingState, Visit, priors_of
-from .step import step
+from .state import CodingSettings, priors_of
 
-#: The first block seeds the atoms. It has this many rows, within this many values, but no fewer
-#: than the rank of low-rank noise.
-_FIRST_ROWS, _FIRST_VALUES = 2048, 2**22
+#: The first block has at most this many values, but no fewer rows than the rank of low-rank noise.
+_FIRST_VALUES = 2**22
 #: The objective is followed on a fixed sample of at most this many rows and dense values.
 _SAMPLE_ROWS, _SAMPLE_VALUES = 2048, 2**21
 #: Convergence is judged by how far the atoms move in this many steps, or passes if those are less.
 _WINDOW_STEPS, _WINDOW_PASSES = 36, 6
-#: The classes' sample is cross-validated in this many folds, by fits of up to this many steps.
+#: The replay buffer is cross-validated in this many folds, by fits of up to this many steps.
 _FOLDS, _FOLD_STEPS = 4, 8
-#: A linear classifier of this many times its rows is far better than a fold's, and is tried itself.
+#: A linear readout of this many times its rows is far better than a fold's, and is tried itself.
 _FAR_MORE = 3
 
-
-SOLVERS: dict[str, CodingSolver[Any]] = {"online": OnlineSolver(), "gradient": GradientSolver()}
-CodingStream = Stream[CodingSettings, CodingState[object]]
-_STREAM = Visit()
+CodingStream = Stream[CodingSettings, State]
 
 
 def extend_coder(
-    stream: CodingStream, chunks: Iterable[Rows], widths: Sequence[int], visit: Visit = _STREAM
+    stream: CodingStream,
+    chunks: Iterable[Rows],
+    widths: Sequence[int],
+    take: Step[State] | None = None,
 ) -> CodingStream:
-    """Step on every full block of the rows."""
+    """Step on every full block of the rows, which are new unless another ``take`` is given."""
     size = stream.settings.batch_size
-    first = max(min(_FIRST_ROWS, _FIRST_VALUES // sum(widths)), size, RANK)
+    first = max(min(FIRST_ROWS, _FIRST_VALUES // sum(widths)), size, RANK)
     return stream.extended(
         chunks,
-        lambda state: size if state and state.dictionary else first,
-        _stepper(stream.settings, visit),
+        lambda state: first if is_tentative(state, 0 if take else first) else size,
+        take or partial(take_new, settings=stream.settings),
     )
 
 
 def solve_coder(stream: CodingStream) -> CodingSolution:
     """Return the solution for all the rows so far."""
-    state, settings = stream.flushed(_stepper(stream.settings, _STREAM)), stream.settings
+    state, settings = stream.flushed(partial(take_new, settings=stream.settings)), stream.settings
     return CodingSolution.of(state, settings, partial(held_out_scores, state, settings))
-
-
-def _stepper(settings: CodingSettings, visit: Visit) -> Step[CodingState[object]]:
-    return partial(step, SOLVERS[settings.solver], settings=settings, visit=visit)
 
 
 def fit_coder(
@@ -85,7 +77,7 @@ def _passes(
     widths: Sequence[int],
     total: SampleCount,
     read: Callable[[], Iterable[Rows]],
-) -> Iterator[tuple[CodingState[object], float, float]]:
+) -> Iterator[tuple[State, float, float]]:
     """Yield the state, the objective and how fast the atoms are changing, after each pass."""
     size = max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // sum(widths)), 64)
     sample, anchor, window = _head(read(), size), None, 0
@@ -108,13 +100,14 @@ def states(
     widths: Sequence[int],
     total: SampleCount,
     read: Callable[[], Iterable[Rows]],
-) -> Iterator[CodingState[object]]:
+) -> Iterator[State]:
     """Yield the state after each pass over the rows that ``total`` counts."""
     state = None
     while True:
-        visit = Visit(total.weight, is_first=state is None)
-        stepper = _stepper(settings, visit)
-        state = extend_coder(Stream(settings, state), read(), widths, visit).flushed(stepper)
+        take = partial(
+            take_again if state else take_new, settings=settings, total_weight=total.weight
+        )
+        state = extend_coder(Stream(settings, state), read(), widths, take).flushed(take)
         require_variation(total.n_rows, *(columns.variance for columns in state.stats.columns))
         yield replace(state, stats=replace(state.stats, samples=total))
 
@@ -126,9 +119,7 @@ def _cosine_distance(atoms: Sequence[Array], new: Dictionary) -> float:
     return float(np.mean(1 - cosines))
 
 
-def objective(
-    state: CodingState[object], rows: Rows, settings: CodingSettings, total_weight: float
-) -> float:
+def objective(state: State, rows: Rows, settings: CodingSettings, total_weight: float) -> float:
     """Return the negative log posterior of the atoms and noise given the codes, per row.
 
     The penalty on the codes is left out: its unit, the noise, changes from step to step.
@@ -164,16 +155,15 @@ def _head(chunks: Iterable[Rows], size: int) -> Rows:
     return joined(pieces)
 
 
-def held_out_scores(state: CodingState[object], settings: CodingSettings) -> HeldOutScores | None:
+def held_out_scores(state: State, settings: CodingSettings) -> HeldOutScores | None:
     """Return the state's held-out scores if they are enough, or cross-validate on its buffer.
 
-    That takes several short fits, so it waits until a class is asked for.
+    That takes several short fits, so it waits until a prediction is asked for.
     """
     if state.replay is None or (state.held_out and state.held_out.are_enough):
         return state.held_out
-    widths = [len(columns.mean) for columns in state.stats.columns]
-    rows = state.replay.standing_for(state.stats.samples.weight * state.stats.columns[1].mean)
-    labels, held_out = state.replay.labels, HeldOutScores.none(widths[1])
+    widths, rows = state.stats.widths, state.replay.standing_for(state.class_totals)
+    labels, held_out = state.replay.labels, None
     folds = np.argsort(np.lexsort((state.replay.keys, labels))) % _FOLDS
     for fold in range(min(_FOLDS, len(rows))):
         train = rows[np.flatnonzero(folds != fold)]
@@ -189,5 +179,5 @@ def held_out_scores(state: CodingState[object], settings: CodingSettings) -> Hel
             if state.stats.samples.n_rows > _FAR_MORE * len(rows):
                 short = replace(short, linear=state.linear)
             model = Readout(with_readout(short, [train], settings), settings)
-            held_out += model.scored_on(rows[test], labels[test])
+            held_out = model.scored_on(rows[test]).after(held_out)
     return held_out

@@ -8,21 +8,25 @@ import numpy as np
 
 from ..._core.centered import Centered
 from ..._core.column_stats import ColumnStats, SampleCount
-from ..._core.linalg import EPS, Array, inverse_root
+from ..._core.linalg import EPS, Array
 from ..._core.rows import Block, block_weights, fading
 from ..._core.running_stats import RunningStats
-from ..regulariser import Regulariser, RidgeChoice, variance_ridge
+from ..._core.scatter.protocol import Scale, ridge_unit
+from ..held_out import RowCount
+from ..regulariser import Regulariser, RidgeChoice
+from ..tuning import CAUTIOUS_SHARE, total_variance
 
 
 class StochasticSettings(NamedTuple):
     """The estimator's parameters, resolved. ``batch_size`` is the largest block.
 
-    A ``metric_rank`` of None is automatic.
+    A ``metric_rank`` of None is automatic. An "auto" ridge is the ``share`` of its view's total
+    variance that the stream has tuned, if it could.
     """
 
     n_components: int
     ridges: tuple[RidgeChoice, ...]
-    scale: bool
+    scales: tuple[Scale, ...]
     half_life: float | None
     step_size: float
     batch_size: int
@@ -31,25 +35,25 @@ class StochasticSettings(NamedTuple):
     metric_rank: int | None = None
     solver: str = "preconditioned"
     drop_outliers: bool = True
+    share: float = CAUTIOUS_SHARE
 
 
-def numeric_ridges(
-    variances: Sequence[Array], samples: SampleCount, settings: StochasticSettings
-) -> list[float]:
-    """Return both views' ridges as numbers, given variances that are over the total weight."""
-    diagonals = (samples.dof * (v > 0) if settings.scale else samples.weight * v for v in variances)
-    pairs = zip(settings.ridges, diagonals, strict=True)
-    return [variance_ridge(diagonal, samples) if isinstance(k, str) else k for k, diagonal in pairs]
+def numeric_ridges(stats: RunningStats, settings: StochasticSettings) -> list[float]:
+    """Return both views' ridges as numbers."""
+    marginals, rows = stats.marginals(settings.scales), RowCount.of_samples(stats.samples)
+    return [
+        settings.share * total_variance(marginals, view, rows) if isinstance(k, str) else k
+        for view, k in enumerate(settings.ridges)
+    ]
 
 
 def stream_ridges(stats: RunningStats, settings: StochasticSettings) -> tuple[Regulariser, ...]:
     """Return both views' ridges, as they are added to the covariances of the rows so far."""
-    samples, variances, ridges = stats.samples, [view.variance for view in stats.columns], []
-    divisor = samples.dof if settings.scale else samples.weight
-    for k, variance in zip(numeric_ridges(variances, samples, settings), variances, strict=True):
-        unit = inverse_root(variance) if settings.scale else (variance > 0) * 1.0
-        ridges.append(Regulariser.in_units(variance, k / divisor, unit))
-    return tuple(ridges)
+    marginals, weight = stats.marginals(settings.scales), stats.samples.weight
+    return tuple(
+        Regulariser.in_units(stats.columns[view].variance, k / weight, ridge_unit(marginals, view))
+        for view, k in enumerate(numeric_ridges(stats, settings))
+    )
 
 
 @dataclass(frozen=True)

@@ -18,17 +18,14 @@ _LARGE_ROW, _MOST_LEVERAGE = 2.0, 0.01
 
 
 def penalties(
-    seen: RunningStats, ridges: Sequence[Regulariser], continuous: Sequence[Array], is_exact: bool
+    seen: RunningStats, ridges: Sequence[Regulariser], continuous: Sequence[Array]
 ) -> list[Array]:
-    """Return the diagonals that are added: the ridges that were asked for, and the priors.
-
-    An exact start needs a prior only until its rows outnumber the columns of both views.
-    """
+    """Return the diagonals that a sketch adds: the ridges that were asked for, and the priors."""
     n_rows, asked = seen.samples.effective_rows, [ridge.plain_penalty for ridge in ridges]
     free = [free_columns(stats.variance, k) for stats, k in zip(seen.columns, asked, strict=True)]
     found = []
     for stats, k, count, exempt in zip(seen.columns, asked, free, continuous, strict=True):
-        needed = sum(free) if is_exact else ROWS_PER_COLUMN * count
+        needed = ROWS_PER_COLUMN * count
         if_rare = ~exempt * _LEAST_CELLS / n_rows * stats.peak - stats.variance
         found.append(np.maximum(k + max(needed / n_rows - 1, 0) * stats.variance, if_rare))
     return found

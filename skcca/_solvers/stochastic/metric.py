@@ -3,7 +3,7 @@
 A metric shapes the steps and not their fixed point, so it only has to be roughly right.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from ..._core.linalg import (
     reciprocal,
     whitener,
 )
-from ..._core.matrices import dense_cross
+from ..._core.matrices import dense_cross, side_by_side
 
 #: The automatic metric is full up to this many columns, and has the second rank above.
 _MOST_FULL_COLUMNS, _WIDE_RANK = 2048, 32
@@ -71,15 +71,12 @@ class FullMetric:
         """Multiply by the covariance."""
         return self.covariance @ weights
 
-    def with_rows(self, rows: Centered, weights: Array, share: float) -> "FullMetric":
-        """Take in rows that hold ``share`` of the stream's weight."""
-        covariance = cross_products(rows, rows, share * weights)
-        covariance += (1 - share) * self.covariance
-        return FullMetric(covariance, self.whitener, self.age + share)
-
     def updated(self, block: ViewBlock, rng: np.random.Generator) -> "FullMetric":
         """Take in a sample of a block."""
-        metric = self.with_rows(*_sample(block, rng), block.share)
+        rows, weights = _sample(block, rng)
+        covariance = joint_products([rows], block.share * weights)
+        covariance += (1 - block.share) * self.covariance
+        metric = FullMetric(covariance, self.whitener, self.age + block.share)
         # A column that has begun to vary is unknown to the whitener, and gets no step without it.
         n_new = np.count_nonzero(block.variance[np.diag(self.whitener) == 0])
         if metric.is_stale or n_new > _NEW_COLUMNS * len(block.variance):
@@ -180,8 +177,7 @@ def empty_metric(columns: ColumnStats, wanted: int | None) -> Metric:
     rank = rank_for(width, wanted)
     if rank == width:
         return FullMetric(np.zeros((width, width)), np.zeros((width, width)), 1.0)
-    mostly_rare = 2 * np.sum(columns.are_rare) > np.count_nonzero(columns.variance)
-    return LowRankMetric(np.zeros((0, 0 if wanted is None and mostly_rare else rank)))
+    return LowRankMetric(np.zeros((0, 0 if wanted is None and columns.are_mostly_rare else rank)))
 
 
 def _sample(block: ViewBlock, rng: np.random.Generator) -> tuple[Centered, Array]:
@@ -199,11 +195,16 @@ def _sample(block: ViewBlock, rng: np.random.Generator) -> tuple[Centered, Array
     return Centered(rows.data[drawn], rows.offset), block.weights[drawn] / chances[drawn]
 
 
-def cross_products(a: Centered, b: Centered, weights: Array) -> Array:
-    """Return the weighted sum of the outer products of two sets of centred rows."""
-    if sparse.issparse(a.data) or sparse.issparse(b.data):
-        products = dense_cross(a.data, b.data, weights) - np.outer(weights @ a.data, b.offset)
-        return products - np.outer(a.offset, b.tdot(weights))
-    roots = np.sqrt(weights)[:, None]
-    left = (a.data - a.offset) * roots
-    return left.T @ (left if a is b else (b.data - b.offset) * roots)
+def joint_products(views: Sequence[Centered], weights: Array) -> Array:
+    """Return the weighted sum of the outer products of some views' centred rows, side by side."""
+    offset = np.concatenate([view.offset for view in views])
+    if any(sparse.issparse(view.data) for view in views):
+        rows = Centered(side_by_side([view.data for view in views]), offset)
+        products = dense_cross(rows.data, rows.data, weights) - np.outer(
+            weights @ rows.data, offset
+        )
+        return products - np.outer(offset, rows.tdot(weights))
+    both = np.hstack([view.data for view in views], dtype=np.float64)
+    both -= offset
+    both *= np.sqrt(weights)[:, None]
+    return both.T @ both

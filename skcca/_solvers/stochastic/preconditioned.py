@@ -7,24 +7,25 @@ import numpy as np
 
 from ..._core.classes import NewClasses
 from ..._core.column_stats import ColumnStats
-from ..._core.linalg import Array, inverse_root, pad_columns, reciprocal
+from ..._core.linalg import Array, eigenpairs, inverse_root, pad_columns, reciprocal, whitener
 from ..._core.memory import require_memory
 from ..._core.projection import widened
 from ..._core.running_stats import RunningStats
+from ..held_out import RowCount, held_out_correlations
 from ..leverage import uncorrelated_df
 from .batch import StochasticBatch, StochasticSettings, stream_ridges
 from .guards import ROWS_PER_COLUMN, bounded_weights, continuous_columns, free_columns, penalties
-from .metric import FullMetric, LowRankMetric, ViewBlock, empty_metric, rank_for
+from .metric import FullMetric, LowRankMetric, Metric, ViewBlock, empty_metric, rank_for
 from .protocol import LaterPasses, PairedView, Pairs, Refined, side_by_side
 from .refining import exact_solution
-from .start import accumulated, exact_pairs, full_metric
 from .step import SketchView, implicit_step
+from .subspace import STALE, Subspace, solved, with_block
 
 #: There are this many spare columns, or half as many as components if that is more.
 _FEWEST_SPARE_COLUMNS = 12
 #: A block counts for this many times its share: with full metrics, and with a low-rank one.
 _FULL_GAIN, _LOW_RANK_GAIN = 2.0, 3.0
-#: Without an exact start, the first block takes this many steps.
+#: Without a subspace, the first block takes this many steps.
 _START_STEPS = 14
 #: A wide view's sketch covers all its columns once this share of them varies.
 _MOSTLY_USED = 0.8
@@ -38,6 +39,9 @@ _BLOCK_VALUES = 2**22
 _LEAST_AUTO_ROWS, _MOST_AUTO_ROWS = 192, 4096
 #: With more columns than this in all, the width sets the cost of a step, and blocks grow further.
 _WIDE, _MOST_WIDE_ROWS = 4096, 16384
+#: Wide dense views are solved within so many principal directions, up to this many columns in all.
+#: Beyond that, a first block that is long enough to find them would take too much memory.
+_DIRECTIONS, _WIDEST_SUBSPACE = 384, 2**14
 #: A half-life spans this many blocks, so that the model can follow.
 _HALF_LIFE_BLOCKS = 4
 #: Within the batch size, the first block has this many rows, or so many a component.
@@ -52,16 +56,19 @@ _FEWEST_ROWS = 16
 class Sketch:
     """The cross-covariance, remembered as both views' images joined by ``values``.
 
-    ``noise`` is one over the effective number of rows that the pairs rest on. During an exact
-    start, ``cross`` is the whole cross-covariance, and the pairs are from its last solve.
-    ``continuous`` marks each view's columns that differed from row to row in the first block.
+    ``noise`` is one over the effective number of rows that the pairs rest on.
+    ``continuous`` marks each view's columns that differed from row to row in the first block, and
+    ``share`` is that of an "auto" ridge.
     """
 
     views: tuple[SketchView, ...]
     values: Array
     noise: float
     continuous: tuple[Array, ...]
-    cross: Array | None = None
+    share: float
+
+
+Iterates = Subspace | Sketch
 
 
 class PreconditionedSolver:
@@ -71,43 +78,55 @@ class PreconditionedSolver:
         """Return the size up to which blocks grow."""
         most = _MOST_WIDE_ROWS if width > _WIDE else _MOST_AUTO_ROWS
         rows = min(max(_BLOCK_VALUES // max(dense_width, 1), _LEAST_AUTO_ROWS), most)
+        if _WIDE < dense_width <= _WIDEST_SUBSPACE:
+            rows = 4 * _BLOCK_VALUES // dense_width
         return max(int(min(rows, (half_life or np.inf) / _HALF_LIFE_BLOCKS)), _FEWEST_ROWS)
 
     def working_bytes(self, width: int, n_used: int, settings: StochasticSettings) -> float:
         """Count only the used columns, unless the metric is full."""
         rank = rank_for(width, settings.metric_rank)
         m = _carried_columns(settings.n_components, [width])
+        rank = (
+            rank if rank == width or width > _WIDEST_SUBSPACE else _subspace_rank(width, settings)
+        )
         return (
             8.0
             * (width if rank == width else n_used)
             * (_SKETCH_COPIES * m + _METRIC_COPIES * rank)
         )
 
-    def block_rows(self, n_seen: int, widths: tuple[int, ...], settings: StochasticSettings) -> int:
+    def block_rows(
+        self,
+        old: Iterates | None,
+        n_seen: int,
+        widths: tuple[int, ...],
+        settings: StochasticSettings,
+    ) -> int:
         """Return the next block's size. Small early blocks buy steps while rows are few."""
         if not n_seen:
-            k, is_exact = (
-                settings.n_components,
-                all(rank_for(d, settings.metric_rank) == d for d in widths),
-            )
-            wanted = max(_FIRST_ROWS, _FIRST_ROWS_PER_COMPONENT * k, 2 * sum(widths) * is_exact)
+            k, ranks = settings.n_components, _subspace_ranks(widths, settings)
+            wanted = max(_FIRST_ROWS, _FIRST_ROWS_PER_COMPONENT * k, 4 * sum(ranks))
             return max(min(wanted, settings.batch_size), _TILE, 4 * k)
-        if not settings.growing_blocks:
+        if not settings.growing_blocks or (isinstance(old, Subspace) and not old.is_exact):
             return max(settings.batch_size, _FEWEST_ROWS)
         rows = n_seen // (_SEEN_PER_WIDE_ROW if sum(widths) > _WIDE else _SEEN_PER_ROW)
         return min(max(rows // _TILE, 1) * _TILE, settings.batch_size)
 
-    def start(self, batch: StochasticBatch, settings: StochasticSettings) -> Sketch:
-        """Solve the first block: exactly, or by repeating the step with nothing to remember."""
+    def start(self, batch: StochasticBatch, settings: StochasticSettings) -> Iterates:
+        """Begin a subspace, or else a sketch, by repeating its step with nothing to remember."""
         widths, rng = batch.statistics.widths, np.random.default_rng(settings.seed)
-        values = np.zeros(_carried_columns(settings.n_components, widths))
-        views = tuple(_empty_view(view.columns, len(values), settings) for view in batch.views)
+        values, ranks = (
+            np.zeros(_carried_columns(settings.n_components, widths)),
+            _subspace_ranks(widths, settings),
+        )
         continuous = tuple(continuous_columns(view.rows.data) for view in batch.views)
-        empty = Sketch(views, values, 1 / batch.effective_rows, continuous)
-        if _are_full(views):
-            empty = replace(empty, cross=np.zeros(widths))
-            return self.step(empty, RunningStats(), batch, bool, settings)
-        views, blocks = _blocks(empty, batch)
+        sizes = zip(batch.views, ranks, widths, strict=False)
+        if ranks and not any(r < d and view.columns.are_mostly_rare for view, r, d in sizes):
+            subspace = Subspace.empty(widths, ranks, len(values), continuous, settings.share)
+            return self.step(subspace, RunningStats(), batch, bool, settings)
+        views = tuple(_empty_view(view.columns, len(values), settings) for view in batch.views)
+        empty = Sketch(views, values, 1 / batch.effective_rows, continuous, settings.share)
+        views, blocks = _sketch_blocks(empty, batch)
         metrics = [v.metric.updated(block, rng) for v, block in zip(views, blocks, strict=True)]
         for _ in range(_START_STEPS):
             views, values = implicit_step(views, values, metrics, blocks, (), 1.0, rng)
@@ -115,24 +134,25 @@ class PreconditionedSolver:
 
     def step(
         self,
-        old: Sketch,
+        old: Iterates,
         seen: RunningStats,
         batch: StochasticBatch,
         is_clear: Callable[[], bool],
         settings: StochasticSettings,
-    ) -> Sketch:
-        """Take one implicit step, or add the block to an exact start."""
-        views, blocks = _blocks(old, batch)
-        if old.cross is not None:
-            views, cross = accumulated(views, old.cross, blocks)
-            new, stats = replace(old, views=views, cross=cross), batch.statistics
+    ) -> Iterates:
+        """Take one step. An exact start hands over to a sketch once new rows have confirmed it."""
+        if isinstance(old, Subspace):
+            stats, asked = batch.statistics, [view.ridge.plain_penalty for view in batch.views]
+            blocks = _blocks(batch, [np.arange(width) for width in stats.widths], asked)
+            new = with_block(old, blocks, stats, _subspace_ranks(stats.widths, settings), settings)
             free = max(free_columns(block.variance, block.penalty) for block in blocks)
-            has_rows = stats.samples.effective_rows >= ROWS_PER_COLUMN * free
-            if has_rows and is_clear():
-                return replace(self.current(new, stats, settings), cross=None)
-            is_stale = all(full_metric(view).is_stale for view in views)
-            return self.current(new, stats, settings) if is_stale else new
+            if not new.is_exact or stats.samples.effective_rows < ROWS_PER_COLUMN * free:
+                return new
+            if is_clear():
+                return _as_sketch(solved(new, stats, settings), stats, settings)
+            return self.current(new, stats, settings, is_read=False)
 
+        views, blocks = _sketch_blocks(old, batch)
         rng = np.random.default_rng([settings.seed, batch.samples.n_rows])
         metrics = [v.metric.updated(block, rng) for v, block in zip(views, blocks, strict=True)]
         past = [
@@ -143,39 +163,43 @@ class PreconditionedSolver:
         rate = batch.rate(settings.step_size * (1 + (gain - 1) * batch.net_fraction))
         noise = (1 - rate) ** 2 * old.noise + rate**2 / batch.effective_rows
         views, values = implicit_step(views, old.values, metrics, blocks, past, rate, rng)
-        return Sketch(views, values, noise, old.continuous)
+        return replace(old, views=views, values=values, noise=noise)
 
-    def current(self, old: Sketch, seen: RunningStats, settings: StochasticSettings) -> Sketch:
+    def current(
+        self, old: Iterates, seen: RunningStats, settings: StochasticSettings, is_read: bool = True
+    ) -> Iterates:
         """Solve an exact start for the rows that have come since its last solve."""
-        if old.cross is None or not full_metric(old.views[0]).age:
-            return old
-        variances, rng = (
-            [stats.variance for stats in seen.columns],
-            np.random.default_rng(settings.seed),
-        )
-        added = penalties(seen, stream_ridges(seen, settings), old.continuous, is_exact=True)
-        views, values = exact_pairs(old.views, old.cross, variances, added, rng)
-        return replace(old, views=views, values=values, noise=1 / seen.samples.effective_rows)
+        if isinstance(old, Subspace) and old.is_exact and (is_read or old.age >= STALE):
+            return solved(old, seen, settings)
+        return old
 
-    def advice(self, old: Sketch) -> str | None:
+    def share(self, old: Iterates) -> float:
         """See :class:`StochasticSolver`."""
-        if _are_full(old.views):
+        return old.share
+
+    def advice(self, old: Iterates) -> str | None:
+        """See :class:`StochasticSolver`."""
+        if old.is_exact if isinstance(old, Subspace) else _are_full(old.views):
             return None
         return "Raise metric_rank if memory allows, or call fit if the rows can be read again."
 
     def with_classes(
-        self, old: Sketch, new: NewClasses, widths: Sequence[int], settings: StochasticSettings
-    ) -> Sketch:
-        """Give y's view rows for new classes, and the sketch any more columns that they allow."""
-        x, y = old.views
-        m = _carried_columns(settings.n_components, widths)
-        is_full = isinstance(metric := y.metric, FullMetric)
+        self, old: Iterates, new: NewClasses, seen: RunningStats, settings: StochasticSettings
+    ) -> Iterates:
+        """Give y's view rows for new classes, and the state any more pairs that they allow."""
+        m = _carried_columns(settings.n_components, [seen.widths[0], new.width])
+        if isinstance(old, Subspace) and old.directions[1]:
+            old = _as_sketch(old, seen, settings)
+        is_full = isinstance(old, Subspace) or isinstance(old.views[1].metric, FullMetric)
         require_memory(
             8.0 * new.width * (_SKETCH_COPIES * m + _METRIC_COPIES * new.width * is_full),
             f"A stream of {new.width:,} classes",
             "Name them all in the first call to partial_fit, which then chooses a smaller metric.",
         )
-        if isinstance(metric, FullMetric):
+        if isinstance(old, Subspace):
+            return old.with_classes(new, m)
+        x, y = old.views
+        if isinstance(metric := y.metric, FullMetric):
             metric = FullMetric(new.square(metric.covariance), new.square(metric.whitener), 1.0)
             weights, covariance, penalty = map(new.rows, (y.weights, y.covariance, y.penalty))
             y = SketchView(np.arange(new.width), weights, covariance, penalty, metric)
@@ -185,12 +209,13 @@ class PreconditionedSolver:
             replace(v, weights=pad_columns(v.weights, m), covariance=pad_columns(v.covariance, m))
             for v in (x, y)
         )
-        cross = None if old.cross is None else new.columns(old.cross)
         continuous = old.continuous[0], new.rows(old.continuous[1])
-        return Sketch(views, pad_columns(old.values, m), old.noise, continuous, cross)
+        return replace(old, views=views, values=pad_columns(old.values, m), continuous=continuous)
 
-    def pairs(self, old: Sketch, seen: RunningStats, settings: StochasticSettings) -> Pairs:
-        """Return the leading pairs, made orthogonal without the prior."""
+    def pairs(self, old: Iterates, seen: RunningStats, settings: StochasticSettings) -> Pairs:
+        """Return the leading pairs. A sketch's are made orthogonal without the prior."""
+        if isinstance(old, Subspace):
+            return old.pairs(seen, settings)
         live = slice(np.count_nonzero(old.values[: settings.n_components]))
         grams, mixes = [], list[Array]()
         for view, ridge in zip(old.views, stream_ridges(seen, settings), strict=True):
@@ -210,11 +235,22 @@ class PreconditionedSolver:
         if not _are_full(old.views):
             return pairs
         free = map(free_columns, (c.variance for c in seen.columns), (v.penalty for v in old.views))
-        return replace(pairs, loads=tuple(count * old.noise for count in free))
+        hats = [np.ones(max(round(count), 1)) for count in free]
+        squares, rows = [np.ones(pairs.rank)] * 2, RowCount(1 / old.noise, 1 / old.noise)
+        return replace(
+            pairs, expected=held_out_correlations(hats, pairs.correlations, squares, rows)
+        )
 
-    def effective_df(self, old: Sketch, seen: RunningStats, settings: StochasticSettings) -> float:
+    def effective_df(
+        self, old: Iterates, seen: RunningStats, settings: StochasticSettings
+    ) -> float:
         """Take it from a full metric, and otherwise treat the columns as uncorrelated."""
-        x = old.views[0]
+        if isinstance(old, Subspace) and (wide := old.directions[0]):
+            penalty = stream_ridges(seen, settings)[0].plain_penalty
+            covariance = old.covariance[old.spans[0], old.spans[0]]
+            white = whitener(covariance + (penalty * wide.basis.T) @ wide.basis)
+            return float(np.vdot(white, covariance @ white))
+        x = (_as_sketch(old, seen, settings) if isinstance(old, Subspace) else old).views[0]
         variance = seen.columns[0].variance[x.columns]
         if not isinstance(x.metric, FullMetric):
             return uncorrelated_df(variance, x.penalty, seen.samples)
@@ -222,36 +258,73 @@ class PreconditionedSolver:
         return float(np.trace(solve(x.metric.covariance)))
 
     def refined(
-        self, old: Sketch, seen: RunningStats, passes: LaterPasses, settings: StochasticSettings
-    ) -> Refined[Sketch]:
-        """Iterate to the exact pairs, and make those the sketch."""
-        solution, converged = exact_solution(old.views, seen, passes, settings)
+        self, old: Iterates, seen: RunningStats, passes: LaterPasses, settings: StochasticSettings
+    ) -> Refined[Iterates]:
+        """Iterate to the exact pairs. They become the sketch, unless the stream is exact itself."""
+        sketch = _as_sketch(old, seen, settings) if isinstance(old, Subspace) else old
+        solution, converged = exact_solution(sketch.views, seen, passes, settings)
+        if isinstance(old, Subspace) and old.is_exact:
+            return Refined(solution, old, converged)
         biased = (seen.samples.dof / seen.samples.weight) ** 0.5
         views = [
             PairedView(sketched.columns, view.weights / biased, view.covariance * biased)
-            for sketched, view in zip(old.views, solution.views, strict=True)
+            for sketched, view in zip(sketch.views, solution.views, strict=True)
         ]
-        return Refined(
-            solution, _with_pairs(old, views, solution.correlations, seen, settings), converged
-        )
+        metrics = [view.metric for view in sketch.views]
+        refined = _sketch_of(sketch, views, solution.correlations, metrics, seen, settings)
+        return Refined(solution, refined, converged)
 
 
-def _with_pairs(
-    old: Sketch,
+def _as_sketch(old: Subspace, seen: RunningStats, settings: StochasticSettings) -> Sketch:
+    """Keep a subspace's pairs, and make each view's covariance its metric."""
+    settings = settings._replace(n_components=old.weights[0].shape[1], share=old.share)
+    pairs, metrics = old.pairs(seen, settings), list[Metric]()
+    for wide, span in zip(old.directions, old.spans, strict=True):
+        own = old.covariance[span, span]
+        if wide:
+            values, axes = eigenpairs(own[(r := slice(wide.principal.shape[1])), r])
+            factor = np.pad(axes * np.sqrt(values), ((0, wide.moving.shape[1]), (0, 0)))
+            metrics.append(LowRankMetric(wide.covariances(factor)))
+        else:
+            metrics.append(FullMetric(own, np.zeros_like(own), 1.0))
+    return _sketch_of(
+        old, pairs.standardised(pairs.rank), pairs.correlations, metrics, seen, settings
+    )
+
+
+def _sketch_of(
+    old: Iterates,
     pairs: Sequence[PairedView],
     correlations: Array,
+    metrics: Sequence[Metric],
     seen: RunningStats,
     settings: StochasticSettings,
 ) -> Sketch:
     """Return the sketch of pairs that are optimal for the rows seen, with scores of variance 1."""
-    m, views, values = len(old.values), [], correlations
-    for view, before, ridge in zip(pairs, old.views, stream_ridges(seen, settings), strict=True):
+    m = old.weights[0].shape[1] if isinstance(old, Subspace) else len(old.values)
+    views, values = [], correlations
+    for view, metric, ridge in zip(pairs, metrics, stream_ridges(seen, settings), strict=True):
         penalty = ridge.plain_penalty[view.columns]
         factors = (correlations > 0) / np.sqrt(1 + penalty @ np.square(view.weights))
-        views.append(SketchView(*view.times(factors, m), penalty, before.metric))
+        views.append(SketchView(*view.times(factors, m), penalty, metric))
         values = values * factors
     noise = 1 / seen.samples.effective_rows
-    return replace(old, views=tuple(views), values=pad_columns(values, m), noise=noise)
+    return Sketch(tuple(views), pad_columns(values, m), noise, old.continuous, old.share)
+
+
+def _subspace_rank(width: int, settings: StochasticSettings) -> int:
+    """Return in how many of a view's directions a subspace is exact: one a pair, at least."""
+    if rank_for(width, settings.metric_rank) == width:
+        return width
+    m = _carried_columns(settings.n_components, [width])
+    return min(max(settings.metric_rank or _DIRECTIONS, m), width)
+
+
+def _subspace_ranks(widths: Sequence[int], settings: StochasticSettings) -> list[int]:
+    """Return that for both views, or nothing if they get no subspace."""
+    ranks = [_subspace_rank(width, settings) for width in widths]
+    is_too_wide = sum(widths) > _WIDEST_SUBSPACE and ranks != list(widths)
+    return [] if is_too_wide or settings.metric_rank == 0 else ranks
 
 
 def _gram_schmidt(gram: Array) -> Array:
@@ -302,16 +375,22 @@ def _covering(view: SketchView, variance: Array) -> SketchView:
     return SketchView(columns, weights, covariance, penalty, LowRankMetric(factor))
 
 
-def _blocks(old: Sketch, batch: StochasticBatch) -> tuple[tuple[SketchView, ...], list[ViewBlock]]:
+def _sketch_blocks(
+    old: Sketch, batch: StochasticBatch
+) -> tuple[tuple[SketchView, ...], list[ViewBlock]]:
     """Return views that cover the block's columns, and the block on those."""
-    views, blocks, sizes, n_rows = [], [], [], batch.samples.effective_rows
-    ridges = [view.ridge for view in batch.views]
-    added = penalties(batch.statistics, ridges, old.continuous, old.cross is not None)
-    for view, new, rows, penalty in zip(
-        old.views, batch.views, batch.added_rows, added, strict=True
-    ):
-        views.append(_covering(view, new.columns.variance))
-        columns = views[-1].columns
+    pairs = zip(old.views, batch.views, strict=True)
+    views = tuple(_covering(view, new.columns.variance) for view, new in pairs)
+    added = penalties(batch.statistics, [view.ridge for view in batch.views], old.continuous)
+    return views, _blocks(batch, [view.columns for view in views], added)
+
+
+def _blocks(
+    batch: StochasticBatch, kept: Sequence[Array], added: Sequence[Array]
+) -> list[ViewBlock]:
+    """Return some columns of each view of a block, with the diagonals that are added to them."""
+    blocks, sizes, n_rows = [], [], batch.samples.effective_rows
+    for columns, new, rows, penalty in zip(kept, batch.views, batch.added_rows, added, strict=True):
         stats, penalty = new.columns.restricted(columns), penalty[columns]
         units = reciprocal(np.array([stats.variance, stats.peak]) + penalty)
         rows, weights = rows.restricted(columns), batch.weights[:, 0]
@@ -321,4 +400,4 @@ def _blocks(old: Sketch, batch: StochasticBatch) -> tuple[tuple[SketchView, ...]
         )
         sizes.append(size)
     weights = bounded_weights(blocks, sizes)
-    return tuple(views), [block._replace(weights=weights) for block in blocks]
+    return [block._replace(weights=weights) for block in blocks]

@@ -7,11 +7,12 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from ..._core.classes import NewClasses
-from ..._core.linalg import Array, inverse_root, pad_columns
+from ..._core.linalg import Array, canonical_pairs, inverse_root, pad_columns, whitener
 from ..._core.running_stats import RunningStats
 from ..._core.scatter.reread import RowSource
+from ..regulariser import singular_factor
 from ..solution import Solution, ViewSolution, finish
-from .batch import StochasticBatch, StochasticSettings
+from .batch import StochasticBatch, StochasticSettings, stream_ridges
 
 
 class PairedView(NamedTuple):
@@ -31,15 +32,15 @@ class PairedView(NamedTuple):
 class Pairs:
     """Pairs of any length, strongest first, as the rows that trained them see them.
 
-    ``gram`` is the covariance of both views' scores side by side. ``loads`` are each view's free
-    columns over the rows that the pairs rest on, or 0 where that says little of their overfitting.
+    ``gram`` is the covariance of both views' scores side by side. Where the views' spectra are
+    known, ``expected`` has the correlations that new rows would get.
     """
 
     views: tuple[PairedView, ...]
     y_with_x_scores: Array
     gram: Array
     singular_values: Array
-    loads: tuple[float, ...] = (0.0, 0.0)
+    expected: Array | None = None
 
     @property
     def rank(self) -> int:
@@ -63,23 +64,56 @@ class Pairs:
             for view, factors in zip(self.views, self.factors, strict=True)
         )
 
-    def solution(self, seen: RunningStats, width: int) -> Solution:
+    def solution(self, seen: RunningStats, settings: StochasticSettings) -> Solution:
         """Return the pairs in the form that the estimators report."""
-        unbiased = seen.samples.weight / seen.samples.dof
+        unbiased, width = seen.samples.weight / seen.samples.dof, settings.n_components
         x, y = (
             ViewSolution(
                 stats.mean[view.columns],
                 np.sqrt(stats.variance[view.columns] * unbiased),
                 view.weights * (stats.variance[view.columns, None] > 0),
                 view.covariance * unbiased,
-                np.zeros(len(view.weights)),
+                ridge.plain_penalty[view.columns] * unbiased,
             )
-            for view, stats in zip(self.views, seen.columns, strict=True)
+            for view, stats, ridge in zip(
+                self.views, seen.columns, stream_ridges(seen, settings), strict=True
+            )
         )
         cross, gram = self.y_with_x_scores * unbiased, self.gram * unbiased
         return finish(x, y, cross, gram, self.singular_values, width, seen.samples).among(
             [view.columns for view in self.views], [stats.mean for stats in seen.columns]
         )
+
+
+def pairs_within(
+    columns: Sequence[Array],
+    weights: Sequence[Array],
+    covariances: Sequence[Sequence[Array]],
+    seen: RunningStats,
+    settings: StochasticSettings,
+) -> Pairs:
+    """Solve canonical ridge in the spans of some weights (Rayleigh and Ritz).
+
+    ``covariances[a][b]`` is that of view ``a``'s columns with view ``b``'s scores.
+    """
+    ridges, whiteners = stream_ridges(seen, settings), []
+    for side, (part, ridge, kept) in enumerate(zip(weights, ridges, columns, strict=True)):
+        image = ridge.gain * covariances[side][side] + ridge.penalty[kept, None] * part
+        whiteners.append(whitener(part.T @ image))
+    x_mix, values, y_mix = canonical_pairs(
+        whiteners[0], weights[0].T @ covariances[0][1], whiteners[1]
+    )
+    views = tuple(
+        PairedView(columns[side], weights[side] @ mix, covariances[side][side] @ mix)
+        for side, mix in enumerate((x_mix, y_mix))
+    )
+    gram = np.block(
+        [[part.T @ block for block in row] for part, row in zip(weights, covariances, strict=True)]
+    )
+    mix = side_by_side(x_mix, y_mix)
+    return Pairs(
+        views, covariances[1][0] @ x_mix, mix.T @ gram @ mix, values * singular_factor(ridges)
+    )
 
 
 def side_by_side(x_mix: Array, y_mix: Array) -> Array:
@@ -120,7 +154,13 @@ class StochasticSolver(Protocol[IteratesT]):
     def working_bytes(self, width: int, n_used: int, settings: StochasticSettings) -> float:
         """Return the memory that a step takes for a view, of which ``n_used`` columns vary."""
 
-    def block_rows(self, n_seen: int, widths: tuple[int, ...], settings: StochasticSettings) -> int:
+    def block_rows(
+        self,
+        old: IteratesT | None,
+        n_seen: int,
+        widths: tuple[int, ...],
+        settings: StochasticSettings,
+    ) -> int:
         """Return the next block's size."""
 
     def start(self, batch: StochasticBatch, settings: StochasticSettings) -> IteratesT:
@@ -140,14 +180,17 @@ class StochasticSolver(Protocol[IteratesT]):
         """
 
     def with_classes(
-        self, old: IteratesT, new: NewClasses, widths: Sequence[int], settings: StochasticSettings
+        self, old: IteratesT, new: NewClasses, seen: RunningStats, settings: StochasticSettings
     ) -> IteratesT:
-        """Make room in y for new classes, after which the views have these ``widths``."""
+        """Make room in y for classes that the rows ``seen`` have lacked."""
 
     def current(
-        self, old: IteratesT, seen: RunningStats, settings: StochasticSettings
+        self, old: IteratesT, seen: RunningStats, settings: StochasticSettings, is_read: bool = True
     ) -> IteratesT:
-        """Finish any work that the steps have put off, before the model is read."""
+        """Do what the steps have put off: all if the model ``is_read``, else what is overdue."""
+
+    def share(self, old: IteratesT) -> float:
+        """Return the share of the total variance that an "auto" ridge is."""
 
     def advice(self, old: IteratesT) -> str | None:
         """Tell the user how to get more from the same rows, unless the pairs are nearly exact."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._core.linalg import Array, column_dot, reciprocal, some_columns
 from ..._core.running_stats import RunningStats
-from ..._core.scatter.protocol import Marginals, ScatterOperator
+from ..._core.scatter.protocol import ScatterOperator
 from ..._core.scatter.reread import RereadScatter, RowSource
 from ..._core.scatter.storages import RowScatter
 from ..eigenproblem import Eigenproblem
@@ -20,7 +20,7 @@ from ..ridge.lobpcg import Lobpcg
 from ..ridge.preconditioner import Residuals, is_underdetermined, within_the_rows
 from ..solution import Solution
 from .batch import StochasticSettings, numeric_ridges, stream_ridges
-from .protocol import LaterPasses
+from .protocol import LaterPasses, Pairs, pairs_within
 from .step import SketchView
 
 #: Rows of up to this size are centred once and kept, which spares reading them in every pass.
@@ -60,9 +60,8 @@ def exact_solution(
     ``tol``.
     """
     whole, columns = scatter_of(passes.rows, seen), [view.columns for view in views]
-    scatter = in_units(whole.restricted(columns), (settings.scale,) * 2)
-    count = settings.n_components
-    ridges = numeric_ridges([view.variance for view in seen.columns], seen.samples, settings)
+    scatter = in_units(whole.restricted(columns), settings.scales)
+    count, ridges = settings.n_components, numeric_ridges(seen, settings)
     if isinstance(scatter, RowScatter) and scatter.few_rows() and len(passes.rows) <= _FEW_ROWS:
         closed = DenseSolver().solve(scatter, ridges, count)
         solution = Solution(
@@ -77,6 +76,20 @@ def exact_solution(
     )
     solution = solution_of(eigen, pairs, count, count)
     return solution.among(columns, whole.marginals.means), pairs.converged
+
+
+def measured(
+    pairs: Pairs, rows: RowSource, seen: RunningStats, settings: StochasticSettings
+) -> Pairs:
+    """Return the best pairs within a stream's, with their covariances on all the rows."""
+    columns, weights, _ = zip(*pairs.views, strict=True)
+    products = (
+        RereadScatter.of(rows, seen.marginals((), rows.input_eps))
+        .restricted(columns)
+        .products(weights)
+    )
+    covariances = [[block / seen.samples.weight for block in row] for row in products]
+    return pairs_within(columns, weights, covariances, seen, settings)
 
 
 def _from_sketch(
@@ -109,7 +122,7 @@ def scatter_of(rows: RowSource, seen: RunningStats) -> ScatterOperator:
     """Return the scatter of rows whose statistics are known."""
     if rows.is_local and len(rows) * rows.row_bytes <= _KEPT_BYTES:
         return RowScatter.of(tuple(rows.chunks()), None, rows.input_eps)
-    return RereadScatter.of(rows, _marginals(seen, rows.input_eps))
+    return RereadScatter.of(rows, seen.marginals((), rows.input_eps))
 
 
 def objective(solution: Solution, seen: RunningStats, settings: StochasticSettings) -> float:
@@ -120,10 +133,3 @@ def objective(solution: Solution, seen: RunningStats, settings: StochasticSettin
         added = penalty * (samples.weight / samples.dof) @ np.square(view.weights)
         values = values * reciprocal(np.sqrt(ridge.gain + added))
     return float(values.sum())
-
-
-def _marginals(seen: RunningStats, input_eps: tuple[float, ...]) -> Marginals:
-    diagonals = tuple(stats.variance * seen.samples.weight for stats in seen.columns)
-    return Marginals(
-        seen.samples, tuple(stats.mean for stats in seen.columns), diagonals, input_eps
-    )

@@ -18,6 +18,7 @@ from ..._core.rows import Block, feed
 from ..._core.running_stats import RunningStats
 from ...manifolds import Grassmann, SpecialOrthogonal, Stiefel
 from ..leverage import uncorrelated_df
+from ..tuning import CAUTIOUS_SHARE
 from .averaging import Average
 from .batch import StochasticBatch, StochasticSettings, revisit, stream_ridges
 from .protocol import LaterPasses, Pairs, Refined
@@ -235,7 +236,9 @@ class RsgSolver:
         """Count every column."""
         return 8.0 * _COPIES * width * settings.n_components
 
-    def block_rows(self, n_seen: int, widths: tuple[int, ...], settings: StochasticSettings) -> int:
+    def block_rows(
+        self, old: object, n_seen: int, widths: tuple[int, ...], settings: StochasticSettings
+    ) -> int:
         """Return the next block's size."""
         first = max(_FEWEST_FIRST_ROWS, _FIRST_ROWS_PER_COMPONENT * settings.n_components)
         return settings.batch_size if n_seen else max(settings.batch_size, first)
@@ -263,7 +266,7 @@ class RsgSolver:
         return RsgState(moved, old.average.updated(batch, weights, scores))
 
     def with_classes(
-        self, old: RsgState, new: NewClasses, widths: Sequence[int], settings: StochasticSettings
+        self, old: RsgState, new: NewClasses, seen: RunningStats, settings: StochasticSettings
     ) -> RsgState:
         """See :class:`StochasticSolver`."""
         (x, y), (x_mean, y_mean) = old.factors, old.average.views
@@ -273,9 +276,15 @@ class RsgSolver:
         factors = x, replace(y, frame=new.rows(y.frame))
         return RsgState(factors, replace(old.average, views=(x_mean, y_mean)))
 
-    def current(self, old: RsgState, seen: RunningStats, settings: StochasticSettings) -> RsgState:
+    def current(
+        self, old: RsgState, seen: RunningStats, settings: StochasticSettings, is_read: bool = True
+    ) -> RsgState:
         """See :class:`StochasticSolver`."""
         return old
+
+    def share(self, old: RsgState) -> float:
+        """Return the share of a solver that has no scatter to tune it on."""
+        return CAUTIOUS_SHARE
 
     def advice(self, old: RsgState) -> str:
         """See :class:`StochasticSolver`."""
@@ -312,7 +321,7 @@ class RsgSolver:
                 old.factors,
                 Average.of(old.average.weights, covariances, stream_ridges(seen, settings)),
             )
-            solution = self.pairs(old, seen, settings).solution(seen, settings.n_components)
+            solution = self.pairs(old, seen, settings).solution(seen, settings)
             passes.record(value := objective(solution, seen, settings))
             if value >= best:
                 kept = [(solution, old)]

@@ -1,32 +1,32 @@
 """Running a stochastic solver over a stream, or over rows that can be read again."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from ..._core.classes import NewClasses
-from ..._core.linalg import Array, pad_columns, reciprocal
+from ..._core.linalg import pad_columns
+from ..._core.matrices import safe_origin
 from ..._core.memory import require_memory
-from ..._core.outliers import outlier_kinds
-from ..._core.rows import Block, by_view, joined
+from ..._core.outliers import shrinkage, shrunk
+from ..._core.rows import Block, Rows, by_view, joined
 from ..._core.running_stats import RunningStats
 from ..._core.scatter.reread import RowSource
 from ..._models.protocol import Lazy
 from ..held_out import RowCount
-from ..regulariser import Regulariser
 from ..solution import Leverage, Solution, require_variation
 from ..stream import Passes, Stream
 from .batch import StochasticBatch, StochasticSettings, numeric_ridges, observe
 from .preconditioned import PreconditionedSolver
 from .protocol import LaterPasses, Pairs, StochasticSolver
-from .refining import objective
+from .refining import measured, objective
 from .rsg import RsgSolver
-from .validation import ProgressiveValidation, is_clear_of_noise, report, validated
+from .validation import ProgressiveValidation, is_clear_of_noise, report, validated, with_order
 
 SOLVERS: dict[str, StochasticSolver[Any]] = {
     "preconditioned": PreconditionedSolver(),
@@ -34,21 +34,19 @@ SOLVERS: dict[str, StochasticSolver[Any]] = {
 }
 #: This share of a first block is kept back to measure the start by.
 _KEPT_BACK = 0.25
-#: Outliers of one kind are data once they are more than this many rows, and this share of all.
-_FEW_OUTLIERS, OUTLIER_SHARE = 2, 1e-4
 
 
 @dataclass(frozen=True)
 class StochasticState:
     """What a stream has counted, learned and measured.
 
-    ``outliers`` has the kind of each row that it left out, as :func:`_new_outliers` gives it.
+    ``n_outliers`` counts the rows that it has shrunk.
     """
 
     statistics: RunningStats
     iterates: object
     validation: ProgressiveValidation | None = None
-    outliers: tuple[int, ...] = ()
+    n_outliers: int = 0
 
 
 StochasticStream = Stream[StochasticSettings, StochasticState]
@@ -56,8 +54,9 @@ StochasticStream = Stream[StochasticSettings, StochasticState]
 
 @dataclass(frozen=True)
 class StreamSolution(Solution):
-    """A solution, with the number of rows left out of it, and any warning that it is poor."""
+    """A solution, with its ridges, the number of its outliers, and any warning that it is poor."""
 
+    ridges: tuple[float, ...]
     n_outliers: int
     warning: str | None
 
@@ -77,12 +76,18 @@ class Stepper:
         """The solver that the settings name, which only ever meets its own iterates."""
         return SOLVERS[self.settings.solver]
 
+    def tuned(self, state: StochasticState) -> StochasticSettings:
+        """Return the settings with the share of any "auto" ridges that a state has found."""
+        return self.settings._replace(share=self.solver.share(state.iterates))
+
     def extended(self, stream: StochasticStream, rows: RowSource) -> StochasticStream:
         """Step on every full block of some rows."""
 
         def block_rows(state: StochasticState | None) -> int:
             n_seen = state.statistics.samples.n_rows if state else 0
-            return self.solver.block_rows(n_seen, rows.widths, self.settings)
+            return self.solver.block_rows(
+                state and state.iterates, n_seen, rows.widths, self.settings
+            )
 
         return stream.extended(rows.chunks(), block_rows, self.take)
 
@@ -94,34 +99,33 @@ class Stepper:
 
     def with_classes(self, state: StochasticState, new: NewClasses) -> StochasticState:
         """Make room in y for new classes."""
-        stats = state.statistics.with_classes(new)
-        iterates = self.solver.with_classes(state.iterates, new, stats.widths, self.settings)
-        return replace(state, statistics=stats, iterates=iterates)
+        iterates = self.solver.with_classes(
+            state.iterates, new, state.statistics, self.tuned(state)
+        )
+        return replace(state, statistics=state.statistics.with_classes(new), iterates=iterates)
 
     def pairs(self, state: StochasticState) -> Pairs:
         """Return a state's leading pairs, if both views have varied."""
         seen = state.statistics
         require_variation(seen.samples.n_rows, *(columns.variance for columns in seen.columns))
-        return self.solver.pairs(state.iterates, seen, self.settings)
+        return self.solver.pairs(state.iterates, seen, self.tuned(state))
 
     def take(self, state: StochasticState | None, block: Block) -> StochasticState:
         """Return the state after one more block."""
-        seen, outliers = (state.statistics, state.outliers) if state else (RunningStats(), ())
-        batch = observe(seen, block, self.settings)
-        if self.settings.drop_outliers and not self.reread:
-            kinds = _new_outliers(seen, batch, block, outliers)
-            if (dropped := kinds != 0).any():
-                block, outliers = (joined(block)[~dropped],), (*outliers, *kinds[dropped].tolist())
-                if state and dropped.all():
-                    return replace(state, outliers=outliers)
-                batch = observe(seen, block, self.settings)
+        seen, n_outliers = (state.statistics, state.n_outliers) if state else (RunningStats(), 0)
+        settings = self.tuned(state) if state else self.settings
+        batch = observe(seen, block, settings)
+        if settings.drop_outliers and not self.reread:
+            block, n_new = _within_bounds(seen, batch, block)
+            if n_new:
+                batch, n_outliers = observe(seen, block, settings), n_outliers + n_new
         columns = [view.columns.variance for view in batch.views]
         self.require_room(
             [(len(variance), int(np.count_nonzero(variance))) for variance in columns]
         )
         with reporting_divergence(self.settings):
             state = self._step(state, batch) if state else self._start(block, batch)
-        return replace(state, outliers=outliers)
+        return replace(state, n_outliers=n_outliers)
 
     def require_room(self, sizes: list[tuple[int, int]]) -> None:
         """Refuse views that are too large, given their numbers of columns and of used ones."""
@@ -134,20 +138,47 @@ class Stepper:
 
     def _start(self, block: Block, batch: StochasticBatch) -> StochasticState:
         if self.reread or not (n_kept := int(_KEPT_BACK * len(batch.weights))):
-            return StochasticState(batch.statistics, self.solver.start(batch, self.settings))
+            return self._started(batch)
         rows = joined(block)
-        batch = observe(RunningStats(), (rows[:-n_kept],), self.settings)
-        state = StochasticState(batch.statistics, self.solver.start(batch, self.settings))
-        return self._step(state, observe(state.statistics, (rows[-n_kept:],), self.settings))
+        state = self._started(observe(RunningStats(), (rows[:-n_kept],), self.settings))
+        return self._step(state, observe(state.statistics, (rows[-n_kept:],), self.tuned(state)))
+
+    def _started(self, batch: StochasticBatch) -> StochasticState:
+        return StochasticState(batch.statistics, self.solver.start(batch, self.settings))
 
     def _step(self, state: StochasticState, batch: StochasticBatch) -> StochasticState:
-        validation, seen, pairs = state.validation, state.statistics, None
+        validation, seen, pairs, width = None, state.statistics, None, self.settings.n_components
         if not self.reread:
-            pairs = self.solver.pairs(state.iterates, seen, self.settings)
-            validation = validated(validation, pairs, batch, self.settings.n_components)
+            validation = with_order(state.validation, batch, width)
+            if validation.is_ordered:  # then an exact start too must be checked on new rows
+                iterates = self.solver.current(state.iterates, seen, self.settings, is_read=False)
+                state = replace(state, iterates=iterates)
+            pairs = self.solver.pairs(state.iterates, seen, self.tuned(state))
+            validation = validated(validation, pairs, batch, width) if pairs.rank else validation
         is_clear = partial(is_clear_of_noise, validation, pairs)
-        iterates = self.solver.step(state.iterates, seen, batch, is_clear, self.settings)
+        iterates = self.solver.step(state.iterates, seen, batch, is_clear, self.tuned(state))
         return StochasticState(batch.statistics, iterates, validation)
+
+    def reported(
+        self, state: StochasticState, solution: Solution, warning: str | None = None
+    ) -> StreamSolution:
+        """Give a state's solution its ridges, and what its readout needs to know of them."""
+        seen, settings = state.statistics, self.tuned(state)
+        df = Lazy(partial(self.solver.effective_df, state.iterates, seen, settings))
+        solution = replace(solution, leverage=Leverage(df, RowCount.of_samples(seen.samples)))
+        ridges = tuple(numeric_ridges(seen, settings))
+        return StreamSolution(
+            **vars(solution), ridges=ridges, n_outliers=state.n_outliers, warning=warning
+        )
+
+    def solved(self, state: StochasticState) -> StreamSolution:
+        """Return a flushed state's solution, with the correlations to expect of new rows."""
+        seen, pairs = state.statistics, self.pairs(state)
+        advice = self.solver.advice(state.iterates)
+        correlations, warning = report(state.validation, pairs, advice, seen.samples.effective_rows)
+        solution = pairs.solution(seen, self.tuned(state))
+        correlations = pad_columns(correlations, solution.width)
+        return self.reported(state, replace(solution, correlations=correlations), warning)
 
 
 @contextmanager
@@ -162,77 +193,56 @@ def reporting_divergence(settings: StochasticSettings) -> Iterator[None]:
         ) from error
 
 
-def _new_outliers(
-    seen: RunningStats, batch: StochasticBatch, block: Block, earlier: Sequence[int]
-) -> Array:
-    """Return each row's kind of outlier, or 0 if it is none, or if its kind recurs.
+def _within_bounds(seen: RunningStats, batch: StochasticBatch, block: Block) -> tuple[Block, int]:
+    """Shrink the rows that hold an outlier towards the mean, in both views; also count them.
 
-    Kinds are positive in X and negative in y.
+    Such a row keeps its relation between the views, and has a bounded influence. It also widens
+    the bounds, so values that recur are soon taken whole.
     """
     views = zip(by_view(block), seen.columns or (None, None), batch.views, strict=True)
-    x, y = (outlier_kinds(rows, old, new.columns, seen.samples.n_rows) for rows, old, new in views)
-    kinds = np.where(x != 0, x, -y)
-    if kinds.any():
-        counts = Counter([*earlier, *kinds.tolist()])
-        most = max(_FEW_OUTLIERS, OUTLIER_SHARE * batch.samples.n_rows)
-        kinds[[counts[kind] > most for kind in kinds]] = 0
-    return kinds
+    x, y = (shrinkage(rows, old, new.columns, seen.samples.n_rows) for rows, old, new in views)
+    factors = np.minimum(x, y)
+    if not (n_outliers := int(np.count_nonzero(factors < 1))):
+        return block, 0
+    rows, moved = joined(block), []
+    usual = seen if seen.columns else seen.after((rows[factors == 1],))[0]
+    for view, columns in zip(rows.views, usual.columns, strict=True):
+        mean = columns.mean
+        centre = safe_origin(mean, mean**2 + columns.variance) if sparse.issparse(view) else mean
+        moved.append(shrunk(view, factors, centre))
+    return (Rows(tuple(moved), rows.weights),), n_outliers
 
 
 def solve_stream(stream: StochasticStream) -> StreamSolution:
     """Return the solution for all the rows so far."""
-    stepper, width = Stepper(stream.settings), stream.settings.n_components
-    state = stepper.flushed(stream)
-    pairs = stepper.pairs(state)
-    correlations, warning = report(state.validation, pairs, stepper.solver.advice(state.iterates))
-    solution = pairs.solution(state.statistics, width)
-    solution = replace(solution, correlations=pad_columns(correlations, width))
-    return StreamSolution(**vars(solution), n_outliers=len(state.outliers), warning=warning)
-
-
-def ridges_of(solution: Solution, settings: StochasticSettings) -> list[float]:
-    """Return a solution's ridges as numbers."""
-    samples = solution.samples
-    variances = [np.square(view.std) * samples.dof / samples.weight for view in solution.views]
-    return numeric_ridges(variances, samples, settings)
-
-
-def with_ridges(solution: StreamSolution, stream: StochasticStream) -> StreamSolution:
-    """Give a stream's solution what its readout and its importances need to know of the ridges."""
-    stepper, settings, samples = Stepper(stream.settings), stream.settings, solution.samples
-    views = []
-    for view, k in zip(solution.views, ridges_of(solution, settings), strict=True):
-        unit = reciprocal(view.std) if settings.scale else (view.std > 0) * 1.0
-        regulariser = Regulariser.in_units(view.std**2, k / samples.dof, unit)
-        views.append(replace(view, penalty=regulariser.plain_penalty))
-
-    def df() -> float:
-        state = stepper.flushed(stream)
-        return stepper.solver.effective_df(state.iterates, state.statistics, settings)
-
-    leverage = Leverage(Lazy(df), RowCount.of_samples(samples))
-    return replace(solution, views=tuple(views), leverage=leverage)
+    stepper = Stepper(stream.settings)
+    return stepper.solved(stepper.flushed(stream))
 
 
 def fit_stochastic(
-    settings: StochasticSettings, rows: RowSource, passes: Passes, shuffle: bool
+    settings: StochasticSettings, rows: RowSource, passes: Passes, shuffle: bool, may_stop: bool
 ) -> tuple[StochasticStream, bool]:
     """Stream the rows and refine the result; return the stream, and whether it converged.
 
-    The rows' weights must already include any forgetting.
+    If it ``may_stop`` after a first pass that has settled, that pass's pairs are only measured. The
+    rows' weights must already include any forgetting.
     """
     rng, unfading = np.random.default_rng(settings.seed), settings._replace(half_life=None)
     shuffled = partial(rows.shuffled, rng) if shuffle else lambda: rows
-    stepper = Stepper(unfading, reread=passes.max_iter > 1)
+    stepper = Stepper(unfading, reread=passes.max_iter > 1 and not may_stop)
     state = stepper.flushed(stepper.extended(Stream(unfading), shuffled()))
-    seen = state.statistics
-    first = stepper.pairs(state).solution(seen, settings.n_components)
-    passes.record(objective(first, seen, settings))
-    if passes.max_iter == 1:
-        return Stream(settings, state), False
+    seen, tuned, first = state.statistics, stepper.tuned(state), stepper.solved(state)
+    passes.record(objective(stepper.pairs(state).solution(seen, tuned), seen, tuned))
+    if passes.max_iter == 1 or state.n_outliers:  # later passes would read the outliers whole
+        return Stream(settings, state, solution=first), True
+    # Narrow views of no more rows than one block are solved exactly, which costs next to nothing.
+    advice = stepper.solver.advice(state.iterates)
+    if may_stop and (not first.warning if advice else len(rows) > settings.batch_size):
+        solution = measured(stepper.pairs(state), rows, seen, tuned).solution(seen, tuned)
+        return Stream(settings, state, solution=stepper.reported(state, solution)), True
     later = LaterPasses(rows, shuffled, passes.max_iter - 1, passes.tol, passes.record)
     with reporting_divergence(settings):
-        refined = stepper.solver.refined(state.iterates, seen, later, unfading)
-    solution = StreamSolution(**vars(refined.solution), n_outliers=0, warning=None)
+        refined = stepper.solver.refined(state.iterates, seen, later, tuned)
     state = replace(state, iterates=refined.iterates)
+    solution = stepper.reported(state, refined.solution)
     return Stream(settings, state, solution=solution), refined.converged

@@ -4,13 +4,14 @@ The held-out scores are summed in bins that span the last doubling of the stream
 come from the spread between bins (the method of batch means), so rows need not be independent.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
-from ..._core.linalg import EPS, Array, inverse_root, pad_columns, reciprocal
+from ..._core.column_stats import mean_squared_gap
+from ..._core.linalg import EPS, Array, inverse_root, pad_columns
 from .batch import StochasticBatch
 from .protocol import Pairs
 
@@ -64,16 +65,29 @@ class ProgressiveValidation:
     design_effect: float = 0.0
 
     @property
+    def is_ordered(self) -> bool:
+        """Whether the rows are in no random order, so that theory cannot be trusted."""
+        return self.design_effect > _ORDERED
+
+    @property
     def bins(self) -> Array:
         """The bins that hold rows."""
         return self.sums[self.sums[:, 0, 0] > 0]
 
 
+def with_order(
+    old: ProgressiveValidation | None, batch: StochasticBatch, width: int
+) -> ProgressiveValidation:
+    """Add a block to the design effect."""
+    old = old or ProgressiveValidation(np.zeros((_N_BINS, 5, width)))
+    effect = old.design_effect + batch.share * (_design_effect(batch) - old.design_effect)
+    return replace(old, design_effect=effect)
+
+
 def validated(
-    old: ProgressiveValidation | None, pairs: Pairs, batch: StochasticBatch, width: int
+    old: ProgressiveValidation, pairs: Pairs, batch: StochasticBatch, width: int
 ) -> ProgressiveValidation:
     """Measure ``width`` pairs on a block that has not trained them."""
-    old = old or ProgressiveValidation(np.zeros((_N_BINS, 5, width)))
     views = zip(batch.added_rows, pairs.standardised(width), strict=True)
     u, v = (rows.restricted(view.columns).dot(view.weights) for rows, view in views)
     weights = batch.weights * (batch.effective_rows * batch.relative_weight)
@@ -86,26 +100,12 @@ def validated(
     membership = np.arange(shift + 1 - _N_BINS, shift + 1)[:, None] == places
     sums = np.stack([membership @ (weights * term) for term in terms], axis=1)
     sums[: max(_N_BINS - shift, 0)] += pad_columns(old.sums[shift:], width)
-    effect = old.design_effect + batch.share * (_design_effect(batch) - old.design_effect)
-    return ProgressiveValidation(sums, float(positions[-1] - shift), effect)
+    return replace(old, sums=sums, position=float(positions[-1] - shift))
 
 
 def theoretical(pairs: Pairs) -> Array:
-    """Return the correlations that new rows would get, if all rows were independent and normal.
-
-    Bao, Hu, Pan and Zhou (2019) give the sample correlation of a true one. That is inverted, and
-    multiplied by the cosines between the true scores and the fitted ones. Below Wachter's edge,
-    which noise alone reaches, nothing is expected.
-    """
-    seen, (c, d) = pairs.correlations, pairs.loads
-    if c + d >= 1:
-        return 0 * seen
-    a, excess = (1 - c) * (1 - d), seen**2 - c * (1 - d) - d * (1 - c)
-    true_squares = (excess + np.sqrt(np.maximum(excess**2 - 4 * a * c * d, 0))) / (2 * a)
-    inverse, p, q = reciprocal(true_squares), c / (1 - c), d / (1 - d)
-    overlap = np.maximum(1 - p * q * inverse**2, 0)
-    spread = (1 - p + p * (1 - q) * inverse) * (1 - q + q * (1 - p) * inverse)
-    return overlap * inverse_root(spread * inverse)
+    """Return the correlations that theory expects of new rows, or else the training rows'."""
+    return pairs.correlations if pairs.expected is None else pairs.expected
 
 
 def is_clear_of_noise(validation: ProgressiveValidation | None, pairs: Pairs | None) -> bool:
@@ -117,11 +117,7 @@ def is_clear_of_noise(validation: ProgressiveValidation | None, pairs: Pairs | N
 
 def _design_effect(batch: StochasticBatch) -> float:
     """Return the mean square of the z-scores of the block's column means, in the worse view."""
-    inverses = [reciprocal(view.columns.variance) for view in batch.views]
-    squares = (
-        np.square(view.mean_step / batch.share) @ inverse / max(np.count_nonzero(inverse), 1)
-        for view, inverse in zip(batch.views, inverses, strict=True)
-    )
+    squares = (mean_squared_gap(v.mean_step / batch.share, v.columns) for v in batch.views)
     return float(max(squares) * (1 - batch.share) * batch.effective_rows)
 
 
@@ -140,18 +136,23 @@ def _estimate(bins: Array) -> Estimate:
 
 
 def report(
-    validation: ProgressiveValidation | None, pairs: Pairs, advice: str | None
+    validation: ProgressiveValidation | None, pairs: Pairs, advice: str | None, n_rows: float
 ) -> tuple[Array, str | None]:
     """Return the correlations to expect of new rows, and a warning for the user, if one is due.
 
     ``advice`` tells how to get a better solution from the same rows. One that is nearly exact
     has none.
     """
-    training = abs(pairs.correlations)
-    if validation is None or len(bins := validation.bins) < _FEWEST_BINS:
+    training, theory = abs(pairs.correlations), theoretical(pairs)
+    bins = validation.bins[..., : pairs.rank] if validation else np.zeros(0)
+    if len(bins) >= _FEWEST_BINS:
+        found, df = _estimate(bins), len(bins) - 1
+    elif pairs.expected is None:
         return training, None
-    bins = bins[..., : pairs.rank]
-    found, seen, is_rising = _estimate(bins), float(training.sum()), False
+    else:  # an exact start that was solved only to be read
+        errors = (1 - theory**2) / n_rows**0.5
+        found, df = Estimate(theory, errors, float(np.linalg.norm(errors)), theory), int(n_rows)
+    seen, is_rising = float(training.sum()), False
     if advice and len(bins) >= 2 * _FEWEST_BINS:
         earlier, later = map(_estimate, np.array_split(bins, 2))
         chance = 2 * np.hypot(earlier.total_error, later.total_error)
@@ -159,9 +160,9 @@ def report(
             found = later
     figures = (
         f"Its correlations sum to {seen:.2f} on the rows that trained it, and to "
-        f"{found.total:.2f} ± {found.total_error:.2f} on rows that it had not yet seen."
+        f"{found.total:.2f} ± {found.total_error:.2f} on new rows."
     )
-    if validation.design_effect > _ORDERED and (is_rising or not found.is_close_to(seen)):
+    if validation and validation.is_ordered and (is_rising or not found.is_close_to(seen)):
         return training, (
             "The stream's rows seem to be sorted, or to change slowly, so it cannot check what "
             f"it has found, and reports the training rows' correlations. {figures} Shuffle rows "
@@ -173,10 +174,10 @@ def report(
         chance = (2 * found.total_error) ** 2
         errors *= 1 - chance / max(errors.sum() ** 2, chance, EPS)
     # 0 would erase a score that it weights. An inexact solver may underrate its training rows.
-    expected = np.maximum(theoretical(pairs) + errors, found.errors / 2)
+    expected = np.maximum(theory + errors, found.errors / 2)
     expected = np.minimum(expected, 1.0 if advice else training)
     least_share = 1 - 2 * _CLOSE if advice or found.total_error > _IMPRECISE else 0.5
-    if (found.correlations <= stdtrit(len(bins) - 1, 1 - _LEVEL) * found.errors).all():
+    if (found.correlations <= stdtrit(df, 1 - _LEVEL) * found.errors).all():
         cause = "What the stream has found cannot be told from noise."
     elif is_rising:
         cause = "The stream has not settled, and is improving fast."

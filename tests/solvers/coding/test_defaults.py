@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import datasets
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import log_loss, r2_score
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -141,7 +141,10 @@ def test_small_tables_settle_soon_and_are_predicted_as_well_as_by_shrinkage_lda(
     folds = StratifiedKFold(4, shuffle=True, random_state=0)
     found, peer = (
         cross_val_score(model, *table, cv=folds, scoring="accuracy").mean()
-        for model in (coder(max_iter=70), LinearDiscriminantAnalysis("lsqr", shrinkage="auto"))
+        for model in (
+            coder(max_iter=70, target_type="labels"),
+            LinearDiscriminantAnalysis("lsqr", shrinkage="auto"),
+        )
     )
     assert found > peer - 0.015
 
@@ -197,3 +200,64 @@ def test_the_papers_prior_leaves_no_atom_idle():
     X = np.tile(X, 3)  # most directions now have no variance
     codes = coder(100, solver="gradient", tol=0.01).fit(X, y).encode_pairs(X, y)
     assert np.quantile((codes**2).mean(axis=0), 0.1) > 0.2
+
+
+def linear_rows(n_rows, width=10):
+    X = np.random.default_rng(0).normal(size=(n_rows, width + 1))
+    return X[:, 1:], X[:, :5].sum(axis=1)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_the_codes_keep_a_strong_signal_of_a_wide_view(method):
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(500, 2))
+    X, y = (z @ rng.normal(size=(2, width)) + rng.normal(size=(500, width)) for width in (500, 4))
+    best = LinearRegression().fit(z, y).predict(z[100:])
+    model = getattr(coder(), method)(X[:100], y[:100])
+    assert (
+        model.score(X[100:], y[100:])
+        > r2_score(y[100:], best, multioutput="variance_weighted") - 0.2
+    )
+    assert r2_score(y[100:], model.predict(X[100:])) > r2_score(y[100:], best) - 0.06
+
+
+def test_a_weak_linear_signal_is_predicted_as_by_least_squares():
+    X, y = linear_rows(3000)
+    y += 4 * np.random.default_rng(1).normal(size=3000)
+    ours, best = (
+        m.fit(X[:1000], y[:1000]).predict(X[1000:]) for m in (coder(), LinearRegression())
+    )
+    assert r2_score(y[1000:], ours) > r2_score(y[1000:], best) - 0.02
+
+
+def test_the_codes_take_over_a_regression_that_is_not_linear():
+    X = np.random.default_rng(0).normal(size=(3000, 3))
+    model = coder().fit(X[:2000], abs(X[:2000, 0]))
+    assert r2_score(abs(X[2000:, 0]), model.predict(X[2000:])) > 0.6
+
+
+@pytest.mark.parametrize("key", ["y", "X"])
+def test_the_codes_of_a_sorted_stream_serve_all_of_it(key):
+    X, y = linear_rows(9000)
+    order = np.argsort((y if key == "y" else X[:, 0])[:8000])
+    found, shuffled = (
+        stream(coder(), X[rows], y[rows], 500).score(X[8000:], y[8000:])
+        for rows in (order, slice(8000))
+    )
+    assert found > shuffled - 0.12
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_a_tiny_first_fit_is_started_afresh_with_the_later_rows(labelled):
+    X, y = blobs(5000, 30, 6, noise=2.0) if labelled else linear_rows(5000)
+    later = stream(coder().fit(X[:25], y[:25]), X[25:4000], y[25:4000], 500)
+    fresh = stream(coder(), X[:4000], y[:4000], 500)
+    assert later.score(X[4000:], y[4000:]) > fresh.score(X[4000:], y[4000:]) - 0.02
+    assert_allclose(later.x_mean_, fresh.x_mean_)
+
+
+def test_rare_events_are_not_clipped():
+    X, y = linear_rows(3000)
+    X[::100, 0] += np.linspace(100, 500, 30)
+    y[::100] += np.linspace(100, 500, 30)
+    assert r2_score(y[2000:], coder().fit(X[:2000], y[:2000]).predict(X[2000:])) > 0.95

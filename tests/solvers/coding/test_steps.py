@@ -12,9 +12,9 @@ from skcca._core.centered import Centered
 from skcca._core.rows import Rows
 from skcca._models.lasso import Lasso
 from skcca._solvers.coding import covariance, gradient, online
-from skcca._solvers.coding.classifier import ClassMoments
 from skcca._solvers.coding.covariance import divide, mean_square
 from skcca._solvers.coding.dictionary import CodedBlock, CodedRows, CodeMoments, Dictionary
+from skcca._solvers.coding.linear import LinearMoments
 from skcca._solvers.coding.online import label_contrast
 from skcca._solvers.coding.replay import ReplayBuffer
 
@@ -103,7 +103,7 @@ def test_class_moments_of_sorted_blocks_add_up_to_those_of_all_the_rows(form):
         centres, own = [rng.standard_normal(4), rng.random(3)], weights[rows]
         views = Centered(X[rows], centres[0]), Centered(y[rows], centres[1])
         parts.append(
-            ClassMoments.of(views, centres, own, mean_square(views[0], own / own.sum(), form))
+            LinearMoments.of(views, centres, own, mean_square(views[0], own / own.sum(), form))
         )
     found, joint = parts[0] + parts[1] + parts[2], np.cov(X.T, y.T, aweights=weights, ddof=0)
     assert_allclose(covariance.diagonal(found.covariance), np.diag(joint)[:4])

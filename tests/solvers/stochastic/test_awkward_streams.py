@@ -67,64 +67,63 @@ def test_skewed_columns_lose_no_rows():
 @pytest.mark.parametrize("row", [0, 100, 4000, 7999])
 @pytest.mark.parametrize("cells", [slice(None), 3], ids=["row", "cell"])
 @pytest.mark.parametrize("side", [0, 1])
-def test_an_outlying_row_is_left_out(row, cells, side):
+def test_an_outlying_row_does_no_harm(row, cells, side):
     population = Population(20)
     views = population.sample(8000)
     views[side][row, cells] = 1e4 * (1 + abs(views[side][row, cells]))
     model = streamed(*views)
     assert model.n_outliers_ == 1 and model.n_samples_seen_ == 8000
-    assert_allclose(model.x_mean_, np.delete(views[0], row, axis=0).mean(axis=0), atol=1e-7)
+    assert_allclose(model.x_mean_, np.delete(views[0], row, axis=0).mean(axis=0), atol=2e-3)
     assert population.captured(model) > 0.99
     assert_allclose(model.canonical_correlations_, population.correlations(model), atol=0.02)
 
 
 @unsettled_is_expected
 @each(STOCHASTIC)
-def test_outlying_rows_of_different_kinds_are_left_out_with_a_warning(name):
+def test_outlying_rows_of_different_kinds_do_no_harm(name):
     population = Population(4)
     X, y = population.sample(10_000)
     X[[1005, 3005, 5005, 7005], [0, 1, 2, 3]] = -9999
     model = streamed(X, y, solver=name)
-    with pytest.warns(UserWarning, match="left out 4 of 10,000 rows.*drop_outliers=False"):
-        assert population.captured(model) > 0.98
+    assert population.captured(model) > 0.98 and model.n_outliers_ == 4
     kept = streamed(X, y, solver=name, drop_outliers=False)
     assert kept.n_outliers_ == 0
     assert_allclose(kept.x_mean_, X.mean(axis=0))
 
 
-@pytest.mark.parametrize(("period", "first", "left_out"), [(13, 0, 0), (700, 300, 2)])
-@pytest.mark.filterwarnings("ignore:The stream left out 2")
+@pytest.mark.parametrize(("period", "first", "most_shrunk"), [(13, 0, 0), (700, 300, 8)])
 @unsettled_is_expected
-def test_a_kind_of_outlier_that_recurs_is_data(period, first, left_out):
+def test_a_kind_of_outlier_that_recurs_is_data(period, first, most_shrunk):
     X, y = Population(10).sample(12_000)
     X[first::period, 3] += 600
     y[first::period, 9] += 1700
     model, exact = streamed(X, y, 3), CanonicalRidge(3, k1=0, k2=0).fit(X, y)
-    assert model.n_outliers_ == left_out
+    assert model.n_outliers_ <= most_shrunk
     assert model.score(X, y) > 0.97 * exact.score(X, y)
 
 
-def test_an_outlying_row_that_waits_alone_is_left_out():
+def test_an_outlying_row_that_waits_alone_does_no_harm():
     X, y = Population(6).sample(4096)
     model = streamed(X, y, batch_size=256)
-    before = model.x_weights_
-    assert_array_equal(model.partial_fit(1e5 * X[:1], y[:1]).x_weights_, before)
+    before = model.transform(X)
+    after = model.partial_fit(1e5 * X[:1], y[:1]).transform(X)
+    assert model.n_outliers_ == 1 and column_correlations(before, after).min() > 0.999
 
 
 @pytest.mark.parametrize("row", [50, 5000])
 @pytest.mark.parametrize("store", [sparse.csr_array, sparse.csr_array.toarray])
 @unsettled_is_expected
-def test_an_outlying_row_of_rare_columns_is_left_out(row, store):
+def test_an_outlying_row_of_rare_columns_is_found(row, store):
     X, y = word_pairs(6000, 400, skew=0)
     spoilt = sparse.diags_array(np.where(np.arange(6000) == row, 1e5, 1.0)) @ X
     assert streamed(store(spoilt), y).n_outliers_ == 1
     assert streamed(store(X), y).n_outliers_ == 0
 
 
-def test_fit_keeps_an_outlying_row():
+def test_several_passes_keep_an_outlying_row():
     X, y = Population(10).sample(3000)
     X[2000] *= 1e3
-    model = StochasticRiemannianCCA(2, random_state=0).fit(X, y)
+    model = StochasticRiemannianCCA(2, k1=0, k2=0, max_iter=100, random_state=0).fit(X, y)
     exact = CanonicalRidge(2, k1=0, k2=0).fit(X, y)
     assert model.n_outliers_ == 0
     assert_allclose(model.canonical_correlations_, exact.canonical_correlations_, atol=1e-4)

@@ -36,7 +36,9 @@ def long_views():
 @pytest.mark.parametrize(("k1", "k2"), [(0, 0), (300, 0), (50, 2000), (1e9, 1e9)])
 def test_fit_converges_to_equation_2(k1, k2):
     X, y = make_paired_views(1500, 60, 45, random_state=1)
-    model = StochasticRiemannianCCA(3, k1=k1, k2=k2, tol=1e-12, random_state=0).fit(X, y)
+    model = StochasticRiemannianCCA(3, k1=k1, k2=k2, tol=1e-12, max_iter=100, random_state=0).fit(
+        X, y
+    )
     assert largest_angle(model.x_weights_, equation_2(X, y, k1, k2)[1][:, :3]) < 1e-4
     assert np.all(np.diff(model.objective_history_[1:]) > -1e-12)
     assert len(model.objective_history_) == model.n_iter_
@@ -60,7 +62,7 @@ def test_one_pass_approaches_the_exact_model(long_views, ridges, scale):
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_attributes_after_fit_are_exact_on_the_training_rows(solver):
     X, y = load_split_digits()
-    model = StochasticRiemannianCCA(3, solver=solver, random_state=0).fit(X, y)
+    model = StochasticRiemannianCCA(3, k1=0, k2=0, solver=solver, random_state=0).fit(X, y)
     x_scores, y_scores = model.transform(X, y)
     assert_allclose(np.cov(x_scores.T), np.eye(3), atol=1e-8)
     assert_allclose(model.canonical_correlations_, column_correlations(x_scores, y_scores))
@@ -111,8 +113,7 @@ def test_wide_planted_stream_finds_the_signals_in_linear_memory():
         for X, y in islice(batches, 60):
             model.partial_fit(X, y)
     X, y = map(np.vstack, zip(*islice(batches, 15), strict=True))
-    with pytest.warns(UserWarning, match="forced"):
-        assert model.score(X, y) > 2.65
+    assert model.score(X, y) > 2.65
 
 
 def test_very_wide_sparse_views_stay_sparse():
@@ -173,7 +174,7 @@ def test_any_batch_size_learns(batch_size):
 def test_fit_warns_and_reports_progress(capsys):
     views = make_paired_views(400, 40, 30, random_state=0)
     with pytest.warns(ConvergenceWarning, match="max_iter"):
-        model = StochasticRiemannianCCA(max_iter=2, verbose=1).fit(*views)
+        model = StochasticRiemannianCCA(2, metric_rank=0, max_iter=2, verbose=1).fit(*views)
     assert model.n_iter_ == 2
     assert capsys.readouterr().out.count("objective") == 2
 

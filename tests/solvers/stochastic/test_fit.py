@@ -23,7 +23,9 @@ def either_way(request, monkeypatch):
 def test_fit_does_not_stop_on_a_plateau(metric_rank):
     """In a poor metric, the objective creeps for a long time before the quiet signal appears."""
     X, y = Population(40, 100).sample(3000)
-    model = StochasticRiemannianCCA(2, metric_rank=metric_rank, max_iter=300, random_state=0)
+    model = StochasticRiemannianCCA(
+        2, k1=0, k2=0, metric_rank=metric_rank, max_iter=300, random_state=0
+    )
     expected = equation_2(X, y)[0][:2]
     assert_allclose(model.fit(X + 1e4, y).canonical_correlations_, expected, rtol=1e-5)
     assert model.objective_history_[-1] == pytest.approx(expected.sum(), rel=1e-5)
@@ -34,7 +36,9 @@ def test_weighted_sparse_rows_with_unused_columns():
     X, y = (view.toarray() for view in word_pairs(1500, 60))
     counts = np.random.default_rng(0).integers(3, size=1500)
     padded = sparse.hstack([sparse.csr_array((1500, 3000)), sparse.csr_array(X)], format="csr")
-    model = StochasticRiemannianCCA(3, k1=5, k2=5, tol=1e-12, random_state=0).fit(padded, y, counts)
+    model = StochasticRiemannianCCA(3, k1=5, k2=5, tol=1e-12, max_iter=100, random_state=0).fit(
+        padded, y, counts
+    )
     expected = equation_2(X.repeat(counts, axis=0), y.repeat(counts, axis=0), 5, 5)[1][:, :3]
     assert not model.x_weights_[:3000].any()
     assert largest_angle(model.x_weights_[3000:], expected) < 1e-3
@@ -62,7 +66,7 @@ def test_the_size_of_equal_weights_does_not_matter(weight):
     X, y = Population(4).sample(2000)
     for method in (StochasticRiemannianCCA.fit, StochasticRiemannianCCA.partial_fit):
         plain, weighted = (
-            method(StochasticRiemannianCCA(2, random_state=0), X, y, sample_weight=own)
+            method(StochasticRiemannianCCA(2, k1=0, k2=0, random_state=0), X, y, sample_weight=own)
             for own in (None, np.full(2000, weight))
         )
         assert_allclose(weighted.canonical_correlations_, plain.canonical_correlations_, atol=1e-6)

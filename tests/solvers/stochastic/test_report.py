@@ -1,7 +1,6 @@
 """What a stream says of its model is true of new rows, or it warns."""
 
 import warnings
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,8 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 from sklearn.exceptions import ConvergenceWarning
 
-from skcca import CanonicalRidge, StochasticRiemannianCCA
-from skcca._solvers.stochastic.validation import theoretical
+from skcca import StochasticRiemannianCCA
 
 from ...estimators import STOCHASTIC, each
 from ...helpers import unsettled_is_expected
@@ -109,21 +107,6 @@ def test_one_signal_is_not_counted_twice(n_rows):
     for scores in model.transform(X, y):
         assert_allclose(np.cov(scores.T), np.eye(3), atol=2 / n_rows**0.5)
     assert model.canonical_correlations_[1:].max() < 2 / n_rows**0.5
-
-
-@pytest.mark.parametrize("widths", [(100, 100), (250, 30)])
-def test_theory_gives_the_held_out_correlation_of_an_exact_model(widths):
-    rng, errors = np.random.default_rng(0), []
-    for _ in range(8):
-        X, y = (rng.standard_normal((1000, width)) for width in widths)
-        y[:, 0] = 0.7 * X[:, 0] + 0.51**0.5 * y[:, 0]
-        model = CanonicalRidge(1, k1=0, k2=0).fit(X, y)
-        u, v, seen = model.x_weights_, model.y_weights_, model.canonical_correlations_
-        pairs = SimpleNamespace(correlations=seen, loads=np.divide(widths, 1000))
-        errors.append(
-            theoretical(pairs) - 0.7 * u[0] * v[0] / np.linalg.norm(u) / np.linalg.norm(v)
-        )
-    assert abs(np.mean(errors)) < 0.02 < 0.1 < seen[0] - theoretical(pairs)[0]
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -25,7 +25,7 @@ from ...helpers import column_correlations, equation_2, largest_angle, unsettled
 
 def batches(X, y, size=100, ridge=0.0, scale=False):
     """Cut the views into blocks, each centred on its own mean."""
-    settings = StochasticSettings(1, (ridge, ridge), scale, None, 1.0, size, False, 0)
+    settings = StochasticSettings(1, (ridge, ridge), (scale, scale), None, 1.0, size, False, 0)
     rows = Rows((X, y), np.ones(X.shape[0]))
     return [
         observe(RunningStats(), (rows[i : i + size],), settings) for i in range(0, len(rows), size)
@@ -226,13 +226,13 @@ def test_estimator_leaves_principal_subspaces_that_hold_no_correlation():
 def test_estimator_falls_back_on_the_principal_axis_without_any_correlation():
     X, y = gaussian_views(30_000, np.r_[4, np.ones(19)], 0.0)
     X[:100], y[:100] = X[:100, ::-1].copy(), y[:100, ::-1].copy()  # misleads the start
-    model = StochasticRiemannianCCA(1, solver="rsg+", random_state=0).partial_fit(X, y)
+    model = StochasticRiemannianCCA(1, k1=0, k2=0, solver="rsg+", random_state=0).partial_fit(X, y)
     assert largest_angle(model.x_weights_, np.eye(20, 1)) < 0.6
 
 
 def test_estimator_prefers_covariance_to_correlation():
     """The frame's gradient holds S fixed, so it leads to the subspaces of PLS."""
     X, y = gaussian_views(10_000, [3, 2, 1, 1], np.array([0, 0.6, 0.9, 0]))
-    model = StochasticRiemannianCCA(1, solver="rsg+", random_state=0).partial_fit(X, y)
+    model = StochasticRiemannianCCA(1, k1=0, k2=0, solver="rsg+", random_state=0).partial_fit(X, y)
     assert largest_angle(model.x_weights_, np.linalg.svd(X.T @ y)[0][:, :1]) < 0.15
     assert model.score(X, y) == pytest.approx(0.6, abs=0.03)

@@ -1,10 +1,10 @@
-"""The coder's classifier: shrinkage LDA of X, and its weight against the LDA of the codes."""
+"""The coder's linear readout of X, and its weight against the readout of the codes."""
 
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 from ..._core.centered import Centered
 from ..._core.column_stats import SampleCount
@@ -30,8 +30,8 @@ _LABEL_NOISE = 0.002
 
 
 @dataclass(frozen=True)
-class ClassMoments:
-    """X's covariance, in its noise's form, and its covariance with one-hot y. They never forget."""
+class LinearMoments:
+    """X's covariance, in its noise's form, and its covariance with y. They never forget."""
 
     samples: SampleCount
     means: tuple[Array, ...]
@@ -41,27 +41,31 @@ class ClassMoments:
     @classmethod
     def of(
         cls, views: tuple[Centered, ...], centres: list[Array], weights: Array, square: Covariance
-    ) -> "ClassMoments":
+    ) -> "LinearMoments":
         """Summarise a block, given X's mean ``square`` about the first of the ``centres``."""
         shares = (weights / weights.sum())[:, None]
         x_gap, y_gap = (view.tdot(shares) for view in views)
-        y = views[1].dot(np.eye(len(y_gap))) - y_gap.T
+        y = views[1].formed() - y_gap.T
         means = centres[0] + x_gap[:, 0], centres[1] + y_gap[:, 0]
         covariance = square - outer(x_gap, x_gap, square)
         return cls(SampleCount.of(weights), means, covariance, views[0].tdot(shares * y))
 
-    def __add__(self, new: "ClassMoments") -> "ClassMoments":
+    def __add__(self, new: "LinearMoments") -> "LinearMoments":
         samples = self.samples + new.samples
         rate = new.samples.weight / samples.weight
         pairs = list(zip(self.means, new.means, strict=True))
         x_gap, y_gap = ((now - before)[:, None] for before, now in pairs)
         spread = rate * (1 - rate) * x_gap
-        return ClassMoments(
+        return LinearMoments(
             samples,
             tuple(before + rate * (now - before) for before, now in pairs),
             blend(self.covariance, new.covariance, rate) + outer(spread, x_gap, self.covariance),
             blend(self.cross, new.cross, rate) + spread @ y_gap.T,
         )
+
+    def regression(self, floor: Array) -> Array:
+        """Return the slopes of y on X less its mean, with a ridge of some diagonal."""
+        return divide(floored(self.covariance, floor), self.cross)
 
     def discriminant(self, squared_units: Array) -> Discriminant:
         """Return the classifier of X less its mean.
@@ -93,38 +97,41 @@ class ClassMoments:
 
 @dataclass(frozen=True)
 class HeldOutScores:
-    """Each classifier's log-likelihoods, a row and class, with the rows' labels and weights.
+    """What both readouts said of some rows before they learned from them, and those rows' y.
 
-    The number of rows is fixed. Those not yet filled come first, and have weight 0.
+    A classifier gives log-likelihoods, and a regression standardised values.
     """
 
     linear: Array
     coded: Array
-    labels: Array
+    targets: Array
     weights: Array
 
-    @classmethod
-    def none(cls, n_classes: int) -> "HeldOutScores":
-        """Return a record with no row filled."""
-        size = min(_MOST_ROWS, max(_VALUES // n_classes, _FEWEST_ROWS))
-        linear, coded = np.zeros((2, size, n_classes))
-        return cls(linear, coded, np.zeros(size, int), np.zeros(size))
+    @property
+    def _room(self) -> int:
+        return min(_MOST_ROWS, max(_VALUES // self.targets.shape[1], _FEWEST_ROWS))
 
-    def __add__(self, new: "HeldOutScores") -> "HeldOutScores":
-        pairs = zip(vars(self).values(), vars(new).values(), strict=True)
-        return HeldOutScores(*(np.concatenate(pair)[-len(self.weights) :] for pair in pairs))
+    def after(self, old: "HeldOutScores | None") -> "HeldOutScores":
+        """Keep the latest of any earlier rows and these."""
+        parts = zip(*(vars(scores).values() for scores in (old, self) if scores), strict=True)
+        return HeldOutScores(*(np.concatenate(part)[-self._room :] for part in parts))
 
     @property
     def are_enough(self) -> bool:
         """Whether half the room is filled."""
-        return bool(2 * np.count_nonzero(self.weights) >= len(self.weights))
+        return bool(2 * len(self.weights) >= self._room)
 
-    def best_weights(self, log_priors: Array) -> tuple[float, float]:
+    def regression_weights(self) -> tuple[float, float]:
+        """Return the non-negative weights of the two regressions that predict best."""
+        roots = np.sqrt(self.weights)[:, None]
+        both = np.column_stack([(roots * part).ravel() for part in (self.linear, self.coded)])
+        linear, coded = optimize.nnls(both, (roots * self.targets).ravel())[0]
+        return (float(linear), float(coded)) if linear or coded else (_WEIGHTS[1], 0.0)
+
+    def class_weights(self, log_priors: Array) -> tuple[float, float]:
         """Return the weights of the linear and the coded log-likelihoods that predict best."""
-        if not (filled := self.weights > 0).any():
-            return 1.0, 0.0
-        evidence, labels = np.array([self.linear[filled], self.coded[filled]]), self.labels[filled]
-        counts = self.weights[filled] / SampleCount.of(self.weights).typical_weight
+        evidence, labels = np.array([self.linear, self.coded]), self.targets.argmax(axis=1)
+        counts = self.weights / SampleCount.of(self.weights).typical_weight
         rows, stray = np.arange(len(counts)), _LABEL_NOISE / len(log_priors)
 
         def cost(weights: tuple[float, float]) -> float:
