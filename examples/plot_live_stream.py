@@ -25,11 +25,10 @@ def batch(n_rows, n_classes):
 
 
 # %%
-# ``max_iter=1`` makes ``fit`` one pass, as the stream will be. Further passes would reach the same
-# exact solution from any step size.
+# ``fit`` makes one pass here, as the stream will.
 grid = {"step_size": [0.3, 1, 10], "k1": [1, 1e5], "k2": [1, 1e3]}
-model = StochasticRiemannianCCA(6, max_iter=1, target_type="labels", random_state=0)
-search = GridSearchCV(model, grid, cv=3).fit(*batch(9000, 8))
+model = StochasticRiemannianCCA(random_state=0)
+search = GridSearchCV(model, grid).fit(*batch(9000, 8))
 for params, score in zip(*map(search.cv_results_.get, ("params", "mean_test_score")), strict=True):
     print(f"{score:.3f}", params)
 

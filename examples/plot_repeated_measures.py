@@ -16,7 +16,7 @@ from skcca.preprocessing import GroupCenterer
 
 X, y = load_stimulations()
 subjects, genes = X["subject"], X.drop(columns="subject")
-plain = SparseCCA(n_nonzero_x=30)
+plain = SparseCCA(n_nonzero_x=30, target_type="labels")
 centred = make_pipeline(GroupCenterer("subject"), plain).set_output(transform="pandas")
 for name, model, rows in (("As measured", plain, genes), ("Centred", centred, X)):
     found = cross_val_predict(model, rows, y, groups=subjects, cv=LeaveOneGroupOut())

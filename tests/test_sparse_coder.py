@@ -222,3 +222,11 @@ def test_cluttered_digits_reach_the_target(data_file):
     X, y = make_cluttered_digits()
     model = SparseCovarianceCoder(32, random_state=0).fit(X, y)
     assert accuracy(model, X, y, *make_cluttered_digits(subset="test")) >= 0.77
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_classes_that_differ_where_they_do_not_vary_are_parted_from_few_rows(seed):
+    along, y = np.random.default_rng(seed).normal(0, 3, 100), np.arange(100) % 2
+    X = np.column_stack([along + y, along - y, along])
+    model = SparseCovarianceCoder(target_type="labels", random_state=0).fit(X[:8], y[:8])
+    assert np.mean(model.predict(X[8:]) == y[8:]) > 0.95

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -122,24 +123,31 @@ def dilution():
         report(f"{study}", *100 * runs(found_beside_a_stranger, *study, count=200).mean(axis=0))
 
 
-def series_are_found(strength, seed):
-    """Return the findings of shifts and of shuffles in AR(1) series, and if the latter warn."""
+def outcomes(test):
+    """Tell whether a test rejects, and whether it refuses."""
+    try:
+        return test().p_value[0] <= 0.05, False
+    except ValueError:
+        return False, True
+
+
+def series_are_found(design, seed):
+    """Return the outcomes of shifts and of the default test, in AR(1) series."""
+    memory, strength = design
     noise = np.random.default_rng(seed).standard_normal((700, 9))
-    series = lfilter([1], [1, -0.9], noise, axis=0)[100:]
+    series = lfilter([1], [1, -memory], noise, axis=0)[100:]
     X, y = np.hsplit(series[:, 1:] + strength * series[:, :1], 2)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        tests = [
-            permutation_test(CanonicalRidge(1), X, y, 39, seed, permute=permute)
-            for permute in ("circular", "within")
-        ]
-    return *(test.p_value[0] <= 0.05 for test in tests), bool(caught)
+    test = partial(permutation_test, CanonicalRidge(1), X, y, 39, seed)
+    with warnings.catch_warnings(action="ignore"):
+        return *outcomes(partial(test, permute="circular")), *outcomes(test)
 
 
 def series():
-    """percent of runs that reject, for 600 rows of slow signals"""
-    report("", "circular", "shuffled", "warned")
-    for name, strength in (("unrelated", 0.0), ("related", 0.7)):
-        report(name, *100 * runs(series_are_found, strength).mean(axis=0))
+    """percent of runs that reject, and that are refused, for 600 rows"""
+    report("", "circular", "refused", "default", "refused")
+    for memory, strength in ((0.0, 0.0), (0.9, 0.0), (1.0, 0.0), (0.9, 0.7)):
+        found = runs(series_are_found, (memory, strength)).mean(axis=0)
+        report(f"autocorrelation {memory}, signal {strength}", *100 * found)
 
 
 INTERVALS = {

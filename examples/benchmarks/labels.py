@@ -39,10 +39,17 @@ def banking():
     raw = LogisticRegression(C=10, max_iter=500).fit(*training)
     report("LogisticRegression(C=10)", *predictions(raw, *test))
     models = {
-        "CanonicalRidge()": CanonicalRidge(),
-        **{f"coder, seed {s}": SparseCovarianceCoder(random_state=s) for s in range(3)},
-        "coder, no label contrast": SparseCovarianceCoder(label_contrast=False, random_state=0),
-        "coder, six atoms a class": SparseCovarianceCoder(6 * 77, random_state=0),
+        "CanonicalRidge()": CanonicalRidge(target_type="labels"),
+        **{
+            f"coder, seed {s}": SparseCovarianceCoder(random_state=s, target_type="labels")
+            for s in range(3)
+        },
+        "coder, no label contrast": SparseCovarianceCoder(
+            label_contrast=False, random_state=0, target_type="labels"
+        ),
+        "coder, six atoms a class": SparseCovarianceCoder(
+            6 * 77, random_state=0, target_type="labels"
+        ),
     }
     for name, model in models.items():
         report(name, *predictions(model.fit(*training), *test), accuracy(model, training, test))
@@ -62,7 +69,10 @@ def tables():
         "scoring": "accuracy",
         "n_jobs": 2,
     }
-    coder, peer = SparseCovarianceCoder(random_state=0), LinearDiscriminantAnalysis("lsqr", "auto")
+    coder, peer = (
+        SparseCovarianceCoder(random_state=0, target_type="labels"),
+        LinearDiscriminantAnalysis("lsqr", "auto"),
+    )
     for name, table in found.items():
         own = cross_validate(coder, *table, return_estimator=True, **options)
         report(
@@ -79,7 +89,7 @@ def order():
     for name, ((X, y), test) in {"Banking77": questions(), "cluttered digits": load()}.items():
         shuffled = np.random.default_rng(0).permutation(len(y))
         for way, rows in {"shuffled": shuffled, "sorted": np.argsort(y, kind="stable")}.items():
-            coder = SparseCovarianceCoder(random_state=0)
+            coder = SparseCovarianceCoder(random_state=0, target_type="labels")
             stream(coder, X[rows], y[rows], 256, classes=np.unique(y))
             report(f"{name}, {way}", predictions(coder, *test)[0], accuracy(coder, (X, y), test))
 

@@ -52,6 +52,7 @@ def refitted(fit):
 
 
 def ours(solver, **options):
+    options = {"k1": 0, "k2": 0} | options  # plain CCA, as in the paper and the baselines
     model = partial(StochasticRiemannianCCA, solver=solver, random_state=0, **options)
     return streamed(lambda k, step: model(k, step_size=step))
 

@@ -117,7 +117,7 @@ def wide():
     report("", "predict", "features", "seconds", "peak MB")
     forms = [("full", 0), *(("low_rank", rank) for rank in (64, 128, 256, 512)), ("diagonal", 0)]
     for form, rank in forms:
-        coder = SparseCovarianceCoder(noise=form, random_state=0)
+        coder = SparseCovarianceCoder(noise=form, random_state=0, target_type="labels")
 
         def run(coder=coder):
             return coder.partial_fit(*training).predict(test[0])
@@ -135,7 +135,9 @@ def few_rows():
     def fits(n_rows, rank, n_seeds):
         with mock.patch.object(noise, "RANK", rank):
             return [
-                SparseCovarianceCoder(random_state=s).fit(X[s::6][:n_rows], y[s::6][:n_rows])
+                SparseCovarianceCoder(random_state=s, target_type="labels").fit(
+                    X[s::6][:n_rows], y[s::6][:n_rows]
+                )
                 for s in range(n_seeds)
             ]
 

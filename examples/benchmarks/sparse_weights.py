@@ -118,7 +118,7 @@ def tumours():
         "design": [None, np.pad(np.full((3, 3), 0.1), (0, 1), constant_values=1)],
     }
     folds = RepeatedStratifiedKFold(n_repeats=4, random_state=0)
-    model = MultiviewCCA(2, views=views, scale=True)
+    model = MultiviewCCA(2, views=views, scale=True, target_type="labels")
     search = GridSearchCV(model, grid, scoring=without_proteins, cv=folds, n_jobs=2)
     model = search.fit(train.filter(like=":"), train.subtype).best_estimator_
     print(search.best_params_)
@@ -169,6 +169,7 @@ def stability():
     for name, (in_x, in_y) in SIGNATURES.items():
         X, y = found[name]
         sizes = {"n_nonzero_x": in_x, "n_nonzero_y": in_y}
+        sizes |= {"target_type": "labels" if y.ndim == 1 else "auto"}
         models = [SparseCCA(None if y.ndim == 1 else 2, k1=k, **sizes) for k in ridges]
         with warnings.catch_warnings(action="ignore"):  # "oas" forces some correlations
             runs = [[from_halves(model, X, y, seed) for model in models] for seed in range(10)]
@@ -178,7 +179,7 @@ def stability():
 def with_gaps(X, y, views, seed):
     """Return the balanced errors on five folds, if 30% of the training rows' assays are lost."""
     rng, errors = np.random.default_rng(seed), []
-    model = MultiviewCCA(2, views=views)
+    model = MultiviewCCA(2, views=views, target_type="labels")
     for train, test in StratifiedKFold(shuffle=True, random_state=seed).split(X, y):
         whole, labels = X.iloc[train], y.iloc[train]
         gaps, lost = whole.copy(), rng.random((len(train), 3)) < 0.3

@@ -7,7 +7,9 @@ from unittest import mock
 
 import numpy as np
 from _common import Reference, compare_times, peak_megabytes, report, run_sections, seconds, stream
-from scipy import sparse
+from scipy import ndimage, sparse
+from sklearn.datasets import load_sample_images
+from sklearn.decomposition import PCA
 from wide import captions
 
 from skcca import CanonicalRidge, StochasticRiemannianCCA
@@ -48,7 +50,9 @@ def subspaces():
         for label, (U, V) in {"PLS": (left, right.T), "PCA": principal}.items():
             report(label, *(reference.pcc(U[:, :k], V[:, :k]) for k in ks))
         for weight in (0.0, 0.1, 1.0):
-            models = (StochasticRiemannianCCA(k, solver="rsg+", random_state=0) for k in ks)
+            models = (
+                StochasticRiemannianCCA(k, k1=0, k2=0, solver="rsg+", random_state=0) for k in ks
+            )
             with mock.patch.object(rsg, "_PCA_WEIGHT", weight):
                 values = [reference.of_model(stream(model, X, y)) for model in models]
             report(f"rsg+, PCA weight {weight:g}", *values)
@@ -65,6 +69,60 @@ def hard_cases():
         report(f"{name}, sorted by class, k = 4", *pccs(X[order], y[order], 4))
         report(f"{name}, k = 16", *pccs(X, y, 16))
         report(f"{name}, k = 32, five passes", *pccs(X, y, 32, passes=5))
+
+
+def wide_features(kind, images):
+    """Return 3,000 or so features of each half of some images: random rectified ones, or pixels."""
+    rng, views = np.random.default_rng(0), []
+    for half in np.split(images.astype(np.float32) / 255, 2, axis=2):
+        n_rows, n_pixels = len(half), half[0].size
+        if kind == "rectified":
+            pixels = half.reshape(n_rows, -1)
+            mix = rng.standard_normal((n_pixels, 3000), np.float32) / n_pixels**0.5
+            views.append(((pixels - pixels.mean(axis=0)) / pixels.std() @ mix).clip(0))
+        else:
+            zoom = [1, *[(3200 / n_pixels) ** 0.5] * 2, 1][: half.ndim]
+            views.append(ndimage.zoom(half, zoom, order=1).reshape(n_rows, -1))
+    return views
+
+
+def image_sets(n_rows):
+    top, bottom = fetch_split_images("fashion_mnist")
+    clothes = np.hstack([top[:n_rows], bottom[:n_rows]]).reshape(-1, 28, 28)
+    rng, photographs = np.random.default_rng(0), load_sample_images().images
+    corners = rng.integers([2, 395, 608], size=(n_rows, 3))
+    patches = np.array([photographs[i][a : a + 32, b : b + 32] for i, a, b in corners])
+    return {"Fashion-MNIST": 255 * clothes / clothes.max(), "Photographs": patches}
+
+
+def pca_recipe(X, y):
+    """Take 512 principal components of each view's first rows, and stream exact CCA on those."""
+    steps = [PCA(512, random_state=0).fit(view[:2000]) for view in (X, y)]
+    model = CanonicalRidge(32, k1=1, k2=1)
+    stream(model, steps[0].transform(X), steps[1].transform(y), 500).x_weights_  # noqa: B018
+    return lambda a, b: model.score(steps[0].transform(a), steps[1].transform(b))
+
+
+def one_pass(X, y):
+    model = stream(StochasticRiemannianCCA(32, random_state=0), X, y, 500)
+    model.x_weights_  # noqa: B018
+    return model.score
+
+
+def images():
+    """20,000 rows of wide features, k = 32: the held-out sum, and seconds over the PCA recipe's"""
+    fits = {"PCA": pca_recipe, "one pass": one_pass}
+    fits["fit"] = lambda X, y: StochasticRiemannianCCA(32, random_state=0).fit(X, y).score
+    fits["exact"] = lambda X, y: CanonicalRidge(32).fit(X, y).score
+    report("", *fits, *list(fits)[1:])
+    for (name, pictures), kind in product(image_sets(24_000).items(), ("rectified", "enlarged")):
+        (X, y), scores, times = wide_features(kind, pictures), [], []
+        for fit in fits.values():
+            began = time.perf_counter()
+            score = fit(X[:20_000], y[:20_000])
+            times.append(time.perf_counter() - began)
+            scores.append(score(X[20_000:], y[20_000:]))
+        report(f"{name}, {kind}", *scores, *np.divide(times[1:], times[0]))
 
 
 def sentences():
@@ -186,5 +244,5 @@ def convergence():
 
 
 if __name__ == "__main__":
-    sections = accuracy, subspaces, hard_cases, step_sizes, sentences, wide, scaling
+    sections = accuracy, subspaces, hard_cases, step_sizes, images, sentences, wide, scaling
     run_sections(__doc__, *sections, crossover, hashed, convergence)

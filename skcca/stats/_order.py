@@ -3,6 +3,9 @@
 ``doc/methods/inference.rst`` gives the reasons, and ``doc/benchmarks/inference.rst`` the rates.
 """
 
+from collections.abc import Callable
+from contextlib import suppress
+
 import numpy as np
 
 from .._core.linalg import Array, reciprocal
@@ -13,21 +16,50 @@ from ._residuals import Residuals, effective_dimension
 #: the other view's scores are removed.
 _DEPENDENT_Z, _EXPLAINING = 3.5, 5
 #: By Bartlett's formula, a correlation's variance grows by twice the product of the two views'
-#: autocorrelations. That is harmful from this product up.
-_HARMFUL = 0.02
+#: autocorrelations. That is harmful from the first product up. Below the second, which triples the
+#: variance of AR(1) series, a clear finding may still be confirmed.
+_HARMFUL, _SEVERE = 0.02, 0.5
 #: The level at which a test must be able to reject. Up to twice that, a p-value suggests a finding.
 _LEVEL = 0.05
 #: A drift is a polynomial of this degree in time.
 _DRIFT_DEGREE = 3
 #: So many shifts are tried. One reproduces a score if it leaves this share of it within its view.
 _N_SHIFTS, _REPRODUCED = 200, 0.8
+_DEPENDENT_ROWS = (
+    "Neighbouring rows depend on each other in both views, so p-values that take rows to be "
+    'exchangeable would be too small. In permutation_test, set permute="circular" for a series, or '
+    'give groups and permute="between" for families. If they are only sorted, '
+)
 
 
-def require_exchangeable(residuals: Residuals, remedy: str) -> None:
-    """Refuse views whose rows both resemble their neighbours, beyond what the other explains."""
+def require_independent(residuals: Residuals) -> None:
+    """Refuse rows that a classical test cannot take."""
+    if _serial_dependence(residuals) > _HARMFUL:
+        raise ValueError(_DEPENDENT_ROWS + "shuffle them first.")
+
+
+def require_exchangeable(
+    residuals: Residuals, p_values: Array, by_shifts: Callable[[], Array]
+) -> None:
+    """Refuse the p-values of shuffled rows, if those resemble their neighbours.
+
+    Real tables often do so mildly, as samples come in batches. Their findings stand if the p-values
+    ``by_shifts``, which keep the neighbours together, confirm them.
+    """
+    dependence, found = _serial_dependence(residuals), p_values <= _LEVEL
+    if dependence <= _HARMFUL:
+        return
+    with suppress(ValueError):  # shifts do not suit these rows either
+        if dependence < _SEVERE and (not found.any() or (by_shifts()[found] <= _LEVEL).all()):
+            return
+    raise ValueError(_DEPENDENT_ROWS + 'set permute="within".')
+
+
+def _serial_dependence(residuals: Residuals) -> float:
+    """Return the product of the views' autocorrelations, each beyond what the other explains."""
     views = [view.rows for view in residuals.views]
     if not all(view.size for view in views):
-        return
+        return 0.0
     a, b, _ = residuals.scores(min(_EXPLAINING, len(views[0]) // 4))
     found = []
     for rows, other in zip(views, (b, a), strict=True):
@@ -36,12 +68,7 @@ def require_exchangeable(residuals: Residuals, remedy: str) -> None:
         # Among lagged copies of a signal, the fast principal axes cancel the slow leading ones.
         parts = slice(None), slice(-(-rows.shape[1] // 4))
         found.append(max(_autocorrelation(rest[:, part], rows[:, part]) for part in parts))
-    if np.prod(found) > _HARMFUL:
-        raise ValueError(
-            "Neighbouring rows depend on each other in both views, so p-values that take rows to "
-            'be exchangeable would be too small. In permutation_test, set permute="circular" for a '
-            f'series, or give groups and permute="between" for families. {remedy}'
-        )
+    return float(np.prod(found))
 
 
 def _autocorrelation(rest: Array, rows: Array) -> float:

@@ -13,7 +13,7 @@ from .._inputs.params import TARGET_TYPES, check_choice
 from .._inputs.reading import read_confounded
 from .._solvers.preparation import Prepared
 from .._solvers.ridge.dense import plain_correlations
-from ._order import require_exchangeable
+from ._order import require_independent
 from ._residuals import Residuals
 from ._stepwise import share_a_scale
 from ._utils import by_component, frame, table
@@ -178,7 +178,7 @@ def _check_tails(result: SignificanceResult, data: PairedData, confounds: tuple[
         rows = np.arange(n_rows)
         data = data.subset(rows[rows // _RUN % -(-n_rows // _CHECKED_ROWS) == 0])
     residuals = Residuals.of(data, confounds)
-    require_exchangeable(residuals, "If they are only sorted, shuffle them first.")
+    require_independent(residuals)
     norms = residuals.statistic(last + 1).row_norms(last)
     if not norms.size:
         return

@@ -29,6 +29,8 @@ from ._utils import by_component, fisher, frame, known_mean, pair_correlations
 
 #: Statistics that differ by less than this share are tied.
 _TIE_TOL = 1e-9
+#: So many shifts confirm a finding in rows that are mildly dependent.
+_CONFIRMING_SHIFTS = 199
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -122,7 +124,7 @@ def permutation_test(
         sizes, and keeps the order of the rows in each. "between_same_size" exchanges each group
         with those of its own size. "circular" is for a series, with or without ``groups``: it
         shifts the rows in time, within each group. "auto" is "within", but refuses rows whose
-        neighbours depend on each other in both views.
+        neighbours depend on each other in both views, unless that is mild and shifts agree.
     permutations : array-like of shape (n_permutations, n_samples), default=None
         Your own orders of the rows, as in a spin test. They replace ``n_permutations`` and
         ``permute``, and should not include the identity.
@@ -225,8 +227,6 @@ def _test_pair(
         )
         zeros = np.zeros((n_permutations, model.n_components_))
         return PermutationResult(zeros[0], zeros[0] + 1, zeros[0], zeros)
-    if scheme.is_assumed:
-        require_exchangeable(statistics.residuals, 'If they are only sorted, set permute="within".')
     draw: Callable[[Array], Array] = statistics.permuted
     if refits:
         draw = partial(statistics.refitted, refitter.for_refits(), statistics.null_moments())
@@ -245,6 +245,10 @@ def _test_pair(
     p_values = np.maximum.accumulate((exceeded + 1) / (n_permutations + 1))
     if scheme.is_circular:
         require_sound_shifts(statistics.residuals, scheme, p_values)
+    if scheme.is_assumed:
+        shifts = replace(scheme, is_circular=True, is_assumed=False)
+        confirm = partial(_test_pair, refitter, shifts, _CONFIRMING_SHIFTS, seed, runner, parts)
+        require_exchangeable(statistics.residuals, p_values, lambda: confirm().p_value)
     return PermutationResult(
         model.canonical_correlations_ if scheme.strata is None else correlations,
         p_values,

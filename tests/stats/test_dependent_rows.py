@@ -139,3 +139,18 @@ def test_lagged_copies_of_slow_series_are_refused_too():
     X, y = (sliding_window_view(v, 16, axis=0).reshape(1985, -1) for v in slow_series(0, 2000))
     with pytest.raises(ValueError, match="circular"):
         permutation_test(PLAIN, X, y, 9)
+
+
+def test_a_clear_finding_in_mildly_dependent_rows_stands_and_noise_does_not():
+    def p_value(seed, strength):
+        noise = np.random.default_rng(seed).standard_normal((300, 9))
+        series = lfilter([1], [1, -0.6], noise, axis=0)
+        X, y = np.hsplit(series[:, 1:] + strength * series[:, :1], 2)
+        try:
+            return permutation_test(PLAIN, X, y, 39, seed).p_value[0]
+        except ValueError:
+            return np.nan
+
+    assert p_value(0, 1.0) <= 0.05
+    unrelated = np.array([p_value(seed, 0.0) for seed in range(20)])
+    assert np.mean(unrelated <= 0.05) <= 0.1 < np.isnan(unrelated).mean()

@@ -144,8 +144,7 @@ def test_families_are_exchanged_whole():
         return np.hstack([rng.normal(size=(60, 10)), X]), y
 
     model = make("ridge", 1, k="auto", confounds=slice(10))
-    with pytest.warns(UserWarning, match="Neighbouring rows depend"):
-        assert rejected(model, draw, 10) >= 0.9
+    assert rejected(model, draw, 10, permute="within") >= 0.9
     assert rejected(model, draw, groups=family, permute="between") <= 0.15
 
 

@@ -71,7 +71,8 @@ class LinearMoments:
         """Return the classifier of X less its mean.
 
         Correlations within classes shrink by the OAS formula. A column's variance within them
-        gets a row's worth of its unit, as a rare column's estimate is poor.
+        gets a row's worth of its unit, as a rare column's estimate is poor. Both give way as
+        the correlations near 1, where they are estimated precisely (Schäfer and Strimmer, 2005).
         """
         priors = self.means[1]
         means = class_means(self.cross.T, priors).T
@@ -80,19 +81,28 @@ class LinearMoments:
         left = variance * reciprocal(diagonal(self.covariance))
         if self.samples.n_rows <= np.count_nonzero(means.any(axis=0)):  # no class has two rows
             left = np.ones_like(left)
-        added = squared_units * (left / self.samples.effective_rows + _LEAST_SHARE)
-        if isinstance(within, np.ndarray) and within.ndim == 1:
+        is_diagonal = isinstance(within, np.ndarray) and within.ndim == 1
+        unshared = 1.0 if is_diagonal else _unshared(within, variance)
+        added = squared_units * (unshared * left / self.samples.effective_rows + _LEAST_SHARE)
+        if is_diagonal:
             within = variance + added
         else:
             scale = inverse_root(variance + added)
             trace, width = max(variance @ scale**2, EPS), int(np.count_nonzero(variance)) or 1
             squares = squared_norm(within, added, scale) / trace**2
-            ridge = shrinkage_ridge(self.samples, width, trace, squares)
+            ridge = unshared * shrinkage_ridge(self.samples, width, trace, squares)
             ridge *= min(1 + _WIDTH_FACTOR * width / self.samples.effective_rows, _MOST_FACTOR)
             kept = 1 / (1 + ridge * width / trace)
             within = floored(kept * within, (1 - kept) * variance + added)
         slopes = divide(within, means)
         return Discriminant.from_slopes(slopes, column_dot(slopes, means), priors)
+
+
+def _unshared(covariance: Covariance, variance: Array) -> float:
+    """Return 1 less the mean squared correlation of two columns."""
+    width = int(np.count_nonzero(variance))
+    squares = squared_norm(covariance, 0 * variance, inverse_root(variance))
+    return max(1 - (squares - width) / max(width * (width - 1), 1), _LEAST_SHARE)
 
 
 @dataclass(frozen=True)

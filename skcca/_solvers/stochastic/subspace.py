@@ -12,13 +12,22 @@ from scipy import sparse
 
 from ..._core.centered import Centered
 from ..._core.classes import NewClasses
-from ..._core.linalg import EPS, Array, column_dot, inverse_root, pad_columns, reciprocal, whitener
+from ..._core.linalg import (
+    EPS,
+    Array,
+    Matrix,
+    column_dot,
+    inverse_root,
+    pad_columns,
+    reciprocal,
+    whitener,
+)
 from ..._core.running_stats import RunningStats
 from ..._core.scatter.protocol import Marginals, ranges, ridge_unit
 from ..._core.scatter.storages import DenseScatter
 from ..eigenproblem import PAIR
 from ..held_out import RowCount
-from ..path import RidgePath
+from ..path import Axes, RidgePath
 from ..regulariser import RidgeChoice
 from ..ridge.dense import DenseSolver, solve_on_path
 from ..tuning import CAUTIOUS_SHARE, best_ridges, total_variance
@@ -34,8 +43,8 @@ _DEPENDENT = 1e-10
 _DAMPING = 0.3
 #: No step is longer than this many exact line searches, beyond which it would diverge.
 _LONGEST_STEP = 2.0
-#: The estimate cannot see that the moving directions were fitted to the same rows. So they get at
-#: least this share as their "auto" ridge. It is also enough against a wide view's rare columns.
+#: The moving directions' "auto" ridge is at least this share of the total variance. That is also
+#: enough against a wide view's rare columns.
 _MOVING_SHARE = 0.1
 #: The ridges are tuned again, and principal directions added, once this share of the rows is new.
 STALE = 0.5
@@ -255,47 +264,64 @@ def _stepped(
 def solved(
     old: Subspace, seen: RunningStats, settings: StochasticSettings, tunes: bool = True
 ) -> Subspace:
-    """Solve canonical ridge on the coordinates. If it ``tunes``, choose any "auto" ridges first."""
+    """Solve canonical ridge on the coordinates. If it ``tunes``, choose "auto" ridges first."""
+    if not all(own.diagonal().any() for own in (old.covariance[at, at] for at in old.spans)):
+        return old
     if not all(columns.variance.any() for columns in seen.columns):
         return old
-    whole, m = seen.marginals(settings.scales), old.weights[0].shape[1]
-    maps = []
-    for side, (wide, k) in enumerate(zip(old.directions, settings.ridges, strict=True)):
-        unit = ridge_unit(whole, side, is_free=not k)
-        if wide:  # coordinates in which the ridge is a multiple of the identity
-            scaled = wide.basis * reciprocal(unit)[:, None]
-            scaled[:, wide.principal.shape[1] :] *= _stiffness(k, old.share) ** 0.5
-            maps.append(whitener(scaled.T @ scaled, _DEPENDENT))
-        else:
-            maps.append(sparse.diags_array(unit, format="csr"))
-    pairs = list(zip(maps, old.spans, strict=True))
-    matrix = np.block(
-        [[(b.T @ (a.T @ old.covariance[i, j]).T).T for b, j in pairs] for a, i in pairs]
-    )
-    matrix *= seen.samples.weight
-    diagonals = tuple(np.split(np.diag(matrix).clip(0.0), [maps[0].shape[1]]))
-    if not all(diagonal.any() for diagonal in diagonals):
-        return old
-    means = tuple(0 * diagonal for diagonal in diagonals)
-    marginals = Marginals(seen.samples, means, diagonals, (EPS, EPS))
-    scatter, new = DenseScatter(marginals, matrix), old
-    if tunes:
+    m, path = old.weights[0].shape[1], None
+    if tunes:  # without the moving directions, whose fit to these rows the estimate would believe
+        maps, scatter = _in_ridge_units(old, seen, settings, with_moving=False)
         path = RidgePath.for_search(scatter, settings.ridges)
-        cautious = CAUTIOUS_SHARE if old.is_exact else _MOVING_SHARE
-        ridges = best_ridges(path, settings.ridges, PAIR, settings.n_components, whole, cautious)
-        expected = path.correlations(0, 1, np.array([ridges]), settings.n_components)[0]
-        new = replace(old, expected=pad_columns(expected, m), age=0.0)
-        if "auto" in settings.ridges:
-            side, rows = settings.ridges.index("auto"), RowCount.of_samples(seen.samples)
-            new = replace(new, share=ridges[side] / total_variance(whole, side, rows))
-    ridges = numeric_ridges(seen, settings._replace(share=new.share))
-    found = solve_on_path(path, ridges, m) if tunes else DenseSolver().solve(scatter, ridges, m)
+        old = _tuned(old, path, seen, settings)
+    ridges = numeric_ridges(seen, settings._replace(share=old.share))
+    if path and old.is_exact:
+        found = solve_on_path(path, ridges, m)
+    else:
+        maps, scatter = _in_ridge_units(old, seen, settings, with_moving=True)
+        found = DenseSolver().solve(scatter, ridges, m)
     biased = (seen.samples.weight / seen.samples.dof) ** 0.5
     weights = (
         part @ (view.weights * biased / np.sqrt(1 + view.penalty @ np.square(view.weights)))
         for part, view in zip(maps, found.views, strict=True)
     )
-    return replace(new, weights=tuple(weights))
+    return replace(old, weights=tuple(weights))
+
+
+def _tuned(
+    old: Subspace, path: RidgePath[Axes], seen: RunningStats, settings: StochasticSettings
+) -> Subspace:
+    """Search for the share of any "auto" ridges, and estimate the correlations on new rows."""
+    whole, count = seen.marginals(settings.scales), settings.n_components
+    cautious = CAUTIOUS_SHARE if old.is_exact else _MOVING_SHARE
+    ridges = best_ridges(path, settings.ridges, PAIR, count, whole, cautious)
+    expected = path.correlations(0, 1, np.array([ridges]), count)[0]
+    new = replace(old, expected=pad_columns(expected, old.weights[0].shape[1]), age=0.0)
+    if "auto" not in settings.ridges:
+        return new
+    side, rows = settings.ridges.index("auto"), RowCount.of_samples(seen.samples)
+    return replace(new, share=ridges[side] / total_variance(whole, side, rows))
+
+
+def _in_ridge_units(
+    old: Subspace, seen: RunningStats, settings: StochasticSettings, with_moving: bool
+) -> tuple[list[Matrix], DenseScatter]:
+    """Return maps to coordinates whose ridge is a multiple of the identity, and their scatter."""
+    whole, maps = seen.marginals(settings.scales), []
+    for side, (wide, k) in enumerate(zip(old.directions, settings.ridges, strict=True)):
+        unit = ridge_unit(whole, side, is_free=not k)
+        if wide:
+            scaled = wide.basis * reciprocal(unit)[:, None]
+            scaled[:, wide.principal.shape[1] :] *= with_moving * _stiffness(k, old.share) ** 0.5
+            maps.append(whitener(scaled.T @ scaled, _DEPENDENT))
+        else:
+            maps.append(sparse.diags_array(unit, format="csr"))
+    pairs = list(zip(maps, old.spans, strict=True))
+    blocks = [[(b.T @ (a.T @ old.covariance[i, j]).T).T for b, j in pairs] for a, i in pairs]
+    matrix = np.block(blocks) * seen.samples.weight
+    diagonals = tuple(np.split(np.diag(matrix).clip(0.0), [maps[0].shape[1]]))
+    means = tuple(0 * diagonal for diagonal in diagonals)
+    return maps, DenseScatter(Marginals(seen.samples, means, diagonals, (EPS, EPS)), matrix)
 
 
 def _stiffness(k: RidgeChoice, share: float) -> float:
