@@ -35,8 +35,9 @@ for params, score in zip(*map(search.cv_results_.get, ("params", "mean_test_scor
 # %%
 # The pipeline keeps the scores' axes steady, so the classifier can follow them. It forgets old
 # rows, whose scores came from a poorer model. A batch with a new label names it in ``classes``.
+features = clone(search.best_estimator_).set_params(n_components=6)  # a fixed width
 classifier = CanonicalRidge(half_life=2000)
-pipeline = make_streaming_pipeline(clone(search.best_estimator_), classifier)
+pipeline = make_streaming_pipeline(features, classifier)
 X_test, y_test = batch(3000, 9)
 accuracies = []
 for step in range(24):

@@ -142,8 +142,8 @@ class MultiviewCCA(
     correlations_ : ndarray of shape (n_components, n_views, n_views)
         Correlation of the training scores of each pair of views, imputed ones included.
     feature_importances_ : ndarray of shape (n_features,)
-        Variable importance in projection (VIP), from the columns' correlations with the linked
-        views' scores. The mean square is 1 within each view, and other columns get 0.
+        How strongly each column, taken alone, correlates with the linked views' scores, as in
+        :class:`CanonicalRidge`. The mean square is 1 within each view; other columns get 0.
     ridge_ : dict of float
         The ridges used.
     confounds_ : ndarray of shape (n_confounds,)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ._base.attributes import fitted, on_snapshot
 from ._base.diagnostics import warn_of_ridge_solution
-from ._base.linear import LinearMixin
+from ._base.linear import LinearMixin, components_or_auto, expected_correlations_of
 from ._base.streaming import ExactEstimator
 from ._base.task import task_of
 from ._core.linalg import Array
@@ -15,7 +15,7 @@ from ._core.memory import require_memory
 from ._core.sufficient_stats import SufficientStatistics
 from ._inputs.pairs import PairedData
 from ._inputs.params import check_count, check_number, check_ridge, check_scales, draw_seed
-from ._inputs.reading import Schema, check_components
+from ._inputs.reading import Schema
 from ._models.probabilistic import GaussianModel
 from ._solvers.readout import with_readout
 from ._solvers.ridge.dispatch import require_dense_room
@@ -36,8 +36,9 @@ class ProbabilisticCanonicalRidge(
 
     Parameters
     ----------
-    n_components : int, default=None
-        Dimension of ``z``. None keeps as many as the ranks of the views allow.
+    n_components : int or "auto", default=None
+        Dimension of ``z``. None keeps as many as the ranks of the views allow, and ``"auto"``
+        those whose ``expected_correlations_`` stand clear of noise.
     k1, k2 : float, "auto" or "oas", default="auto"
         Finite ridges added to the diagonal of the centred scatter matrix of X and of y.
         The rules are those of :class:`CanonicalRidge`, up to the view's mean scatter.
@@ -94,7 +95,7 @@ class ProbabilisticCanonicalRidge(
 
     def __init__(
         self,
-        n_components: int | None = None,
+        n_components: int | str | None = None,
         *,
         k1: float | str = "auto",
         k2: float | str = "auto",
@@ -116,6 +117,7 @@ class ProbabilisticCanonicalRidge(
     k1_ = fitted(lambda self: self._solution.ridges[0])
     k2_ = fitted(lambda self: self._solution.ridges[1])
     singular_values_ = fitted(lambda self: self._solution.singular_values)
+    expected_correlations_ = fitted(expected_correlations_of)
     x_components_ = fitted(lambda self: self._solution.components(0).T)
     y_components_ = fitted(lambda self: self._solution.components(1).T)
     x_noise_covariance_ = fitted(lambda self: self._noise_covariance(0))
@@ -247,7 +249,7 @@ class ProbabilisticCanonicalRidge(
     def _problem(self, schema: Schema) -> GaussianProblem:
         ridges = check_ridge("k1", self.k1, finite=True), check_ridge("k2", self.k2, finite=True)
         return GaussianProblem(
-            n_components=check_components(self.n_components, schema),
+            n_components=components_or_auto(self.n_components, schema),
             ridges=ridges,
             scales=check_scales(self.scale, ridges),
             prior_weight=check_number("prior_weight", self.prior_weight),

@@ -6,13 +6,19 @@ import numpy as np
 
 from ._base.attributes import fitted
 from ._base.diagnostics import warn_of_ridge_solution
-from ._base.linear import LinearMixin, confound_positions_of, confound_weights_of
+from ._base.linear import (
+    LinearMixin,
+    components_or_auto,
+    confound_positions_of,
+    confound_weights_of,
+    expected_correlations_of,
+)
 from ._base.streaming import ExactEstimator
 from ._core.memory import memory_limit
 from ._core.sufficient_stats import SufficientStatistics
 from ._inputs.pairs import PairedData
 from ._inputs.params import check_choice, check_count, check_number, check_ridge, check_scales
-from ._inputs.reading import Schema, check_components, confound_positions
+from ._inputs.reading import Schema, confound_positions
 from ._solvers.regulariser import RidgeChoice
 from ._solvers.ridge.dispatch import (
     SOLVER_NAMES,
@@ -21,7 +27,7 @@ from ._solvers.ridge.dispatch import (
     require_dense_room,
     solve_ridge,
 )
-from ._solvers.ridge.solution import RidgeSolution
+from ._solvers.ridge.solution import AUTO_COMPONENTS, NO_ESTIMATE, RidgeSolution
 from ._storage.learned import Learned
 
 
@@ -35,8 +41,9 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
 
     Parameters
     ----------
-    n_components : int, default=None
-        Number of components. None keeps as many as the ranks of the views allow.
+    n_components : int or "auto", default=None
+        Number of components. None keeps as many as the ranks of the views allow. ``"auto"`` keeps
+        those whose ``expected_correlations_`` stand clear of noise, and at least one.
     k1, k2 : float, "auto" or "oas", default="auto"
         Ridges added to the diagonal of the centred scatter matrix of X and of y, from 0
         (CCA) to infinity (PLS). ``"auto"`` is the ridge whose pairs are expected to correlate best
@@ -72,8 +79,8 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
     max_iter : int, default=500
         Most iterations. Running out gives a ``ConvergenceWarning``.
     compute_dtype : {np.float64, np.float32}, default=np.float64
-        The precision in which blocks of dense rows are multiplied. Single precision takes
-        about half the time; the sums stay float64, and a warning says if it is too coarse.
+        The precision in which blocks of dense rows are multiplied. Single precision speeds up
+        those products; the sums stay float64, and a warning says if it is too coarse.
     verbose : int, default=0
         If positive, the iterative solver prints its progress.
 
@@ -90,6 +97,9 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
         Correlation of each feature with each of its view's scores, given any confounds.
     canonical_correlations_ : ndarray of shape (n_components,)
         Correlation of each pair of training scores.
+    expected_correlations_ : ndarray of shape (n_components,)
+        An estimate of each pair's correlation on new, independent rows, which is 0 for noise. The
+        iterative solver lacks it; see :func:`skcca.stats.cross_validated_correlations`.
     singular_values_ : ndarray of shape (n_components,)
         The regularised correlations, which order the components. They tend to 0 as a
         ridge tends to infinity.
@@ -109,8 +119,9 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
     intercept_ : ndarray of shape (n_targets,) or float
         The constant of that map.
     feature_importances_ : ndarray of shape (n_features,)
-        Variable importance in projection (VIP; Wold et al., 1993), from the columns' correlations
-        with y's scores. The mean square is 1, so above 1 is more than an even share.
+        How strongly each column, taken alone, correlates with y's scores, scaled to a mean square
+        of 1. For one response that is its absolute correlation with y. It equals Wold's VIP for a
+        standardised PLS of one component, and can rank columns quite unlike that of several.
     x_mean_, y_mean_ : ndarray
         Column means.
     n_components_, n_samples_seen_, n_features_in_ : int
@@ -149,7 +160,7 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
 
     def __init__(
         self,
-        n_components: int | None = None,
+        n_components: int | str | None = None,
         *,
         k1: float | str = "auto",
         k2: float | str = "auto",
@@ -183,6 +194,7 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
     k1_ = fitted(lambda self: self._solution.ridges[0])
     k2_ = fitted(lambda self: self._solution.ridges[1])
     singular_values_ = fitted(lambda self: self._solution.singular_values)
+    expected_correlations_ = fitted(expected_correlations_of)
     solver_ = fitted(lambda self: self._solution.solver)
     residual_ = fitted(lambda self: self._solution.residuals)
     n_iter_ = fitted(lambda self: self._solution.n_iter)
@@ -219,7 +231,7 @@ def ridge_problem(estimator: Any, schema: Schema, ridges: tuple[RidgeChoice, ...
     """Check the parameters that ``CanonicalRidge`` and ``CanonicalRidgeCV`` share."""
     confounds = confound_positions(estimator.confounds, schema)
     problem = RidgeProblem(
-        n_components=check_components(estimator.n_components, schema, len(confounds)),
+        n_components=components_or_auto(estimator.n_components, schema, len(confounds)),
         ridges=ridges,
         scales=check_scales(estimator.scale, ridges),
         confounds=confounds,
@@ -227,6 +239,8 @@ def ridge_problem(estimator: Any, schema: Schema, ridges: tuple[RidgeChoice, ...
         tol=check_number("tol", estimator.tol),
         max_iter=check_count("max_iter", estimator.max_iter),
     )
+    if problem.solver == "iterative" and problem.n_components == AUTO_COMPONENTS:
+        raise ValueError(f"{NO_ESTIMATE}, and give n_components a number.")
     if problem.solver == "iterative" and problem.n_components is None:
         raise ValueError('solver="iterative" finds the leading components only. Set n_components.')
     return problem

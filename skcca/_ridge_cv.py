@@ -9,7 +9,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from ._base.attributes import fitted
 from ._base.diagnostics import ITERATIVE_REMEDY, warn_of_ridge_solution
-from ._base.linear import LinearMixin, confound_positions_of, confound_weights_of
+from ._base.linear import (
+    LinearMixin,
+    confound_positions_of,
+    confound_weights_of,
+    expected_correlations_of,
+)
 from ._core.linalg import Array
 from ._core.sufficient_stats import SufficientStatistics
 from ._core.warn import warn
@@ -36,9 +41,10 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
 
     Parameters
     ----------
-    n_components : int, default=None
+    n_components : int or "auto", default=None
         Number of components, whose held-out correlations are summed. None keeps as many
-        as the data allow, which lets noise components sway the choice.
+        as the data allow, which lets noise components sway the choice. ``"auto"`` searches as None
+        does, and then keeps the pairs whose ``expected_correlations_`` stand clear of noise.
     k1s, k2s : array-like of float, default=None
         Ridges to try for X and for y, from 0 to infinity. None gives seven or more multiples of
         the view's total variance, out to nearly CCA and nearly PLS. For a view that the iterative
@@ -120,7 +126,7 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
 
     def __init__(
         self,
-        n_components: int | None = None,
+        n_components: int | str | None = None,
         *,
         k1s: Any = None,
         k2s: Any = None,
@@ -156,6 +162,7 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
     k1_ = fitted(lambda self: self._solution.ridges[0])
     k2_ = fitted(lambda self: self._solution.ridges[1])
     singular_values_ = fitted(lambda self: self._solution.singular_values)
+    expected_correlations_ = fitted(expected_correlations_of)
     solver_ = fitted(lambda self: self._solution.solver)
     residual_ = fitted(lambda self: self._solution.residuals)
     n_iter_ = fitted(lambda self: self._solution.n_iter)

@@ -4,14 +4,20 @@ from typing import Any
 
 from ._base.attributes import fitted
 from ._base.diagnostics import warn_if_beyond_rank, warn_of_components, warn_of_ridge_solution
-from ._base.linear import LinearMixin, confound_positions_of, confound_weights_of
+from ._base.linear import (
+    LinearMixin,
+    components_or_auto,
+    confound_positions_of,
+    confound_weights_of,
+    expected_correlations_of,
+)
 from ._base.streaming import ExactEstimator
 from ._core.sufficient_stats import SufficientStatistics
 from ._inputs.params import check_count, check_ridge, check_scales, check_seed, fixed_seed
 from ._inputs.reading import Schema, check_components, confound_positions
 from ._inputs.views import count_table, implied_components, listed_components
 from ._solvers.multiview.dispatch import MultiviewProblem, solve_pair
-from ._solvers.ridge.solution import RidgeSolution
+from ._solvers.ridge.solution import AUTO_COMPONENTS, NO_ESTIMATE, RidgeSolution
 from ._storage.learned import Learned
 
 
@@ -28,9 +34,10 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
 
     Parameters
     ----------
-    n_components : int, default=None
+    n_components : int or "auto", default=None
         Number of components. None takes it from a list of counts. With single counts it is 1,
         or one fewer than the classes of labels; with no count, as many as the ranks allow.
+        ``"auto"`` is as in :class:`CanonicalRidge`, and needs whole views.
     n_nonzero_x, n_nonzero_y : int or sequence of int, default=None
         How many columns of X and of y each component uses, as one count or one a component.
         None is all of them. With all of both, the model is :class:`CanonicalRidge`.
@@ -66,6 +73,8 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
         Correlation of each feature, chosen or not, with each of its view's scores.
     canonical_correlations_ : ndarray of shape (n_components,)
         Correlation of each pair of training scores. Choosing columns inflates it.
+    expected_correlations_ : ndarray of shape (n_components,)
+        As in :class:`CanonicalRidge`, if no columns are left out.
     singular_values_ : ndarray of shape (n_components,)
         The regularised correlation that each component adds to the earlier ones.
     k1_, k2_ : float
@@ -105,7 +114,7 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
 
     def __init__(
         self,
-        n_components: int | None = None,
+        n_components: int | str | None = None,
         *,
         n_nonzero_x: Any = None,
         n_nonzero_y: Any = None,
@@ -137,16 +146,18 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
     k1_ = fitted(lambda self: self._solution.ridges[0])
     k2_ = fitted(lambda self: self._solution.ridges[1])
     singular_values_ = fitted(lambda self: self._solution.singular_values)
+    expected_correlations_ = fitted(expected_correlations_of)
     confounds_ = fitted(confound_positions_of)
     y_confound_weights_ = fitted(confound_weights_of)
 
     def _problem(self, schema: Schema) -> MultiviewProblem:
         given = {"n_nonzero_x": self.n_nonzero_x, "n_nonzero_y": self.n_nonzero_y}
         confounds, counts = confound_positions(self.confounds, schema), None
-        count = check_components(
-            listed_components(self.n_components, given), schema, len(confounds)
-        )
+        count = components_or_auto(self.n_components, schema, len(confounds))
         if any(value is not None for value in given.values()):
+            if count == AUTO_COMPONENTS:
+                raise ValueError(f"{NO_ESTIMATE}, and give n_components a number.")
+            count = check_components(listed_components(count, given), schema, len(confounds))
             count = count or min(implied_components(schema), schema.x.width - len(confounds))
             counts = count_table(count, list(given.values()), schema.widths)
         ridges = check_ridge("k1", self.k1), check_ridge("k2", self.k2)

@@ -122,7 +122,7 @@ class StochasticRiemannianCCA(
     intercept_ : ndarray of shape (n_targets,) or float
         The constant of that map.
     feature_importances_ : ndarray of shape (n_features,)
-        Variable importance in projection (VIP), as in :class:`CanonicalRidge`.
+        Each column's own correlation with y's scores, as in :class:`CanonicalRidge`.
     x_mean_, y_mean_ : ndarray
         Column means.
     objective_history_ : ndarray of shape (n_passes,)

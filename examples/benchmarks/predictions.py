@@ -14,10 +14,11 @@ import pandas as pd
 from _common import report, run_sections, seconds
 from labels import questions, read
 from sklearn import datasets
+from sklearn.base import clone
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
+from sklearn.model_selection import GridSearchCV, KFold, RepeatedKFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from wide import captions
@@ -26,6 +27,7 @@ from skcca import CanonicalRidge, CanonicalRidgeCV
 from skcca._solvers import held_out, readout, tuning
 from skcca.datasets import fetch_split_images, load_split_digits
 from skcca.metrics import retrieval_recall
+from skcca.stats import cross_validated_correlations, novelty_test
 
 INNER = KFold(5, shuffle=True, random_state=0)
 #: Standardising would blow up the rarely lit pixels of these.
@@ -215,6 +217,35 @@ def correlations():
     report("Skewed counts, generated", *np.mean(list(found.values()), axis=0)[:, 0])
 
 
+def estimates():
+    """the mean correlation of two components: expected, and pooled over held-out rows"""
+    folds, errors = KFold(10, shuffle=True, random_state=0), []
+    report("", "expected", "held out", "error")
+    for name, (X, y) in tables()[0].items():
+        model = ours(most=2)(name, X, y)
+        with warnings.catch_warnings(action="ignore"):
+            fits = (clone(model).fit(X[train], y[train]) for train, _ in folds.split(X))
+            expected = np.mean([fit.expected_correlations_ for fit in fits], axis=0)
+            held_out = cross_validated_correlations(model, X, y, cv=folds).mean
+        errors.append(abs(expected - held_out).mean())
+        report(name, *(f"{value:.3f}" for value in (expected.mean(), held_out.mean(), errors[-1])))
+    report("Mean", "", "", f"{np.mean(errors):.3f}")
+
+
+def novelty():
+    """percent of held-out spectra that are flagged at 5%, as they are and with a foreign band"""
+    report("", "clean", "with a band")
+    for name in list(LABORATORY)[:4]:
+        (X, y), flagged = tables()[0][name], []
+        places = np.linspace(0, 100, X.shape[1])
+        band = 0.25 * X.std(axis=0).mean() * np.exp(-0.5 * ((places - 60) / 2) ** 2)
+        for train, test in RepeatedKFold(n_splits=4, n_repeats=10, random_state=0).split(X):
+            model = CanonicalRidge().fit(X[train], y[train])
+            tests = (novelty_test(model, X[train], rows) for rows in (X[test], X[test] + band))
+            flagged.append([np.mean(result.p_value <= 0.05) for result in tests])
+        report(name, *100 * np.mean(flagged, axis=0))
+
+
 def text():
     """recall@1 of 64 components of the sentence pairs, and accuracy and log loss on Banking77"""
     (train, test), (questions_train, (X, y)) = captions(), questions()
@@ -249,4 +280,4 @@ def constants():
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, numbers, classes, correlations, text, constants)
+    run_sections(__doc__, numbers, classes, correlations, estimates, novelty, text, constants)

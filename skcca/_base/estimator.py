@@ -74,7 +74,7 @@ class Estimator(
     #: Parameters that cannot change once a stream has begun.
     _fixed_parameters: ClassVar[tuple[str, ...]] = ()
 
-    n_components: int | None
+    n_components: Any
     _learned: Learned[StateT]
 
     @abstractmethod

@@ -10,17 +10,19 @@ from .._core.linalg import Array, reciprocal
 from .._core.memory import memory_limit
 from .._core.projection import mixed
 from .._inputs.pairs import PairedData
-from .._inputs.params import READOUTS, check_choice, check_number
+from .._inputs.params import READOUTS, check_choice, check_count, check_number
+from .._inputs.reading import Schema, check_components
 from .._inputs.targets import read_known_target
 from .._models.alignment import Spread, earlier_scores
 from .._models.linear import LinearModel
 from .._models.protocol import PairedModel
 from .._solvers.readout import with_readout
+from .._solvers.ridge.solution import AUTO_COMPONENTS, NO_ESTIMATE
 from .._solvers.solution import Solution
 from .._storage.learned import Learned
 from .attributes import as_output, fitted, on_snapshot
 from .compact import CompactMixin
-from .estimator import Estimator, SolutionT
+from .estimator import Estimator, SolutionT, Unavailable
 from .task import task_of
 
 LinearT = TypeVar("LinearT", bound=Solution)
@@ -174,6 +176,20 @@ class LinearMixin(PairedScoresMixin[LinearT], CompactMixin[LinearT]):
     def _loadings(self, side: int) -> Array:
         view = self._solution.views[side]
         return view.widen(view.loadings)
+
+
+def components_or_auto(n_components: Any, schema: Schema, n_confounds: int = 0) -> int | None:
+    """Check ``n_components``, for the estimators that can choose it."""
+    if check_count("n_components", n_components, also=(None, "auto")) == "auto":
+        return AUTO_COMPONENTS
+    return check_components(n_components, schema, n_confounds)
+
+
+def expected_correlations_of(estimator: LinearMixin[Any]) -> Array:
+    """Return ``expected_correlations_``, for those estimators."""
+    if (expected := estimator._solution.expected) is None:
+        raise Unavailable(f"{NO_ESTIMATE}.")
+    return np.asarray(expected.get())
 
 
 def confound_positions_of(estimator: LinearMixin[Any]) -> Array:

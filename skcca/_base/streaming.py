@@ -181,10 +181,11 @@ class ExactEstimator(StreamingEstimator[ProblemT, SufficientStatistics, Solution
     @fitted
     def _n_features_out(self) -> int:
         """Naming the scores, as a notebook does, needs no solve."""
-        if not self.__sklearn_is_fitted__() or self._is_solved() or self.n_components is None:
+        is_chosen = self.n_components is None or isinstance(self.n_components, str)
+        if not self.__sklearn_is_fitted__() or self._is_solved() or is_chosen:
             return self._model.width
         self._problem(self._schema)
-        return self.n_components
+        return int(self.n_components)
 
 
 class OnlineEstimator(StreamingEstimator[SettingsT, Stream[SettingsT, StateT], SolutionT]):

@@ -1,4 +1,4 @@
-"""Telling when high training correlations are no more than noise would give."""
+"""What a solution's correlations will be on new rows, and which are no more than noise gives."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -32,13 +32,19 @@ def are_by_chance(
         if is_clear(found.max(), rows, _wachter_edge(widths[a], widths[b], rows)):
             return False
     values = hats() if hats else [_uncorrelated_hat(view, rows) for view in views]
-    squares = [1 / (1 + view.penalty @ np.square(view.weights)) for view in views]
     for (a, b), found in correlations.items():
-        singular = np.maximum(found, 0.0) * np.sqrt(squares[a] * squares[b])
-        pair = (values[a], values[b]), singular, (squares[a], squares[b])
-        if is_clear(held_out_correlations(*pair, rows).max(), rows):
+        expected = expected_correlations((views[a], views[b]), found, (values[a], values[b]), rows)
+        if is_clear(expected.max(), rows):
             return False
     return True
+
+
+def expected_correlations(
+    views: Sequence[ViewSolution], correlations: Array, hats: Sequence[Array], rows: RowCount
+) -> Array:
+    """Estimate two views' correlations on new rows, given their hat matrices' eigenvalues."""
+    x, y = (1 / (1 + view.penalty @ np.square(view.weights)) for view in views)
+    return held_out_correlations(hats, np.maximum(correlations, 0.0) * np.sqrt(x * y), (x, y), rows)
 
 
 def is_clear(correlation: float, rows: RowCount, level: float = 0.0) -> bool:

@@ -84,7 +84,7 @@ def _entry(cls: type, keys: str, **renamed: str) -> Entry:
 
 _SOLUTION = "views correlations singular_values regressions rank confounds corrected"
 _RIDGE_SOLUTION = (
-    f"{_SOLUTION} samples ridges solver residuals n_iter converged by_chance unresolved"
+    f"{_SOLUTION} samples ridges solver residuals n_iter converged by_chance unresolved expected"
 )
 RECORDS = {
     "model": _entry(Learned, "schema n_rows fixed state compact is_checkpoint"),

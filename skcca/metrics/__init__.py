@@ -2,6 +2,7 @@
 
 from ._correlation import (
     canonical_correlations,
+    covariance_explained,
     proportion_of_correlation_captured,
     redundancy,
     subspace_angles,
@@ -13,6 +14,7 @@ from ._similarity import linear_cka, pwcca, svcca
 
 __all__ = [
     "canonical_correlations",
+    "covariance_explained",
     "demographic_parity_difference",
     "equal_opportunity_difference",
     "linear_cka",

@@ -8,8 +8,10 @@ from scipy import linalg
 from .._core.centered import Centered
 from .._core.column_stats import update_columns
 from .._core.correlation import EXPLAINED
-from .._core.linalg import Array, inverse_root, reciprocal, whitener
+from .._core.linalg import Array, column_dot, inverse_root, reciprocal, whitener
 from .._core.matrices import side_by_side, to_dense
+from .._core.scatter.protocol import ridge_unit
+from .._core.scatter.spectrum import kernel
 from .._core.warn import warn
 from .._inputs.array_api import on_host
 from .._inputs.containers import in_one_order, read_view
@@ -23,6 +25,7 @@ from .._inspection import (
     measured_views,
     paired_scores,
     read_as_fitted,
+    ridge_scales,
     unwrap,
     view_scores,
 )
@@ -158,6 +161,46 @@ def redundancy(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
         Of X given y's scores, and of y given X's.
     """
     return _shares(estimator, X, y, crossed=True)
+
+
+def covariance_explained(estimator: Any, X: Any, y: Any) -> Array:
+    """Return each pair's share of the views' summed squared covariances, as PLS tools report.
+
+    It is the squared covariance of the pair's scores, for weights of length 1, over the sum of the
+    squared covariances of every column of X with every column of y. Columns are in the units of the
+    model's ``scale``, less any confounds. Shares add up only at infinite ridges, where they are
+    those of the squared singular values of the cross-covariance.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted linear CCA estimator of two views, or a pipeline or search that ends in one.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The first view, training or held out.
+    y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_targets)
+        The second view, or class labels.
+
+    Returns
+    -------
+    shares : ndarray of shape (n_components,)
+        From 0 to 1.
+    """
+    model, X, y = final_step(estimator, X, y)
+    if not hasattr(type(model), "x_weights_"):
+        raise TypeError(f"This needs x_weights_, which {type(model).__name__} lacks.")
+    weights, data = [model.x_weights_, model.y_weights_], read_as_fitted(model, X, y)
+    prepared = Prepared.of(data.statistics().scatter(), ridge_scales(model), confounds_of(model))
+    scatter, units = prepared.scatter, [ridge_unit(prepared.scatter.marginals, a) for a in (0, 1)]
+    for view, (kept, unit) in enumerate(zip(prepared.columns, units, strict=True)):
+        weights[view] = weights[view][kept]
+        weights[view] *= inverse_root(reciprocal(unit**2) @ np.square(weights[view]))
+    if few := scatter.few_rows():
+        a, b = (kernel(rows, rows, unit) for rows, unit in zip(few[0], units, strict=True))
+        total = np.sum(a * b)
+    else:
+        require_dense_room(scatter.marginals.widths, len(data), 0)
+        total = units[0] ** 2 @ np.square(scatter.block(0, 1)) @ units[1] ** 2
+    return np.square(column_dot(weights[0], scatter.products(weights)[0][1])) * reciprocal(total)
 
 
 def _scores_and_views(estimator: Any, X: Any, y: Any) -> tuple[Array, Array, PairedData]:

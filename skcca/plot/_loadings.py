@@ -1,4 +1,4 @@
-"""Displays of loadings as named bars."""
+"""Displays of loadings, as named bars or as a line."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,12 +25,12 @@ _SAME_LOADING = 1e-4
 
 @dataclass(eq=False)
 class LoadingsDisplay(Display):
-    """The features that correlate most with one component, as named bars.
+    """The features that correlate most with one component as named bars, or all of them as a line.
 
     Parameters
     ----------
     loadings : ndarray of shape (n_shown,)
-        From the bottom bar to the top one.
+        From the bottom bar to the top one, or along the line.
     names : sequence of str
         The features' names.
     view : str, default="X"
@@ -41,6 +41,8 @@ class LoadingsDisplay(Display):
         The ends of confidence intervals.
     chosen : ndarray of shape (n_shown,), default=None
         For a sparse model, which features the component uses. The others get hollow bars.
+    positions : ndarray of shape (n_shown,), default=None
+        Where the features lie along a line, such as their wavelengths. None draws bars.
     """
 
     loadings: Array
@@ -49,6 +51,7 @@ class LoadingsDisplay(Display):
     component: int = 0
     interval: Array | None = None
     chosen: Array | None = None
+    positions: Array | None = None
 
     @classmethod
     def from_estimator(
@@ -60,13 +63,15 @@ class LoadingsDisplay(Display):
         top: int | None = 15,
         feature_names: Any = None,
         bootstrap: Any = None,
+        positions: Any = None,
         ax: Any = None,
     ) -> Self:
         """Draw the ``top`` loadings of a fitted CCA estimator's ``view``.
 
         Names come from the fitted tables or transformers unless ``feature_names`` is given.
         ``bootstrap``, a result of :func:`skcca.stats.bootstrap`, adds its intervals. It must
-        come from this fitted estimator and its training rows.
+        come from this fitted estimator and its training rows. With ``positions``, such as
+        wavelengths, all the view's features are drawn as a line, and any intervals as a band.
         """
         check_count("top", top, also=(None,))
         given = {"y_names" if (view := view_name(view)) == "y" else "x_names": feature_names}
@@ -76,16 +81,42 @@ class LoadingsDisplay(Display):
         loadings = chosen.loadings[:, component]
         shown = np.argsort(-abs(loadings))[:top]
         shown = shown[np.argsort(loadings[shown])]
+        if positions is not None:
+            if (positions := np.asarray(positions, float)).shape != loadings.shape:
+                raise ValueError(
+                    f"positions has the shape {positions.shape}, but {view} has {len(loadings)} "
+                    "features besides any confounds. Give one number for each."
+                )
+            positions = positions[shown := np.argsort(positions)]
         interval = None
         if bootstrap is not None:
             interval = _ends(bootstrap, view, estimator)[:, chosen.columns[shown], component]
         used = chosen.selected([component])
         marks = used[shown] if selects_columns(unwrap(estimator)[0]) and not used.all() else None
         names = chosen.names[shown].tolist()
-        return cls(loadings[shown], names, view, component, interval, marks).plot(ax)
+        return cls(loadings[shown], names, view, component, interval, marks, positions).plot(ax)
 
     def _draw(self, ax: Any) -> None:
         colour = "C1" if self.view == "y" else "C0"
+        label = f"Loading on component {self.component + 1} of {self.view}"
+        if self.positions is None:
+            self._draw_bars(ax, colour)
+            ax.set_xlabel(label, **AS_WRITTEN)
+        else:
+            self._draw_line(ax, self.positions, colour)
+            ax.set_ylabel(label, **AS_WRITTEN)
+
+    def _draw_line(self, ax: Any, positions: Array, colour: str) -> None:
+        ax.plot(positions, self.loadings, color=colour)
+        if self.interval is not None:
+            ax.fill_between(positions, *self.interval, color=colour, alpha=0.25, linewidth=0)
+        if self.chosen is not None:
+            dots = ax.scatter(positions[self.chosen], self.loadings[self.chosen], color=colour)
+            legend(ax, {"Chosen": dots}, above=True)
+        ax.axhline(0, color="0.3", linewidth=0.8)
+        ax.set_xlabel("Position")
+
+    def _draw_bars(self, ax: Any, colour: str) -> None:
         bars = _bars(ax, self.loadings, self.names, colour)
         if self.chosen is not None:
             entries = {}
@@ -95,7 +126,6 @@ class LoadingsDisplay(Display):
             legend(ax, dict(sorted(entries.items())), above=True)
         if self.interval is not None:
             ax.hlines(np.arange(len(self.loadings)), *self.interval, color="0.15", linewidth=1)
-        ax.set_xlabel(f"Loading on component {self.component + 1} of {self.view}", **AS_WRITTEN)
 
 
 @dataclass(eq=False)

@@ -21,10 +21,16 @@ from .._inspection import (
 )
 from ._display import AS_WRITTEN, Display, attribute, legend
 
+_STAR = {"color": "crimson", "markersize": 14, "markeredgecolor": "white", "zorder": 3}
+#: Scores that differ by less than this share differ by rounding.
+_NO_EFFECT = 1e-9
+
 
 @dataclass(eq=False)
 class RidgeGridDisplay(Display):
     """Cross-validated scores over k1 and k2 as a heat map, with a star on the best.
+
+    If only one ridge was varied or has any effect, as with a y of one column, it is a curve.
 
     Parameters
     ----------
@@ -54,11 +60,11 @@ class RidgeGridDisplay(Display):
         best: dict[tuple[Any, Any], float] = {}
         for params, score in zip(results["params"], results[f"mean_test_{scoring}"], strict=True):
             ridges = {name.rpartition("__")[2]: value for name, value in params.items()}
-            if "k1" in ridges and "k2" in ridges:
-                cell = ridges["k1"], ridges["k2"]
+            if "k1" in ridges or "k2" in ridges:
+                cell = ridges.get("k1", "as set"), ridges.get("k2", "as set")
                 best[cell] = np.fmax(best.get(cell, np.nan), score)
         if not best:
-            raise ValueError("The search did not vary both k1 and k2.")
+            raise ValueError("The search varied neither k1 nor k2.")
         k1s, k2s = (
             sorted(set(side), key=lambda k: (isinstance(k, str), k))
             for side in zip(*best, strict=True)
@@ -67,16 +73,26 @@ class RidgeGridDisplay(Display):
         return cls(k1s, k2s, scores).plot(ax)
 
     def _draw(self, ax: Any) -> None:
-        image = ax.imshow(self.scores, origin="lower", aspect="auto")
-        ax.figure.colorbar(image, ax=ax, label="Cross-validated score")
-        row, column = np.unravel_index(np.nanargmax(self.scores), self.scores.shape)
-        ax.plot(column, row, "*", color="crimson", markersize=14, markeredgecolor="white")
         k1s, k2s = (
             [k if isinstance(k, str) else f"{k:.3g}" for k in ks] for ks in (self.k1s, self.k2s)
         )
-        ax.set_xticks(range(len(k2s)), k2s, rotation=45, ha="right", rotation_mode="anchor")
+        names, score = ("k1 (ridge on X)", "k2 (ridge on y)"), "Cross-validated score"
+        slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        for side, (ticks, scores) in enumerate(((k1s, self.scores), (k2s, self.scores.T))):
+            curve = np.fmax.reduce(scores, axis=1)
+            if not (curve[:, None] - scores > _NO_EFFECT * np.nanmax(abs(scores))).any():
+                ax.plot(curve, "o-")
+                ax.plot(np.nanargmax(curve), np.nanmax(curve), "*", **_STAR)
+                ax.set_xticks(range(len(ticks)), ticks, **slanted)
+                ax.set(xlabel=names[side], ylabel=score)
+                return
+        image = ax.imshow(self.scores, origin="lower", aspect="auto")
+        ax.figure.colorbar(image, ax=ax, label=score)
+        row, column = np.unravel_index(np.nanargmax(self.scores), self.scores.shape)
+        ax.plot(column, row, "*", **_STAR)
+        ax.set_xticks(range(len(k2s)), k2s, **slanted)
         ax.set_yticks(range(len(k1s)), k1s)
-        ax.set(xlabel="k2 (ridge on y)", ylabel="k1 (ridge on X)")
+        ax.set(xlabel=names[1], ylabel=names[0])
 
 
 @dataclass(eq=False)
@@ -134,8 +150,7 @@ class SparsityPathDisplay(Display):
         ax.errorbar(self.counts[best], self.scores[best], self.spreads[best], fmt="o-", capsize=2)
         ax.scatter(self.counts, self.scores, s=10, color="0.7", zorder=1)
         top = best[self.scores[best].argmax()]
-        star = {"color": "crimson", "markersize": 14, "markeredgecolor": "white", "zorder": 3}
-        ax.plot(self.counts[top], self.scores[top], "*", **star)
+        ax.plot(self.counts[top], self.scores[top], "*", **_STAR)
         if self.counts.max() >= 10 * self.counts.min():
             ax.set_xscale("log")
             ax.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())

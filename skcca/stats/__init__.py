@@ -2,6 +2,7 @@
 
 from ._bootstrap import BootstrapResult, Interval, bootstrap
 from ._held_out import CrossValidationResult, cross_validated_correlations
+from ._novelty import NoveltyResult, novelty_test
 from ._parametric import OverallTest, SignificanceResult, significance_test
 from ._permutation import PermutationResult, permutation_test
 from ._selection import SelectionResult, selection_frequency
@@ -12,6 +13,7 @@ __all__ = [
     "CrossValidationResult",
     "Interval",
     "MultiviewSummaryResult",
+    "NoveltyResult",
     "OverallTest",
     "PermutationResult",
     "SelectionResult",
@@ -19,6 +21,7 @@ __all__ = [
     "SummaryResult",
     "bootstrap",
     "cross_validated_correlations",
+    "novelty_test",
     "permutation_test",
     "selection_frequency",
     "significance_test",

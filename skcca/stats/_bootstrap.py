@@ -82,6 +82,9 @@ class BootstrapResult:
         For a ``MultiviewCCA``: the loadings by view, and the correlations by pair of views, from
         the rows that have them. ``correlations`` is then the mean over those pairs, and
         ``x_loadings`` has the loadings of all the views in X.
+    x_weight_ratios, y_weight_ratios : ndarray
+        Each weight over its standard deviation in the resamples, in the loadings' shape. PLS users
+        read 3 or more as stable. For a ``MultiviewCCA``, X's are a dict by view.
     """
 
     correlations: Interval
@@ -95,6 +98,8 @@ class BootstrapResult:
     y_selection_frequency: Array | None = None
     loadings: dict[str, Interval] | None = None
     by_pair: dict[tuple[str, str], Interval] | None = None
+    x_weight_ratios: Any = None
+    y_weight_ratios: Array | None = None
 
     def to_frame(self) -> Any:
         """Return a pandas data frame with a row for each correlation and each loading.
@@ -222,16 +227,22 @@ def bootstrap(
     median, *ends = _held_out_interval(known_mean(held_out, axis=1), training, tails)
     x, y = (Interval(estimates[side], *np.quantile(draws[side], tails, axis=0)) for side in (0, 1))
     x_names, y_names = _names(resampler.reference)
-    x_chosen, y_chosen = [view.mean(axis=0) for view in draws[2:]] or (None, None)
+    x_chosen, y_chosen = ((d != 0).mean(axis=0) if resampler.selects else None for d in draws[2:])
+    x_ratios, y_ratios = (
+        weights * reciprocal(resampled.std(axis=0, ddof=1))
+        for weights, resampled in zip(_weights(resampler.reference), draws[2:], strict=True)
+    )
     overall = Interval(training, *ends)
     result = BootstrapResult(
         overall, x, y, confidence_level, median, x_names, y_names, x_chosen, y_chosen
     )
+    result = replace(result, x_weight_ratios=x_ratios, y_weight_ratios=y_ratios)
     if not refitter.has_several_views:
         return result
     views, pairs = fitted_views(resampler.reference), enumerate(refitter.pairs)
     return replace(
         result,
+        x_weight_ratios={name: x_ratios[v.columns] for name, v in views.items() if not v.side},
         loadings={
             name: Interval(*np.array((x, y)[view.side])[:, view.columns])
             for name, view in views.items()
@@ -266,8 +277,8 @@ class _Resampler:
     ``scores`` are the reference's, and ``units`` has the row or group to which each row belongs.
 
     A pipeline, search or ``MultiviewCCA`` has the model's ``features``, and any search's ``folds``.
-    A model that ``is_bare`` takes a resample as weights. One that chooses columns has each view's
-    feature ``names``, as a resample's fit will call them.
+    A model that ``is_bare`` takes a resample as weights. ``names`` are those of each view's
+    features, as a resample's fit will call them, and the model ``selects`` if it leaves some out.
     """
 
     refitter: Refitter
@@ -280,6 +291,7 @@ class _Resampler:
     is_bare: bool
     folds: dict[str, list[tuple[Array, Array]]]
     names: list[Array]
+    selects: bool
 
     @classmethod
     def of(cls, refitter: Refitter, reference: Any) -> "_Resampler":
@@ -294,9 +306,10 @@ class _Resampler:
         plain = refitter.for_refits()
         is_whole = getattr(refitter.model, "n_nonzero", True) is None
         selects = selects_columns(refitter.model) and not is_whole
-        names = _names(quietly(lambda: plain.fitted)) if selects else []
+        is_as_given = plain.X is refitter.X and plain.y is refitter.y
+        names = _names(reference if is_as_given else quietly(lambda: plain.fitted))
         return cls(
-            replace(plain.with_ridges_of(unwrap(reference)[0])),
+            plain.with_ridges_of(unwrap(reference)[0]),
             reference,
             scores,
             refitter.pairs,
@@ -306,6 +319,7 @@ class _Resampler:
             refitter.is_bare,
             folds,
             names,
+            selects,
         )
 
     @property
@@ -319,10 +333,10 @@ class _Resampler:
         return int(self.units.max()) + 1
 
     def draw(self, rng: np.random.Generator) -> tuple[Array, ...]:
-        """Return the correlations out of the bag, NaN if it has too few rows, and both loadings.
+        """Return the correlations out of the bag, both views' loadings, and both their weights.
 
-        For a model that chooses columns, each view's choice follows.
         The correlations keep the resample's own order, since the reference has seen their rows.
+        They are NaN if too few rows are out of the bag.
         """
         counts, fitted = self._fitted(rng)
         refitter, count = self.refitter, self.model.n_components_
@@ -353,18 +367,8 @@ class _Resampler:
         signs = np.where(similarity[places, order] < 0, -1.0, 1.0)
         scores = {name: widened(view, rows, len(counts)) for name, view in scores.items()}
         loadings = self.loadings(fitted, scores, counts)
-        matched = [
-            pad_columns(part, count)[:, order] for part in (*loadings, *self._selected(fitted))
-        ]
-        return held_out, matched[0] * signs, matched[1] * signs, *matched[2:]
-
-    def _selected(self, fitted: Any) -> list[Array]:
-        """Mark the reference's features that each of a resample's components uses."""
-        if not self.names:
-            return []
-        views = fitted_views(fitted)
-        marks = _by_side(fitted, {name: view.weights != 0 for name, view in views.items()})
-        return list(map(same_features, self.names, _names(fitted), marks))
+        weights = map(same_features, self.names, _names(fitted), _weights(fitted))
+        return held_out, *(pad_columns(v, count)[:, order] * signs for v in (*loadings, *weights))
 
     def _fitted(self, rng: np.random.Generator) -> tuple[Array, Any]:
         """Return how often each row is drawn, and the estimator that is fitted on those rows."""
@@ -416,6 +420,10 @@ def _by_side(fitted: Any, matrices: dict[str, Array]) -> list[Array]:
     for name, view in fitted_views(fitted).items():
         sides[view.side][view.columns] = matrices[name]
     return sides
+
+
+def _weights(fitted: Any) -> list[Array]:
+    return _by_side(fitted, {name: view.weights for name, view in fitted_views(fitted).items()})
 
 
 def _names(fitted: Any) -> list[Array]:

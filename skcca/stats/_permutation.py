@@ -156,18 +156,18 @@ def permutation_test(
     """
     runner, seed = Runner("permutation_test", n_jobs, verbose), draw_seed(random_state)
     refitter = Refitter.of(estimator, X, y, groups, seed)
-    if permutations is None:
-        return run_permutations(refitter, n_permutations, permute, seed, runner)
-    if permute not in ("auto", "within"):
-        raise ValueError(f"Give permutations or permute={permute!r}, but not both.")
-    scheme = PermutationScheme.given(permutations, len(refitter))
-    return _test(refitter, scheme, len(permutations), seed, runner)
+    return run_permutations(refitter, n_permutations, permute, permutations, seed, runner)
 
 
 def run_permutations(
-    refitter: Refitter, n_permutations: int, permute: str, seed: int, runner: Runner
+    refitter: Refitter, n_permutations: int, permute: str, orders: Any, seed: int, runner: Runner
 ) -> PermutationResult:
     """Run :func:`permutation_test` on an estimator that is bound to its data."""
+    if orders is not None:
+        if permute not in ("auto", "within"):
+            raise ValueError(f"Give permutations or permute={permute!r}, but not both.")
+        scheme = PermutationScheme.given(orders, len(refitter))
+        return _test(refitter, scheme, len(orders), seed, runner)
     check_count("n_permutations", n_permutations)
     check_choice("permute", permute, PERMUTE_CHOICES)
     codes, centred = refitter.group_codes, refitter.centred_groups

@@ -118,6 +118,7 @@ def summary(
     random_state: Any = None,
     groups: Any = None,
     permute: str = "auto",
+    permutations: Any = None,
     n_jobs: int | None = None,
     verbose: int = 1,
 ) -> Any:
@@ -143,6 +144,8 @@ def summary(
         they include the groups' means unless those are among its ``confounds``.
     permute : {"auto", "within", "between", "between_same_size", "circular"}, default="auto"
         As in :func:`permutation_test`.
+    permutations : array-like of shape (n_permutations, n_samples), default=None
+        Your own orders of the rows, likewise.
     n_jobs : int, default=None
         Number of joblib workers.
     verbose : int, default=1
@@ -166,7 +169,7 @@ def summary(
     runner, seed = Runner("summary", n_jobs, max(verbose - 1, 0)), draw_seed(random_state)
     refitter = Refitter.of(estimator, X, y, groups, seed)
     folds = cross_validate(refitter, cv, runner)
-    test = run_permutations(refitter, n_permutations, permute, seed, runner)
+    test = run_permutations(refitter, n_permutations, permute, permutations, seed, runner)
     shares = variance_explained(refitter.fitted, X, y)
     result: SummaryResult | MultiviewSummaryResult
     if test.view_p_value:

@@ -131,7 +131,7 @@ def test_mistakes_are_explained_and_open_no_figure(study):
     gappy.iloc[:, :5] = np.nan
     samples, heat = plot.SamplesDisplay.from_estimator, plot.CrossCorrelationsDisplay.from_estimator
     cases = [
-        ("two components", lambda: samples(one, X)),
+        ("two components", lambda: samples(one, X, components=(0, 1))),
         ("view must be one of", lambda: samples(model, X, view="d")),
         ("Every row of X lacks", lambda: samples(model, gappy, view="_a")),
         ("Only 0 row", lambda: heat(model, gappy)),

@@ -74,8 +74,9 @@ def search_ridges(
         for view, grid in enumerate(given)
     ]
     del scatter
+    every_pair = problem._replace(n_components=problem.n_components or None)  # if it is "auto"
     calls = (
-        delayed(_score_fold)(solver, train, test, grids, problem)
+        delayed(_score_fold)(solver, train, test, grids, every_pair)
         for train, test in zip(trains, tests, strict=True)
         if test.n_rows
     )

@@ -11,7 +11,7 @@ from ..._core.linalg import SINGLE_EPS, Array, column_dot, inverse_root, leading
 from ..._core.scatter.protocol import Scatter, product_noise
 from ..._core.scatter.spectrum import Spectrum, reduced, view_spectrum
 from ..._models.protocol import Lazy
-from ..chance import are_by_chance
+from ..chance import are_by_chance, expected_correlations
 from ..eigenproblem import PAIR, Eigenproblem
 from ..held_out import RowCount
 from ..path import Axes, RidgePath
@@ -160,9 +160,21 @@ def solve(
     )
     residuals = relative_residuals(np.sqrt(squares / 2), values, len(values), eigen.factor)
     solution = assemble(eigen, weights, products, eigen.factor * values, width)
-    # X is whitened again if that is asked for, which spares keeping its factor.
-    df = Lazy(lambda: whitening(scatter, 0, eigen.regularisers[0]).df())
-    df = Lazy.of(whitenings[0].df()) if hasattr(whitenings[0], "spectrum") else df
+    # A view with no spectrum is whitened again when that is needed, which spares keeping a factor.
+    kept = [view.hat() if hasattr(view, "spectrum") else None for view in whitenings]
+
+    def df() -> float:
+        if (hat := kept[0]) is None:
+            return whitening(scatter, 0, eigen.regularisers[0]).df()
+        return float(hat.sum())
+
+    def expected() -> Array:
+        hats = [
+            whitening(scatter, view, ridge).hat() if hat is None else hat
+            for view, (hat, ridge) in enumerate(zip(kept, eigen.regularisers, strict=True))
+        ]
+        return expected_correlations(solution.views, solution.correlations, hats, rows)
+
     by_chance = are_by_chance(
         solution.views,
         {(0, 1): solution.correlations},
@@ -170,7 +182,7 @@ def solve(
         lambda: [view.hat() for view in whitenings],
     )
     return RidgeSolution(
-        **vars(replace(solution, leverage=Leverage(df, rows))),
+        **vars(replace(solution, leverage=Leverage(Lazy(df), rows))),
         ridges=eigen.ridges,
         solver=DenseSolver.name,
         residuals=pad_columns(residuals, width),
@@ -178,6 +190,7 @@ def solve(
         converged=True,
         by_chance=by_chance,
         unresolved=unresolved_views(scatter, eigen.regularisers),
+        expected=Lazy(expected),
     )
 
 

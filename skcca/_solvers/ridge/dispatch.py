@@ -14,7 +14,7 @@ from ..regulariser import RidgeChoice
 from ..tuning import is_worth_tuning
 from .dense import DenseSolver
 from .iterative import IterativeSolver, carried_columns, most_components
-from .solution import RidgeSolution, RidgeSolver
+from .solution import AUTO_COMPONENTS, RidgeSolution, RidgeSolver, with_clear_pairs
 
 SOLVER_NAMES = ("auto", "dense", "iterative")
 # Costs are in multiplications of dense BLAS, of which two cores do about 5e10 a second.
@@ -53,6 +53,10 @@ def solve_ridge(
     scatter: Scatter, problem: RidgeProblem, report: Report = silent, views: Sequence[View] = ()
 ) -> RidgeSolution:
     """Solve canonical ridge on the columns that vary, with the solver that suits them."""
+    if problem.n_components == AUTO_COMPONENTS:
+        return with_clear_pairs(
+            lambda count: solve_ridge(scatter, problem._replace(n_components=count), report, views)
+        )
     prepared = Prepared.of(scatter, problem.scales, problem.confounds, views)
     scatter = prepared.scatter
     solver = choose_solver(scatter, problem, report)

@@ -24,7 +24,7 @@ from ..regulariser import RidgeChoice, with_oas
 from ..solution import require_variation
 from ..tuning import best_ridges
 from . import dense
-from .solution import RidgeSolution
+from .solution import AUTO_COMPONENTS, RidgeSolution, with_clear_pairs
 
 #: Keeps the likelihood finite at correlations of 1.
 _LARGEST_CORRELATION = 1 - 1e-12
@@ -120,6 +120,8 @@ class GaussianSolution(RidgeSolution):
 def solve_gaussian(scatter: Scatter, problem: GaussianProblem) -> GaussianSolution:
     """Return the maximum a posteriori model."""
     n_components, ridges, scales, prior_weight = problem
+    if n_components == AUTO_COMPONENTS:
+        return with_clear_pairs(lambda n: solve_gaussian(scatter, problem._replace(n_components=n)))
     require_variation(scatter.marginals.samples.n_rows, *scatter.marginals.diagonals)
     scatter = in_units(scatter, scales)
     path = RidgePath.of(scatter, given := with_oas(scatter, ridges))

@@ -1,13 +1,15 @@
 """The solution of canonical ridge, and assembling it from weights."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from ..._core.linalg import Array
 from ..._core.scatter.protocol import Products, Scatter, ScatterOperator
+from ..._models.protocol import Lazy
+from ..chance import is_clear
 from ..eigenproblem import Eigenproblem
 from ..regulariser import RidgeChoice
 from ..solution import Solution, ViewSolution, finish
@@ -15,14 +17,21 @@ from ..solution import Solution, ViewSolution, finish
 #: A column is unrelated to the scores if it correlates with each by less than the first of these,
 #: apart from its own part in them, which is below the second.
 _UNRELATED, _SMALL_PART = 1e-9, 0.01
+#: In a problem, this stands for ``n_components="auto"``.
+AUTO_COMPONENTS = 0
+NO_ESTIMATE = (
+    "The correlations on new rows can be estimated only from both views' spectra, which the "
+    "iterative solver and a choice of columns lack. Use skcca.stats.cross_validated_correlations"
+)
 
 
 @dataclass(frozen=True)
 class RidgeSolution(Solution):
     """A solution with the numeric ridges that it used, and how it was reached.
 
-    Its high correlations may be ``by_chance``. ``unresolved``
-    lists the views in which the rounding of single-precision products matters.
+    Its high correlations may be ``by_chance``. ``unresolved`` lists the views in which the rounding
+    of single-precision products matters. A solver that has the views' spectra gives the
+    correlations that are ``expected`` of new rows.
     """
 
     ridges: tuple[float, ...]
@@ -32,6 +41,19 @@ class RidgeSolution(Solution):
     converged: bool
     by_chance: bool
     unresolved: tuple[int, ...]
+    expected: Lazy[Array] | None = field(default=None, kw_only=True)
+
+
+_SolutionT = TypeVar("_SolutionT", bound=RidgeSolution)
+
+
+def with_clear_pairs(solve: Callable[[int | None], _SolutionT]) -> _SolutionT:
+    """Solve for all the pairs, and again for those up to the last that stands clear of noise."""
+    whole = solve(None)
+    if whole.expected is None or whole.leverage is None:
+        raise ValueError(f"{NO_ESTIMATE}, and give n_components a number.")
+    clear = [is_clear(estimate, whole.leverage.rows) for estimate in whole.expected.get()]
+    return solve(int(np.flatnonzero(clear).max(initial=0)) + 1)
 
 
 class HeldOut(NamedTuple):
