@@ -230,3 +230,11 @@ def test_classes_that_differ_where_they_do_not_vary_are_parted_from_few_rows(see
     X = np.column_stack([along + y, along - y, along])
     model = SparseCovarianceCoder(target_type="labels", random_state=0).fit(X[:8], y[:8])
     assert np.mean(model.predict(X[8:]) == y[8:]) > 0.95
+
+
+@pytest.mark.parametrize("n_rows", [6, 20, 300])
+def test_low_rank_noise_classifies_from_few_rows(n_rows):
+    rng, y = np.random.default_rng(0), np.arange(400) % 3
+    X = rng.standard_normal((3, 400))[y] + rng.standard_normal((400, 400))
+    model = SparseCovarianceCoder(noise="low_rank", target_type="labels", random_state=0)
+    assert np.mean(model.fit(X[:n_rows], y[:n_rows]).predict(X[300:]) == y[300:]) > 0.95

@@ -21,9 +21,10 @@ SEEDS = (0, 1, 2)
 
 
 def pccs(X, y, k, passes=1, classes=None, **params):
+    """PCC measures plain CCA, so these models have no ridge."""
     reference, values = Reference(X, y if classes is None else np.eye(len(classes))[y]), []
     for seed in SEEDS:
-        model = StochasticRiemannianCCA(k, random_state=seed, **params)
+        model = StochasticRiemannianCCA(k, k1=0, k2=0, random_state=seed, **params)
         for _ in range(passes):
             stream(model, X, y, classes=classes)
         values.append(reference.of_model(model))
@@ -36,6 +37,16 @@ def accuracy():
         X, y = fetch_split_images(name)
         for k in (1, 2, 4):
             report(f"{name}, k = {k}", *pccs(X, y, k))
+
+
+def ridges():
+    """the sum of correlations on 10,000 held-out images, with the default ridges and with none"""
+    report("", "default", "none")
+    for name, k in product(("mnist", "fashion_mnist"), (4, 32)):
+        X, y = fetch_split_images(name)
+        models = (StochasticRiemannianCCA(k, k1=r, k2=r, random_state=0) for r in ("auto", 0))
+        fits = (stream(model, X[:50_000], y[:50_000]) for model in models)
+        report(f"{name}, k = {k}", *(fit.score(X[50_000:], y[50_000:]) for fit in fits))
 
 
 def subspaces():
@@ -244,5 +255,5 @@ def convergence():
 
 
 if __name__ == "__main__":
-    sections = accuracy, subspaces, hard_cases, step_sizes, images, sentences, wide, scaling
+    sections = accuracy, ridges, subspaces, hard_cases, step_sizes, images, sentences, wide, scaling
     run_sections(__doc__, *sections, crossover, hashed, convergence)

@@ -82,7 +82,7 @@ class LinearMoments:
         if self.samples.n_rows <= np.count_nonzero(means.any(axis=0)):  # no class has two rows
             left = np.ones_like(left)
         is_diagonal = isinstance(within, np.ndarray) and within.ndim == 1
-        unshared = 1.0 if is_diagonal else _unshared(within, variance)
+        unshared = 1.0 if is_diagonal else _unshared(within, variance, squared_units)
         added = squared_units * (unshared * left / self.samples.effective_rows + _LEAST_SHARE)
         if is_diagonal:
             within = variance + added
@@ -98,10 +98,10 @@ class LinearMoments:
         return Discriminant.from_slopes(slopes, column_dot(slopes, means), priors)
 
 
-def _unshared(covariance: Covariance, variance: Array) -> float:
+def _unshared(covariance: Covariance, variance: Array, squared_units: Array) -> float:
     """Return 1 less the mean squared correlation of two columns."""
     width = int(np.count_nonzero(variance))
-    squares = squared_norm(covariance, 0 * variance, inverse_root(variance))
+    squares = squared_norm(covariance, _LEAST_SHARE * squared_units, inverse_root(variance))
     return max(1 - (squares - width) / max(width * (width - 1), 1), _LEAST_SHARE)
 
 
