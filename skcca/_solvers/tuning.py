@@ -20,7 +20,7 @@ from .regulariser import RidgeChoice, with_oas
 #: The shares that are tried, in half decades, and the one that is preferred among equals.
 SHARES, _USUAL_PLACE = 10.0 ** np.arange(-6.0, 1.5, 0.5), 11
 USUAL_SHARE = float(SHARES[_USUAL_PLACE])
-#: The share where there is no estimate, and the least one where the estimate cannot be trusted.
+#: The share where there is no estimate.
 CAUTIOUS_SHARE = 1.0
 #: A view with up to this many axes is always decomposed for the search.
 _MOST_AXES = 2048
@@ -45,12 +45,10 @@ def best_ridges(
     design: Array,
     n_components: int | None,
     columns: Marginals | None = None,
-    cautious: float = CAUTIOUS_SHARE,
 ) -> list[float]:
     """Choose each "auto" ridge by the one-standard-error rule, over the pairs that are linked.
 
-    If the path is that of a subspace, give the marginals of the ``columns`` themselves. The
-    share is at least the ``cautious`` one if those are rare.
+    If the path is that of a subspace, give the marginals of the ``columns`` themselves.
     """
     if "auto" not in ridges:
         return list(map(float, ridges))
@@ -59,7 +57,7 @@ def best_ridges(
     ranks = [len(spectrum.values) for spectrum in path.spectra]
     # A pair of rare columns does harm only by taking a real pair's place.
     with_choice = [(a, b) for a, b in links if min(ranks[a], ranks[b]) > n_pairs]
-    least = least_share(columns or path.scatter.marginals, with_choice, path.rows, cautious)
+    least = least_share(columns or path.scatter.marginals, with_choice, path.rows, USUAL_SHARE)
     kept = shares >= min(least, shares[-1])
     shares, grid = shares[kept], grid[kept]
     found = [path.correlations(a, b, grid, n_pairs) for a, b in links]
@@ -137,9 +135,9 @@ def least_share(
     marginals: Marginals,
     links: Sequence[tuple[int, int]],
     rows: RowCount,
-    cautious: float = CAUTIOUS_SHARE,
+    at_least: float,
 ) -> float:
-    """Return 0, unless two linked views have rare columns.
+    """Return 0, or if two linked views have rare columns, a share of ``at_least`` so much.
 
     One row that two of those share makes them correlate, and the estimate would believe it.
     """
@@ -151,7 +149,7 @@ def least_share(
         / total_variance(marginals, view, rows)
         for view in views
     )
-    return max((max(_RARE_ROWS * share, cautious) for share in shares), default=0.0)
+    return max((max(_RARE_ROWS * share, at_least) for share in shares), default=0.0)
 
 
 def rare_columns(marginals: Marginals, view: int) -> Array:

@@ -23,6 +23,7 @@ from ..ridge.solution import RidgeSolution, assemble
 from ..solution import Leverage
 from ..sparse.search import SparseSearch, is_selective, sparse_ridge
 from ..tuning import (
+    CAUTIOUS_SHARE,
     best_ridges,
     is_worth_tuning,
     least_share,
@@ -97,7 +98,8 @@ class MultiviewProblem(NamedTuple):
         assert self.counts is not None
         most, ridges, share = np.max(self.counts, axis=0).tolist(), [], 0.0
         if "auto" in self.ridges:
-            share = least_share(scatter.marginals, linked_pairs(self.links), RowCount.of(scatter))
+            links, rows = linked_pairs(self.links), RowCount.of(scatter)
+            share = least_share(scatter.marginals, links, rows, CAUTIOUS_SHARE)
         for view, k in enumerate(self.ridges):
             least = ridge_of_share(scatter, view, share) if k == "auto" else 0.0
             if isinstance(k, str):

@@ -30,7 +30,7 @@ from ..held_out import RowCount
 from ..path import Axes, RidgePath
 from ..regulariser import RidgeChoice
 from ..ridge.dense import DenseSolver, solve_on_path
-from ..tuning import CAUTIOUS_SHARE, best_ridges, total_variance
+from ..tuning import best_ridges, total_variance
 from .batch import StochasticSettings, numeric_ridges, stream_ridges
 from .metric import ViewBlock, joint_products
 from .protocol import Pairs, pairs_within
@@ -43,8 +43,7 @@ _DEPENDENT = 1e-10
 _DAMPING = 0.3
 #: No step is longer than this many exact line searches, beyond which it would diverge.
 _LONGEST_STEP = 2.0
-#: The moving directions' "auto" ridge is at least this share of the total variance. That is also
-#: enough against a wide view's rare columns.
+#: The moving directions' "auto" ridge is at least this share of the total variance.
 _MOVING_SHARE = 0.1
 #: The ridges are tuned again, and principal directions added, once this share of the rows is new.
 STALE = 0.5
@@ -293,8 +292,7 @@ def _tuned(
 ) -> Subspace:
     """Search for the share of any "auto" ridges, and estimate the correlations on new rows."""
     whole, count = seen.marginals(settings.scales), settings.n_components
-    cautious = CAUTIOUS_SHARE if old.is_exact else _MOVING_SHARE
-    ridges = best_ridges(path, settings.ridges, PAIR, count, whole, cautious)
+    ridges = best_ridges(path, settings.ridges, PAIR, count, whole)
     expected = path.correlations(0, 1, np.array([ridges]), count)[0]
     new = replace(old, expected=pad_columns(expected, old.weights[0].shape[1]), age=0.0)
     if "auto" not in settings.ridges:
