@@ -63,7 +63,8 @@ class StochasticRiemannianCCA(
     k1, k2 : float or "auto", default="auto"
         Ridges added to the diagonal of the centred scatter matrix of X and of y, from 0
         (CCA) to infinity (PLS). ``"auto"`` is tuned as in :class:`CanonicalRidge`, on the part of
-        the stream that is solved exactly. Without one, it is the view's total variance.
+        the stream that is solved exactly. Without one, it is the view's total variance for text,
+        and else a tenth of that.
     solver : {"preconditioned", "rsg+"}, default="preconditioned"
         ``"preconditioned"`` converges to the exact solution. ``"rsg+"`` is the algorithm
         of Meng, Chakraborty and Singh (2021), which settles near partial least squares.

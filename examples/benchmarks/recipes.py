@@ -43,7 +43,7 @@ def calibration():
 
 def importance():
     """held-out accuracy of logistic regression on the best 20 columns by each ranking"""
-    report("", "VIP", "coef_", "F-test", "random")
+    report("", "ours", "coef_", "F-test", "random")
     for name in ("Tumour subtypes", "Childhood tumours", "Mice, diet", "MNIST", "Digits"):
         found, rng = [], np.random.default_rng(0)
         table, labels = tables()[1][name]

@@ -19,7 +19,7 @@ from .metric import FullMetric, LowRankMetric, Metric, ViewBlock, empty_metric, 
 from .protocol import LaterPasses, PairedView, Pairs, Refined, side_by_side
 from .refining import exact_solution
 from .step import SketchView, implicit_step
-from .subspace import STALE, Subspace, solved, with_block
+from .subspace import STALE, STEPPED_SHARE, Subspace, solved, with_block
 
 #: There are this many spare columns, or half as many as components if that is more.
 _FEWEST_SPARE_COLUMNS = 12
@@ -125,7 +125,9 @@ class PreconditionedSolver:
             subspace = Subspace.empty(widths, ranks, len(values), continuous, settings.share)
             return self.step(subspace, RunningStats(), batch, bool, settings)
         views = tuple(_empty_view(view.columns, len(values), settings) for view in batch.views)
-        empty = Sketch(views, values, 1 / batch.effective_rows, continuous, settings.share)
+        is_text = any(view.columns.are_mostly_rare for view in batch.views)
+        share = settings.share if is_text else STEPPED_SHARE
+        empty = Sketch(views, values, 1 / batch.effective_rows, continuous, share)
         views, blocks = _sketch_blocks(empty, batch)
         metrics = [v.metric.updated(block, rng) for v, block in zip(views, blocks, strict=True)]
         for _ in range(_START_STEPS):

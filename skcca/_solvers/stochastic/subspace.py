@@ -43,8 +43,9 @@ _DEPENDENT = 1e-10
 _DAMPING = 0.3
 #: No step is longer than this many exact line searches, beyond which it would diverge.
 _LONGEST_STEP = 2.0
-#: The moving directions' "auto" ridge is at least this share of the total variance.
-_MOVING_SHARE = 0.1
+#: Directions that steps find in a dense view have at least this share of its total variance as an
+#: "auto" ridge.
+STEPPED_SHARE = 0.1
 #: The ridges are tuned again, and principal directions added, once this share of the rows is new.
 STALE = 0.5
 
@@ -324,7 +325,7 @@ def _in_ridge_units(
 
 def _stiffness(k: RidgeChoice, share: float) -> float:
     """Return how many times a view's ridge its moving directions get."""
-    return max(_MOVING_SHARE / share, 1.0) if k == "auto" else 1.0
+    return max(STEPPED_SHARE / share, 1.0) if k == "auto" else 1.0
 
 
 def _column_units(seen: RunningStats, side: int, penalty: Array) -> Array:

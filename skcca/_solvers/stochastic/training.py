@@ -26,6 +26,7 @@ from .preconditioned import PreconditionedSolver
 from .protocol import LaterPasses, Pairs, StochasticSolver
 from .refining import measured, objective
 from .rsg import RsgSolver
+from .subspace import Subspace
 from .validation import ProgressiveValidation, is_clear_of_noise, report, validated, with_order
 
 SOLVERS: dict[str, StochasticSolver[Any]] = {
@@ -219,6 +220,17 @@ def solve_stream(stream: StochasticStream) -> StreamSolution:
     return stepper.solved(stepper.flushed(stream))
 
 
+def _has_settled(stepper: Stepper, state: StochasticState, solution: StreamSolution) -> bool:
+    """Tell whether more passes would gain too little for their cost."""
+    if not stepper.solver.advice(state.iterates):  # nearly exact, and free to finish if it is short
+        return state.statistics.samples.n_rows > stepper.settings.batch_size
+    if solution.warning:
+        return False
+    # Steps alone, as on text, can be steady and yet far from the optimum.
+    is_confirmed = is_clear_of_noise(state.validation, stepper.pairs(state))
+    return is_confirmed or isinstance(state.iterates, Subspace)
+
+
 def fit_stochastic(
     settings: StochasticSettings, rows: RowSource, passes: Passes, shuffle: bool, may_stop: bool
 ) -> tuple[StochasticStream, bool]:
@@ -235,9 +247,7 @@ def fit_stochastic(
     passes.record(objective(stepper.pairs(state).solution(seen, tuned), seen, tuned))
     if passes.max_iter == 1 or state.n_outliers:  # later passes would read the outliers whole
         return Stream(settings, state, solution=first), True
-    # Narrow views of no more rows than one block are solved exactly, which costs next to nothing.
-    advice = stepper.solver.advice(state.iterates)
-    if may_stop and (not first.warning if advice else len(rows) > settings.batch_size):
+    if may_stop and _has_settled(stepper, state, first):
         solution = measured(stepper.pairs(state), rows, seen, tuned).solution(seen, tuned)
         return Stream(settings, state, solution=stepper.reported(state, solution)), True
     later = LaterPasses(rows, shuffled, passes.max_iter - 1, passes.tol, passes.record)

@@ -3,10 +3,17 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 from skcca import CanonicalRidge, StochasticRiemannianCCA
 
-from ...helpers import column_correlations, equation_2, largest_angle, unsettled_is_expected
+from ...helpers import (
+    column_correlations,
+    equation_2,
+    largest_angle,
+    unsettled_is_expected,
+    word_pairs,
+)
 from .populations import Population, streamed
 
 
@@ -65,3 +72,12 @@ def test_fit_makes_more_passes_only_if_the_first_has_not_settled():
     assert settled.n_iter_ == 1 < unsettled.n_iter_
     assert min(map(population.captured, (settled, unsettled))) > 0.98
     assert_allclose(settled.canonical_correlations_, column_correlations(*settled.transform(X, y)))
+
+
+@unsettled_is_expected
+def test_without_a_subspace_only_text_gets_the_cautious_ridge():
+    for views, share in ((Population(50).sample(3000), 0.1), (word_pairs(3000, 3000), 1.0)):
+        X = sparse.csr_array(views[0]).toarray()
+        ranges = np.ptp(X, axis=0)
+        total = np.sum(X.var(axis=0, ddof=1)[ranges > 0] / ranges[ranges > 0] ** 2)
+        assert streamed(*views, metric_rank=0).k1_ == pytest.approx(share * total, rel=1e-3)
