@@ -78,8 +78,8 @@ class StochasticRiemannianCCA(
     metric_rank : int or "auto", default="auto"
         Number of a view's principal directions that the preconditioned solver keeps, which takes
         memory of that times the width. A signal of little variance may need them all. ``"auto"`` is
-        all up to 2,048 columns, and above that 384. It is 32 if both views together have over
-        16,384 columns, and 0 if most columns are rare, as words are.
+        all up to 2,048 columns, and above that 384. It is 32 in a stream with a ``half_life`` or
+        over 16,384 columns in all, and 0 if most columns are rare, as words are.
     max_iter : int or "auto", default="auto"
         Most passes that :meth:`fit` makes; 1 asks for a single stream of the rows. The
         preconditioned solver takes one exact step in each later pass. Starting and checking those

@@ -115,13 +115,12 @@ class PreconditionedSolver:
     def start(self, batch: StochasticBatch, settings: StochasticSettings) -> Iterates:
         """Begin a subspace, or else a sketch, by repeating its step with nothing to remember."""
         widths, rng = batch.statistics.widths, np.random.default_rng(settings.seed)
-        values, ranks = (
-            np.zeros(_carried_columns(settings.n_components, widths)),
-            _subspace_ranks(widths, settings),
-        )
+        values = np.zeros(_carried_columns(settings.n_components, widths))
+        ranks = _subspace_ranks(widths, settings)
         continuous = tuple(continuous_columns(view.rows.data) for view in batch.views)
-        sizes = zip(batch.views, ranks, widths, strict=False)
-        if ranks and not any(r < d and view.columns.are_mostly_rare for view, r, d in sizes):
+        # A first block's principal directions serve neither text nor a stream that drifts.
+        wide = [view for view, r, d in zip(batch.views, ranks, widths, strict=False) if r < d]
+        if ranks and not any(settings.half_life or view.columns.are_mostly_rare for view in wide):
             subspace = Subspace.empty(widths, ranks, len(values), continuous, settings.share)
             return self.step(subspace, RunningStats(), batch, bool, settings)
         views = tuple(_empty_view(view.columns, len(values), settings) for view in batch.views)

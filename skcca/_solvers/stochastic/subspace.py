@@ -265,9 +265,9 @@ def solved(
     old: Subspace, seen: RunningStats, settings: StochasticSettings, tunes: bool = True
 ) -> Subspace:
     """Solve canonical ridge on the coordinates. If it ``tunes``, choose "auto" ridges first."""
-    if not all(own.diagonal().any() for own in (old.covariance[at, at] for at in old.spans)):
-        return old
-    if not all(columns.variance.any() for columns in seen.columns):
+    sizes = [wide.principal.shape[1] if wide else None for wide in old.directions]
+    variances = [np.diag(old.covariance)[at][:r] for at, r in zip(old.spans, sizes, strict=True)]
+    if not all(part.any() for part in (*variances, *(view.variance for view in seen.columns))):
         return old
     m, path = old.weights[0].shape[1], None
     if tunes:  # without the moving directions, whose fit to these rows the estimate would believe

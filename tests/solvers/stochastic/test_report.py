@@ -86,7 +86,7 @@ def test_noise_gets_a_warning(name, shape):
 
 def test_a_rising_stream_warns_until_it_settles():
     population = Population(200, 1, (0.5, 0.4))
-    model = streamed(*population.sample(11_000), metric_rank=0)
+    model = streamed(*population.sample(11_000), k1=0, k2=0, metric_rank=0)
     with pytest.warns(ConvergenceWarning, match="has not settled.*metric_rank"):
         assert 0.3 < population.captured(model) < 0.9
     assert population.captured(model.partial_fit(*population.sample(100_000))) > 0.97
