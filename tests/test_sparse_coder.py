@@ -192,7 +192,7 @@ def test_clutter_is_ignored_on_both_sides_of_the_switch_to_low_rank_noise(width,
     X, labels = blobs(2500, width, 4, noise=8.0)
     rng = np.random.default_rng(1)
     X += 8 * rng.standard_normal((2500, 12)) @ rng.standard_normal((12, width))
-    model = SparseCovarianceCoder(solver=solver, random_state=0).partial_fit(
+    model = SparseCovarianceCoder(solver=solver, random_state=0, target_type="labels").partial_fit(
         X[:2000], labels[:2000]
     )
     assert np.mean(model.predict(X[2000:]) == labels[2000:]) > 0.95

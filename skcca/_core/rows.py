@@ -75,6 +75,16 @@ def appended(block: Block, rows: Rows) -> Block:
     return block
 
 
+def split(block: Block, n_rows: int) -> tuple[Block, Block]:
+    """Cut a block after so many rows, without joining its pieces."""
+    starts = np.cumsum([0, *map(len, block[:-1])])
+    cuts = list(zip(block, np.maximum(n_rows - starts, 0).tolist(), strict=True))
+    return (
+        tuple(piece[:at] for piece, at in cuts if at),
+        tuple(piece[at:] for piece, at in cuts if at < len(piece)),
+    )
+
+
 def by_view(block: Sequence[Rows]) -> tuple[tuple[Matrix, ...], ...]:
     """Return each view's pieces of a block."""
     return tuple(zip(*(rows.views for rows in block), strict=True))

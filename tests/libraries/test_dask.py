@@ -114,7 +114,9 @@ def test_the_exact_passes_of_a_stochastic_fit_stay_on_the_workers(client, monkey
         return rows
 
     monkeypatch.setattr(PairedData, "take", counted)
-    model = make("preconditioned", tol=1e-10).fit(da.from_array(X, chunks=(400, 15)), y)
+    model = make("preconditioned", k=0, tol=1e-10, max_iter=100).fit(
+        da.from_array(X, chunks=(400, 15)), y
+    )
     assert model.n_iter_ > 3 and sum(fetched) == 2000
     assert_allclose(model.canonical_correlations_, equation_2(X, y)[0][:2], rtol=1e-9)
 

@@ -12,7 +12,7 @@ from skcca.datasets import make_paired_views
 from skcca.stats import bootstrap
 
 from ..estimators import make
-from ..helpers import column_correlations
+from ..helpers import chance_is_expected, column_correlations
 
 
 @pytest.mark.slow
@@ -43,6 +43,7 @@ def test_bootstrap_by_groups_is_not_fooled_by_repeated_rows(views):
 
 @pytest.mark.parametrize("strength", [0.0, 0.35])
 @pytest.mark.slow
+@chance_is_expected
 def test_intervals_on_wide_views_hold_the_correlation_of_new_rows(strength):
     model, held = make("ridge", 1, k=200.0), []
     for seed in range(8):

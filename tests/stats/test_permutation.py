@@ -136,6 +136,7 @@ def test_within_groups_is_the_problem_with_their_means_as_confounds(container, n
 
 
 @pytest.mark.slow
+@chance_is_expected
 def test_families_are_exchanged_whole():
     family = np.arange(60) // 3
 

@@ -14,7 +14,7 @@ from ..._core.linalg import pad_columns
 from ..._core.matrices import safe_origin
 from ..._core.memory import require_memory
 from ..._core.outliers import shrinkage, shrunk
-from ..._core.rows import Block, Rows, by_view, joined
+from ..._core.rows import Block, Rows, by_view, joined, split
 from ..._core.running_stats import RunningStats
 from ..._core.scatter.reread import RowSource
 from ..._models.protocol import Lazy
@@ -140,9 +140,9 @@ class Stepper:
     def _start(self, block: Block, batch: StochasticBatch) -> StochasticState:
         if self.reread or not (n_kept := int(_KEPT_BACK * len(batch.weights))):
             return self._started(batch)
-        rows = joined(block)
-        state = self._started(observe(RunningStats(), (rows[:-n_kept],), self.settings))
-        return self._step(state, observe(state.statistics, (rows[-n_kept:],), self.tuned(state)))
+        first, kept = split(block, len(batch.weights) - n_kept)
+        state = self._started(observe(RunningStats(), first, self.settings))
+        return self._step(state, observe(state.statistics, kept, self.tuned(state)))
 
     def _started(self, batch: StochasticBatch) -> StochasticState:
         return StochasticState(batch.statistics, self.solver.start(batch, self.settings))

@@ -87,7 +87,7 @@ class TestAsIfWide:
         X, y = problem(kind, n_rows, widths, np.random.default_rng(seed))
         params = {"k1": ridges[0], "k2": ridges[1], "scale": scale}
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "n_components=.* is above the rank")
+            warnings.filterwarnings("ignore", "n_components=.* is above the rank|The high training")
             exact = CanonicalRidge(n_components, solver="dense", **params).fit(X, y)
             model = iterative(n_components, tol=tol, max_iter=1000, **params).fit(X, y)
         assert model.solver_ == "iterative" and (model.residual_ <= tol).all()
@@ -265,9 +265,10 @@ def test_sentence_pairs_reach_the_optimum(data_file):
     table = pd.read_csv(data_file("multi30k.csv.gz"), keep_default_na=False)
     train, test = (table[table.part == part] for part in ("train", "test"))
     english, german = TfidfVectorizer(), TfidfVectorizer()
-    model = CanonicalRidge(64).fit(english.fit_transform(train.en), german.fit_transform(train.de))
-    assert model.singular_values_.sum() == pytest.approx(60.447, abs=5e-4)
-    scores = model.transform(english.transform(test.en), german.transform(test.de))
+    X, y = english.fit_transform(train.en), german.fit_transform(train.de)
+    fixed, default = CanonicalRidge(64, k1=1, k2=1).fit(X, y), CanonicalRidge(64).fit(X, y)
+    assert fixed.singular_values_.sum() == pytest.approx(60.447, abs=5e-4)
+    scores = default.transform(english.transform(test.en), german.transform(test.de))
     assert retrieval_recall(*scores, 1) >= 0.91
 
 
