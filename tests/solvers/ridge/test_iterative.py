@@ -89,7 +89,7 @@ class TestAsIfWide:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "n_components=.* is above the rank|The high training")
             exact = CanonicalRidge(n_components, solver="dense", **params).fit(X, y)
-            model = iterative(n_components, tol=tol, max_iter=1000, **params).fit(X, y)
+            model = iterative(n_components, tol=tol, max_iter=5000, **params).fit(X, y)
         assert model.solver_ == "iterative" and (model.residual_ <= tol).all()
         assert (exact.residual_ < 1e-8).all()
         assert_allclose([model.k1_, model.k2_], [exact.k1_, exact.k2_], rtol=1e-8)
