@@ -57,7 +57,9 @@ def best_ridges(
     ranks = [len(spectrum.values) for spectrum in path.spectra]
     # A pair of rare columns does harm only by taking a real pair's place.
     with_choice = [(a, b) for a, b in links if min(ranks[a], ranks[b]) > n_pairs]
-    least = least_share(columns or path.scatter.marginals, with_choice, path.rows, USUAL_SHARE)
+    # A model that keeps every pair also predicts from those, so it needs more of a guard.
+    guard = USUAL_SHARE if n_components else CAUTIOUS_SHARE
+    least = least_share(columns or path.scatter.marginals, with_choice, path.rows, guard)
     kept = shares >= min(least, shares[-1])
     shares, grid = shares[kept], grid[kept]
     found = [path.correlations(a, b, grid, n_pairs) for a, b in links]

@@ -31,10 +31,10 @@ def loud_signal(n_rows, width, seed=0):
     ("draw", "n_rows", "width"),
     [(quiet_signal, 300, 20), (loud_signal, 60, 28), (loud_signal, 40, 150)],
 )
-@pytest.mark.parametrize("name", ["ridge", "iterative"])
-def test_the_default_is_nearly_the_best_ridge_in_hindsight(name, draw, n_rows, width):
+@pytest.mark.parametrize("solver", ["auto", "iterative"])
+def test_the_default_is_nearly_the_best_ridge_in_hindsight(solver, draw, n_rows, width):
     X, y = draw(n_rows + 2000, width)
-    model = make(name, 1).fit(X[:n_rows], y[:n_rows])
+    model = CanonicalRidge(1, solver=solver).fit(X[:n_rows], y[:n_rows])
     found, scores = model.score(X[n_rows:], y[n_rows:]), []
     with warnings.catch_warnings(action="ignore"):
         for k in np.geomspace(1e-7, 100, 10):
