@@ -7,6 +7,7 @@ from ._ridge_cv import CanonicalRidgeCV
 from ._sparse_cca import SparseCCA
 from ._sparse_coder import SparseCovarianceCoder
 from ._stochastic import StochasticRiemannianCCA
+from ._storage import solution_3  # noqa: F401  (which lets the codec solve old pickles)
 from ._version import __version__ as __version__
 
 __all__ = [

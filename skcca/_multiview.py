@@ -1,8 +1,9 @@
 """MultiviewCCA: components that any number of views share."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
@@ -10,19 +11,20 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from ._base.attributes import as_output, fitted, on_snapshot
-from ._base.compact import CompactMixin
-from ._base.diagnostics import warn_if_beyond_rank, warn_of_components
-from ._base.streaming import ExactEstimator
-from ._base.task import task_of
+from ._base.diagnostics import with_warnings
+from ._base.estimator import Learned
+from ._base.linear import CONFOUNDS, SINGULAR_VALUES, y_confound_weights, y_scores
+from ._base.model import Consensus
+from ._base.streaming import StreamingEstimator
 from ._core.correlation import linked_correlations
-from ._core.linalg import Array, Matrix
+from ._core.linalg import Array
+from ._core.projection import Projection
 from ._core.sufficient_stats import SufficientStatistics
 from ._inputs.arrays import NumericView
 from ._inputs.columns import check_views
 from ._inputs.containers import in_one_order
 from ._inputs.pairs import PairedData
 from ._inputs.params import (
-    READOUTS,
     check_choice,
     check_count,
     check_ridge,
@@ -50,13 +52,11 @@ from ._inputs.views import (
     view_widths,
     without_unused_text,
 )
-from ._models.alignment import Spread, earlier_scores
-from ._models.multiview import MultiviewModel
 from ._solvers.eigenproblem import linked_pairs
 from ._solvers.multiview.dense import rank_bound
 from ._solvers.multiview.dispatch import MultiviewProblem
-from ._solvers.multiview.solution import MultiviewSolution, solve_multiview
-from ._storage.learned import Learned
+from ._solvers.multiview.solution import solve_multiview
+from ._solvers.solution import Solution
 
 
 def _may_have_y(estimator: "MultiviewCCA") -> bool:
@@ -65,9 +65,7 @@ def _may_have_y(estimator: "MultiviewCCA") -> bool:
     return True
 
 
-class MultiviewCCA(
-    CompactMixin[MultiviewSolution], ExactEstimator[MultiviewProblem, MultiviewSolution]
-):
+class MultiviewCCA(StreamingEstimator[MultiviewProblem, SufficientStatistics, Solution]):
     """Canonical correlation analysis of any number of views, with optional labels and sparsity.
 
     Let ``C`` be the scatter of all the columns, ``D`` its diagonal blocks and ``R`` the ridges.
@@ -220,20 +218,22 @@ class MultiviewCCA(
         self.readout = readout
         self.target_type = target_type
 
-    eigenvalues_ = fitted(lambda self: self._solution.eigenvalues)
+    eigenvalues_, confounds_ = SINGULAR_VALUES, CONFOUNDS
     ridge_ = fitted(lambda self: self._by_name(self._solution.ridges))
     weights_ = fitted(
-        lambda self: self._by_column(
-            self._model.rotated(p.weights) for p in self._model.projections
-        )
+        lambda self: self._by_column(map(Projection.wide_weights, self._model.scorers))
     )
-    loadings_ = fitted(lambda self: self._by_column(v.loadings for v in self._solution.views))
-    confounds_ = fitted(lambda self: self._model.confounds)
-    confound_weights_ = fitted(
-        lambda self: self._by_name(
-            self._model.rotated(w.copy()) for w in self._model.confound_weights
-        )
+    loadings_ = fitted(
+        lambda self: self._by_column(v.widen(v.loadings) for v in self._solution.views)
     )
+    feature_importances_ = fitted(lambda self: self._solution.importances)
+
+    @fitted
+    def confound_weights_(self) -> dict[str, Array]:
+        """See the class docstring."""
+        model = self._model
+        found = [view.wide_weights()[self.confounds_] for view in model.scorers[: model.n_in_x]]
+        return self._by_name(found + [y_confound_weights(self).copy()] * bool(self._schema.y.width))
 
     @fitted
     def columns_(self) -> dict[str, Array]:
@@ -242,20 +242,16 @@ class MultiviewCCA(
         return dict(zip(partition.names, map(np.copy, partition.columns), strict=True))
 
     @fitted
-    def feature_importances_(self) -> Array:
-        """See the class docstring."""
-        return self._solution.importances(read_design(self.design, view_names(self._schema)))
-
-    @fitted
     def y_mean_(self) -> Array:
         """See the class docstring."""
         _may_have_y(self)
-        return self._model.means[1]
+        return np.asarray(self._model.means[1])
 
     @fitted
     def correlations_(self) -> Array:
         """See the class docstring."""
-        gram = self._model.gram.reshape(self._model.mixes.shape * 2)
+        consensus: Consensus = self._model.consensus
+        gram = consensus.gram.reshape(consensus.mixes.shape * 2)
         return np.einsum("ajbj->jab", gram).clip(-1.0, 1.0)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -321,9 +317,7 @@ class MultiviewCCA(
             variance on the training rows, whichever views are left out.
         """
         view, model = self._read_x(X), self._model
-        if view.is_clean_query():
-            return view.map(model.scorer)
-        return view.map(lambda rows: model.rotated(model.reported.consensus(rows)))
+        return view.map(model.consensus_scorer if view.is_clean_query() else model.consensus_scores)
 
     @on_snapshot
     def transform_views(self, X: Any, y: Any = None) -> dict[str, Array]:
@@ -345,17 +339,12 @@ class MultiviewCCA(
         X, _, y = in_one_order(X, X, y)  # each view's scores read X again
         x_view, *rest = [self._read_x(X)] if y is None else self._read(read_known, X, y).views
 
-        def rotated(function: Callable[[Matrix], Array]) -> Callable[[Matrix], Array]:
-            return lambda rows: model.rotated(function(rows))
-
         scores = {
-            name: as_output(self, x_view.map(rotated(partial(model.reported.scores, a))), X)
-            for a, name in enumerate(names)
+            name: as_output(self, x_view.map(partial(model.x_scores, view)), X)
+            for view, name in enumerate(names)
         }
         for y_view in rest:
-            added = x_view.addend(rotated(partial(model.reported.confounds_part, -1)))
-            y_scores = y_view.map_plus(rotated(model.reported.projections[-1]), added)
-            scores["y"] = as_output(self, y_scores, y)
+            scores["y"] = as_output(self, y_scores(model, x_view, y_view), y)
         return scores
 
     @available_if(_may_have_y)
@@ -394,7 +383,7 @@ class MultiviewCCA(
         """
         model, names = self._model, view_names(self._schema)
         chunks = self._read(read_scored, X, y, sample_weight).chunks()
-        parts = [(rows.weights, *model.all_scores(rows.views)) for rows in chunks]
+        parts = [(rows.weights, *model.canonical_scores(rows.views)) for rows in chunks]
         weights, *scores = map(np.concatenate, zip(*parts, strict=True))
         pairs = linked_pairs(read_design(self.design, names))
         return float(linked_correlations(scores, names, pairs, weights).sum())
@@ -404,9 +393,8 @@ class MultiviewCCA(
         count = listed_components(self.n_components, labelled_values("n_nonzero", self.n_nonzero))
         counts = counts_by_view(self.n_nonzero, names, schema.has_labels)
         selects = any(given is not None for given in counts)
-        bounding = range(max(len(partition_of(schema).names), 2) if schema.is_format_2 else 0)
         if count is None and (selects or (schema.has_labels and len(names) > 2)):
-            count = min(implied_components(schema), rank_bound(widths, bounding))
+            count = min(implied_components(schema), rank_bound(widths))
         if count and count > (most := rank_bound(widths)):
             raise ValueError(
                 f"n_components={count} is above the maximum of {most}: no two views have so many "
@@ -428,36 +416,20 @@ class MultiviewCCA(
             random_state=check_seed(self.random_state),
             confounds=schema.confounds or (),
             design=tuple(map(tuple, design.tolist())),
-            bounding=bounding,
-            is_format_2=schema.is_format_2,
         )
 
     def _partial_fit(
         self, problem: MultiviewProblem, state: SufficientStatistics | None, data: PairedData
-    ) -> SufficientStatistics:
+    ) -> Any:
         state = super()._partial_fit(problem, state, data)
         return state if self.imputer is None else state.with_measured(measured_weights(data))
 
-    def _solve(
-        self, problem: MultiviewProblem, learned: Learned[SufficientStatistics]
-    ) -> MultiviewSolution:
+    def _solve(self, problem: MultiviewProblem, learned: Learned[SufficientStatistics]) -> Solution:
         names, columns = view_names(learned.schema), partition_of(learned.schema).columns
         scatter, seed = learned.state.scatter(), fixed_seed(problem.random_state)
-        problem = problem._replace(measured=learned.state.measured)
-        solution, found = solve_multiview(scatter, names, columns, problem, seed)
-        warn_of_components(found)
-        warn_if_beyond_rank(solution.width, len(found.values))
-        return solution
-
-    def _with_readout(
-        self, solution: MultiviewSolution, learned: Learned[Any], data: PairedData | None
-    ) -> MultiviewSolution:
-        return solution.with_readout(task_of(learned, data, self.half_life))
-
-    @property
-    def _model(self) -> MultiviewModel:
-        readout = check_choice("readout", self.readout, READOUTS)
-        return cast(MultiviewModel, super()._model).variant(readout)
+        problem = replace(problem, measured=learned.state.measured)
+        solution = solve_multiview(scatter, names, columns, problem, seed)
+        return with_warnings(solution, "Raise ridge, or lower n_components.")
 
     def _read_first(
         self, X: Any, y: Any, sample_weight: Any, classes: Any = None
@@ -497,23 +469,13 @@ class MultiviewCCA(
             selected = as_selected(schema, self.views, self.confounds, None)
             require_same_views(selected, other, f"in {whose}")
 
-    def _overlap(self, earlier: Any) -> Array:
-        views = self._solution.views[: self._model.n_in_x]
-        spreads = [Spread(0, view.project, view.covariance) for view in views]
-        return earlier_scores(spreads, self._model.means[:1], earlier._model.linear_scores)[1]
-
-    def _constant_confounds(self) -> Array:
-        model = self._model
-        return model.confounds[~np.hstack(model.confound_weights).any(axis=1)]
-
     def _by_name(self, values: Any) -> dict[str, Any]:
         return dict(zip(view_names(self._schema), values, strict=True))
 
     def _by_column(self, matrices: Iterable[Array]) -> dict[str, Array]:
-        """Return a matrix of each view, with a row for each of its columns in the user's order."""
+        """Keep the rows of each view's matrix that are its own columns, in the user's order."""
         orders: list[Any] = [*partition_of(self._schema).columns, slice(None)]
-        parts = zip(self._model.projections, matrices, orders, strict=False)
-        return self._by_name(view.widen(matrix)[order].copy() for view, matrix, order in parts)
+        return self._by_name(m[order].copy() for m, order in zip(matrices, orders, strict=False))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,30 +1,32 @@
 """ProbabilisticCanonicalRidge: canonical ridge as a latent variable model."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from ._base.attributes import fitted, on_snapshot
-from ._base.diagnostics import warn_of_ridge_solution
-from ._base.linear import LinearMixin, components_or_auto, expected_correlations_of
-from ._base.streaming import ExactEstimator
-from ._base.task import task_of
-from ._core.linalg import Array
+from ._base.diagnostics import with_warnings
+from ._base.estimator import Learned
+from ._base.linear import EXPECTED_CORRELATIONS, SINGULAR_VALUES, LinearMixin, components_or_auto
+from ._base.model import LinearModel
+from ._base.streaming import TWO_VIEW_MODELS, StreamingEstimator
+from ._core.linalg import Array, column_dot
 from ._core.memory import require_memory
+from ._core.records import Lazy
 from ._core.sufficient_stats import SufficientStatistics
 from ._inputs.pairs import PairedData
-from ._inputs.params import check_count, check_number, check_ridge, check_scales, draw_seed
+from ._inputs.params import Options, check_count, check_number, check_ridge, check_scales, draw_seed
 from ._inputs.reading import Schema
-from ._models.probabilistic import GaussianModel
-from ._solvers.readout import with_readout
+from ._models.probabilistic import Likelihood
 from ._solvers.ridge.dispatch import require_dense_room
-from ._solvers.ridge.probabilistic import GaussianProblem, GaussianSolution, solve_gaussian
-from ._storage.learned import Learned
+from ._solvers.ridge.probabilistic import GaussianProblem, solve_gaussian
+from ._solvers.solution import Solution
 
 
 class ProbabilisticCanonicalRidge(
-    LinearMixin[GaussianSolution], ExactEstimator[GaussianProblem, GaussianSolution]
+    LinearMixin, StreamingEstimator[GaussianProblem, SufficientStatistics, Solution]
 ):
     """The Gaussian latent model whose posterior means are canonical ridge scores.
 
@@ -92,6 +94,7 @@ class ProbabilisticCanonicalRidge(
 
     #: Posterior means are already weighted by their correlation.
     correlation_power = 0.0
+    _merges = TWO_VIEW_MODELS
 
     def __init__(
         self,
@@ -114,12 +117,9 @@ class ProbabilisticCanonicalRidge(
         self.readout = readout
         self.target_type = target_type
 
-    k1_ = fitted(lambda self: self._solution.ridges[0])
-    k2_ = fitted(lambda self: self._solution.ridges[1])
-    singular_values_ = fitted(lambda self: self._solution.singular_values)
-    expected_correlations_ = fitted(expected_correlations_of)
-    x_components_ = fitted(lambda self: self._solution.components(0).T)
-    y_components_ = fitted(lambda self: self._solution.components(1).T)
+    singular_values_, expected_correlations_ = SINGULAR_VALUES, EXPECTED_CORRELATIONS
+    x_components_ = fitted(lambda self: self._likelihood.components(0).T)
+    y_components_ = fitted(lambda self: self._likelihood.components(1).T)
     x_noise_covariance_ = fitted(lambda self: self._noise_covariance(0))
     y_noise_covariance_ = fitted(lambda self: self._noise_covariance(1))
 
@@ -141,7 +141,7 @@ class ProbabilisticCanonicalRidge(
         covariance : ndarray of shape (n_components, n_components)
             The same for every row, and diagonal.
         """
-        rho = self._solution.rho
+        rho = self._likelihood.rho
         if X is None and y is None:
             raise ValueError("posterior needs X, y or both.")
         if X is None:
@@ -172,7 +172,7 @@ class ProbabilisticCanonicalRidge(
             In the input's units.
         """
         if y is None:
-            marginal = self._model.marginals[0]
+            marginal = self._model.likelihood.marginals[0]
             return self._read_x(X).densified().map(marginal.log_density, np.float64)
         return self._log_likelihood(self._read_pair(X, y))[0]
 
@@ -216,26 +216,37 @@ class ProbabilisticCanonicalRidge(
             The second view; for labels, the class with the largest drawn value.
         """
         check_count("n_samples", n_samples)
-        X, y = self._solution.sample(n_samples, np.random.default_rng(draw_seed(random_state)))
+        X, y = self._likelihood.sample(n_samples, np.random.default_rng(draw_seed(random_state)))
         return X, self._schema.y.decode(y)
 
     def _log_likelihood(self, data: PairedData) -> tuple[Array, Array]:
-        model, chunks = self._model, data.densified().chunks()
-        parts = [(model.log_likelihood(rows.views), rows.weights) for rows in chunks]
+        likelihood, chunks = self._model.likelihood, data.densified().chunks()
+        parts = [(likelihood.log_density(rows.views), rows.weights) for rows in chunks]
         return np.concatenate([v for v, _ in parts]), np.concatenate([w for _, w in parts])
 
     @property
-    def _model(self) -> GaussianModel:
-        return cast(GaussianModel, super()._model)
+    def _likelihood(self) -> Likelihood:
+        likelihood: Likelihood = self._solution.likelihood
+        return likelihood
 
-    def _with_readout(
-        self, solution: GaussianSolution, learned: Learned[Any], data: PairedData | None
-    ) -> GaussianSolution:
-        canonical = with_readout(solution.canonical, task_of(learned, data, self.half_life))
-        return replace(solution, canonical=canonical)
+    def _served(self, solution: Solution, options: Options) -> LinearModel:
+        """The scores are ``E[z | view]``, and the training rows' readout is ``E[y | x]``."""
+        likelihood = solution.likelihood
+        factors = tuple(
+            column_dot(marginal.directions, view.covariance) * np.sqrt(likelihood.rho)
+            for marginal, view in zip(likelihood.marginals, solution.views, strict=True)
+        )
+        slopes = likelihood.components(1) * factors[0]
+        training = Lazy(lambda: replace(solution.training_readout(), y_slopes=slopes))
+        return replace(solution.model(options, training), factors=factors, likelihood=likelihood)
 
-    def _without_rows(self, state: Any, solution: Any) -> tuple[Any, GaussianSolution | None]:
-        return super()._without_rows(state, solution and solution.without_rows())
+    def _reconstruction(self) -> Callable[[Array], Array]:
+        components, mean = self._likelihood.components(0), self._solution.views[0].mean
+        return lambda scores: scores @ components.T + mean
+
+    def _without_rows(self, state: Any, solution: Any) -> tuple[Any, Solution | None]:
+        solution = solution and replace(solution, likelihood=solution.likelihood.without_rows())
+        return super()._without_rows(state, solution)
 
     def _noise_covariance(self, side: int) -> Array:
         width = self._schema.widths[side]
@@ -244,7 +255,7 @@ class ProbabilisticCanonicalRidge(
             f"The noise covariance of {'Xy'[side]}, {width:,} by {width:,},",
             "No method needs it: use score_samples, sample and posterior.",
         )
-        return self._solution.noise_covariance(side)
+        return self._likelihood.noise_covariance(side)
 
     def _problem(self, schema: Schema) -> GaussianProblem:
         ridges = check_ridge("k1", self.k1, finite=True), check_ridge("k2", self.k2, finite=True)
@@ -257,16 +268,12 @@ class ProbabilisticCanonicalRidge(
 
     def _partial_fit(
         self, problem: GaussianProblem, state: SufficientStatistics | None, data: PairedData
-    ) -> SufficientStatistics:
+    ) -> Any:
         n_rows = len(data) + (state.n_rows if state else 0)
         require_dense_room(data.widths, n_rows, problem.n_components or 0)
         return super()._partial_fit(problem, state, data)
 
-    def _solve(
-        self, problem: GaussianProblem, learned: Learned[SufficientStatistics]
-    ) -> GaussianSolution:
+    def _solve(self, problem: GaussianProblem, learned: Learned[SufficientStatistics]) -> Solution:
         statistics = learned.state
         require_dense_room(statistics.widths, statistics.n_rows, problem.n_components or 0)
-        solution = solve_gaussian(statistics.scatter(), problem)
-        warn_of_ridge_solution(solution)
-        return solution
+        return with_warnings(solve_gaussian(statistics.scatter(), problem))

@@ -5,15 +5,17 @@ from typing import Any
 import numpy as np
 
 from ._base.attributes import fitted
-from ._base.diagnostics import warn_of_ridge_solution
+from ._base.diagnostics import with_warnings
+from ._base.estimator import Learned
 from ._base.linear import (
+    CONFOUNDS,
+    EXPECTED_CORRELATIONS,
+    SINGULAR_VALUES,
+    Y_CONFOUND_WEIGHTS,
     LinearMixin,
     components_or_auto,
-    confound_positions_of,
-    confound_weights_of,
-    expected_correlations_of,
 )
-from ._base.streaming import ExactEstimator
+from ._base.streaming import TWO_VIEW_MODELS, StreamingEstimator
 from ._core.memory import memory_limit
 from ._core.sufficient_stats import SufficientStatistics
 from ._inputs.pairs import PairedData
@@ -27,11 +29,11 @@ from ._solvers.ridge.dispatch import (
     require_dense_room,
     solve_ridge,
 )
-from ._solvers.ridge.solution import AUTO_COMPONENTS, NO_ESTIMATE, RidgeSolution
-from ._storage.learned import Learned
+from ._solvers.ridge.solution import AUTO_COMPONENTS, NO_ESTIMATE
+from ._solvers.solution import Solution
 
 
-class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, RidgeSolution]):
+class CanonicalRidge(LinearMixin, StreamingEstimator[RidgeProblem, SufficientStatistics, Solution]):
     """Canonical ridge analysis (Vinod, 1976): exact, from CCA to PLS, in one pass.
 
     :meth:`partial_fit` and :meth:`merge` only accumulate, and give the same model as
@@ -158,6 +160,8 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
     array([0.961, 0.85 , 0.809])
     """
 
+    _merges = TWO_VIEW_MODELS
+
     def __init__(
         self,
         n_components: int | str | None = None,
@@ -191,15 +195,11 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
         self.compute_dtype = compute_dtype
         self.verbose = verbose
 
-    k1_ = fitted(lambda self: self._solution.ridges[0])
-    k2_ = fitted(lambda self: self._solution.ridges[1])
-    singular_values_ = fitted(lambda self: self._solution.singular_values)
-    expected_correlations_ = fitted(expected_correlations_of)
-    solver_ = fitted(lambda self: self._solution.solver)
-    residual_ = fitted(lambda self: self._solution.residuals)
-    n_iter_ = fitted(lambda self: self._solution.n_iter)
-    confounds_ = fitted(confound_positions_of)
-    y_confound_weights_ = fitted(confound_weights_of)
+    singular_values_, expected_correlations_ = SINGULAR_VALUES, EXPECTED_CORRELATIONS
+    solver_ = fitted(lambda self: self._solution.diagnostics.solver)
+    residual_ = fitted(lambda self: self._solution.diagnostics.residuals)
+    n_iter_ = fitted(lambda self: self._solution.diagnostics.n_iter)
+    confounds_, y_confound_weights_ = CONFOUNDS, Y_CONFOUND_WEIGHTS
 
     def _problem(self, schema: Schema) -> RidgeProblem:
         ridges = check_ridge("k1", self.k1), check_ridge("k2", self.k2)
@@ -215,16 +215,12 @@ class CanonicalRidge(LinearMixin[RidgeSolution], ExactEstimator[RidgeProblem, Ri
 
     def _partial_fit(
         self, problem: RidgeProblem, state: SufficientStatistics | None, data: PairedData
-    ) -> SufficientStatistics:
+    ) -> Any:
         require_solvable(problem, data)
         return super()._partial_fit(problem, state, data)
 
-    def _solve(
-        self, problem: RidgeProblem, learned: Learned[SufficientStatistics]
-    ) -> RidgeSolution:
-        solution = solve_ridge(learned.state.scatter(), problem, self._report)
-        warn_of_ridge_solution(solution)
-        return solution
+    def _solve(self, problem: RidgeProblem, learned: Learned[SufficientStatistics]) -> Solution:
+        return with_warnings(solve_ridge(learned.state.scatter(), problem, self._report))
 
 
 def ridge_problem(estimator: Any, schema: Schema, ridges: tuple[RidgeChoice, ...]) -> RidgeProblem:

@@ -1,6 +1,5 @@
 """CanonicalRidgeCV: canonical ridge with k1 and k2 chosen by cross-validation."""
 
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,30 +7,29 @@ from scipy.stats import rankdata
 from sklearn.exceptions import ConvergenceWarning
 
 from ._base.attributes import fitted
-from ._base.diagnostics import ITERATIVE_REMEDY, warn_of_ridge_solution
+from ._base.diagnostics import ITERATIVE_REMEDY, with_warnings
+from ._base.estimator import Learned
 from ._base.linear import (
+    CONFOUNDS,
+    EXPECTED_CORRELATIONS,
+    SINGULAR_VALUES,
+    Y_CONFOUND_WEIGHTS,
     LinearMixin,
-    confound_positions_of,
-    confound_weights_of,
-    expected_correlations_of,
 )
 from ._core.linalg import Array
-from ._core.sufficient_stats import SufficientStatistics
 from ._core.warn import warn
 from ._inputs.containers import in_one_order
 from ._inputs.folds import Folds, splitter_arguments
 from ._inputs.frames import check_indexes
-from ._inputs.params import check_common, check_number
+from ._inputs.params import Options, check_number
 from ._inputs.reading import Schema
 from ._ridge import require_solvable, ridge_problem
 from ._solvers.ridge.cv import RidgeSearch, search_ridges
 from ._solvers.ridge.dispatch import RidgeProblem, solve_ridge
-from ._solvers.ridge.solution import RidgeSolution
-from ._solvers.solution import require_rows
-from ._storage.learned import Learned
+from ._solvers.solution import Solution, require_rows
 
 
-class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
+class CanonicalRidgeCV(LinearMixin):
     """Canonical ridge analysis with both ridges chosen by cross-validation.
 
     It is far faster than ``GridSearchCV(CanonicalRidge())``: the data is read once, and each fold
@@ -79,8 +77,8 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
     max_iter : int, default=500
         Most iterations. Running out gives a ``ConvergenceWarning``.
     compute_dtype : {np.float64, np.float32}, default=np.float64
-        The precision in which blocks of dense rows are multiplied. Single precision takes
-        about half the time; the sums stay float64, and a warning says if it is too coarse.
+        The precision in which blocks of dense rows are multiplied. Single precision speeds up
+        those products; the sums stay float64, and a warning says if it is too coarse.
     verbose : int, default=0
         If positive, the iterative solver prints its progress.
 
@@ -159,21 +157,17 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
         self.compute_dtype = compute_dtype
         self.verbose = verbose
 
-    k1_ = fitted(lambda self: self._solution.ridges[0])
-    k2_ = fitted(lambda self: self._solution.ridges[1])
-    singular_values_ = fitted(lambda self: self._solution.singular_values)
-    expected_correlations_ = fitted(expected_correlations_of)
-    solver_ = fitted(lambda self: self._solution.solver)
-    residual_ = fitted(lambda self: self._solution.residuals)
-    n_iter_ = fitted(lambda self: self._solution.n_iter)
-    confounds_ = fitted(confound_positions_of)
-    y_confound_weights_ = fitted(confound_weights_of)
+    singular_values_, expected_correlations_ = SINGULAR_VALUES, EXPECTED_CORRELATIONS
+    solver_ = fitted(lambda self: self._solution.diagnostics.solver)
+    residual_ = fitted(lambda self: self._solution.diagnostics.residuals)
+    n_iter_ = fitted(lambda self: self._solution.diagnostics.n_iter)
+    confounds_, y_confound_weights_ = CONFOUNDS, Y_CONFOUND_WEIGHTS
     best_score_ = fitted(lambda self: float(self._trainable.state.scores.max()))
 
     @fitted
     def best_params_(self) -> dict[str, Any]:
         """See the class docstring."""
-        x, y = scales = self._trainable.state.problem.scales
+        x, y = scales = self._trainable.state.settings.scales
         units = {"scale": x if x == y else scales} if "range" in scales else {}
         return {"k1": self.k1_, "k2": self.k2_} | units
 
@@ -215,7 +209,7 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
         self : object
             The fitted estimator. After an error it is as it was before the call.
         """
-        check_common(vars(self))
+        options = Options.of(self)
         grids = [_check_grid("k1s", self.k1s), _check_grid("k2s", self.k2s)]
         X, y, sample_weight, groups = in_one_order(X, y, sample_weight, groups)
         check_indexes(X, groups=groups)
@@ -224,7 +218,7 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
         require_solvable(problem, data)
         require_rows(len(data))
         folds = Folds.of(self.cv, data, *splitter_arguments(X, y, schema, data), groups)
-        statistics = folds.statistics(single=np.dtype(self.compute_dtype) == np.float32)
+        statistics = folds.statistics(single=options.compute_dtype == np.float32)
         found, n_unconverged = search_ridges(*statistics, grids, problem, self._report, self.n_jobs)
         if n_unconverged:
             warn(
@@ -239,17 +233,8 @@ class CanonicalRidgeCV(LinearMixin[RidgeSolution]):
         ridges = tuple("auto" if grid is None else 0.0 for grid in (self.k1s, self.k2s))
         return ridge_problem(self, schema, ridges)._replace(ridges=())
 
-    def _current_problem(self, learned: Learned[RidgeSearch]) -> RidgeProblem:
-        return learned.state.problem
-
-    def _without_rows(self, state: Any, solution: Any) -> tuple[Any, RidgeSolution | None]:
-        """The ridges are settled, so the statistics have no further use."""
-        return replace(state, statistics=SufficientStatistics(state.statistics.widths)), solution
-
-    def _solve(self, problem: RidgeProblem, learned: Learned[RidgeSearch]) -> RidgeSolution:
-        solution = solve_ridge(learned.state.statistics.scatter(), problem, self._report)
-        warn_of_ridge_solution(solution)
-        return solution
+    def _solve(self, problem: RidgeProblem, learned: Learned[RidgeSearch]) -> Solution:
+        return with_warnings(solve_ridge(learned.state.statistics.scatter(), problem, self._report))
 
 
 def _check_grid(name: str, grid: Any) -> Array | None:

@@ -2,26 +2,27 @@
 
 from typing import Any
 
-from ._base.attributes import fitted
-from ._base.diagnostics import warn_if_beyond_rank, warn_of_components, warn_of_ridge_solution
+from ._base.diagnostics import with_warnings
+from ._base.estimator import Learned
 from ._base.linear import (
+    CONFOUNDS,
+    EXPECTED_CORRELATIONS,
+    SINGULAR_VALUES,
+    Y_CONFOUND_WEIGHTS,
     LinearMixin,
     components_or_auto,
-    confound_positions_of,
-    confound_weights_of,
-    expected_correlations_of,
 )
-from ._base.streaming import ExactEstimator
+from ._base.streaming import TWO_VIEW_MODELS, StreamingEstimator
 from ._core.sufficient_stats import SufficientStatistics
 from ._inputs.params import check_count, check_ridge, check_scales, check_seed, fixed_seed
 from ._inputs.reading import Schema, check_components, confound_positions
 from ._inputs.views import count_table, implied_components, listed_components
 from ._solvers.multiview.dispatch import MultiviewProblem, solve_pair
-from ._solvers.ridge.solution import AUTO_COMPONENTS, NO_ESTIMATE, RidgeSolution
-from ._storage.learned import Learned
+from ._solvers.ridge.solution import AUTO_COMPONENTS, NO_ESTIMATE
+from ._solvers.solution import Solution
 
 
-class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, RidgeSolution]):
+class SparseCCA(LinearMixin, StreamingEstimator[MultiviewProblem, SufficientStatistics, Solution]):
     """Canonical ridge analysis with a given number of non-zero weights in each view.
 
     The search starts from the columns with the strongest partners in the other view, and swaps
@@ -112,6 +113,8 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
     ([3, 40], [7])
     """
 
+    _merges = TWO_VIEW_MODELS
+
     def __init__(
         self,
         n_components: int | str | None = None,
@@ -143,12 +146,8 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
         self.readout = readout
         self.target_type = target_type
 
-    k1_ = fitted(lambda self: self._solution.ridges[0])
-    k2_ = fitted(lambda self: self._solution.ridges[1])
-    singular_values_ = fitted(lambda self: self._solution.singular_values)
-    expected_correlations_ = fitted(expected_correlations_of)
-    confounds_ = fitted(confound_positions_of)
-    y_confound_weights_ = fitted(confound_weights_of)
+    singular_values_, expected_correlations_ = SINGULAR_VALUES, EXPECTED_CORRELATIONS
+    confounds_, y_confound_weights_ = CONFOUNDS, Y_CONFOUND_WEIGHTS
 
     def _problem(self, schema: Schema) -> MultiviewProblem:
         given = {"n_nonzero_x": self.n_nonzero_x, "n_nonzero_y": self.n_nonzero_y}
@@ -169,17 +168,8 @@ class SparseCCA(LinearMixin[RidgeSolution], ExactEstimator[MultiviewProblem, Rid
             n_init=check_count("n_init", self.n_init, also=("auto",)),
             random_state=check_seed(self.random_state),
             confounds=confounds,
-            is_format_2=schema.is_format_2,
         )
 
-    def _solve(
-        self, problem: MultiviewProblem, learned: Learned[SufficientStatistics]
-    ) -> RidgeSolution:
+    def _solve(self, problem: MultiviewProblem, learned: Learned[SufficientStatistics]) -> Solution:
         seed = fixed_seed(problem.random_state)
-        solution, found = solve_pair(learned.state.scatter(), problem, seed)
-        if found is None:
-            warn_of_ridge_solution(solution)
-        else:
-            warn_of_components(found)
-            warn_if_beyond_rank(solution.width, solution.rank)
-        return solution
+        return with_warnings(solve_pair(learned.state.scatter(), problem, seed))

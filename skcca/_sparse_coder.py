@@ -2,15 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from ._base.attributes import fitted, on_snapshot
-from ._base.classifier import NOT_A_CLASSIFIER
-from ._base.compact import CompactMixin
 from ._base.diagnostics import warn_of_clipping
-from ._base.streaming import OnlineEstimator
+from ._base.estimator import NOT_A_CLASSIFIER, Learned
+from ._base.streaming import N_PASSES, OBJECTIVE_HISTORY, StreamingEstimator
 from ._core.classes import NewClasses
 from ._core.linalg import Array, reciprocal
 from ._core.warn import warn
@@ -21,6 +20,7 @@ from ._inputs.params import (
     check_flag,
     check_number,
     check_ridge,
+    draw_seed,
 )
 from ._inputs.reading import Schema
 from ._models.coder import CoderModel
@@ -31,16 +31,12 @@ from ._solvers.coding.classes import as_classifier, with_classes
 from ._solvers.coding.covariance import as_array
 from ._solvers.coding.noise import NOISES, require_room
 from ._solvers.coding.readout import CodingSolution
-from ._solvers.coding.state import CodingSettings, CodingState
+from ._solvers.coding.state import CodingSettings
 from ._solvers.coding.training import CodingStream, extend_coder, fit_coder, solve_coder
 from ._solvers.stream import Passes
-from ._storage.learned import Learned
 
 
-class SparseCovarianceCoder(
-    CompactMixin[CodingSolution],
-    OnlineEstimator[CodingSettings, CodingState[object], CodingSolution],
-):
+class SparseCovarianceCoder(StreamingEstimator[CodingSettings, CodingStream, CodingSolution]):
     """Sparse covariance coding (Courville, Erhan, Vincent and Bengio).
 
     It learns atoms that span both an input and its label or other side information, with
@@ -163,7 +159,6 @@ class SparseCovarianceCoder(
 
     _fixed_parameters = ("n_components", "positive_code", "noise", "solver", "scale")
     _aligns_to = "SparseCovarianceCoder"
-    _progress = "pass {}: objective {:.4f}"
 
     def __init__(
         self,
@@ -208,6 +203,7 @@ class SparseCovarianceCoder(
         self.random_state = random_state
         self.verbose = verbose
 
+    objective_history_, n_iter_ = OBJECTIVE_HISTORY, N_PASSES
     x_components_ = fitted(lambda self: self._solution.dictionary.atoms[0].T)
     y_components_ = fitted(lambda self: self._solution.dictionary.atoms[1].T)
     x_noise_covariance_ = fitted(lambda self: as_array(self._solution.dictionary.noises[0]))
@@ -295,7 +291,7 @@ class SparseCovarianceCoder(
 
     @property
     def _model(self) -> CoderModel:
-        model = cast(CoderModel, super()._model)
+        model: CoderModel = super()._model
         tol = check_number("transform_tol", self.transform_tol, positive=True)
         if (tol, self.n_jobs) == (model.tol, model.n_jobs):
             return model
@@ -308,6 +304,7 @@ class SparseCovarianceCoder(
 
     def _problem(self, schema: Schema) -> CodingSettings:
         check_number("transform_tol", self.transform_tol, positive=True)
+        self._passes()
         settings = CodingSettings(
             solver=check_choice("solver", self.solver, list(SOLVERS)),
             n_atoms=check_count("n_components", self.n_components, also=(None,)),
@@ -332,23 +329,21 @@ class SparseCovarianceCoder(
     def _partial_fit(
         self, problem: CodingSettings, state: CodingStream | None, data: PairedData
     ) -> CodingStream:
-        if (
-            state
-            and state.state
-            and state.state.labelled
-            and problem.predicts == "classes" != state.settings.predicts
-        ):
+        if state and state.state and problem.predicts == "classes" != state.settings.predicts:
             state = replace(state, state=as_classifier(state.state))
-        return extend_coder(self._resumed(state, problem), data.chunks(), data.widths)
+        stream = CodingStream.resumed(state, problem, self.random_state)
+        return extend_coder(stream, data.chunks(), data.widths)
 
     def _with_classes(self, state: CodingStream, new: NewClasses, schema: Schema) -> CodingStream:
         self._problem(schema)  # which refuses more classes than there is room for
         return state.with_classes(new, with_classes)
 
-    def _fit_passes(
-        self, settings: CodingSettings, data: PairedData, passes: Passes
-    ) -> tuple[CodingStream, bool]:
-        return fit_coder(settings, data, passes)
+    def _passes(self) -> Passes:
+        return Passes(self.max_iter, self.tol, self._report, "pass {}: objective {:.4f}")
+
+    def _fit(self, problem: CodingSettings, data: PairedData) -> Any:
+        settings = problem._replace(seed=draw_seed(self.random_state))
+        return self._passes().run(type(self).__name__, partial(fit_coder, settings, data))
 
     def _without_rows(self, state: Any, solution: Any) -> tuple[Any, CodingSolution | None]:
         return replace(state, state=replace(state.state, replay=None)), solution

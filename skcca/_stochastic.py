@@ -1,16 +1,15 @@
 """StochasticRiemannianCCA: top-k CCA in memory linear in the number of features."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from sklearn.exceptions import ConvergenceWarning
-
 from ._base.attributes import fitted
-from ._base.diagnostics import warn_if_beyond_rank, warn_of_chance
+from ._base.diagnostics import with_warnings
+from ._base.estimator import Learned
 from ._base.linear import LinearMixin
-from ._base.streaming import OnlineEstimator
+from ._base.streaming import N_PASSES, OBJECTIVE_HISTORY, StreamingEstimator
 from ._core.classes import NewClasses
-from ._core.warn import warn
 from ._inputs.pairs import PairedData
 from ._inputs.params import (
     check_choice,
@@ -19,22 +18,21 @@ from ._inputs.params import (
     check_number,
     check_ridge,
     check_scales,
+    draw_seed,
 )
 from ._inputs.reading import Schema, check_components
 from ._solvers.chance import NEAR_ONE, are_by_chance
 from ._solvers.held_out import RowCount
+from ._solvers.solution import Solution
 from ._solvers.stochastic.batch import StochasticSettings
 from ._solvers.stochastic.training import (
     SOLVERS,
     Stepper,
-    StochasticState,
     StochasticStream,
-    StreamSolution,
     fit_stochastic,
     solve_stream,
 )
 from ._solvers.stream import Passes
-from ._storage.learned import Learned
 
 #: Carrying every component of a view this narrow costs little more than the spare ones do.
 _NARROW = 32
@@ -43,8 +41,7 @@ _MOST_PASSES = 100
 
 
 class StochasticRiemannianCCA(
-    LinearMixin[StreamSolution],
-    OnlineEstimator[StochasticSettings, StochasticState, StreamSolution],
+    LinearMixin, StreamingEstimator[StochasticSettings, StochasticStream, Solution]
 ):
     """Canonical correlation analysis learned from a stream, for any number of features.
 
@@ -209,12 +206,12 @@ class StochasticRiemannianCCA(
         self.random_state = random_state
         self.verbose = verbose
 
-    k1_ = fitted(lambda self: self._solution.ridges[0])
-    k2_ = fitted(lambda self: self._solution.ridges[1])
-    n_outliers_ = fitted(lambda self: self._solution.n_outliers)
+    objective_history_, n_iter_ = OBJECTIVE_HISTORY, N_PASSES
+    n_outliers_ = fitted(lambda self: self._solution.diagnostics.n_outliers)
 
     def _problem(self, schema: Schema) -> StochasticSettings:
         check_flag("shuffle", self.shuffle)
+        self._passes()
         batch_size = check_count("batch_size", self.batch_size, also=("auto",))
         metric_rank = check_count("metric_rank", self.metric_rank, minimum=0, also=("auto",))
         ridges = (
@@ -241,7 +238,7 @@ class StochasticRiemannianCCA(
             problem = problem._replace(batch_size=state.settings.batch_size)
         if state and self.n_components is None:
             problem = problem._replace(n_components=state.settings.n_components)
-        stream = self._resumed(state, _with_batch_size(problem, data))
+        stream = StochasticStream.resumed(state, _with_batch_size(problem, data), self.random_state)
         stepper = Stepper(stream.settings)
         if state is None:
             stepper.require_room([(view.layout.width, view.used_width()) for view in data.views])
@@ -253,33 +250,28 @@ class StochasticRiemannianCCA(
         settings = state.settings._replace(n_components=self._problem(schema).n_components)
         return replace(state, settings=settings).with_classes(new, Stepper(settings).with_classes)
 
-    def _most_passes(self) -> int:
+    def _passes(self) -> Passes:
         given = check_count("max_iter", self.max_iter, also=("auto",))
-        return _MOST_PASSES if given == "auto" else int(given)
+        return Passes(_MOST_PASSES if given == "auto" else given, self.tol, self._report)
 
-    def _fit_passes(
-        self, settings: StochasticSettings, data: PairedData, passes: Passes
-    ) -> tuple[StochasticStream, bool]:
-        settings = _with_batch_size(settings, data)
+    def _fit(self, problem: StochasticSettings, data: PairedData) -> Any:
+        settings = _with_batch_size(problem, data)._replace(seed=draw_seed(self.random_state))
         # RSG+ never settles at CCA, so its first pass says nothing of the later ones.
         may_stop = self.max_iter == "auto" and settings.solver != "rsg+"
-        return fit_stochastic(
-            settings, data.faded(settings.half_life), passes, self.shuffle, may_stop
+        train = partial(
+            fit_stochastic, settings, data.faded(settings.half_life), self.shuffle, may_stop
         )
+        return self._passes().run(type(self).__name__, train)
 
-    def _solve(
-        self, problem: StochasticSettings, learned: Learned[StochasticStream]
-    ) -> StreamSolution:
-        solution: StreamSolution = learned.state.solution or solve_stream(learned.state)
+    def _solve(self, problem: StochasticSettings, learned: Learned[StochasticStream]) -> Solution:
+        solution: Solution = learned.state.solution or solve_stream(learned.state)
         if dict(learned.fixed)["n_components"] is None:
             solution = solution.without_zeros()
         correlations, rows = {(0, 1): solution.correlations}, RowCount.of_samples(solution.samples)
-        warn_if_beyond_rank(solution.width, solution.rank)
-        if are_by_chance(solution.views, correlations, rows, high=NEAR_ONE):
-            warn_of_chance()
-        elif solution.warning:
-            warn(solution.warning, ConvergenceWarning)
-        return solution
+        by_chance = are_by_chance(solution.views, correlations, rows, high=NEAR_ONE)
+        return with_warnings(
+            replace(solution, diagnostics=solution.diagnostics._replace(by_chance=by_chance))
+        )
 
 
 def _default_components(schema: Schema) -> int:

@@ -81,7 +81,7 @@ def test_imports_point_down_the_layers():
 
 
 def test_migrations_import_no_solver_or_record():
-    allowed = {"skcca._storage.plain", "skcca._core.linalg"}
+    allowed = {"skcca._storage.plain"}
     migrations = [targets for module, targets in imports().items() if ".version_" in module]
     assert migrations and all(targets <= allowed for targets in migrations)
 

@@ -13,13 +13,7 @@ from scipy import linalg, signal
 from sklearn.decomposition import TruncatedSVD
 from wide import captions
 
-from skcca import (
-    CanonicalRidge,
-    CanonicalRidgeCV,
-    MultiviewCCA,
-    SparseCCA,
-    StochasticRiemannianCCA,
-)
+from skcca import CanonicalRidge, CanonicalRidgeCV, MultiviewCCA, SparseCCA, StochasticRiemannianCCA
 from skcca.datasets import fetch_split_images
 from skcca.metrics import linear_cka
 from skcca.stats import permutation_test

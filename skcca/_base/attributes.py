@@ -75,29 +75,41 @@ def fitted(read: Callable[[Any], Any]) -> Any:
     return property(get, doc="")
 
 
-class LazyAttributes:
-    """Keeps ``dir`` and notebooks from computing fitted attributes, as scikit-learn's would."""
+def only_if(has_it: Callable[[Any], Any], reason: str) -> Callable[[_T], _T]:
+    """Hide a method from the estimators, or the classes, that lack it.
 
-    def _is_solved(self) -> bool:
-        """Tell whether the solution is at hand."""
-        return False
+    ``available_if`` would hide the ``reason`` too, and leave the method on every class.
+    """
 
-    def __dir__(self) -> list[str]:
-        names, is_fitted = [], cast(Any, self).__sklearn_is_fitted__()
-        shown = vars(self).get("_shown")
-        for name in object.__dir__(self):
-            is_lazy = isinstance(getattr(type(self), name, None), property)
-            if not is_lazy or name in _OF_THE_DATA or name in (shown or ()):
-                names += [name] * hasattr(self, name)
-            elif is_fitted and shown is None and not name.startswith("_"):
-                names.append(name)
-        return names
+    class Guarded:
+        def __init__(self, method: Any) -> None:
+            self.method = method
 
-    def _get_fitted_attr_html(self, *args: Any, **kwargs: Any) -> Any:
-        """Hide the costly attributes from scikit-learn's table, which reads all that dir lists."""
-        shown = cast(Any, self)._snapshot()
-        shown._shown = _OF_THE_SOLUTION if shown._is_solved() else ()
-        return cast(Any, super(LazyAttributes, shown))._get_fitted_attr_html(*args, **kwargs)
+        def __get__(self, estimator: Any, owner: type) -> Any:
+            if not has_it(owner if estimator is None else estimator):
+                raise AttributeError(f"There is no {self.method.__name__}. {reason}")
+            return self.method.__get__(estimator, owner)
+
+    return cast(Any, Guarded)
+
+
+def lazy_dir(estimator: Any) -> list[str]:
+    """A ``__dir__`` that computes no fitted attribute, as scikit-learn's would."""
+    names, is_fitted, shown = [], estimator.__sklearn_is_fitted__(), vars(estimator).get("_shown")
+    for name in object.__dir__(estimator):
+        is_lazy = isinstance(getattr(type(estimator), name, None), property)
+        if not is_lazy or name in _OF_THE_DATA or name in (shown or ()):
+            names += [name] * hasattr(estimator, name)
+        elif is_fitted and shown is None and not name.startswith("_"):
+            names.append(name)
+    return names
+
+
+def cheap_attributes_table(estimator: Any, *args: Any, **kwargs: Any) -> Any:
+    """Hide the costly attributes from scikit-learn's table, which reads all that dir lists."""
+    shown = estimator._snapshot()
+    shown._shown = _OF_THE_SOLUTION if getattr(shown, "_is_solved", bool)() else ()
+    return BaseEstimator._get_fitted_attr_html(shown, *args, **kwargs)
 
 
 class _Output(TransformerMixin, BaseEstimator):

@@ -5,63 +5,43 @@ from dataclasses import replace
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from .._core.linalg import Array
 from .._core.matrices import to_dense
 from .._core.running_stats import RunningStats
 from .._core.warn import warn
 from .._inputs.arrays import NumericView
 from .._inputs.reading import Schema
-from .._solvers.eigenproblem import Components
-from .._solvers.ridge.solution import RidgeSolution
+from .._solvers.solution import Solution
+from .model import LinearModel
 
 ITERATIVE_REMEDY = (
     'Raise max_iter or tol, or use solver="dense". Larger k1 and k2 also make it converge sooner.'
 )
 
 
-def warn_of_ridge_solution(solution: RidgeSolution) -> None:
-    """Warn about a solution that is degenerate or inexact."""
-    if solution.by_chance:
-        warn_of_chance()
-    warn_if_beyond_rank(solution.width, solution.rank)
-    if not solution.converged:
-        warn(
-            f"The iterative solver did not converge in {solution.n_iter} iterations: it estimates "
-            f"a residual of at least {solution.residuals.max():.2g}. {ITERATIVE_REMEDY}",
-            ConvergenceWarning,
-        )
-    for view in solution.unresolved:
-        warn(
-            f"Some columns of {'Xy'[view]} are so nearly redundant that compute_dtype=float32 may "
-            f"lose what tells them apart. Raise k{view + 1}, or use compute_dtype=np.float64."
-        )
-
-
-def warn_of_chance() -> None:
-    """Warn of high training correlations that unrelated views would have too."""
-    warn(
-        "The high training correlations cannot be told from noise: unrelated views of this shape "
-        "would reach them too. Check that the rows are paired rightly, give more rows, or judge "
-        "the model on held-out rows alone."
-    )
-
-
-def warn_if_beyond_rank(width: int, rank: int) -> None:
-    """Warn of components that are zero."""
-    if rank < width:
-        warn(
-            f"n_components={width} is above the rank of the data ({rank}), so "
-            f"the last {width - rank} component(s) are zero. Lower n_components."
-        )
-
-
-def warn_of_components(found: Components) -> None:
-    """Warn if the components may be due to chance, or may not be the best."""
+def with_warnings(solution: Solution, remedy: str = ITERATIVE_REMEDY) -> Solution:
+    """Warn if a solution is degenerate or inexact. The ``remedy`` is for a lack of convergence."""
+    found = solution.diagnostics
     if found.by_chance:
-        warn_of_chance()
+        warn(
+            "The high training correlations cannot be told from noise: unrelated views of this "
+            "shape would reach them too. Check that the rows are paired rightly, give more rows, "
+            "or judge the model on held-out rows alone."
+        )
+    elif found.warning:
+        warn(found.warning, ConvergenceWarning)
+    if (n_zero := solution.width - solution.rank) > 0:
+        warn(
+            f"n_components={solution.width} is above the rank of the data ({solution.rank}), so "
+            f"the last {n_zero} component(s) are zero. Lower n_components."
+        )
     if not found.converged:
-        message = "The iterative solver did not converge. Raise ridge, or lower n_components."
-        warn(message, ConvergenceWarning)
+        figures = ""
+        if found.residuals.size:
+            figures = (
+                f" in {found.n_iter} iterations: it estimates a residual of at least "
+                f"{found.residuals.max():.2g}"
+            )
+        warn(f"The iterative solver did not converge{figures}. {remedy}", ConvergenceWarning)
     if found.sampled:
         warn(
             "The views are so wide that the search started from a sample of their pairs of "
@@ -69,6 +49,12 @@ def warn_of_components(found: Components) -> None:
             "for 10 million pairs a start, or filter the columns first.",
             ConvergenceWarning,
         )
+    for view in found.unresolved:
+        warn(
+            f"Some columns of {'Xy'[view]} are so nearly redundant that compute_dtype=float32 may "
+            f"lose what tells them apart. Raise k{view + 1}, or use compute_dtype=np.float64."
+        )
+    return solution
 
 
 def warn_of_clipping(stats: RunningStats, schema: Schema) -> None:
@@ -85,8 +71,9 @@ def warn_of_clipping(stats: RunningStats, schema: Schema) -> None:
             )
 
 
-def warn_of_new_confounds(view: NumericView, constant: Array, mean: Array) -> None:
-    """Name the confounds that were ``constant`` in training, and are not so in these rows."""
+def warn_of_new_confounds(view: NumericView, model: LinearModel) -> None:
+    """Name the confounds that were constant in training, and are not so in these rows."""
+    constant, mean = model.constant_confounds, model.means[0]
     if not constant.size:
         return
     for rows in replace(view, screen=lambda rows, _: rows).blocks():

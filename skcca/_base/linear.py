@@ -1,7 +1,7 @@
 """The methods of the estimators that give both views scores, and of the linear ones among them."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 
@@ -9,31 +9,19 @@ from .._core.correlation import summed_correlation
 from .._core.linalg import Array, reciprocal
 from .._core.memory import memory_limit
 from .._core.projection import mixed
-from .._inputs.pairs import PairedData
-from .._inputs.params import READOUTS, check_choice, check_count, check_number
+from .._inputs.arrays import NumericView
+from .._inputs.params import check_count
 from .._inputs.reading import Schema, check_components
 from .._inputs.targets import read_known_target
-from .._models.alignment import Spread, earlier_scores
-from .._models.linear import LinearModel
-from .._models.protocol import PairedModel
-from .._solvers.readout import with_readout
 from .._solvers.ridge.solution import AUTO_COMPONENTS, NO_ESTIMATE
-from .._solvers.solution import Solution
-from .._storage.learned import Learned
+from .._solvers.solution import Solution, pair_importances
 from .attributes import as_output, fitted, on_snapshot
-from .compact import CompactMixin
 from .estimator import Estimator, SolutionT, Unavailable
-from .task import task_of
-
-LinearT = TypeVar("LinearT", bound=Solution)
+from .model import LinearModel
 
 
 class PairedScoresMixin(Estimator[Any, Any, SolutionT]):
-    """``transform`` and ``score``, for an estimator whose model is a :class:`PairedModel`."""
-
-    @property
-    def _model(self) -> PairedModel:
-        return cast(PairedModel, super()._model)
+    """``transform`` and ``score``, for a model with ``scorers`` and ``canonical_scores``."""
 
     @on_snapshot
     def transform(self, X: Any, y: Any = None) -> Any:
@@ -54,11 +42,7 @@ class PairedScoresMixin(Estimator[Any, Any, SolutionT]):
         if y is None:
             return self._read_x(X).map(self._model.scorers[0])
         (x_view, y_view), model = self._read_pair(X, y).views, self._model
-        if model.confound_scorer is None:
-            y_scores = y_view.map(model.scorers[1])
-        else:
-            y_scores = y_view.map_plus(model.scorers[1], x_view.addend(model.confound_scorer))
-        return x_view.map(model.scorers[0]), as_output(self, y_scores, y)
+        return x_view.map(model.scorers[0]), as_output(self, y_scores(model, x_view, y_view), y)
 
     @on_snapshot
     def transform_y(self, y: Any) -> Any:
@@ -109,22 +93,25 @@ class PairedScoresMixin(Estimator[Any, Any, SolutionT]):
         return summed_correlation(scores, self._read_scored(X, y, sample_weight).chunks())
 
 
-class LinearMixin(PairedScoresMixin[LinearT], CompactMixin[LinearT]):
+class LinearMixin(PairedScoresMixin[Solution]):
     """The weights, loadings and coefficients of an estimator whose solution is linear."""
 
     _aligns_to = "linear model of two views, such as CanonicalRidge"
 
+    k1_ = fitted(lambda self: self._solution.ridges[0])
+    k2_ = fitted(lambda self: self._solution.ridges[1])
     x_weights_ = fitted(lambda self: self._model.scorers[0].wide_weights())
     y_weights_ = fitted(lambda self: self._model.scorers[1].wide_weights())
     x_loadings_ = fitted(lambda self: self._loadings(0))
     y_loadings_ = fitted(lambda self: self._loadings(1))
     canonical_correlations_ = fitted(lambda self: self._model.correlations)
-    feature_importances_ = fitted(lambda self: self._solution.importances())
+    feature_importances_ = fitted(lambda self: pair_importances(self._solution))
 
     @fitted
     def coef_(self) -> Array:
         """See the class docstring."""
-        model, (x_width, y_width) = self._model, self._schema.widths
+        model: LinearModel = self._model
+        x_width, y_width = self._schema.widths
         if 8.0 * x_width * y_width > memory_limit():
             raise AttributeError(
                 f"coef_ would be {y_width:,} by {x_width:,}, which is too large. Use predict, or "
@@ -141,41 +128,28 @@ class LinearMixin(PairedScoresMixin[LinearT], CompactMixin[LinearT]):
     @fitted
     def intercept_(self) -> Array:
         """See the class docstring."""
-        model, origin = self._model, np.zeros((1, self._schema.x.width))
+        model: LinearModel = self._model
+        origin = np.zeros((1, self._schema.x.width))
         if (target := self._schema.y).classifies:
             return model.decision_function(origin)[0]
         self._require_numbers()
         return target.as_numbers(model.predict(origin))[0]
 
-    @property
-    def _model(self) -> LinearModel:
-        power = check_number("correlation_power", vars(self).get("correlation_power", 0.0))
-        readout = check_choice("readout", vars(self).get("readout", "auto"), READOUTS)
-        return cast(LinearModel, super()._model).variant(power, readout)
-
-    def _with_readout(
-        self, solution: LinearT, learned: Learned[Any], data: PairedData | None
-    ) -> LinearT:
-        if solution.corrected:  # a stream's stored solution has its own
-            return solution
-        return with_readout(solution, task_of(learned, data, vars(self).get("half_life")))
-
     def _reconstruction(self) -> Callable[[Array], Array]:
-        solution, factors = self._solution, reciprocal(self._model.score_factors)
-        return lambda scores: solution.reconstruct(scores * factors)
-
-    def _overlap(self, earlier: Any) -> Array:
-        view, scorer = self._solution.views[0], earlier._model.scorers[0]
-        spread = Spread(0, view.project, view.covariance * self._model.score_factors)
-        return earlier_scores([spread], [view.mean], lambda rows: [scorer(rows[0])])[1]
-
-    def _constant_confounds(self) -> Array:
-        found = self._model.confounds
-        return found.columns[~found.y_weights.any(axis=1)] if found else np.zeros(0, int)
+        solution, factors = self._solution, self._model.factors
+        unscaling = reciprocal(factors[0]) if factors else 1.0
+        return lambda scores: solution.reconstruct(scores * unscaling)
 
     def _loadings(self, side: int) -> Array:
         view = self._solution.views[side]
         return view.widen(view.loadings)
+
+
+def y_scores(model: Any, x_view: NumericView, y_view: NumericView) -> Any:
+    """Return y's reported scores, less any confounds in the paired rows of X."""
+    if model.confound_scorer is None:
+        return y_view.map(model.scorers[-1])
+    return y_view.map_plus(model.scorers[-1], x_view.addend(model.confound_scorer))
 
 
 def components_or_auto(n_components: Any, schema: Schema, n_confounds: int = 0) -> int | None:
@@ -185,22 +159,25 @@ def components_or_auto(n_components: Any, schema: Schema, n_confounds: int = 0) 
     return check_components(n_components, schema, n_confounds)
 
 
-def expected_correlations_of(estimator: LinearMixin[Any]) -> Array:
-    """Return ``expected_correlations_``, for those estimators."""
+def _expected_correlations(estimator: LinearMixin) -> Array:
     if (expected := estimator._solution.expected) is None:
         raise Unavailable(f"{NO_ESTIMATE}.")
-    return np.asarray(expected.get())
+    return expected.get()
 
 
-def confound_positions_of(estimator: LinearMixin[Any]) -> Array:
-    """Return ``confounds_``, for the estimators that take confounds."""
+def _confound_positions(estimator: Estimator[Any, Any, Any]) -> Array:
     confounds = estimator._model.confounds
-    return confounds.columns if confounds else np.zeros(0, int)
+    return np.asarray(confounds.columns) if confounds else np.zeros(0, int)
 
 
-def confound_weights_of(estimator: LinearMixin[Any]) -> Array:
-    """Return ``y_confound_weights_``, likewise."""
-    model = estimator._model
-    if (scorer := model.confound_scorer) is None:
-        return np.zeros((0, model.width))
+def y_confound_weights(estimator: Estimator[Any, Any, Any]) -> Array:
+    """Return what the centred confounds add to y's reported scores."""
+    if (scorer := estimator._model.confound_scorer) is None:
+        return np.zeros((0, estimator._model.width))
     return mixed(scorer.weights, scorer.mixing)
+
+
+# Fitted attributes that only some of the linear estimators have.
+SINGULAR_VALUES = fitted(lambda self: self._solution.values)
+EXPECTED_CORRELATIONS = fitted(_expected_correlations)
+CONFOUNDS, Y_CONFOUND_WEIGHTS = fitted(_confound_positions), fitted(y_confound_weights)

@@ -1,38 +1,48 @@
-"""The bases of the estimators that learn batch by batch: exactly, or by stochastic steps."""
+"""The base of the estimators that learn batch by batch: exactly, or by stochastic steps."""
 
-from abc import abstractmethod
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from .._core.classes import NewClasses
 from .._core.sufficient_stats import SufficientStatistics
-from .._core.warn import progress_bar, silence, warn
+from .._core.warn import silence
 from .._inputs.pairs import PairedData
-from .._inputs.params import check_common, check_count, check_number, draw_seed
+from .._inputs.params import Options
 from .._inputs.reading import Schema, read_known, require_same_confounds
-from .._solvers.stream import Passes, SettingsT, Stream
-from .._storage.learned import Learned
-from .attributes import fitted
-from .estimator import Estimator, ProblemT, SolutionT, StateT
+from .._solvers.stream import Stream
+from .attributes import fitted, only_if
+from .estimator import Estimator, Learned, ProblemT, SolutionT, StateT
+
+TWO_VIEW_MODELS = "CanonicalRidge or ProbabilisticCanonicalRidge, or a SparseCCA"
 
 
 class StreamingEstimator(Estimator[ProblemT, StateT, SolutionT]):
-    """An estimator with ``partial_fit``."""
+    """An estimator with ``partial_fit``.
 
-    @abstractmethod
-    def _fit(self, problem: ProblemT, data: PairedData) -> StateT:
+    By default it is exact: it only accumulates sufficient statistics, and solves when it is read.
+    One that takes a step on each block keeps a :class:`Stream`, and replaces these three methods.
+    """
+
+    _fixed_parameters: ClassVar[tuple[str, ...]] = ("half_life",)
+    #: The estimators that this one can merge, as users call them.
+    _merges: ClassVar[str] = ""
+
+    def _fit(self, problem: ProblemT, data: PairedData) -> Any:
         """Return the state learned from all of ``data``."""
+        return self._partial_fit(problem, None, data).compacted()
 
-    @abstractmethod
-    def _partial_fit(self, problem: ProblemT, state: StateT | None, data: PairedData) -> StateT:
+    def _partial_fit(self, problem: ProblemT, state: Any, data: PairedData) -> Any:
         """Return a new state that includes ``data``. ``state`` is None on a first call."""
+        options = Options.of(self)
+        state = state or SufficientStatistics(data.widths, options.half_life)
+        return data.added_to(state, single=options.compute_dtype == np.float32)
 
-    @abstractmethod
-    def _with_classes(self, state: StateT, new: NewClasses, schema: Schema) -> StateT:
+    def _with_classes(self, state: Any, new: NewClasses, schema: Schema) -> Any:
         """Return the state with room in y for new classes, which ``schema`` includes."""
+        return state.with_classes(new)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from paired rows, starting afresh.
@@ -51,7 +61,7 @@ class StreamingEstimator(Estimator[ProblemT, StateT, SolutionT]):
         self : object
             The fitted estimator. After an error it is as it was before the call.
         """
-        check_common(vars(self))
+        Options.of(self)
         schema, data = self._read_first(X, y, sample_weight)
         return self._set_fitted(schema, data, self._fit(self._problem(schema), data))
 
@@ -77,12 +87,12 @@ class StreamingEstimator(Estimator[ProblemT, StateT, SolutionT]):
         self : object
             The updated estimator.
         """
-        check_common(vars(self))
+        Options.of(self)
         if self.__sklearn_is_fitted__():
             old = self._trainable
             self._require_unchanged(old)
             old.schema.y.require_same_reading(self.target_type, classes)
-            old = self._knowing(old, classes)
+            old = self._with_new_classes(old, classes)
             schema = replace(old.schema, y=old.schema.y.as_told(self.target_type, classes))
             data = self._read_later(X, y, sample_weight, schema)
             state, n_rows = old.state, old.n_rows
@@ -93,37 +103,7 @@ class StreamingEstimator(Estimator[ProblemT, StateT, SolutionT]):
         self._learned = Learned(schema, n_rows + data.n_given, self._fixed(), state)
         return self
 
-    def _read_later(self, X: Any, y: Any, sample_weight: Any, schema: Schema) -> PairedData:
-        data = read_known(X, y, sample_weight, schema, type(self).__name__)
-        require_same_confounds(vars(self).get("confounds"), X, schema)
-        return data
-
-    def _knowing(self, learned: Learned[StateT], classes: Any) -> Learned[StateT]:
-        """Return what was learned, with room for any of these classes that are new."""
-        learned.require_state()
-        target, new = learned.schema.y.with_classes(classes)
-        if new is None:
-            return learned
-        schema = replace(learned.schema, y=target)
-        return replace(learned, schema=schema, state=self._with_classes(learned.state, new, schema))
-
-    def _require_unchanged(self, learned: Learned[StateT]) -> None:
-        for name, value in learned.fixed:
-            if getattr(self, name) != value:
-                raise ValueError(
-                    f"{name} changed from {value!r} to {getattr(self, name)!r} in mid-stream, and "
-                    "the model cannot follow. Set it back, or call fit to start afresh."
-                )
-
-
-class ExactEstimator(StreamingEstimator[ProblemT, SufficientStatistics, SolutionT]):
-    """An estimator that only accumulates sufficient statistics, and solves when it is read."""
-
-    _fixed_parameters = ("half_life",)
-    #: The estimators that this one can merge, as users call them.
-    _merges: ClassVar[str] = "CanonicalRidge or ProbabilisticCanonicalRidge, or a SparseCCA"
-    half_life: float | None
-
+    @only_if(lambda self: self._merges, "Only the exact estimators merge.")
     def merge(self, other: Any) -> Self:
         """Take in a model fitted on other rows, as if its rows had followed this one's.
 
@@ -141,18 +121,18 @@ class ExactEstimator(StreamingEstimator[ProblemT, SufficientStatistics, Solution
         """
         if getattr(other, "_merges", None) != self._merges:
             raise TypeError(f"other must be a fitted {self._merges}; got {type(other).__name__}.")
-        check_common(vars(self))
+        Options.of(self)
         new = other._trainable
         new.require_state()
         empty = SufficientStatistics(new.schema.widths, new.state.half_life)
         is_fitted = self.__sklearn_is_fitted__()
-        old = self._trainable if is_fitted else Learned(new.schema, 0, self._fixed(), empty)
+        old: Any = self._trainable if is_fitted else Learned(new.schema, 0, self._fixed(), empty)
         self._require_unchanged(old)
         if new.fixed != old.fixed:
             raise ValueError("other has another half_life. Only models that forget alike merge.")
         old, new = (
-            self._knowing(old, new.schema.y.classes),
-            self._knowing(new, old.schema.y.classes),
+            self._with_new_classes(old, new.schema.y.classes),
+            self._with_new_classes(new, old.schema.y.classes),
         )
         self._require_same_columns(old.schema, new.schema, "other")
         self._problem(old.schema)
@@ -164,99 +144,50 @@ class ExactEstimator(StreamingEstimator[ProblemT, SufficientStatistics, Solution
         )
         return self
 
-    def _fit(self, problem: ProblemT, data: PairedData) -> SufficientStatistics:
-        return self._partial_fit(problem, None, data).compacted()
+    def _read_later(self, X: Any, y: Any, sample_weight: Any, schema: Schema) -> PairedData:
+        data = read_known(X, y, sample_weight, schema, type(self).__name__)
+        require_same_confounds(Options.of(self).confounds, X, schema)
+        return data
 
-    def _partial_fit(
-        self, problem: ProblemT, state: SufficientStatistics | None, data: PairedData
-    ) -> SufficientStatistics:
-        state = state or SufficientStatistics(data.widths, self.half_life and float(self.half_life))
-        return data.added_to(state, single=np.dtype(vars(self).get("compute_dtype")) == np.float32)
+    def _with_new_classes(self, learned: Learned[StateT], classes: Any) -> Learned[StateT]:
+        """Return what was learned, with room for any of these classes that are new."""
+        learned.require_state()
+        target, new = learned.schema.y.with_classes(classes)
+        if new is None:
+            return learned
+        schema = replace(learned.schema, y=target)
+        return replace(learned, schema=schema, state=self._with_classes(learned.state, new, schema))
 
-    def _with_classes(
-        self, state: SufficientStatistics, new: NewClasses, schema: Schema
-    ) -> SufficientStatistics:
-        return state.with_classes(new)
+    def _require_unchanged(self, learned: Learned[StateT]) -> None:
+        for name, value in learned.fixed:
+            if getattr(self, name) != value:
+                raise ValueError(
+                    f"{name} changed from {value!r} to {getattr(self, name)!r} in mid-stream, and "
+                    "the model cannot follow. Set it back, or call fit to start afresh."
+                )
 
     @fitted
     def _n_features_out(self) -> int:
-        """Naming the scores, as a notebook does, needs no solve."""
+        """Naming the scores, as a notebook does, needs no solve of an exact model."""
         is_chosen = self.n_components is None or isinstance(self.n_components, str)
-        if not self.__sklearn_is_fitted__() or self._is_solved() or is_chosen:
-            return self._model.width
+        if not (self._merges and self.__sklearn_is_fitted__()) or self._is_solved() or is_chosen:
+            return int(self._model.width)
         self._problem(self._schema)
         return int(self.n_components)
 
+    def _to_store(self, learned: Learned[Any]) -> tuple[Learned[Any], Any]:
+        """A stream of steps holds its solution, which a later release's steps might change."""
+        if not isinstance(stream := learned.state, Stream):
+            return super()._to_store(learned)
+        if solved := learned.cache.get("solved"):
+            stream = replace(stream, solution=solved[1])
+        elif not stream.solution:
+            # The cache is left empty, so that the first read still warns.
+            with silence(), suppress(ValueError):  # too few rows, or a last block that diverges
+                stream = replace(stream, solution=self._cached_solve(replace(learned)))
+        return replace(learned, state=stream), None
 
-class OnlineEstimator(StreamingEstimator[SettingsT, Stream[SettingsT, StateT], SolutionT]):
-    """An estimator that takes a step on each block of rows, and whose ``fit`` makes passes.
 
-    Its problem is the solver's settings. New ones hold from the next rows on.
-    """
-
-    #: A line of progress, given the number of passes and the objective.
-    _progress: ClassVar[str] = "pass {}: objective {:.6f}"
-    max_iter: Any
-    tol: float
-    random_state: Any
-
-    objective_history_ = fitted(lambda self: np.array(self._trainable.state.history))
-    n_iter_ = fitted(lambda self: max(len(self._trainable.state.history), 1))
-
-    @abstractmethod
-    def _fit_passes(
-        self, settings: SettingsT, data: PairedData, passes: Passes
-    ) -> tuple[Stream[SettingsT, StateT], bool]:
-        """Train on rows that can be read again; return the stream, and whether it converged."""
-
-    def _fit(self, problem: SettingsT, data: PairedData) -> Stream[SettingsT, StateT]:
-        passes, settings = self._passes(), self._resumed(None, problem).settings
-        with progress_bar(type(self).__name__, passes.max_iter) as passes.bar:
-            stream, converged = self._fit_passes(settings, data, passes)
-        if not converged and passes.max_iter > 1:
-            warn(
-                f"fit did not converge within max_iter={passes.max_iter} passes. Raise max_iter or "
-                "tol.",
-                ConvergenceWarning,
-            )
-        return replace(stream, history=tuple(passes.history))
-
-    def _most_passes(self) -> int:
-        return int(check_count("max_iter", self.max_iter))
-
-    def _passes(self) -> Passes:
-        return Passes(
-            self._most_passes(),
-            check_number("tol", self.tol),
-            lambda *progress: self._report(self._progress.format(*progress)),
-        )
-
-    def _resumed(
-        self, stream: Stream[SettingsT, StateT] | None, settings: SettingsT
-    ) -> Stream[SettingsT, StateT]:
-        """Return a stream with new settings and its first seed, or an empty one."""
-        self._passes()  # partial_fit checks every argument too
-        if stream is None:
-            return Stream(settings._replace(seed=draw_seed(self.random_state)))
-        return replace(stream, settings=settings._replace(seed=stream.settings.seed))
-
-    def _current_problem(self, learned: Learned[Stream[SettingsT, StateT]]) -> SettingsT:
-        return learned.state.settings
-
-    def _to_store(
-        self, learned: Learned[Stream[SettingsT, StateT]]
-    ) -> tuple[Learned[Stream[SettingsT, StateT]], None]:
-        """Store the solution in the stream, so that a later release's steps cannot change it."""
-        solved = learned.cache.get("solved")
-        if learned.compact or (learned.state.solution and not solved):
-            return learned, None
-        try:
-            with silence():  # the cache is left empty, so that the first read still warns
-                solved = solved or self._cached_solve(replace(learned))
-        except ValueError:  # too few rows, or a last block that diverges
-            return learned, None
-        return replace(learned, state=replace(learned.state, solution=solved.solution)), None
-
-    def _without_rows(self, state: Any, solution: Any) -> tuple[Any, SolutionT | None]:
-        """``fit`` leaves no row waiting, so only a solver that keeps a sample has any."""
-        return state, solution
+# The fitted attributes of an estimator that keeps a stream.
+OBJECTIVE_HISTORY = fitted(lambda self: np.array(self._trainable.state.history))
+N_PASSES = fitted(lambda self: max(len(self._trainable.state.history), 1))

@@ -8,26 +8,27 @@ import numpy as np
 from .._core.rows import Rows, block_weights, joined
 from .._core.sufficient_stats import SufficientStatistics
 from .._inputs.pairs import PairedData
+from .._inputs.targets import Target
 from .._solvers.readout import Task, TrainingRows
-from .._storage.learned import Learned
 
 #: So many rows fix one number to within about 2%.
 _MOST_ROWS = 10_000
 
 
-def task_of(learned: Learned[Any], data: PairedData | None, half_life: float | None) -> Task | None:
+def task_of(
+    target: Target, state: Any, data: PairedData | None, half_life: float | None
+) -> Task | None:
     """Return the readout's task, if it has one. ``data`` are the rows that ``fit`` was given."""
-    target = learned.schema.y
     if target.classifies:
-        return Task(rows=_training_rows(learned, data, half_life))
+        return Task(rows=_training_rows(state, data, half_life))
     return None if target.predicts == "nothing" else Task(amounts=target.amounts)
 
 
 def _training_rows(
-    learned: Learned[Any], data: PairedData | None, half_life: float | None
+    state: Any, data: PairedData | None, half_life: float | None
 ) -> TrainingRows | None:
     """Return the rows that a state keeps, or else a sample of those that ``fit`` was given."""
-    state = getattr(learned.state, "statistics", learned.state)
+    state = getattr(state, "statistics", state)
     if isinstance(state, SufficientStatistics) and state.has_its_rows:
         return TrainingRows(partial(_of_kept, state), are_kept=True)
     if data is None:

@@ -9,15 +9,15 @@ from scipy import sparse
 from .linalg import Array, Matrix
 from .matrices import column_extremes, stack, take_columns, to_dense
 from .parallel import row_tiles
+from .records import stored
 
-#: A thin product is fastest in tiles this small, which BLAS neither repacks nor threads.
-_TILE_HEIGHTS, _TILE_WORK = (256, 128, 64), 10**6
 #: Rows are centred in runs of about this many values.
 _CENTERED_VALUES = 50_000
 #: Single precision pays from this many values, and is safe up to squares of this size.
 _ROUNDED_VALUES, _ROUNDED_SQUARES = 2**17, 1e16
 
 
+@stored("centred rows")
 @dataclass(frozen=True)
 class Centered:
     """The matrix ``data - offset``, which is never formed."""
@@ -43,15 +43,6 @@ class Centered:
             np.subtract(piece, origin, out=data[start : start + len(piece)])
             start += len(piece)
         return cls(data, np.zeros(len(origin)))
-
-    def _tiles(self, factor: Array) -> Array | None:
-        """Return the rows as a stack of tiles, if that speeds up a product with ``factor``."""
-        n_rows, width = self.data.shape
-        if factor.ndim == 2 and isinstance(self.data, np.ndarray):
-            for height in _TILE_HEIGHTS:
-                if n_rows % height == 0 and 0 < height * width * factor.shape[1] <= _TILE_WORK:
-                    return self.data.reshape(-1, height, width)
-        return None
 
     def _like_data(self, factor: Array) -> Array:
         return factor.astype(np.float32) if self.data.dtype == np.float32 else factor
@@ -88,9 +79,7 @@ class Centered:
 
     def dot(self, weights: Array) -> Array:
         """Return ``self @ weights``."""
-        tiles = self._tiles(weights)
-        product = (self.data if tiles is None else tiles) @ self._like_data(weights)
-        return product.reshape(self.data.shape[0], *weights.shape[1:]) - self.offset @ weights
+        return self.data @ self._like_data(weights) - self.offset @ weights
 
     def tdot(self, scores: Array) -> Array:
         """Return ``self.T @ scores``."""
@@ -100,13 +89,7 @@ class Centered:
                 product[rows] -= np.multiply.outer(self.offset[rows], sums)
             return product
         # BLAS is faster with the thin factor on the left.
-        factor = self._like_data(scores)
-        if (tiles := self._tiles(scores)) is None:
-            product = factor.T @ self.data
-        else:
-            parts = factor.reshape(*tiles.shape[:2], -1).swapaxes(1, 2) @ tiles
-            product = parts.sum(axis=0)
-        product = product.astype(np.float64, copy=False)
+        product = (self._like_data(scores).T @ self.data).astype(np.float64, copy=False)
         product -= np.multiply.outer(scores.sum(axis=0), self.offset)
         return product.T
 
@@ -119,16 +102,13 @@ class Adjusted(Centered):
     slopes: Array
 
     def subtracted(self) -> tuple[Array, Array]:
-        """See :class:`Centered`."""
         left, right = super().subtracted()
         return np.hstack([left, self.confounds]), np.hstack([right, self.slopes])
 
     def dot(self, weights: Array) -> Array:
-        """See :class:`Centered`."""
         return super().dot(weights) - self.confounds @ (self.slopes.T @ weights)
 
     def tdot(self, scores: Array) -> Array:
-        """See :class:`Centered`."""
         return super().tdot(scores) - self.slopes @ (self.confounds.T @ scores)
 
 

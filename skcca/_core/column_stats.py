@@ -8,6 +8,7 @@ import numpy as np
 from .centered import Centered, center_and_sum
 from .linalg import EPS, Array, Matrix, reciprocal
 from .matrices import joint_extremes, row_at
+from .records import stored
 
 #: Under forgetting, the spread of a column that has gone dead falls without end. Below this it
 #: counts as 0: the solvers divide by its square, which would soon overflow.
@@ -20,6 +21,7 @@ _DEAD, _DYING = 1e-25, 1e-6
 _RARE_PEAK = 50.0
 
 
+@stored("tally")
 @dataclass(frozen=True)
 class SampleCount:
     """How many rows were seen, their total weight and their weighted mean weight.
@@ -97,6 +99,7 @@ def without_dead_columns(variance: Array) -> Array:
     return variance * (np.sqrt(variance) >= _DYING * usual)
 
 
+@stored("columns")
 @dataclass(frozen=True)
 class ColumnStats:
     """Each column's mean, variance (over the total weight), largest squared deviation and ends."""

@@ -85,6 +85,7 @@ def inverse_cholesky(matrix: Array) -> Array:
     """Return the lower triangular ``W`` with ``W @ matrix @ W.T = I``.
 
     NumPy has no triangular inverse, so large matrices are halved, which leaves only products.
+    With SciPy's, a stream on two threads takes twice as long.
     """
     if len(matrix) <= _DIRECT_INVERSE:
         return np.linalg.inv(np.linalg.cholesky(matrix))
@@ -93,23 +94,6 @@ def inverse_cholesky(matrix: Array) -> Array:
     below = matrix[half:, :half] @ first.T
     second = result[half:, half:] = inverse_cholesky(matrix[half:, half:] - below @ below.T)
     result[half:, :half] = -second @ (below @ first)
-    return result
-
-
-def solve_definite(matrix: Array, right: Array) -> Array:
-    """Return ``inv(matrix) @ right`` for a positive definite matrix with a unit diagonal.
-
-    NumPy has no triangular solver, so both substitutions go by blocks, which leaves products.
-    """
-    if len(matrix) <= 2 * _DIRECT_INVERSE:
-        return np.linalg.solve(matrix, right)
-    root, result = np.linalg.cholesky(matrix), right.copy()
-    blocks = [slice(at, at + _DIRECT_INVERSE) for at in range(0, len(root), _DIRECT_INVERSE)]
-    steps = [(part, np.linalg.inv(root[part, part])) for part in blocks]
-    for part, inverse in steps:
-        result[part] = inverse @ (result[part] - root[part, : part.start] @ result[: part.start])
-    for part, inverse in reversed(steps):
-        result[part] = inverse.T @ (result[part] - root[part.stop :, part].T @ result[part.stop :])
     return result
 
 
@@ -147,3 +131,9 @@ def leading_svd(
             return left, np.sqrt(squares), matrix.T @ (left / np.sqrt(squares))
     left, singular, right = np.linalg.svd(matrix, full_matrices=False)
     return left[:, :count], singular[:count], right[:count].T
+
+
+def least_squares_slopes(cross: Array, covariance: Array) -> Array:
+    """Return the least squares on some scores, given the covariance with them and their own."""
+    white = whitener(covariance)
+    return cross @ white @ white.T

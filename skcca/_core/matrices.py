@@ -30,7 +30,7 @@ def filled(matrix: Matrix) -> Matrix:
         return matrix
     values = np.where(missing, 0.0, values)
     if sparse.issparse(matrix):
-        return sparse.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+        return with_values(matrix, values)
     return values
 
 
@@ -79,7 +79,7 @@ def n_bytes(matrix: Matrix) -> int:
     return int(matrix.nbytes)
 
 
-def lean(matrix: Matrix) -> Matrix:
+def compressed(matrix: Matrix) -> Matrix:
     """Return a float64 copy, which is CSR if it is mostly zeros, as one-hot labels are."""
     if sparse.issparse(matrix) or np.count_nonzero(matrix) > 0.25 * matrix.size:
         return matrix.astype(np.float64)

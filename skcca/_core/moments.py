@@ -23,6 +23,7 @@ from .matrices import (
     take_columns,
     with_values,
 )
+from .records import stored
 from .rows import Block, Rows, block_weights, by_view, fading, spanning
 
 #: Rows are multiplied out in blocks of at least so many float64 values, or of so many rows.
@@ -51,6 +52,7 @@ def block_rows(width: int, single: bool) -> int:
     return int(_SINGLE_BLOCKS * rows) if single else rows
 
 
+@stored("moments", tally="samples")
 @dataclass(frozen=True)
 class Moments:
     """The weight, mean, centred scatter matrix and :func:`column_extremes` of the joined views.
@@ -193,6 +195,7 @@ def view_pairs(n_views: int) -> list[tuple[int, int]]:
     return list(combinations_with_replacement(range(n_views), 2))
 
 
+@stored("sparse moments", tally="samples")
 @dataclass(frozen=True)
 class SparseMoments:
     """Weighted sums of products about ``origins``, which are 0 in all but the densest columns.

@@ -14,6 +14,7 @@ from scipy import sparse
 from .column_stats import ColumnStats
 from .linalg import Array, Matrix, reciprocal
 from .matrices import stack, take_columns, to_dense
+from .records import stored
 
 #: An outlier is this many times as far from the centre as any inlier.
 _GAP = 8.0
@@ -28,6 +29,7 @@ _FEW, _OUTLIER_SHARE = 2, 1e-4
 _RARE_VALUES, _RARE_GAP = 3, 500.0
 
 
+@stored("fences")
 @dataclass(frozen=True)
 class ClipBounds:
     """The sorted ``columns`` that have had outliers, and the ``counts`` of those.

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from .centered import project
 from .linalg import Array, Matrix
+from .records import stored
 
 #: The means' part in a score is subtracted last while its terms sum to less than this. Beyond
 #: that, it would cancel digits.
@@ -17,6 +18,7 @@ _LARGEST_OFFSET = 1e5
 _FEW_ROWS = 64
 
 
+@stored("projection")
 @dataclass(frozen=True)
 class Projection:
     """``(rows - mean) @ weights``, in double precision, and then times any ``mixing``.

@@ -9,12 +9,14 @@ import numpy as np
 
 from .linalg import EPS, Array, Matrix, column_dot, inverse_root, reciprocal
 from .matrices import column_extremes, n_bytes, stack
+from .records import stored
 
 _State = TypeVar("_State")
 #: This many small pieces are joined, so that a batch costs the same however many came before.
 _MOST_PIECES = 64
 
 
+@stored("rows")
 @dataclass(frozen=True)
 class Rows:
     """Finite float64 rows of every view, dense or CSR, with positive weights.

@@ -13,10 +13,12 @@ from .column_stats import ColumnStats, SampleCount, update_columns, without_dead
 from .linalg import Array, Matrix, reciprocal
 from .matrices import row_at, stack
 from .outliers import ClipBounds
+from .records import stored
 from .rows import Block, Rows, block_weights, by_view, fading
 from .scatter.protocol import Marginals, Scale
 
 
+@stored("gauge", fences="bounds")
 @dataclass(frozen=True)
 class RobustScale:
     """One view's clipping bounds, and each column's mean absolute ``deviation`` within them."""
@@ -43,6 +45,7 @@ class CentredView(NamedTuple):
     mean_step: Array
 
 
+@stored("running stats")
 @dataclass(frozen=True)
 class RunningStats:
     """The rows that a stream has counted, and both views' columns.

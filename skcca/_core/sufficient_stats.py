@@ -13,9 +13,10 @@ from scipy import sparse
 
 from .classes import NewClasses
 from .linalg import EPS
-from .matrices import lean
+from .matrices import compressed
 from .memory import require_memory
 from .moments import Moments, SparseMoments, block_rows, estimated_growth, view_pairs
+from .records import stored
 from .rows import Block, Rows, appended, block_weights, fading, feed, joined, stand_ins
 from .scatter.protocol import Scatter
 from .scatter.storages import DenseScatter, RowScatter, SparseScatter
@@ -42,14 +43,15 @@ def require_room(size: float, widths: Sequence[int], n_rows: int) -> None:
     )
 
 
+@stored("summary")
 @dataclass(frozen=True)
 class SufficientStatistics:
     """Paired rows as their moments, then the latest rows, which wait to join those.
 
-    Dense rows wait for a full block, and at first until they outnumber the columns. Sparse
-    rows wait until moments would be smaller, which is reviewed once they take up
-    ``review_bytes``; that is 0 for dense rows. ``input_eps`` is the coarsest
-    precision in which each view has come, and ``single`` multiplies dense blocks in float32.
+    Dense rows wait for a full block, and at first until they outnumber the columns. Once
+    any rows ``are_sparse``, all wait until moments would be smaller, which is reviewed when they
+    take up ``review_bytes``. ``input_eps`` is the coarsest precision in which each view has come,
+    and ``single`` multiplies dense blocks in float32.
     If some of X's views were imputed, ``measured`` has the weight of the rows that had each.
     """
 
@@ -57,7 +59,8 @@ class SufficientStatistics:
     half_life: float | None = None
     moments: Moments | SparseMoments | None = None
     pending: Block = ()
-    review_bytes: int = 0
+    are_sparse: bool = False
+    review_bytes: int = _FIRST_REVIEW_BYTES
     input_eps: tuple[float, ...] = ()
     single: bool = False
     measured: tuple[float, ...] = ()
@@ -77,7 +80,7 @@ class SufficientStatistics:
         statistics = self.compacted()
         if not statistics.pending:
             return statistics
-        if statistics.review_bytes:
+        if statistics.are_sparse:
             return None
         return replace(statistics, pending=(stand_ins(statistics.pending[0], self.half_life),))
 
@@ -95,10 +98,10 @@ class SufficientStatistics:
         """Take in later rows."""
         statistics, rest = self, iter(chunks)
         for chunk in rest:
-            if not (statistics.review_bytes or any(map(sparse.issparse, chunk.views))):
+            if not (statistics.are_sparse or any(map(sparse.issparse, chunk.views))):
                 return statistics._fed(chain([chunk], rest))
             statistics = statistics._keeping(
-                Rows(tuple(map(lean, chunk.views)), chunk.weights.copy(), chunk.ends)
+                Rows(tuple(map(compressed, chunk.views)), chunk.weights.copy(), chunk.ends)
             )
         return statistics
 
@@ -106,7 +109,7 @@ class SufficientStatistics:
         """Take in the statistics of later rows."""
         statistics = self.with_input_eps(later.input_eps).with_measured(later.measured)
         if later.moments is None:
-            if not (self.review_bytes or later.review_bytes):
+            if not (self.are_sparse or later.are_sparse):
                 n_rows = self.n_rows + later.n_rows
                 require_room(dense_state_bytes(self.widths, n_rows), self.widths, n_rows)
             return statistics.extended(later.pending)
@@ -131,7 +134,7 @@ class SufficientStatistics:
 
     def compacted(self) -> "SufficientStatistics":
         """Return the smallest form, with any rows that stay in one piece."""
-        statistics = self._reviewed() if self.review_bytes and self.pending else self
+        statistics = self._reviewed() if self.are_sparse and self.pending else self
         if statistics.pending and not statistics._reads_rows:
             return statistics._with_dense(statistics.dense_moments())
         if len(statistics.pending) <= 1:
@@ -163,7 +166,7 @@ class SufficientStatistics:
         """Whether the waiting rows are used as they are."""
         if isinstance(self.moments, Moments):
             return False
-        return bool(self.review_bytes) or self.n_rows < sum(self.widths)
+        return self.are_sparse or self.n_rows < sum(self.widths)
 
     def _dense_widths(self, widths: Sequence[int]) -> list[int]:
         """Return those of some widths that stand for views which are held dense."""
@@ -191,9 +194,9 @@ class SufficientStatistics:
 
     def _keeping(self, rows: Rows) -> "SufficientStatistics":
         """Let sparse rows wait."""
-        limit = self.review_bytes or _FIRST_REVIEW_BYTES
-        statistics = replace(self, pending=appended(self.pending, rows), review_bytes=limit)
-        return statistics._reviewed() if _bytes_of(statistics.pending) >= limit else statistics
+        statistics = replace(self, pending=appended(self.pending, rows), are_sparse=True)
+        is_due = _bytes_of(statistics.pending) >= self.review_bytes
+        return statistics._reviewed() if is_due else statistics
 
     def _reviewed(self) -> "SufficientStatistics":
         """Put the waiting sparse rows in the smallest of the three forms."""
@@ -214,7 +217,7 @@ class SufficientStatistics:
 
     def _with_dense(self, moments: Moments) -> "SufficientStatistics":
         """Hold dense moments alone. Sparse rows then wait until they pay for an update."""
-        limit = self.review_bytes and max(moments.scatter.size, _FIRST_REVIEW_BYTES)
+        limit = max(moments.scatter.size, _FIRST_REVIEW_BYTES)
         return replace(self, moments=moments, pending=(), review_bytes=limit)
 
     def _with_sparse(self, later: SparseMoments, pending: Block) -> "SufficientStatistics":
@@ -222,7 +225,7 @@ class SufficientStatistics:
         assert not isinstance(self.moments, Moments)
         moments = self.moments.followed_by(later, self.half_life) if self.moments else later
         limit = max(moments.n_bytes // 2, 2 * _bytes_of(pending), _FIRST_REVIEW_BYTES)
-        return replace(self, moments=moments, pending=pending, review_bytes=limit)
+        return replace(self, moments=moments, pending=pending, are_sparse=True, review_bytes=limit)
 
     def _require_room(self, n_more: float) -> None:
         held = self.moments.n_bytes if isinstance(self.moments, SparseMoments) else 0

@@ -86,7 +86,6 @@ class DeviceView(NumericView):
 
     @property
     def value_type(self) -> Any:
-        """See :class:`NumericView`."""
         return self.host_type
 
     def take(self, index: slice | Array, heaviest: float = 1.0) -> Matrix:
@@ -118,11 +117,9 @@ class DeviceView(NumericView):
         return xp.asarray(result, device=self.data.device) if dtype.kind in "fiub" else result
 
     def addend(self, function: Callable[[Matrix], Array]) -> Any:
-        """See :class:`NumericView`."""
         return on_host(super().addend(function))
 
     def map_plus(self, function: Callable[[Matrix], Array], addend: Any) -> Any:
-        """See :class:`NumericView`."""
         xp, total = _namespace(self.data), self.map(function, np.float64)
         total = total + self.double(np.asarray(addend))
         return xp.asarray(total, dtype=getattr(xp, np.dtype(self.dtype).name))

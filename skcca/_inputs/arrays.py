@@ -11,6 +11,7 @@ from sklearn.utils import check_array
 from .._core.linalg import EPS, SINGLE_EPS, Array, Matrix
 from .._core.matrices import to_dense
 from .._core.projection import Projection
+from .._core.records import stored
 from .._core.warn import warn
 from .frames import column_labels, has_only_single_floats, is_column_of_vectors
 
@@ -23,6 +24,7 @@ BLOCK_BYTES = 2**23
 _PLAIN_TYPES = (np.ndarray, sparse.csr_array, sparse.csr_matrix)
 
 
+@stored("layout")
 @dataclass(frozen=True)
 class Layout:
     """A view's width, and its column labels if it came as a table."""

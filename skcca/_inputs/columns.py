@@ -12,6 +12,7 @@ from sklearn.frozen import FrozenEstimator
 from .._core.linalg import Array, Matrix
 from .._core.matrices import filled, to_dense
 from .._core.memory import require_memory
+from .._core.records import stored
 from .._core.warn import silence
 from .arrays import Layout, NumericView
 
@@ -70,6 +71,7 @@ def _named(names: list[str], layout: Layout, name: str) -> list[int]:
     return sorted(found, key=lambda position: places[labels[position]])
 
 
+@stored("partition")
 @dataclass(frozen=True)
 class Partition:
     """The views' names, and their columns' positions in X in the order that the user gave."""

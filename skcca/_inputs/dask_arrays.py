@@ -16,13 +16,12 @@ from scipy import sparse
 
 from .._core.linalg import EPS, SINGLE_EPS, Array, Matrix
 from .._core.rows import Rows
-from .._core.scatter.reread import Summand
 from .._core.sufficient_stats import SufficientStatistics
 from .._extras import require_extra
 from .arrays import Layout, NumericView
 from .dask_order import require_ordered
 from .frames import column_labels, has_only_single_floats
-from .pairs import PairedData, added_up
+from .pairs import PairedData, Summand, added_up
 
 require_extra("dask.array", "dask", "Dask input")
 

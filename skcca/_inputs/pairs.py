@@ -11,9 +11,11 @@ from .._core.column_stats import SampleCount
 from .._core.linalg import Array
 from .._core.memory import memory_limit
 from .._core.rows import Rows, fading
-from .._core.scatter.reread import Summand
 from .._core.sufficient_stats import SufficientStatistics, dense_state_bytes, require_room
 from .arrays import BLOCK_BYTES, NumericView
+
+#: Takes some rows to arrays that add up over all the rows.
+Summand = Callable[[Rows], list[Array]]
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class PairedData:
     views: tuple[NumericView, ...]
     weights: Array | None = None
     index: Array | None = None
+    #: Whether the rows are in this process, and not on workers.
     is_local = True
 
     def __len__(self) -> int:

@@ -3,17 +3,16 @@
 Unlike ``check_scalar``, they refuse NaN and booleans.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 TARGET_TYPES = ("auto", "labels", "continuous")
-READOUTS = ("auto", "corrected", "training")
 _FLOAT_TYPES = (np.float64, np.float32, float, "float64", "float32")
 
 
@@ -94,16 +93,18 @@ def check_flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def check_verbose(value: Any) -> None:
+def check_verbose(value: Any) -> int:
     """Require a boolean or a count."""
-    if not isinstance(value, bool | np.bool_):
-        check_count("verbose", value, minimum=0)
+    return int(
+        value if isinstance(value, bool | np.bool_) else check_count("verbose", value, minimum=0)
+    )
 
 
-def check_jobs(value: Any) -> None:
+def check_jobs(value: Any) -> Any:
     """Require a number of joblib workers."""
-    if not (_is_integer(value) and value != 0):
-        _one_of((None,), "n_jobs", value, "an integer other than 0")
+    if _is_integer(value) and value != 0:
+        return value
+    return _one_of((None,), "n_jobs", value, "an integer other than 0")
 
 
 def draw_seed(random_state: Any) -> int:
@@ -124,23 +125,41 @@ def fixed_seed(random_state: Any) -> int:
     return 0 if random_state is None else draw_seed(deepcopy(random_state))
 
 
-#: Arguments that mean the same to every estimator that has them, and are no part of its problem.
-_COMMON: dict[str, Callable[[Any], object]] = {
+class Options(NamedTuple):
+    """The arguments that mean the same to every estimator, and that are no part of its problem.
+
+    An estimator that lacks one has the default. ``confounds`` is checked where X is read.
+    """
+
+    target_type: str = "auto"
+    confounds: Any = None
+    half_life: float | None = None
+    correlation_power: float = 0.0
+    readout: str = "auto"
+    compute_dtype: Any = np.float64
+    n_jobs: int | None = None
+    verbose: int = 0
+
+    @classmethod
+    def of(cls, estimator: Any) -> "Options":
+        """Check those that an estimator has."""
+        given = vars(estimator)
+        return cls._make([
+            default if (value := given.get(name, default)) is default else _CHECKS[name](value)
+            for name, default in cls._field_defaults.items()
+        ])  # fmt: skip
+
+
+_CHECKS: dict[str, Callable[[Any], Any]] = {
     "target_type": partial(check_choice, "target_type", choices=TARGET_TYPES),
+    "confounds": lambda selector: selector,
     "half_life": partial(check_number, "half_life", positive=True, also=(None,)),
     "correlation_power": partial(check_number, "correlation_power"),
-    "readout": partial(check_choice, "readout", choices=READOUTS),
+    "readout": partial(check_choice, "readout", choices=("auto", "corrected", "training")),
     "compute_dtype": partial(check_float_type, "compute_dtype"),
     "n_jobs": check_jobs,
     "verbose": check_verbose,
 }
-
-
-def check_common(parameters: Mapping[str, Any]) -> None:
-    """Check those of an estimator's arguments that many estimators have."""
-    for name, check in _COMMON.items():
-        if name in parameters:
-            check(parameters[name])
 
 
 def check_seed(random_state: Any) -> Any:

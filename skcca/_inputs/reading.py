@@ -7,6 +7,7 @@ import numpy as np
 
 from .._core.linalg import Array
 from .._core.memory import require_memory
+from .._core.records import stored
 from .array_api import DevicePairs, DeviceView, on_host
 from .arrays import Layout, NumericView
 from .columns import Partition, selected_columns
@@ -14,24 +15,18 @@ from .containers import in_one_order, is_dask, read_view
 from .frames import check_indexes, coded_columns, column_labels
 from .pairs import PairedData
 from .params import check_count
-from .targets import (
-    NO_TARGET,
-    Target,
-    read_known_target,
-    read_new_target,
-    read_scored_target,
-)
+from .targets import NO_TARGET, Target, read_known_target, read_new_target, read_scored_target
 
 #: Any fit holds about six float64 vectors as long as the views are wide, however sparse they are.
 _BYTES_A_COLUMN = 48
 
 
+@stored("schema")
 @dataclass(frozen=True)
 class Schema:
     """What a first call fixed about both views, and the ``confounds`` that it was asked for.
 
     An X that holds several views has a ``partition``, and may have a fitted ``imputer``.
-    A model that ``is_format_2`` was first fitted by release 0.1.0, and is solved as it was then.
     """
 
     x: Layout
@@ -39,7 +34,6 @@ class Schema:
     confounds: tuple[int, ...] | None = None
     partition: Partition | None = None
     imputer: Any = None
-    is_format_2: bool = False
 
     @property
     def has_labels(self) -> bool:

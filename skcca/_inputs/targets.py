@@ -11,6 +11,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from .._core.classes import NewClasses
 from .._core.linalg import Array
+from .._core.records import stored
 from .._core.warn import warn
 from .array_api import on_host
 from .arrays import Layout, NumericView
@@ -22,6 +23,7 @@ from .frames import column_labels, is_categorical, is_column_of_vectors
 _MOST_CODES, _FILLED_SHARE = 20, 0.75
 
 
+@stored("target")
 @dataclass(frozen=True)
 class Target:
     """How y was read. ``layout`` is that of y as given, before any one-hot coding of ``classes``.

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from .._core.linalg import Array, Matrix
 from .._core.projection import Projection, mixed
+from .._core.records import stored
 
 #: Rounding the weights may change a result by this share of its spread.
 _ROUNDING_ALLOWED = 1e-3
@@ -27,6 +28,7 @@ class CompactOptions(NamedTuple):
     classifies: bool
 
 
+@stored("alignment", turn="rotation")
 @dataclass(frozen=True)
 class Alignment:
     """Aligned scores are measured from ``origins``, in X and any y, and times ``rotation``.

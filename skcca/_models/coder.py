@@ -10,18 +10,13 @@ from scipy.optimize import linear_sum_assignment
 from .._core.linalg import Array, Matrix, inverse_root
 from .._core.outliers import ClipBounds
 from .._core.projection import Projection
-from .alignment import (
-    Alignment,
-    ReferenceScores,
-    Spread,
-    earlier_scores,
-    require_as_many,
-)
+from .._core.records import Lazy, stored
+from .alignment import Alignment, ReferenceScores, Spread, earlier_scores, require_as_many
 from .lasso import Lasso
 from .lda import Discriminant
-from .protocol import Lazy
 
 
+@stored("encoder", fences="bounds")
 @dataclass(frozen=True)
 class Encoder:
     """X's ``filters``, and the ``gram`` matrix of the atoms' X parts.
@@ -57,6 +52,7 @@ class Encoder:
         return problem
 
 
+@stored("code regression")
 @dataclass(frozen=True)
 class CodeRegression:
     """The least squares of y on unit codes, and y's ``variance`` to judge it by."""
@@ -71,6 +67,7 @@ class CodeRegression:
         return (unit_codes - self.code_mean) @ self.slopes + self.y_mean
 
 
+@stored("code classifier")
 @dataclass(frozen=True)
 class CodeReadout:
     """The sum of linear maps of X's clipped columns and of its unit codes, where each counts."""
@@ -91,6 +88,7 @@ class CodeReadout:
         return decisions
 
 
+@stored("compact coder", without="tol n_jobs")
 @dataclass(frozen=True)
 class CoderModel:
     """Codes X, and reads y by a ``classifier`` or a ``regressor``.
@@ -110,7 +108,6 @@ class CoderModel:
 
     @property
     def width(self) -> int:
-        """See :class:`Model`."""
         return self.alignment.rotation.shape[1] if self.alignment else len(self.encoder.gram)
 
     def transform(self, rows: Matrix, alpha: float) -> Array:
@@ -118,7 +115,6 @@ class CoderModel:
         return self._reordered(self._unit_codes(rows, alpha) * self.encoder.factors)
 
     def predict(self, rows: Matrix) -> Array:
-        """See :class:`Model`."""
         return self._read(self.regressor, rows) if self.regressor else self.predict_by_codes(rows)
 
     def predict_by_codes(self, rows: Matrix) -> Array:
@@ -126,12 +122,10 @@ class CoderModel:
         return self.regression(self._unit_codes(rows, self.encoder.alpha))
 
     def decision_function(self, rows: Matrix) -> Array:
-        """See :class:`Model`."""
         assert self.classifier is not None
         return self._read(self.classifier, rows)
 
     def linear_scores(self, views: Sequence[Matrix]) -> list[Array]:
-        """See :class:`CompactModel`."""
         return [self._reordered(self.encoder.filters(views[0]) * self.encoder.factors)]
 
     def matched(self, atoms: Array, earlier: ReferenceScores) -> Alignment:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._core.linalg import Array, reciprocal, whitener
+from .._core.records import stored
 
 #: A class with a smaller share of the weight has not been seen, or has been forgotten.
 _ABSENT_SHARE = 1e-12
@@ -30,6 +31,7 @@ def log_priors(priors: Array) -> Array:
     return np.log(np.where(priors > _ABSENT_SHARE, priors, _ABSENT_PRIOR))
 
 
+@stored("discriminant")
 @dataclass(frozen=True)
 class Discriminant:
     """A linear map from centred features to each class's log probability, up to a constant."""

@@ -1,4 +1,4 @@
-"""The model of ``ProbabilisticCanonicalRidge``: a linear model with a Gaussian likelihood."""
+"""The Gaussian likelihood of ``ProbabilisticCanonicalRidge``."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,10 +9,11 @@ from .._core.centered import Centered
 from .._core.linalg import Array, Matrix, column_dot
 from .._core.matrices import to_dense
 from .._core.memory import require_memory
+from .._core.records import stored
 from .._core.scatter.spectrum import Spectrum
-from .linear import LinearModel
 
 
+@stored("marginal")
 @dataclass(frozen=True)
 class Marginal:
     """One view's covariance ``T``, with its directions ``U`` and their image ``T U``.
@@ -85,17 +86,42 @@ class Marginal:
         return -0.5 * (self.total * squares + constant)
 
 
+@stored("likelihood")
 @dataclass(frozen=True)
-class GaussianModel(LinearModel):
-    """A linear model with both views' marginal distributions, which ``rho`` couples."""
+class Likelihood:
+    """Both views' marginal distributions, which the canonical correlations ``rho`` couple."""
 
     marginals: tuple[Marginal, ...]
     rho: Array
 
-    def log_likelihood(self, views: Sequence[Matrix]) -> Array:
+    def without_rows(self) -> "Likelihood":
+        """Write out any principal axes that are held as mixtures of the rows."""
+        return Likelihood(tuple(part.without_rows() for part in self.marginals), self.rho)
+
+    def log_density(self, views: Sequence[Matrix]) -> Array:
         """Return each row's joint log density: the marginals' and the pairs' coupling."""
         pairs, rho = list(zip(self.marginals, views, strict=True)), self.rho
         a, b = (Centered.about([rows], m.mean).dot(m.directions) for m, rows in pairs)
         coupling = (a - b) ** 2 @ (rho / (1 - rho)) - (a + b) ** 2 @ (rho / (1 + rho))
         marginal = sum(m.log_density(rows) for m, rows in pairs)
         return marginal - coupling / 4 - np.log1p(-(rho**2)).sum() / 2
+
+    def components(self, side: int) -> Array:
+        """Return ``W``, of shape (features, components)."""
+        return self.marginals[side].image * np.sqrt(self.rho)
+
+    def noise_covariance(self, side: int) -> Array:
+        """Return ``Psi``."""
+        covariance, components = self.marginals[side].covariance(), self.components(side)
+        covariance -= components @ components.T
+        return covariance
+
+    def sample(self, n_rows: int, rng: np.random.Generator) -> list[Array]:
+        """Draw rows of both views."""
+        shared = rng.standard_normal((n_rows, len(self.rho))) * np.sqrt(self.rho)
+        views = []
+        for marginal in self.marginals:
+            rows = marginal.draw(n_rows, rng)
+            change = shared + rows @ marginal.directions * (np.sqrt(1 - self.rho) - 1)
+            views.append(marginal.mean + rows + change @ marginal.image.T)
+        return views

@@ -16,6 +16,7 @@ from scipy.special import logsumexp
 from .._core.column_stats import SampleCount
 from .._core.linalg import Array, column_dot, reciprocal, whitener
 from .._core.projection import Projection
+from .._core.records import stored
 from .lda import Discriminant, class_means
 
 #: Values that show no signal keep this slope, so that their order survives.
@@ -26,6 +27,7 @@ _PSEUDO_ROWS = 2.0
 _LOG_TEMPERATURES = -5.0, 15.0
 
 
+@stored("left-out fit")
 @dataclass(frozen=True)
 class LeftOutFit:
     """A regression of y on X's scores ``Z``, given y's paired scores ``T``. Rows are targets.
@@ -41,6 +43,7 @@ class LeftOutFit:
     odds: float
 
 
+@stored("stack")
 @dataclass(frozen=True)
 class Stack:
     """Some regressions, of which each target takes a non-negative sum (Breiman, 1996).
@@ -158,3 +161,24 @@ class ScoredRows(NamedTuple):
             return float(self.weights @ normalisers - factor * of_random_class)
 
         return float(np.exp(minimize_scalar(loss, bounds=_LOG_TEMPERATURES, method="bounded").x))
+
+
+@stored("stacked readout")
+@dataclass(frozen=True)
+class StackedReadout:
+    """A :class:`Readout` of regressions, each of which ``needs`` the views that its row marks."""
+
+    projections: tuple[Projection, ...]
+    needs: Array
+    stack: Stack
+    temperature: float
+
+    def slopes(self, present: Array) -> Array:
+        return self.stack.slopes(self._available(present))
+
+    def discriminant(self, present: Array, y: Projection) -> Discriminant:
+        found = self.stack.discriminants(self._available(present), y)[0]
+        return found.tempered(self.temperature)
+
+    def _available(self, present: Array) -> Array:
+        return np.asarray((self.needs <= present).all(axis=1))

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 from .._core.linalg import Array
 from .._core.moments import Moments
+from .._core.records import stored
 from .._core.rows import Block
 from .._core.running_stats import RunningStats
 from .stream import Stream
 
 
+@stored("deep readout")
 @dataclass(frozen=True)
 class DeepReadout:
     """The moments of the projected features, and their products with the centred views."""
@@ -19,6 +21,7 @@ class DeepReadout:
     view_means: tuple[Array, ...]
 
 
+@stored("network settings", is_gauged="clips", without="device")
 class NetworkSettings(NamedTuple):
     """What shapes the networks and their training, apart from the user's own modules.
 
@@ -38,6 +41,7 @@ class NetworkSettings(NamedTuple):
     device: Any = "cpu"
 
 
+@stored("network snapshot")
 @dataclass(frozen=True)
 class NetworkSnapshot:
     """A state dict and Adam's state, by parameter name, after ``n_steps`` steps."""
@@ -47,6 +51,7 @@ class NetworkSnapshot:
     n_steps: int
 
 
+@stored("deep state")
 @dataclass(frozen=True)
 class DeepState:
     """The inputs' statistics, the networks, and the ``recent`` rows on which those are read out.

@@ -11,6 +11,7 @@ from .._core.linalg import Array
 from .._core.parallel import row_tiles
 from .._core.scatter.protocol import ScatterOperator
 from .regulariser import Regulariser, singular_factor
+from .solution import ViewSolution
 
 #: A view's weight is at least this share of the largest, however large its ridge. That keeps the
 #: direction which it has in the limit.
@@ -101,6 +102,13 @@ class Eigenproblem(Generic[_ScatterT]):
     def linked_pairs(self) -> list[tuple[int, int]]:
         """Return the pairs of different views that count, the earlier view first."""
         return linked_pairs(self.links)
+
+    def described(self, view: int, weights: Array, covariance: Array) -> ViewSolution:
+        """Return a view's part of a solution, given its weights and their scores' covariance."""
+        marginals, penalty = self.scatter.marginals, self.regularisers[view].plain_penalty
+        dof = marginals.samples.dof
+        std = np.sqrt(marginals.diagonals[view] / dof)
+        return ViewSolution(marginals.means[view], std, weights, covariance, penalty / dof)
 
     def regularise(self, view: int, weights: Array, product: Array) -> Array:
         """Turn a view's scatter times its weights into its block of ``B`` times them, in place."""

@@ -2,22 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from .._base.model import Confounds
 from .._core.column_stats import without_dead_columns
 from .._core.linalg import Array
 from .._core.scatter.partial import PartialScatter, Regression
-from .._core.scatter.protocol import Scale, Scatter, ScatterOperator, with_marginals
-from .._models.linear import Confounds
+from .._core.scatter.protocol import Scale, Scatter, ScatterOperator, of_sources, with_marginals
 from .solution import NotEnoughData, Solution, ViewSolution, require_variation
 
 #: Constant columns are cut out of a view once they are this share of it.
 _UNUSED_SHARE = 0.2
 
 _ScatterT = TypeVar("_ScatterT", bound=ScatterOperator)
-_SolutionT = TypeVar("_SolutionT", bound=Solution)
 
 
 class View(NamedTuple):
@@ -32,11 +31,12 @@ class View(NamedTuple):
 class Prepared:
     """The ``scatter`` to solve, whose views are some ``columns`` of X and y less any confounds.
 
-    ``means`` are those of all the columns of X and y.
+    ``sources`` tell where each view lies, and ``means`` are those of all the columns there.
     """
 
     scatter: Scatter
     columns: tuple[Array, ...]
+    sources: Sequence[int]
     means: tuple[Array, ...]
     regression: Regression | None
 
@@ -61,7 +61,7 @@ class Prepared:
         diagonals, sources = scatter.marginals.diagonals, [view.source for view in views]
         columns = tuple(_worth_keeping(view, diagonals[view.source]) for view in views)
         scatter = in_units(_restricted(scatter, columns, sources), scales)
-        return cls(scatter, columns, marginals.means, regression)
+        return cls(scatter, columns, sources, marginals.means, regression)
 
     def held_out(self, scatter: Scatter) -> Scatter:
         """Treat the scatter of other rows of X and y in the same way."""
@@ -69,9 +69,9 @@ class Prepared:
             scatter = PartialScatter.held_out(scatter, self.regression)
         return _restricted(scatter, self.columns, [0, 1])
 
-    def restore(self, solution: _SolutionT) -> _SolutionT:
+    def restore(self, solution: Solution) -> Solution:
         """Return a solution of ``scatter`` as one for all the columns of X and y."""
-        solution = solution.among(self.columns, self.means)
+        solution = solution.with_all_columns(self.columns, of_sources(self.means, self.sources))
         return _with_confounds(solution, self.regression) if self.regression else solution
 
 
@@ -116,24 +116,27 @@ def _without_confounds(
     return partial, regression
 
 
-def _with_confounds(solution: _SolutionT, regression: Regression) -> _SolutionT:
+def _with_confounds(solution: Solution, regression: Regression) -> Solution:
     """Give the confounds the weights that subtract them from each view's scores."""
-    x, y = solution.views
-    x_part, y_part = (
-        -(slopes if view.columns is None else slopes[view.columns]).T @ view.weights
-        for view, slopes in zip(solution.views, regression.slopes, strict=True)
+    views, regressions, n_in_x = (
+        list(solution.views),
+        list(solution.regressions),
+        len(solution.x_views),
     )
-    columns = None if x.columns is None else np.union1d(x.columns, regression.columns)
-    kept = slice(None) if columns is None else columns
-    std, weights, covariance, penalty, on_scores = (
-        x.widen(part)[kept]
-        for part in (x.std, x.weights.copy(), x.covariance, x.penalty, solution.regressions[0])
-    )
-    places = regression.columns if columns is None else np.searchsorted(columns, regression.columns)
-    weights[places] = x_part
-    return replace(
-        solution,
-        views=(ViewSolution(x.mean, std, weights, covariance, penalty, columns), y),
-        regressions=(on_scores, solution.regressions[1]),
-        confounds=Confounds(regression.columns, y_part),
-    )
+    confounds, y_weights = regression.columns, np.zeros((len(regression.columns), solution.width))
+    for a, view in enumerate(solution.views):
+        kept: Any = slice(None) if view.columns is None else view.columns
+        subtracting = -regression.slopes[a >= n_in_x][kept].T @ view.weights
+        if a >= n_in_x:
+            y_weights = subtracting
+            continue
+        columns = None if view.columns is None else np.union1d(view.columns, confounds)
+        kept = slice(None) if columns is None else columns
+        parts = view.std, view.weights.copy(), view.covariance, view.penalty, regressions[a]
+        std, weights, covariance, penalty, regressions[a] = (
+            view.widen(part)[kept] for part in parts
+        )
+        weights[confounds if columns is None else columns.searchsorted(confounds)] = subtracting
+        views[a] = ViewSolution(view.mean, std, weights, covariance, penalty, columns)
+    found = Confounds(confounds, y_weights)
+    return replace(solution, views=tuple(views), regressions=tuple(regressions), confounds=found)

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._base.model import ONE_VIEW, FixedReadout, LinearModel, Readout
 from .._core.linalg import Array, column_dot, reciprocal, whitener
+from .._core.records import Lazy
 from .._core.rows import Rows
-from .._models.lda import Discriminant, are_shares
-from .._models.linear import LinearModel, LinearReadout
-from .._models.protocol import Lazy
-from .._models.readout import LeftOutFit, ScoredRows, Stack
+from .._inputs.params import Options
+from .._models.lda import are_shares
+from .._models.readout import LeftOutFit, ScoredRows, Stack, StackedReadout
 from .held_out import discounted
-from .solution import MOST_ODDS, Solution, ViewSolution
+from .solution import MOST_ODDS, Fits, Solution, ViewSolution
 from .tuning import SHARES
 
-_SolutionT = TypeVar("_SolutionT", bound=Solution)
 #: Applies a function to each chunk of some rows, and lists the results.
 Gather = Callable[[Callable[[Rows], Any]], Iterable[Any]]
 #: Of the ridges that explain as much up to this share, the nearest to the model's own is taken.
@@ -46,22 +46,31 @@ class Task(NamedTuple):
     rows: TrainingRows | None = None
 
 
-def with_readout(solution: _SolutionT, task: Task | None) -> _SolutionT:
+def with_readout(solution: Solution, task: Task | None) -> Solution:
     """Give a solution its corrected readout, which is computed when it is first needed."""
-    if task is None:
+    if task is None or solution.corrected or not (solution.leverage or solution.fits):
         return solution
-    y, everything, (amounts, rows) = solution.views[1], np.ones(1, bool), task
-    stack = Lazy(lambda: stack_of([solution], solution.x_score_covariance(), amounts))
-    scored = rows and rows.scored(lambda: [solution])
+    y, (amounts, rows) = solution.views[-1], task
+    fits = solution.fits or Lazy(
+        lambda: Fits([solution], ONE_VIEW[None], solution.x_score_covariance())
+    )
+    scored = rows and rows.scored(lambda: fits.get().solutions)
 
-    def discriminant() -> Discriminant | None:
-        if amounts is not None or not (scored or are_shares(y.mean)):
-            return None
-        found, left_out = stack.get().discriminants(everything, y.project)
-        return found.tempered(scored.get().temperature(left_out)) if scored else found
+    def readout() -> Readout:
+        solutions, needs, x_gram = fits.get()
+        stack, every_fit = stack_of(solutions, x_gram, amounts), np.ones(len(needs), bool)
+        classifier, temperature = None, 1.0
+        if scored or (not solution.consensus and amounts is None and are_shares(y.mean)):
+            classifier, left_out = stack.discriminants(every_fit, y.project)
+            temperature = scored.get().temperature(left_out) if scored else 1.0
+        if solution.consensus:
+            projections = tuple(fit.views[0].project for fit in solutions)
+            return StackedReadout(projections, needs, stack, temperature)
+        return FixedReadout(
+            stack.slopes(every_fit), classifier and classifier.tempered(temperature)
+        )
 
-    slopes = Lazy(lambda: stack.get().slopes(everything))
-    return replace(solution, corrected=LinearReadout(slopes, Lazy(discriminant)))
+    return replace(solution, corrected=Lazy(readout), fits=None)
 
 
 def stack_of(solutions: Sequence[Solution], x_gram: Array, amounts: Array | None) -> Stack:
@@ -149,9 +158,7 @@ def _left_out_fit(solution: Solution, y_cross: Array, both: Array, variance: Arr
 
 def scored_rows(solutions: Sequence[Solution], gather: Gather) -> ScoredRows:
     """Score some labelled training rows by each solution, in the order of a :class:`Stack`."""
-    models = [
-        replace(part.model(), y_slopes=None, discriminant=None, readouts={}) for part in solutions
-    ]
+    models = [replace(part.model(Options()), readout=None) for part in solutions]
     parts = gather(partial(_scored, models))
     scores, classes, weights = map(np.concatenate, zip(*parts, strict=True))
     return ScoredRows(scores, classes, weights / solutions[0].samples.row_weight)

@@ -7,15 +7,30 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from .._base.model import (
+    ONE_VIEW,
+    Confounds,
+    Consensus,
+    ConsensusReadout,
+    FixedReadout,
+    LinearModel,
+    Readout,
+)
 from .._core.column_stats import SampleCount
-from .._core.linalg import EPS, Array, column_dot, inverse_root, pad_columns, reciprocal, whitener
-from .._core.projection import Projection, widened
-from .._core.scatter.protocol import ScatterOperator
+from .._core.linalg import (
+    EPS,
+    Array,
+    inverse_root,
+    least_squares_slopes,
+    pad_columns,
+    reciprocal,
+    whitener,
+)
+from .._core.projection import Projection, mixed, widened
+from .._core.records import Lazy, stored
+from .._inputs.params import Options
 from .._models.alignment import CompactOptions, Spread, narrowed, narrowed_map, procrustes_alignment
-from .._models.lda import Discriminant
-from .._models.linear import Confounds, LinearModel, LinearReadout
-from .._models.protocol import Lazy
-from .eigenproblem import Eigenproblem
+from .._models.lda import Discriminant, are_shares
 from .held_out import RowCount
 
 #: A leverage with higher odds leaves only rounding in the residuals.
@@ -26,6 +41,7 @@ class NotEnoughData(ValueError):
     """The rows seen so far do not define a model."""
 
 
+@stored("view solution")
 @dataclass(frozen=True)
 class ViewSolution:
     """One view's mean, standard deviations, weights, and covariance with its own scores.
@@ -41,15 +57,6 @@ class ViewSolution:
     covariance: Array
     penalty: Array
     columns: Array | None = None
-
-    @classmethod
-    def of(
-        cls, eigen: Eigenproblem[ScatterOperator], view: int, weights: Array, covariance: Array
-    ) -> "ViewSolution":
-        """Describe a view of an eigenproblem."""
-        marginals, penalty = eigen.scatter.marginals, eigen.regularisers[view].plain_penalty
-        std = np.sqrt(marginals.diagonals[view] / marginals.samples.dof)
-        return cls(marginals.means[view], std, weights, covariance, penalty / marginals.samples.dof)
 
     def widen(self, matrix: Array) -> Array:
         """Give a matrix with a row for each of ``columns`` a row for every column."""
@@ -97,100 +104,144 @@ class Leverage(NamedTuple):
         )
 
 
+@stored("diagnostics")
+class Diagnostics(NamedTuple):
+    """How a solution was reached, and what may be wrong with it.
+
+    Its high correlations may be ``by_chance``. ``unresolved`` lists the views in which the rounding
+    of single-precision products matters. A sparse search may only have ``sampled`` the pairs of
+    columns. A stream counts the rows that it has shrunk, and has a ``warning`` if it is poor.
+    """
+
+    solver: str = "dense"
+    n_iter: int = 1
+    residuals: Array = np.zeros(0)
+    converged: bool = True
+    by_chance: bool = False
+    unresolved: tuple[int, ...] = ()
+    sampled: bool = False
+    n_outliers: int = 0
+    warning: str | None = None
+
+
+class Fits(NamedTuple):
+    """Two-view ``solutions``, the views that each ``needs``, and their X scores' covariance."""
+
+    solutions: Sequence["Solution"]
+    needs: Array
+    x_gram: Array
+
+
+@stored("solution", tally="samples", without="leverage fits")
 @dataclass(frozen=True)
 class Solution:
-    """Canonical pairs with unit-variance scores, strongest first.
+    """The components of X's views and then of any y, with unit-variance scores, strongest first.
 
-    ``regressions`` are the least-squares coefficients of each view on X's scores, with
-    rows as in its weights. Components beyond ``rank`` are zero. Covariances are divided by
-    ``samples.dof``. A solver gives the ``leverage``, from which the ``corrected`` readout is made.
+    ``correlations`` are those of the first two views, and ``values`` the singular values or
+    eigenvalues. ``regressions`` are each view's least squares on the scores of X's views, with rows
+    as in its weights. Components beyond ``rank`` are zero. Covariances are divided by
+    ``samples.dof``. X is one view, unless there is a ``consensus``.
+
+    The ``corrected`` readout is made from the ``leverage`` of two views, or from the ``fits`` of
+    several. A solver that has the views' spectra gives the correlations ``expected`` of new rows.
     """
 
     views: tuple[ViewSolution, ...]
     correlations: Array
-    singular_values: Array
+    values: Array
     regressions: tuple[Array, ...]
     rank: int
     samples: SampleCount
-    confounds: Confounds | None = field(default=None, kw_only=True)
-    leverage: Leverage | None = field(default=None, kw_only=True)
-    corrected: LinearReadout | None = field(default=None, kw_only=True)
+    ridges: tuple[float, ...] = ()
+    diagnostics: Diagnostics = field(default=Diagnostics())
+    confounds: Confounds | None = None
+    consensus: Consensus | None = None
+    importances: Array | None = None
+    expected: Lazy[Array] | None = None
+    likelihood: Any = None
+    corrected: Lazy[Readout] | None = None
+    leverage: Leverage | None = None
+    fits: Lazy[Fits] | None = None
 
     @property
     def width(self) -> int:
         """The number of components reported."""
         return len(self.correlations)
 
-    def model(self) -> LinearModel:
-        """Return what serves."""
-        projections = tuple(view.project for view in self.views)
-        readouts = self.readouts()
+    @property
+    def x_views(self) -> tuple[ViewSolution, ...]:
+        """The views that lie in X."""
+        return self.views[: len(self.consensus.first_columns) if self.consensus else 1]
+
+    def model(self, options: Options, training: Lazy[Readout] | None = None) -> LinearModel:
+        """Return what serves. Its readout is the corrected one, or the ``training`` one."""
+        has_ridge = any(view.penalty.any() for view in self.x_views)
+        corrects = options.readout == "corrected" or (options.readout == "auto" and has_ridge)
+        readout = self.corrected if corrects else None
+        if readout is None and len(self.views) > len(self.x_views):
+            readout = training or Lazy(self.training_readout)
+        power = options.correlation_power
+        factors = (abs(self.correlations) ** power,) * len(self.views) if power else ()
+        views = tuple(view.project for view in self.views)
         return LinearModel(
-            projections, self.correlations, self.confounds, *readouts["auto"], readouts=readouts
+            views, self.correlations, self.confounds, self.consensus, readout, factors
         )
 
-    def readouts(self) -> dict[str, LinearReadout]:
-        """Return the regression and the classifier for each value of ``readout``."""
-        training = LinearReadout(Lazy.of(self.regressions[1]), Lazy(self.discriminant))
-        corrected = self.corrected or training
-        automatic = corrected if self.views[0].penalty.any() else training
-        return {"training": training, "corrected": corrected, "auto": automatic}
+    def training_readout(self) -> Any:
+        """Return the least squares of y on X's training scores, and their classifier."""
+        y, gram, slopes = self.views[-1], self.x_score_covariance(), self.regressions[-1]
+        if self.consensus:
+            return ConsensusReadout(self.consensus, slopes @ gram, self.samples)
+        gram = gram * (self.samples.dof / self.samples.weight)
+        is_one_hot = are_shares(y.mean)
+        return FixedReadout(
+            slopes, Discriminant.of(gram, y.widen(slopes) @ gram, y.mean) if is_one_hot else None
+        )
+
+    def spreads(self, model: LinearModel) -> list[Spread]:
+        """Return each view's scores under a model, with their covariance with its columns."""
+        factors = model.factors or (None,) * len(self.views)
+        return [
+            Spread(
+                int(a >= model.n_in_x), replace(view.project, mixing=f), mixed(view.covariance, f)
+            )
+            for a, (view, f) in enumerate(zip(self.views, factors, strict=True))
+        ]
 
     def compact(self, model: LinearModel, options: CompactOptions) -> LinearModel:
-        """Return ``model`` with one readout, in some precision, and aligned if that is asked."""
-        dtype, alignment = options.dtype, None
-        if options.earlier:
-            # A view's covariance is with scores of unit variance, which its weights may not give.
-            factors = model.score_factors
-            spreads = [
-                Spread(
-                    side,
-                    replace(view.project, mixing=factors),
-                    view.covariance * (factors * column_dot(view.weights, view.covariance)),
-                )
-                for side, view in enumerate(self.views)
-            ]
-            alignment = procrustes_alignment(spreads, model.means, options.earlier)
-        y_slopes = discriminant = None
-        if options.regresses and model.y_slopes:
-            y_slopes = Lazy.of(narrowed(model.y_slopes.get(), reciprocal(self.views[1].std), dtype))
-        if options.classifies and model.discriminant:
-            discriminant = Lazy.of(model.discriminant.get())
+        """Return ``model`` in some precision, and aligned if that is asked."""
+        dtype, earlier, readout = (
+            options.dtype,
+            options.earlier,
+            model.readout and model.readout.get(),
+        )
+        if isinstance(readout, FixedReadout):
+            sizes, slopes = reciprocal(self.views[1].std), readout.slopes(ONE_VIEW)
+            readout = FixedReadout(
+                narrowed(slopes, sizes, dtype) if options.regresses else None,
+                readout.classifier if options.classifies else None,
+            )
         return replace(
             model,
             projections=tuple(narrowed_map(view.project, view.std, dtype) for view in self.views),
-            y_slopes=y_slopes,
-            discriminant=discriminant,
-            readouts={},
-            alignment=alignment,
-            power=0.0,
+            readout=Lazy.of(readout) if readout else None,
+            alignment=earlier and procrustes_alignment(self.spreads(model), model.means, earlier),
+            likelihood=model.likelihood and model.likelihood.without_rows(),
         )
 
-    def discriminant(self) -> Discriminant:
-        """Return the classifier of X's scores, if y is one-hot."""
-        y, biased = self.views[1], self.samples.dof / self.samples.weight
-        covariance = biased * self.x_score_covariance()
-        return Discriminant.of(covariance, y.widen(self.regressions[1]) @ covariance, y.mean)
-
     def reconstruct(self, scores: Array) -> Array:
-        """Return the least squares of X on its scores."""
-        x = self.views[0]
-        return x.widen(self.regressions[0] @ scores.T).T + x.mean
-
-    def importances(self) -> Array:
-        """Return the variable importance in projection (VIP) of each column of X.
-
-        It rests on the columns' correlations with y's scores, which the normal equations give.
-        """
-        x, y = self.views
-        y_correlations = self.regressions[1] @ self.x_score_covariance()
-        explained = np.square(y_correlations * reciprocal(y.std)[:, None]).sum(axis=0)
-        with_y = x.covariance + x.penalty[:, None] * x.weights
-        with_y *= reciprocal(x.std)[:, None] * (x.weights != 0)
-        return x.widen(importances(with_y, explained, len(x.mean)))
+        """Return the least squares of X on its scores, or on the consensus of all its views."""
+        if self.consensus:
+            mixing, covariance = self.consensus.mixing(np.ones(len(self.x_views), bool))
+            scores = scores @ least_squares_slopes(self.x_score_covariance() @ mixing, covariance).T
+        pairs = zip(self.x_views, self.regressions, strict=False)
+        return sum((view.widen(slopes @ scores.T).T for view, slopes in pairs), self.views[0].mean)
 
     def x_score_covariance(self) -> Array:
-        """Return the covariance of X's scores."""
+        """Return the covariance of the scores of X's views, side by side."""
+        if self.consensus:
+            size = len(self.x_views) * self.width
+            return self.consensus.gram[:size, :size]
         covariance = self.views[0].weights.T @ self.views[0].covariance
         return (covariance + covariance.T) / 2
 
@@ -201,18 +252,31 @@ class Solution:
             self,
             views=tuple(view.padded(width) for view in self.views),
             correlations=self.correlations[:width],
-            singular_values=self.singular_values[:width],
+            values=self.values[:width],
             regressions=tuple(part[:, :width] for part in self.regressions),
         )
 
-    def among(self, columns: Sequence[Array], means: Sequence[Array]) -> Self:
-        """Place a solution for some ``columns`` among all, which have these ``means``."""
+    def with_all_columns(self, columns: Sequence[Array], means: Sequence[Array]) -> Self:
+        """Place a solution for some ``columns`` among all of them, which have these ``means``."""
         parts = zip(self.views, columns, means, strict=True)
         views = tuple(
             view if len(kept) == len(mean) else replace(view, mean=mean, columns=kept)
             for view, kept, mean in parts
         )
         return replace(self, views=views)
+
+
+def pair_importances(solution: Solution) -> Array:
+    """Return the variable importance in projection (VIP) of X's columns, for two views.
+
+    It rests on the columns' correlations with y's scores, which the normal equations give.
+    """
+    x, y = solution.views
+    y_correlations = solution.regressions[1] @ solution.x_score_covariance()
+    explained = np.square(y_correlations * reciprocal(y.std)[:, None]).sum(axis=0)
+    with_y = x.covariance + x.penalty[:, None] * x.weights
+    with_y *= reciprocal(x.std)[:, None] * (x.weights != 0)
+    return x.widen(importances(with_y, explained, len(x.mean)))
 
 
 def importances(weights: Array, explained: Array, n_columns: int) -> Array:
@@ -255,6 +319,7 @@ def finish(
     singular_values: Array,
     width: int,
     samples: SampleCount,
+    ridges: tuple[float, ...] = (),
 ) -> Solution:
     """Scale, orient and pad raw canonical pairs.
 
@@ -275,6 +340,7 @@ def finish(
         tuple(part @ pad_columns(white @ white.T, width) for part in with_x_scores),
         rank,
         samples,
+        ridges,
     )
 
 

@@ -2,28 +2,24 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
+
+from sklearn.exceptions import ConvergenceWarning
 
 from .._core.classes import NewClasses
+from .._core.records import stored
 from .._core.rows import Block, Rows, feed
+from .._core.warn import Report, progress_bar, warn
+from .._inputs.params import check_count, check_number, draw_seed
 
-
-class Settings(Protocol):
-    """A solver's parameters, as a named tuple. The ``seed`` is drawn when a stream begins."""
-
-    @property
-    def seed(self) -> int:
-        """Seeds every random choice."""
-
-    def _replace(self, *, seed: int) -> Self: ...
-
-
-SettingsT = TypeVar("SettingsT", bound=Settings)
+#: A solver's parameters, as a named tuple with a ``seed``, which is drawn when a stream begins.
+SettingsT = TypeVar("SettingsT", bound=Any)
 _StateT = TypeVar("_StateT")
 #: Returns the state after one more block, given the state before it, if there is one.
 Step = Callable[[_StateT | None, Block], _StateT]
 
 
+@stored("stream")
 @dataclass(frozen=True)
 class Stream(Generic[SettingsT, _StateT]):
     """A solver's state, and the rows that wait for a full block.
@@ -37,6 +33,17 @@ class Stream(Generic[SettingsT, _StateT]):
     pending: Block = ()
     history: tuple[float, ...] = ()
     solution: Any = None
+
+    @classmethod
+    def resumed(cls, old: Self | None, settings: SettingsT, random_state: Any) -> Self:
+        """Return a stream whose new settings hold from the next rows on, or else an empty one."""
+        if old is None:
+            return cls(settings._replace(seed=draw_seed(random_state)))
+        return replace(old, settings=settings._replace(seed=old.settings.seed))
+
+    def without_rows(self) -> Self:
+        """``fit`` leaves no row waiting, so only a solver that keeps a sample has any to drop."""
+        return self
 
     def extended(
         self,
@@ -64,16 +71,38 @@ class Stream(Generic[SettingsT, _StateT]):
 
 @dataclass
 class Passes:
-    """The limits on the passes of ``fit``, and the objective after each so far."""
+    """The limits on the passes of ``fit``, and the objective after each so far.
+
+    ``line`` is one of progress, given the number of passes and the objective.
+    """
 
     max_iter: int
     tol: float
-    report: Callable[[int, float], None]
+    report: Report
+    line: str = "pass {}: objective {:.6f}"
     history: list[float] = field(default_factory=list)
     bar: Any = None
+
+    def __post_init__(self) -> None:
+        self.max_iter, self.tol = (
+            check_count("max_iter", self.max_iter),
+            check_number("tol", self.tol),
+        )
+
+    def run(self, name: str, train: Callable[["Passes"], tuple[Any, bool]]) -> Any:
+        """Return the stream that ``train`` gives, which also tells whether it converged."""
+        with progress_bar(name, self.max_iter) as self.bar:
+            stream, converged = train(self)
+        if not converged and self.max_iter > 1:
+            warn(
+                f"fit did not converge within max_iter={self.max_iter} passes. Raise max_iter "
+                "or tol.",
+                ConvergenceWarning,
+            )
+        return replace(stream, history=tuple(self.history))
 
     def record(self, objective: float) -> None:
         """Note the end of a pass."""
         self.history.append(objective)
         self.bar.update()
-        self.report(len(self.history), objective)
+        self.report(self.line.format(len(self.history), objective))

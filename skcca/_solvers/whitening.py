@@ -5,7 +5,6 @@ a direction of no variance from rounding error, so a view that is ill-conditione
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -45,73 +44,35 @@ class Whitening(Protocol):
 
 @dataclass(frozen=True)
 class SpectralWhitening:
-    """A view's principal axes, each over the root of its eigenvalue in ``B``."""
+    """A view's principal axes, each over the root of its eigenvalue in ``B``.
 
-    spectrum: Spectrum
+    For a tridiagonal form, ``W = Q @ inv(L.T)``, where ``L`` is the Cholesky factor of ``B`` there.
+    """
+
+    spectrum: Spectrum | Tridiagonal
     regulariser: Regulariser
 
-    @property
-    def _roots(self) -> Array:
-        return np.sqrt(self.regulariser.eigenvalues(self.spectrum.values))[:, None]
-
-    def whiten(self, coordinates: Array) -> Array:
+    def whiten(self, coordinates: Array, transposed: bool = False) -> Array:
         """Return ``W.T @ vectors``, given the vectors' coordinates on the axes."""
-        return coordinates / self._roots
+        spectrum, ridge = self.spectrum, self.regulariser
+        if isinstance(spectrum, Tridiagonal):
+            factor = spectrum.factor(ridge.gain, ridge.share)
+            return solve_bidiagonal(factor, coordinates, transposed)
+        return coordinates / np.sqrt(ridge.eigenvalues(spectrum.values))[:, None]
 
     def expand(self, coordinates: Array) -> Array:
-        """See :class:`Whitening`."""
-        return self.spectrum.expand(coordinates / self._roots)
+        return self.spectrum.expand(self.whiten(coordinates, transposed=True))
 
     def coordinates(self, vectors: Array) -> Array:
-        """See :class:`Whitening`."""
         return self.whiten(self.spectrum.coordinates(vectors))
 
     def reduce(self, rows: Centered) -> Array:
-        """See :class:`Whitening`."""
-        return self.spectrum.reduce(rows) / self._roots.T
+        return self.whiten(self.spectrum.reduce(rows).T).T
 
     def df(self) -> float:
-        """See :class:`Whitening`."""
         return float(self.hat().sum())
 
     def hat(self) -> Array:
-        """See :class:`Whitening`."""
-        return self.regulariser.hat(self.spectrum.values)
-
-
-@dataclass(frozen=True)
-class TridiagonalWhitening:
-    """``W = Q @ inv(L.T)``, where ``L`` is the Cholesky factor of ``B`` in tridiagonal form."""
-
-    spectrum: Tridiagonal
-    regulariser: Regulariser
-
-    @cached_property
-    def _factor(self) -> Array:
-        return self.spectrum.factor(self.regulariser.gain, self.regulariser.share)
-
-    def whiten(self, coordinates: Array) -> Array:
-        """Return ``W.T @ vectors``, given the vectors' coordinates in that form."""
-        return solve_bidiagonal(self._factor, coordinates, transposed=False)
-
-    def expand(self, coordinates: Array) -> Array:
-        """See :class:`Whitening`."""
-        return self.spectrum.expand(solve_bidiagonal(self._factor, coordinates, transposed=True))
-
-    def coordinates(self, vectors: Array) -> Array:
-        """See :class:`Whitening`."""
-        return self.whiten(self.spectrum.coordinates(vectors))
-
-    def reduce(self, rows: Centered) -> Array:
-        """See :class:`Whitening`."""
-        return self.coordinates(rows.formed().T).T
-
-    def df(self) -> float:
-        """See :class:`Whitening`."""
-        return float(self.hat().sum())
-
-    def hat(self) -> Array:
-        """See :class:`Whitening`."""
         return self.regulariser.hat(self.spectrum.values)
 
 
@@ -145,21 +106,18 @@ class CholeskyWhitening:
         return cls(factor, scale[:, None], plain, unit, regulariser)
 
     def expand(self, coordinates: Array) -> Array:
-        """See :class:`Whitening`."""
         return self.scale * blas.dtrsm(1.0, self.factor, coordinates, lower=True, trans_a=True)
 
     def coordinates(self, vectors: Array) -> Array:
-        """See :class:`Whitening`. Either layout is solved in place."""
+        """Either layout is solved in place."""
         if (scaled := self.scale * vectors).flags.f_contiguous:
             return blas.dtrsm(1.0, self.factor, scaled, lower=True, overwrite_b=True)
         return blas.dtrsm(1.0, self.factor, scaled.T, 1, True, True, overwrite_b=True).T
 
     def reduce(self, rows: Centered) -> Array:
-        """See :class:`Whitening`."""
         return self.coordinates(rows.formed().T).T
 
     def df(self) -> float:
-        """See :class:`Whitening`."""
         terms = np.tril(lapack.dpotri(self.factor, lower=True)[0]) * self.scale
         terms *= self.scale.T
         terms *= self.plain
@@ -168,7 +126,6 @@ class CholeskyWhitening:
         )
 
     def hat(self) -> Array:
-        """See :class:`Whitening`."""
         values = linalg.eigvalsh(self.plain * self.unit * self.unit[:, None], check_finite=False)
         return self.regulariser.hat(values[values > len(values) * EPS * values[-1]])
 
@@ -203,27 +160,22 @@ class KernelWhitening:
         return cls(rows, roots, factor, order[:rank] - 1, inner) if inner else None
 
     def expand(self, coordinates: Array) -> Array:
-        """See :class:`Whitening`."""
         mix, triangle = np.zeros((len(self.roots), coordinates.shape[1])), self.factor[self.pivots]
         mix[self.pivots] = blas.dtrsm(1.0, triangle.T, self.inner.expand(coordinates))
         return self.inner.regulariser.unit[:, None] ** 2 * self.rows.tdot(self.roots * mix)
 
     def coordinates(self, vectors: Array) -> Array:
-        """See :class:`Whitening`."""
         products = self.roots * self.rows.dot(self.inner.regulariser.unit[:, None] ** 2 * vectors)
         triangle, products = self.factor[self.pivots], products[self.pivots]
         return self.inner.coordinates(blas.dtrsm(1.0, triangle.T, products, trans_a=True))
 
     def reduce(self, rows: Centered) -> Array:
-        """See :class:`Whitening`."""
         return self.inner.coordinates((self.factor / self.roots).T).T
 
     def df(self) -> float:
-        """See :class:`Whitening`."""
         return self.inner.df()
 
     def hat(self) -> Array:
-        """See :class:`Whitening`."""
         return self.inner.hat()
 
 

@@ -11,9 +11,10 @@ from scipy.linalg import block_diag
 from scipy.optimize import nnls
 
 from .._core.column_stats import SampleCount
-from .._core.linalg import Array, column_dot, eigenpairs, reciprocal, whitener
 from .._core.projection import Projection
+from .._core.records import stored
 from .._models.lda import Discriminant, class_means
+from .plain import Array, column_dot, eigenpairs, reciprocal, whitener
 
 #: Scores that show no signal keep this share of their slope, so that their order survives.
 _LEAST_SLOPE = 1e-3
@@ -27,6 +28,7 @@ _N_RIDGES, _REACH = 40, 100.0
 _TIE = 1e-6
 
 
+@stored("left-out moments")
 @dataclass(frozen=True)
 class LeftOutMoments:
     """The ``covariance`` of ``Z`` and ``D`` side by side, and y's covariance with both.
@@ -199,20 +201,19 @@ def _gains(penalties: Array) -> Array:
     return 1 / (1 + shares[:, None] * penalties)
 
 
+@stored("views readout 3")
 @dataclass(frozen=True)
 class ViewsReadout3:
-    """The readout of several views, from the ``projections`` to their own scores."""
+    """The readout of several views, from their own scores."""
 
-    projections: tuple[Projection, ...]
     moments: LeftOutMoments
+    projections = ()
 
     def slopes(self, present: Array) -> Array:
-        """See :class:`ViewsReadout`."""
         kept = np.repeat(present, self.moments.n_components)
         return self.moments.restricted(kept).regression() @ np.eye(len(kept))[kept]
 
     def discriminant(self, present: Array, y: Projection) -> Discriminant:
-        """See :class:`ViewsReadout`."""
         kept = np.repeat(present, self.moments.n_components)
         moments = self.moments.restricted(kept)
         found = replace(moments, cross=y.widen(moments.cross)).discriminant(y.mean)

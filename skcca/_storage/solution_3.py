@@ -1,51 +1,57 @@
 """Solving a model of format version 3 or earlier once, on loading, as its own release did.
 
 Those pickles hold no solution. Their "auto" ridges came from a rule, and load as the numbers that
-it gave. Their corrected readout is that of ``readout_3.py``.
+it gave. Their corrected readout is that of ``readout_3.py``. Unlike a migration, this needs today's
+solvers, for problems that have a single answer. The stored models in the tests hold it to theirs.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 from scipy.linalg import block_diag
 
+from .._base.estimator import Learned
+from .._base.model import FixedReadout, Readout
 from .._core.column_stats import SampleCount
 from .._core.linalg import Array, reciprocal, whitener
+from .._core.records import Lazy
 from .._core.scatter.protocol import Scatter, ridge_unit
+from .._core.scatter.spectrum import view_spectrum
 from .._core.sufficient_stats import SufficientStatistics
-from .._inputs.views import by_view, partition_of, view_names
+from .._inputs.views import by_view, view_names, view_widths
 from .._models.lda import are_shares
-from .._models.linear import LinearReadout
-from .._models.protocol import Lazy
 from .._solvers.eigenproblem import Eigenproblem
 from .._solvers.held_out import RowCount
 from .._solvers.leverage import support_df, uncorrelated_df, view_df
 from .._solvers.multiview.dispatch import MultiviewProblem
-from .._solvers.multiview.solution import MultiviewSolution, views_of
+from .._solvers.multiview.solution import views_of
 from .._solvers.preparation import Prepared
 from .._solvers.regulariser import Regulariser, oas_ridge
 from .._solvers.ridge.cv import RidgeSearch
-from .._solvers.ridge.probabilistic import GaussianProblem, GaussianSolution
+from .._solvers.ridge.probabilistic import GaussianProblem
 from .._solvers.solution import Leverage, Solution, ViewSolution
+from .._solvers.sparse.als import MultiStartALS
+from .._solvers.sparse.deflation import Deflation
+from .._solvers.sparse.search import SparseSearch
+from .._solvers.sparse.starts import Starts, strongest_columns
 from .._solvers.stochastic.batch import stream_ridges
 from .._solvers.stochastic.subspace import Subspace
-from .._solvers.stochastic.training import Stepper, StochasticStream, StreamSolution
-from .learned import Learned
+from .._solvers.stochastic.training import Stepper, StochasticStream
+from .codec import SOLVING
+from .plain import Plain
 from .readout_3 import ViewsReadout3, left_out_moments
-from .version_3 import with_confounds
-
-SolutionT = TypeVar("SolutionT", bound=Solution)
 
 
-def solve(estimator: Any, learned: Learned[Any]) -> Any:
+def solve(estimator: Any, stored: Plain) -> Solution | None:
     """Return an exact estimator's solution, and set its "auto" ridges to numbers.
 
     A stream is solved already, and is given its readout here. Any other model gives None.
     """
-    state = learned.state
-    if isinstance(getattr(state, "solution", None), StreamSolution):
+    learned = estimator._learned
+    schema, state = learned.schema, learned.state
+    if isinstance(getattr(state, "solution", None), Solution):
         learned = replace(learned, state=replace(state, solution=_with_ridges(state)))
         solution = _with_readout(
             estimator._solve(state.settings, learned), state.settings.scales[0]
@@ -53,37 +59,91 @@ def solve(estimator: Any, learned: Learned[Any]) -> Any:
         estimator._learned = replace(learned, state=replace(state, solution=solution))
     if not isinstance(state, SufficientStatistics | RidgeSearch):
         return None
-    problem = estimator._current_problem(learned)
-    scatter = (state.statistics if isinstance(state, RidgeSearch) else state).scatter()
-    schema, scale = learned.schema, problem.scales[0]
-    views = (
-        views_of(scatter, view_names(schema), partition_of(schema).columns)
-        if schema.partition
-        else ()
+    problem, scatter = (
+        estimator._current_problem(learned),
+        (state.statistics if isinstance(state, RidgeSearch) else state).scatter(),
     )
+    views = schema.partition and views_of(scatter, view_names(schema), schema.partition.columns)
     prepared = Prepared.of(
         scatter, problem.scales, getattr(problem, "confounds", ()), views
     ).scatter
-
     given, ridges = problem.ridges, _ridges(prepared, problem)
     if isinstance(problem, MultiviewProblem):
-        problem = problem._replace(keeps_trace=tuple(isinstance(k, str) for k in given))
-    solution = estimator._solve(problem._replace(ridges=ridges), learned)
-    _set_ridges(
-        estimator,
-        learned,
-        [new if old == "auto" else old for old, new in zip(given, ridges, strict=True)],
-    )
-
-    n_confounds = prepared.marginals.n_confounds
-    if isinstance(solution, MultiviewSolution):
+        is_first_release = stored["schema"].get("is_format_2", True)
+        if is_first_release and schema.partition and estimator.n_components is None:
+            problem = _with_first_count(estimator, problem, prepared)
+        keeps_trace = tuple(isinstance(k, str) for k in given)
+        problem = _Problem(
+            **vars(problem) | {"ridges": ridges},
+            keeps_trace=keeps_trace,
+            is_first_release=is_first_release,
+        )
+    else:
+        problem = problem._replace(ridges=ridges)
+    solution = estimator._solve(problem, learned)
+    numbers = [new if old == "auto" else old for old, new in zip(given, ridges, strict=True)]
+    _set_ridges(estimator, learned, numbers)
+    if solution.consensus:
         return _with_views_readout(solution, prepared, problem)
-    if isinstance(solution, GaussianSolution):
-        return replace(solution, canonical=_with_readout(solution.canonical, scale))
-    return _with_readout(solution, scale, n_confounds)
+    return _with_readout(solution, problem.scales[0], prepared.marginals.n_confounds)
 
 
-def _with_ridges(stream: StochasticStream) -> StreamSolution:
+SOLVING.update(dict.fromkeys((1, 2, 3), solve))
+
+
+@dataclass(frozen=True)
+class _Problem(MultiviewProblem):
+    """Numeric ridges, of which some came from a rule that ``keeps_trace``."""
+
+    keeps_trace: tuple[bool, ...] = ()
+    is_first_release: bool = False
+
+    def eigenproblem(self, scatter: Scatter, ridges: Sequence[float] = ()) -> Eigenproblem[Scatter]:
+        return Eigenproblem.of(scatter, cast(Any, self.ridges), self.links, self.keeps_trace)
+
+    def search(self, eigen: Eigenproblem[Scatter], seed: int) -> SparseSearch:
+        if self.is_first_release:
+            return _FirstSearch(eigen, self.n_init, seed, _FirstALS)
+        return super().search(eigen, seed)
+
+
+class _FirstSearch(SparseSearch):
+    """The search of release 0.1.0. Today's can end at another local optimum, with other columns."""
+
+    def starts(self, earlier: Deflation, count: int) -> Starts:
+        """Count the deflation's cost in the columns' variances, and take the views as given."""
+        eigen = self.eigen
+        costs = (np.square(earlier.cost(view)).sum(axis=1) for view in eigen.views)
+        diagonals = list(map(np.add, eigen.diagonals, costs))
+        return strongest_columns(eigen, earlier, count, self.seed, diagonals)._replace(
+            strongest=[int((diagonal > 0).argmax()) for diagonal in eigen.diagonals],
+            order=list(eigen.views),
+        )
+
+
+class _FirstALS(MultiStartALS):
+    """Solves for the views' lengths before each view's update, in place of a Gauss-Seidel step."""
+
+    def _update(self, view: int, size: int, is_started: bool) -> None:
+        if is_started:
+            self._solve_mixes()
+        super()._update(view, size, is_started=False)
+
+
+def _with_first_count(estimator: Any, problem: MultiviewProblem, scatter: Scatter) -> Any:
+    """Release 0.1.0 kept no more components than the narrowest view of X allows."""
+    schema, n_in_x = estimator._schema, max(len(estimator._schema.partition.names), 2)
+    if problem.n_components:
+        ranks = view_widths(schema)
+    else:
+        ranks = [len(view_spectrum(scatter, a, None).values) for a in range(len(problem.ridges))]
+    is_listed = problem.counts and len(set(problem.counts)) > 1
+    if min(ranks[:n_in_x]) < (problem.n_components or sorted(ranks)[-2]) and not is_listed:
+        estimator.n_components = min(ranks[:n_in_x])
+    return estimator._problem(schema)
+
+
+def _with_ridges(stream: StochasticStream) -> Solution:
     """Give a stream's solution its penalties, and X the degrees of freedom that it then had."""
     solution, settings, views, ridges = stream.solution, stream.settings, [], []
     for view, k, scale in zip(solution.views, solution.ridges, settings.scales, strict=True):
@@ -114,7 +174,7 @@ def _with_ridges(stream: StochasticStream) -> StreamSolution:
         return float(np.vdot(white, covariance @ white))
 
     leverage = Leverage(Lazy(df), RowCount.of_samples(solution.samples))
-    found: StreamSolution = replace(solution, views=tuple(views), leverage=leverage)
+    found: Solution = replace(solution, views=tuple(views), leverage=leverage)
     return found
 
 
@@ -189,70 +249,60 @@ def _penalty(view: ViewSolution) -> Array:
     return view.weights.T @ (view.penalty[:, None] * view.weights)
 
 
-def _with_readout(solution: SolutionT, scale: bool, n_confounds: int = 0) -> SolutionT:
+def _with_readout(solution: Solution, scale: bool, n_confounds: int = 0) -> Solution:
     (x, y), m, leverage = solution.views, solution.width, solution.leverage
     assert leverage is not None
 
-    @Lazy
-    def moments() -> Any:
+    def readout() -> Readout:
         x_gram = solution.x_score_covariance()
         y_cross = np.hstack([solution.regressions[1] @ x_gram, y.covariance])
         y_rows = y.weights.T @ y_cross
         gram = np.vstack([np.hstack([x_gram, y_rows[:, :m].T]), y_rows])
         odds = _odds(leverage.df.get(), leverage.selection, solution.samples, n_confounds)
         targets = np.eye(2 * m, m, -m)
-        return left_out_moments(
+        moments = left_out_moments(
             gram, y_cross, targets, _penalty(x), odds * np.ones(m), y.std, scale, solution.samples
         )
+        by_class = replace(moments, cross=y.widen(moments.cross))
+        classifier = by_class.discriminant(y.mean) if are_shares(y.mean) else None
+        return FixedReadout(moments.regression(), classifier)
 
-    @Lazy
-    def discriminant() -> Any:
-        if not are_shares(y.mean):
-            return None
-        return replace(moments.get(), cross=y.widen(moments.get().cross)).discriminant(y.mean)
-
-    slopes = Lazy(lambda: moments.get().regression())
-    return replace(solution, corrected=LinearReadout(slopes, discriminant))
+    return replace(solution, corrected=Lazy(readout))
 
 
 def _with_views_readout(
-    solution: MultiviewSolution, scatter: Scatter, problem: MultiviewProblem
-) -> MultiviewSolution:
-    if solution.fits is None:
+    solution: Solution, scatter: Scatter, problem: MultiviewProblem
+) -> Solution:
+    if solution.fits is None or (consensus := solution.consensus) is None:
         return solution
-    maps, (*in_x, y) = solution.maps, solution.views
-    eigen = Eigenproblem.of(
-        scatter, solution.ridges, keeps_trace=problem.keeps_trace, design=np.array(problem.design)
-    )
+    (*in_x, y), eigen = solution.views, problem.eigenproblem(scatter)
 
     def odds(view: int) -> Array:
+        weights = in_x[view].weights
+        if solution.confounds:
+            columns = in_x[view].columns
+            weights = weights[
+                ~np.isin(np.arange(len(weights)) if columns is None else columns, problem.confounds)
+            ]
         df, selection = (
-            support_df(eigen, view, in_x[view].weights)
+            support_df(eigen, view, weights)
             if problem.selects(scatter)
-            else (view_df(eigen, view) * in_x[view].weights.any(axis=0), 0.0)
+            else (view_df(eigen, view) * weights.any(axis=0), 0.0)
         )
-        return _odds(df, selection, maps.samples, scatter.marginals.n_confounds)
+        return np.asarray(_odds(df, selection, solution.samples, scatter.marginals.n_confounds))
 
-    def readout() -> ViewsReadout3:
+    def readout() -> Readout:
         links = np.array(problem.design) * (1 - np.eye(len(solution.views)))
-        targets = maps.mixes.ravel()[:, None] * np.kron(links[:, :-1], np.eye(solution.width))
         moments = left_out_moments(
-            maps.gram,
-            solution.crosses[-1],
-            targets,
+            consensus.gram,
+            np.hstack([solution.regressions[-1] @ solution.x_score_covariance(), y.covariance]),
+            consensus.mixes.ravel()[:, None] * np.kron(links[:, :-1], np.eye(solution.width)),
             block_diag(*map(_penalty, in_x)),
             np.concatenate(list(map(odds, range(len(in_x))))),
             y.std,
             bool(problem.scales[0]),
-            maps.samples,
+            solution.samples,
         )
-        projections = tuple(
-            replace(
-                view.project,
-                **with_confounds(np.asarray(view.columns), view.weights, maps.confounds, weights),
-            )
-            for view, weights in zip(in_x, maps.confound_weights, strict=False)
-        )
-        return ViewsReadout3(projections, moments)
+        return ViewsReadout3(moments)
 
     return replace(solution, corrected=Lazy(readout), fits=None)

@@ -9,17 +9,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from .._core.linalg import (
+from .plain import (
     EPS,
     Array,
+    Plain,
     column_dot,
     eigenpairs,
     inverse_root,
     pad_columns,
     reciprocal,
+    record,
+    rewrite,
     whitener,
 )
-from .plain import Plain, record, rewrite
 
 #: The keys that version 2 added to each record, with the values that describe a model of version 1.
 _ADDED_KEYS: dict[str, Plain] = {

@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.linalg import column_dot, inverse_root, reciprocal
-from .plain import Plain, record, rewrite
+from .plain import Plain, column_dot, inverse_root, reciprocal, record, rewrite
 
 _COMPACT = ("compact pair", "compact gaussian", "joint maps", "compact coder")
 
@@ -23,7 +22,7 @@ def migrate(model: Plain) -> Plain:
     rules = {
         "model": _model,
         "layout": lambda old: old | {"labels": old["labels"] and tuple(map(_label, old["labels"]))},
-        "schema": lambda old: old | {"imputer": None, "is_format_2": True},
+        "schema": lambda old: old | {"imputer": None},
         "compact pair": _linear_model,
         "compact gaussian": _linear_model,
         "joint maps": lambda old: old | {"left_out": None},

@@ -5,12 +5,12 @@ It also stores the solution, which ``solution_3.py`` finds for an earlier pickle
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from .._core.linalg import Array
-from .plain import Plain, record, rewrite
+from .plain import Array, Plain, record, rewrite
 
 #: Extremes that were never recorded are put this many standard deviations from the mean.
 _REACH = 3.0
@@ -29,12 +29,14 @@ def migrate(model: Plain) -> Plain:
         "compact coder": lambda old: old | {"regressor": None},
         "fences": lambda old: old | {"counts": np.ones(len(old["columns"]))},
         "tally": _tally,
-        "summary": lambda old: old | {"measured": ()},
+        "summary": _summary,
         "moments": _moments,
         "sparse moments": _sparse_moments,
         "ridge problem": lambda old: old | {"scales": (old["scale"],) * 2},
         "view solution": lambda old: old | {"penalty": np.zeros(len(old["std"]))},
-        "solution": lambda old: old | {"corrected": None},
+        "solution": _solution,
+        "compact pair": _compact_pair,
+        "compact gaussian": _compact_pair,
         "columns": lambda old: old | {"extremes": _extremes(old["mean"], old["variance"])},
         "stream state": lambda old: old | {"n_outliers": len(old["outliers"])},
         "sketch": _sketch,
@@ -48,8 +50,11 @@ def migrate(model: Plain) -> Plain:
 def migrate_parameters(attributes: Plain, model: Plain | None) -> Plain:
     """Tell a model that read labels to classify, and give ridges their numbers.
 
-    Those are a stream's for "auto", and 1 for the views that a dict left out.
+    Those are a stream's for "auto", and 1 for the views that a dict left out. A compact copy
+    takes its ``correlation_power`` into ``model``.
     """
+    if model and model["compact"] and (power := attributes.get("correlation_power")):
+        model["compact"]["factors"] = (abs(model["compact"]["correlations"]) ** power,) * 2
     if model and model["schema"]["y"]["classes"] is not None:
         attributes = attributes | {"target_type": "labels"}
     if model and (state := model["state"]) and "metric_rank" in state.get("settings", ()):
@@ -61,6 +66,12 @@ def migrate_parameters(attributes: Plain, model: Plain | None) -> Plain:
     has_y = bool(schema["y"]["layout"]["width"] or schema["y"]["classes"] is not None)
     names = *schema["partition"]["names"], *("y",) * has_y
     return attributes | {"ridge": dict.fromkeys(names, 1.0) | dict(attributes["ridge"])}
+
+
+def _summary(old: Plain) -> Plain:
+    """Dense rows were told by a ``review_bytes`` of 0."""
+    limit = old["review_bytes"]
+    return old | {"measured": (), "are_sparse": limit > 0, "review_bytes": limit or 2**20}
 
 
 def _tally(old: Plain) -> Plain:
@@ -139,19 +150,55 @@ def _sparse_moments(old: Plain) -> Plain:
     return old | {"extremes": tuple(extremes)}
 
 
+def _solution(old: Plain) -> Plain:
+    """Only a stochastic stream stored one."""
+    diagnostics = record(
+        "diagnostics", solver="", n_iter=1, residuals=np.zeros(0), converged=True, by_chance=False,
+        unresolved=(), sampled=False, n_outliers=old["n_outliers"], warning=old["warning"],
+    )  # fmt: skip
+    absent = dict.fromkeys(("consensus", "importances", "expected", "likelihood", "corrected"))
+    return old | absent | {"values": old["singular_values"], "diagnostics": diagnostics}
+
+
+def _linear_model(old: Plain, readout: Plain | None, **changes: Any) -> Plain:
+    lazy = readout and record("lazy", value=readout)
+    absent = {"consensus": None, "factors": (), "likelihood": None}
+    return old | absent | {"record": "linear model", "readout": lazy} | changes
+
+
+def _compact_pair(old: Plain) -> Plain:
+    slopes, classifier = (old[key] and old[key]["value"] for key in ("y_slopes", "discriminant"))
+    readout = record("fixed readout", y_slopes=slopes, classifier=classifier)
+    if "rho" not in old:
+        return _linear_model(old, readout)
+    likelihood = record("likelihood", marginals=old["marginals"], rho=old["rho"])
+    return _linear_model(old, readout, likelihood=likelihood)
+
+
 def _joint_maps(old: Plain) -> Plain:
-    if old["left_out"] is None:
-        return old
-    parts = zip(old["projections"], old["confound_weights"], old["first_columns"], strict=False)
-    projections = tuple(
-        view | with_confounds(view["columns"], view["weights"], old["confounds"], weights)
-        for view, weights, _ in parts
+    """The projections of X's views now subtract the confounds themselves."""
+    views, confounds, of_confounds = (
+        list(old["projections"]),
+        old["confounds"],
+        old["confound_weights"],
     )
-    readout = record("views readout 3", projections=projections, moments=old["left_out"]["value"])
-    return old | {"left_out": record("lazy", value=readout)}
-
-
-def with_confounds(columns: Array, weights: Array, confounds: Array, of_confounds: Array) -> Plain:
-    """Return the columns and the weights of a view's projection that subtracts the confounds."""
-    order = np.argsort(every := np.concatenate([columns, confounds]))
-    return {"columns": every[order], "weights": np.vstack([weights, of_confounds])[order]}
+    for a, view in enumerate(views[: len(old["first_columns"])]):
+        order = np.argsort(columns := np.concatenate([view["columns"], confounds]))
+        weights = np.vstack([view["weights"], of_confounds[a]])
+        views[a] = view | {"columns": columns[order], "weights": weights[order]}
+    consensus = record("consensus", **{key: old[key] for key in ("first_columns", "mixes", "gram")})
+    readout = record(
+        "consensus readout", consensus=consensus, y_cross=old["y_cross"], samples=old["tally"]
+    )
+    if old["left_out"]:
+        readout = record("views readout 3", moments=old["left_out"]["value"])
+    has_y, width = len(views) > len(old["first_columns"]), old["mixes"].shape[1]
+    found = record("confounds", columns=confounds, y_weights=of_confounds[-1] * has_y)
+    return _linear_model(
+        old,
+        readout,
+        projections=tuple(views),
+        correlations=old["gram"].diagonal(width)[:width],
+        confounds=found if len(confounds) else None,
+        consensus=consensus,
+    )

@@ -2,31 +2,34 @@
 
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
 
 from .._base.attributes import fitted
-from .._base.diagnostics import warn_if_beyond_rank, warn_of_clipping
+from .._base.diagnostics import warn_of_clipping, with_warnings
+from .._base.estimator import Learned
 from .._base.linear import PairedScoresMixin
-from .._base.streaming import OnlineEstimator
+from .._base.streaming import N_PASSES, OBJECTIVE_HISTORY, StreamingEstimator
 from .._core.classes import NewClasses
 from .._core.linalg import Array
 from .._core.rows import joined
 from .._inputs.pairs import PairedData
-from .._inputs.params import check_count, check_flag, check_number
+from .._inputs.params import check_count, check_flag, check_number, draw_seed
 from .._inputs.reading import Schema
-from .._solvers.deep import DeepState, DeepStream, NetworkSettings
-from .._solvers.solution import require_rows
+from .._solvers.deep import DeepStream, NetworkSettings
+from .._solvers.solution import Diagnostics, require_rows
 from .._solvers.stream import Passes
-from .._storage.learned import Learned
 from ._networks import Networks, resolved_device
 from ._readout import DeepModel, measure
 from ._training import extend_networks, fit_networks, with_classes
 
 
-class DeepCCA(PairedScoresMixin[DeepModel], OnlineEstimator[NetworkSettings, DeepState, DeepModel]):
+class DeepCCA(
+    PairedScoresMixin[DeepModel], StreamingEstimator[NetworkSettings, DeepStream, DeepModel]
+):
     """Deep canonical correlation analysis, trained with :class:`StreamingCCALoss` and Adam.
 
     Features may be much wider than a batch. The scores come from an exact CCA of the
@@ -113,7 +116,6 @@ class DeepCCA(PairedScoresMixin[DeepModel], OnlineEstimator[NetworkSettings, Dee
     """
 
     _fixed_parameters = ("n_components", "scale")
-    _progress = "epoch {}: objective {:.4f}"
 
     def __init__(
         self,
@@ -152,6 +154,7 @@ class DeepCCA(PairedScoresMixin[DeepModel], OnlineEstimator[NetworkSettings, Dee
         self.random_state = random_state
         self.verbose = verbose
 
+    objective_history_, n_iter_ = OBJECTIVE_HISTORY, N_PASSES
     x_encoder_ = fitted(lambda self: self._solution.networks.encoders[0])
     y_encoder_ = fitted(lambda self: self._solution.networks.encoders[1])
     canonical_correlations_ = fitted(lambda self: self._solution.cca.correlations)
@@ -172,6 +175,7 @@ class DeepCCA(PairedScoresMixin[DeepModel], OnlineEstimator[NetworkSettings, Dee
                 raise TypeError(f"{name} must be a torch.nn.Module or None.")
         if np.ndim(self.layer_sizes) != 1 or not len(self.layer_sizes):
             raise ValueError(f"layer_sizes must be a non-empty tuple; got {self.layer_sizes!r}.")
+        self._passes()
         check_flag("early_stopping", self.early_stopping)
         check_number("validation_fraction", self.validation_fraction, positive=True, maximum=0.9)
         check_count("n_iter_no_change", self.n_iter_no_change)
@@ -194,8 +198,10 @@ class DeepCCA(PairedScoresMixin[DeepModel], OnlineEstimator[NetworkSettings, Dee
             if state.settings.layer_sizes != problem.layer_sizes:
                 raise ValueError("layer_sizes changed in mid-stream. Set it back, or call fit.")
             problem = problem._replace(shares_weights=state.settings.shares_weights)
-        stream, chunks = self._resumed(state, problem), data.densified().chunks()
-        return extend_networks(stream, chunks, problem.batch_size, self._templates)
+        stream = DeepStream.resumed(state, problem, self.random_state)
+        return extend_networks(
+            stream, data.densified().chunks(), problem.batch_size, self._templates
+        )
 
     def _with_classes(self, state: DeepStream, new: NewClasses, schema: Schema) -> DeepStream:
         if self.y_encoder is not None:
@@ -211,11 +217,16 @@ class DeepCCA(PairedScoresMixin[DeepModel], OnlineEstimator[NetworkSettings, Dee
         now, before = (model._model.scorers[0](rows) for model in (self, earlier))
         return (now - now.mean(axis=0)).T @ before
 
-    def _fit_passes(
-        self, settings: NetworkSettings, data: PairedData, passes: Passes
-    ) -> tuple[DeepStream, bool]:
+    def _passes(self) -> Passes:
+        return Passes(self.max_iter, self.tol, self._report, "epoch {}: objective {:.4f}")
+
+    def _fit(self, problem: NetworkSettings, data: PairedData) -> Any:
+        settings = problem._replace(seed=draw_seed(self.random_state))
         fraction, patience = self.validation_fraction * self.early_stopping, self.n_iter_no_change
-        return fit_networks(settings, data.densified(), passes, self._templates, fraction, patience)
+        train = partial(
+            fit_networks, settings, data.densified(), self._templates, fraction, patience
+        )
+        return self._passes().run(type(self).__name__, train)
 
     def _current_problem(self, learned: Learned[DeepStream]) -> NetworkSettings:
         return learned.state.settings._replace(device=self.device)
@@ -238,6 +249,8 @@ class DeepCCA(PairedScoresMixin[DeepModel], OnlineEstimator[NetworkSettings, Dee
         networks = Networks(problem, self._templates, state.snapshot)
         readout = state.readout or measure(networks, state.stats, state.recent + stream.pending)
         solution = DeepModel.read(networks, state.stats, readout, stream.pending)
-        warn_if_beyond_rank(solution.cca.width, solution.cca.rank)
+        with_warnings(
+            replace(solution.cca, diagnostics=Diagnostics())
+        )  # which leaves that of its rank
         warn_of_clipping(state.stats, learned.schema)
         return solution

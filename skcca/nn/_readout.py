@@ -7,14 +7,15 @@ from typing import Self
 
 import numpy as np
 
+from .._base.model import RowMap
 from .._core.centered import Centered, project
 from .._core.linalg import Array, Matrix
 from .._core.rows import Block, Rows, joined
 from .._core.running_stats import RunningStats
 from .._core.scatter.storages import DenseScatter
 from .._core.sufficient_stats import SufficientStatistics
+from .._inputs.params import Options
 from .._models.lda import Discriminant
-from .._models.protocol import RowMap
 from .._solvers.deep import DeepReadout
 from .._solvers.ridge.dense import DenseSolver
 from .._solvers.solution import NotEnoughData, Solution, require_variation
@@ -81,27 +82,23 @@ class DeepModel:
 
     @property
     def scorers(self) -> list[RowMap]:
-        """See :class:`PairedModel`."""
         return [partial(self._scores, side) for side in (0, 1)]
 
     @property
     def confound_scorer(self) -> None:
         """See :class:`PairedModel`."""
 
-    def model(self) -> Self:
+    def model(self, options: Options) -> Self:
         """Return what serves, which is all of this solution."""
         return self
 
     def canonical_scores(self, views: Sequence[Matrix]) -> list[Array]:
-        """See :class:`PairedModel`."""
         return [self._scores(side, rows) for side, rows in enumerate(views)]
 
     def predict(self, rows: Matrix) -> Array:
-        """See :class:`Model`."""
         return self._expected(1, self._scores(0, rows))
 
     def decision_function(self, rows: Matrix) -> Array:
-        """See :class:`Model`."""
         return self._discriminant(self._scores(0, rows))
 
     def reconstruct(self, scores: Array) -> Array:

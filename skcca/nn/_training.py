@@ -49,10 +49,10 @@ def extend_networks(
 def fit_networks(
     settings: NetworkSettings,
     data: PairedData,
-    passes: Passes,
     templates: Sequence[Any],
     validation_fraction: float,
     n_iter_no_change: int,
+    passes: Passes,
 ) -> tuple[DeepStream, bool]:
     """Train until epochs bring no gain; return the best one's stream, and whether gains ended.
 

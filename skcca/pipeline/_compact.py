@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.attributes import with_own_requests
-from .._base.compact import CompactMixin
+from .._base.estimator import Estimator
 from .._core.linalg import Array, Matrix
 from .._core.matrices import to_dense
 from .._core.warn import silence
@@ -52,7 +52,7 @@ def _compacted(step: Any, old: Any, dtype: Any, before: Before, old_before: Befo
     if isinstance(step, FrozenEstimator):
         return FrozenEstimator(_compacted(step.estimator, old, dtype, before, old_before))
     old = old.estimator if isinstance(old, FrozenEstimator) else old
-    if isinstance(step, CompactMixin):
+    if isinstance(step, Estimator):
         model = step._snapshot()
         earlier = None if old is None else _earlier_scores(model, old, before, old_before)
         return model._compacted(earlier, dtype, any(map(gives_one_hot, before[1][-1:])))

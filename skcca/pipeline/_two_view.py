@@ -11,7 +11,7 @@ from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.attributes import LazyAttributes, as_output, fitted, on_snapshot
+from .._base.attributes import as_output, cheap_attributes_table, fitted, lazy_dir, on_snapshot
 from .._base.estimator import Estimator
 from .._core.linalg import Array
 from . import _views as views
@@ -95,7 +95,7 @@ def _streams(pipeline: Any) -> bool:
     return _has("partial_fit")(pipeline)
 
 
-class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, BaseEstimator):
+class TwoViewPipeline(TransformerMixin, MetaEstimatorMixin, BaseEstimator):
     """A two-view estimator whose views each pass through their own transformer.
 
     A stock ``Pipeline`` transforms X alone. Here y has a transformer too, and in a search
@@ -157,6 +157,8 @@ class TwoViewPipeline(LazyAttributes, TransformerMixin, MetaEstimatorMixin, Base
 
     #: The parameters with which the parts last learned.
     _parameters: dict[str, Any]
+
+    __dir__, _get_fitted_attr_html = lazy_dir, cheap_attributes_table
 
     def __init__(
         self, estimator: Any, *, x_transformer: Any = None, y_transformer: Any = None

@@ -9,15 +9,7 @@ import numpy as np
 from .._core.linalg import Array
 from .._inputs.params import check_choice, check_count
 from .._inspection import fitted_views, selects_columns, unwrap
-from ._display import (
-    AS_WRITTEN,
-    Display,
-    check_component,
-    counted,
-    legend,
-    view_name,
-    view_styles,
-)
+from ._display import AS_WRITTEN, Display, check_component, counted, legend, view_name, view_styles
 
 #: Two fits of one model give loadings that agree this closely.
 _SAME_LOADING = 1e-4

@@ -22,7 +22,7 @@ from .._core.warn import progress_bar, silence, warn
 from .._inputs.array_api import on_host
 from .._inputs.containers import in_one_order, is_dask
 from .._inputs.folds import splits
-from .._inputs.frames import check_indexes, column_labels
+from .._inputs.frames import check_indexes
 from .._inputs.pairs import PairedData
 from .._inputs.params import check_jobs, check_verbose
 from .._inputs.targets import read_labels
@@ -224,37 +224,23 @@ class Refitter:
         return replace(self, estimator=estimator)
 
     def for_refits(self) -> "Refitter":
-        """Fix the reading of y, and make arrays of tables if that changes nothing but the speed."""
+        """Fix the reading of y. A bare model of two views gets arrays, which are faster to read."""
         estimator = self.reading_y_as(self.labels is not None).estimator
-        if self.has_several_views:
+        if self.has_several_views or not self.is_bare:
             return replace(self, estimator=estimator)
-        if self.is_bare:
-            if confounds := confounds_of(self.model):
-                estimator.set_params(confounds=list(confounds))
-            x, y = (_by_rows(view.data) for view in self.data.views)
-            return Refitter(estimator, x, y, self.groups)
-        plain = Refitter(estimator, _as_array(self.X), _as_array(self.y), self.groups)
-        has_tables = plain.X is not self.X or plain.y is not self.y
-        if has_tables and _reproduces(lambda: plain.model.x_weights_, self.model.x_weights_):
-            return plain
-        return replace(self, estimator=estimator)
+        if confounds := confounds_of(self.model):
+            estimator.set_params(confounds=list(confounds))
+        x, y = (_by_rows(view.data) for view in self.data.views)
+        return Refitter(estimator, x, y, self.groups)
 
     def with_ridges_of(self, model: Any) -> "Refitter":
         """Put a fitted model's ridges in place of those that its final step would tune."""
         fixed: dict[str, Any]
         if has_several_views(model) and model.n_nonzero is None:
-            ridges = dict(
-                zip(
-                    model.ridge_,
-                    by_view("ridge", model.ridge, list(model.ridge_), "auto"),
-                    strict=True,
-                )
-            )
-            fixed = {
-                "ridge": ridges
-                | {name: k for name, k in model.ridge_.items() if ridges[name] == "auto"},
-                "scale": dict(zip(ridges, ridge_scales(model), strict=True)),
-            }
+            names, scales = list(model.ridge_), ridge_scales(model)
+            given = zip(names, by_view("ridge", model.ridge, names, "auto"), strict=True)
+            ridges = {name: model.ridge_[name] if k == "auto" else k for name, k in given}
+            fixed = {"ridge": ridges, "scale": dict(zip(names, scales, strict=True))}
         elif tuned := [name for name in ("k1", "k2") if getattr(model, name, None) == "auto"]:
             fixed = {name: getattr(model, f"{name}_") for name in tuned}
             x, y = ridge_scales(model)
@@ -390,11 +376,6 @@ def _group_arguments(estimator: Any, groups: Any) -> dict[str, Any]:
 
 def _by_rows(data: Matrix) -> Matrix:
     return np.ascontiguousarray(data) if isinstance(data, np.ndarray) else data
-
-
-def _as_array(view: Any) -> Any:
-    is_table = column_labels(view) is not None or hasattr(view, "iloc")
-    return np.ascontiguousarray(view) if is_table and not is_dask(view) else view
 
 
 def _reproduces(compute: Callable[[], Any], expected: Any, tolerance: float | None = None) -> bool:

@@ -5,7 +5,7 @@ the earlier components are removed. ``doc/methods/inference.rst`` derives the re
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -272,7 +272,7 @@ def _search(
         return 0.0, np.zeros((len(rows[0]), 2))
     assert problem.counts is not None
     counts, bound = (problem.counts[component],), 1.0
-    problem = problem._replace(counts=counts)
+    problem = replace(problem, counts=counts)
     eigen, found = problem.solve(_scatter(rows, problem.scales))
     diagonals = eigen.scatter.marginals.diagonals
     if not found.values.size:

@@ -104,16 +104,16 @@ def test_every_kind_of_record_has_a_stored_model_with_todays_keys():
     rules = dict.fromkeys(codec.RECORDS, lambda found: keys.update({found["record"]: set(found)}))
     for path in FOLDER.glob(f"v{codec.FORMAT_VERSION}/*.pickle"):
         plain.rewrite(itemgetter("model", "solution")(stored.plain_state(path)), rules)
-    assert keys == {tag: {"record", *entry.fields} for tag, entry in codec.RECORDS.items()}
+    assert keys == {tag: {"record", *fields} for tag, (_, fields) in codec.RECORDS.items()}
 
 
 def test_every_field_is_stored_but_those_that_parameters_set_on_reading():
     unstored = {
         name
-        for entry in codec.RECORDS.values()
-        for name in set(inspect.signature(entry.cls).parameters) ^ set(entry.fields.values())
+        for cls, fields in codec.RECORDS.values()
+        for name in set(inspect.signature(cls).parameters) ^ set(fields.values())
     }
-    assert unstored == {"power", "readouts", "leverage", "fits", "tol", "n_jobs", "device"}
+    assert unstored == {"leverage", "fits", "tol", "n_jobs", "device"}
 
 
 @each([*STOCHASTIC, *CODERS])

@@ -22,9 +22,12 @@ def store(model, path, X, y, compact):
 
 folder = Path(__file__).parent / f"v{FORMAT_VERSION}"
 folder.mkdir(exist_ok=True)
-COMPACT = [f"compact_{name}" for name in ("confounded", "probabilistic", "multiview", *CODERS)]
+COMPACT = [
+    f"compact_{name}" for name in ("confounded", "probabilistic", "multiview", "consensus", *CODERS)
+]
 #: Each of these is another estimator's name, with parameters.
 VARIANTS = {
+    "consensus": ("multiview", {"readout": "training"}),
     "confounded": ("ridge", {"confounds": [3]}),
     "sparse_subspace": ("preconditioned", {"metric_rank": 2}),
     "scored": ("online", {"batch_size": 100}),

@@ -148,11 +148,9 @@ class PartialScatter:
 
     @property
     def product_cost(self) -> float:
-        """See :class:`Scatter`."""
         return self.whole.product_cost + 6 * DENSE_COST * sum(part.size for part in self.slopes)
 
     def products(self, weights: Sequence[Array]) -> Products:
-        """See :class:`Scatter`."""
         dtype = weights[0].dtype
         safe = np.float64 if any(map(np.any, self._delicate)) else dtype
         weights = [
@@ -168,14 +166,13 @@ class PartialScatter:
         return [[part.astype(dtype, copy=False) for part in row] for row in products]
 
     def block(self, a: int, b: int) -> Array:
-        """See :class:`Scatter`."""
         block = self.whole.block(a, b) - self.slopes[a] @ self.halves[b].T
         block -= self.halves[a] @ self.slopes[b].T
         block[~self._live[a]] = block[:, ~self._live[b]] = 0.0
         return block
 
     def sum_of_squares(self, view: int, unit: Array) -> float:
-        """See :class:`Scatter`. Squaring would double the digits that delicate columns lose."""
+        """Squaring would double the digits that delicate columns lose."""
         delicate = self._delicate[view]
         plain = unit * (self._live[view] & ~delicate)
         slopes, halves = (plain[:, None] * part[view] for part in (self.slopes, self.halves))
@@ -191,11 +188,9 @@ class PartialScatter:
         return float(total)
 
     def is_dense(self, view: int) -> bool:
-        """See :class:`Scatter`."""
         return self.whole.is_dense(view)
 
     def restricted(self, columns: Sequence[Array], sources: Sources = None) -> "PartialScatter":
-        """See :class:`Scatter`."""
         return PartialScatter(
             self.marginals.restricted(columns, sources),
             self.whole.restricted(columns, sources),
@@ -205,7 +200,6 @@ class PartialScatter:
         )
 
     def few_rows(self) -> tuple[tuple[Centered, ...], Array] | None:
-        """See :class:`Scatter`."""
         return self._residual_rows
 
     @cached_property

@@ -59,7 +59,6 @@ class Marginals:
         return [len(mean) for mean in self.means]
 
     def restricted(self, columns: Sequence[Array], sources: Sources = None) -> "Marginals":
-        """See :class:`Scatter`."""
         return replace(
             self,
             means=pick(self.means, columns, sources),

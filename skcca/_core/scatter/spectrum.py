@@ -13,12 +13,14 @@ from scipy import sparse
 from ..centered import Centered
 from ..linalg import EPS, Array, eigenpairs, inverse_root
 from ..matrices import scaled, to_dense
+from ..records import stored
 from .protocol import Scatter, ridge_unit, rounding_scatter
 
 #: Squaring loses the small columns once the regularised scatter spans this ratio.
 _GRADED = 1e7
 
 
+@stored("spectrum")
 @dataclass(frozen=True)
 class Spectrum:
     """The positive eigenvalues of a view's scatter, after its columns are multiplied by ``unit``.

@@ -29,14 +29,7 @@ from ..matrices import (
 from ..moments import Moments, SparseMoments, view_pairs
 from ..parallel import in_threads
 from ..rows import Block, block_weights, by_view, fading, spanning
-from .protocol import (
-    DENSE_COST,
-    Marginals,
-    Products,
-    Sources,
-    of_sources,
-    pick,
-)
+from .protocol import DENSE_COST, Marginals, Products, Sources, of_sources, pick
 
 #: A multiplication in a sparse product costs this many of dense BLAS.
 _SPARSE_COST = 15.0
@@ -76,31 +69,25 @@ class DenseScatter:
 
     @property
     def product_cost(self) -> float:
-        """See :class:`Scatter`."""
         return DENSE_COST * self.matrix.size
 
     def products(self, weights: Sequence[Array]) -> Products:
-        """See :class:`Scatter`."""
         matrix = self._single if weights[0].dtype == np.float32 else self.matrix
         parts = [matrix[:, span] @ w for span, w in zip(self._spans, weights, strict=True)]
         return [[part[span] for part in parts] for span in self._spans]
 
     def block(self, a: int, b: int) -> Array:
-        """See :class:`Scatter`."""
         return self.matrix[self._spans[a], self._spans[b]]
 
     def sum_of_squares(self, view: int, unit: Array) -> float:
-        """See :class:`Scatter`."""
         scaled = self.block(view, view) * unit
         scaled *= unit[:, None]
         return float(np.vdot(scaled, scaled))
 
     def is_dense(self, view: int) -> bool:
-        """See :class:`Scatter`."""
         return True
 
     def restricted(self, columns: Sequence[Array], sources: Sources = None) -> "DenseScatter":
-        """See :class:`Scatter`."""
         pairs = zip(columns, of_sources(self._spans, sources), strict=True)
         kept = np.concatenate([places + span.start for places, span in pairs])
         marginals = self.marginals.restricted(columns, sources)
@@ -139,11 +126,10 @@ class RowScatter:
 
     @property
     def product_cost(self) -> float:
-        """See :class:`Scatter`."""
         return (1 + len(self.rows)) * sum(_cost(view.data) for view in self.rows)
 
     def products(self, weights: Sequence[Array]) -> Products:
-        """See :class:`Scatter`. Centred scores sum to 0, so only they need the offsets."""
+        """Centred scores sum to 0, so only they need the offsets."""
         dtype = weights[0].dtype
         views = self._single if dtype == np.float32 else [view.data for view in self.rows]
         scores = _multiply(list(zip(views, weights, strict=True)))
@@ -155,14 +141,12 @@ class RowScatter:
         return [[next(flat) for _ in scores] for _ in views]
 
     def block(self, a: int, b: int) -> Array:
-        """See :class:`Scatter`."""
         left, right = self.rows[a], self.rows[b]
         block = dense_cross(left.data, right.data, self.weights)
         block -= np.multiply.outer(self.marginals.samples.weight * left.offset, right.offset)
         return block
 
     def sum_of_squares(self, view: int, unit: Array) -> float:
-        """See :class:`Scatter`."""
         rows, root = self.rows[view], np.sqrt(self.weights)
         factor = scaled(rows.data, root, unit)
         if not sparse.issparse(factor) and len(root) < len(unit):
@@ -173,17 +157,14 @@ class RowScatter:
         return float(total - 2 * along @ along + (offset @ offset) ** 2)
 
     def is_dense(self, view: int) -> bool:
-        """See :class:`Scatter`."""
         return _is_full(self.rows[view].data)
 
     def restricted(self, columns: Sequence[Array], sources: Sources = None) -> "RowScatter":
-        """See :class:`Scatter`."""
         pairs = zip(of_sources(self.rows, sources), columns, strict=True)
         rows = tuple(view.restricted(kept) for view, kept in pairs)
         return RowScatter(self.marginals.restricted(columns, sources), rows, self.weights)
 
     def few_rows(self) -> tuple[tuple[Centered, ...], Array] | None:
-        """See :class:`Scatter`."""
         few = len(self.weights) < sum(len(view.offset) for view in self.rows)
         return (self.rows, self.weights) if few else None
 
@@ -247,12 +228,10 @@ class SparseScatter:
 
     @property
     def product_cost(self) -> float:
-        """See :class:`Scatter`."""
         sums = sum(_cost(block) * (1 + (a != b)) for (a, b), block in self.sums.items())
         return sums + (1 + len(self.waiting)) * sum(map(_cost, self.waiting))
 
     def products(self, weights: Sequence[Array]) -> Products:
-        """See :class:`Scatter`."""
         dtype, views = weights[0].dtype, range(len(weights))
         sums, waiting = self._single if dtype == np.float32 else (self.sums, self.waiting)
         pairs = list(product(views, views))
@@ -270,14 +249,12 @@ class SparseScatter:
         return [flat[a * len(views) : (a + 1) * len(views)] for a in views]
 
     def block(self, a: int, b: int) -> Array:
-        """See :class:`Scatter`."""
         block = dense_cross(self.waiting[a], self.waiting[b], self.weights)
         block += to_dense(_oriented(self.sums, a, b))
         block -= np.multiply.outer(self.marginals.samples.weight * self.offsets[a], self.offsets[b])
         return block
 
     def sum_of_squares(self, view: int, unit: Array) -> float:
-        """See :class:`Scatter`."""
         sums = scaled(self.sums[view, view], unit, unit)
         factor = scaled(self.waiting[view], np.sqrt(self.weights), unit)
         offset = self.marginals.samples.weight**0.5 * unit * self.offsets[view]
@@ -286,11 +263,9 @@ class SparseScatter:
         return float(total - 2 * along + (offset @ offset) ** 2)
 
     def is_dense(self, view: int) -> bool:
-        """See :class:`Scatter`."""
         return _is_full(self.sums[view, view])
 
     def restricted(self, columns: Sequence[Array], sources: Sources = None) -> "SparseScatter":
-        """See :class:`Scatter`."""
         old, sums = of_sources(range(len(self.waiting)), sources), {}
         for a, b in view_pairs(len(columns)):
             rows = sparse.csr_array(_oriented(self.sums, old[a], old[b])[columns[a]])

@@ -142,7 +142,7 @@ def _near_groups(
             with_marginals(scatter, scales=(True, True)), ridges, n_atoms
         )
         scores = views[0].dot(solution.views[0].weights) + views[1].dot(solution.views[1].weights)
-        scores *= solution.singular_values
+        scores *= solution.values
     size = min(max(len(scores) // (2 * n_atoms), 1), _GROUP_ROWS)
     # Each seed is drawn far from the groups so far, as in k-means++.
     gaps, groups = (scores**2).sum(axis=1), []

@@ -61,6 +61,8 @@ def with_classes(state: CodingState[object], new: NewClasses) -> CodingState[obj
 
 def as_classifier(state: CodingState[object]) -> CodingState[object]:
     """Prepare a stream that is told only now to classify. Its buffer stands for its rows."""
+    if not state.labelled:
+        return state
     if state.linear or not state.replay:
         return replace(state, held_out=None)
     rows = state.replay.standing_for(state.class_totals)

@@ -11,9 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..._core.centered import Centered, center_and_sum
-from ..._core.linalg import Array, column_dot, inverse_cholesky, solve_definite
+from ..._core.linalg import Array, column_dot, inverse_cholesky
 from ..._core.matrices import to_dense
 from ..._core.memory import require_memory
+from ..._core.records import stored
 
 #: "full", "diagonal", or the basis of a sketch.
 Form: TypeAlias = str | Array
@@ -21,6 +22,7 @@ Form: TypeAlias = str | Array
 Covariance: TypeAlias = Any
 
 
+@stored("covariance sketch")
 @dataclass(frozen=True)
 class CovarianceSketch:
     """A matrix's diagonal, and its ``image``, the product with a fixed ``basis``.
@@ -56,6 +58,7 @@ class CovarianceSketch:
         return LowRankNoise(left + floor, factor)
 
 
+@stored("low-rank noise")
 @dataclass(frozen=True)
 class LowRankNoise:
     """The matrix ``diag(unique) + factor @ factor.T``, as in factor analysis."""
@@ -157,7 +160,7 @@ def divide(noise: Noise, matrix: Array) -> Array:
         return matrix / noise[:, None]
     # Not a power: in NumPy 1.26 its last bit depends on where in memory a strided array lies.
     scale = 1 / np.sqrt(np.diag(noise))[:, None]
-    return scale * solve_definite(noise * scale * scale.T, scale * matrix)
+    return scale * np.linalg.solve(noise * scale * scale.T, scale * matrix)
 
 
 def log_det(noise: Noise) -> float:

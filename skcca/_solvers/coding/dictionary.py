@@ -7,10 +7,12 @@ import numpy as np
 
 from ..._core.centered import Centered
 from ..._core.linalg import Array, column_dot, inverse_root
+from ..._core.records import stored
 from ..._models.lasso import Lasso
 from .covariance import Covariance, Noise, divide, symmetric_outer
 
 
+@stored("dictionary")
 @dataclass(frozen=True)
 class Dictionary:
     """Each view's atoms ``W`` (features by atoms), noise ``Psi``, and filters ``inv(Psi) W``.
@@ -57,11 +59,11 @@ class Dictionary:
         """
         gram = self.atoms[0].T @ self.filters[0]
         factors = inverse_root(np.diag(gram))
-        return Lasso(
-            gram * factors * factors[:, None], alpha, positive, len(self.atoms[0])
-        ), factors
+        gram = gram * factors * factors[:, None]
+        return Lasso(gram, alpha, positive, len(self.atoms[0])), factors
 
 
+@stored("code moments")
 @dataclass(frozen=True)
 class CodeMoments:
     """Weighted means of the codes, their products, and their products with centred views.

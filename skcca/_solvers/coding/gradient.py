@@ -17,6 +17,7 @@ from functools import partial
 import numpy as np
 
 from ..._core.linalg import Array, inverse_root
+from ..._core.records import stored
 from ..._models.lasso import Lasso
 from .covariance import (
     Covariance,
@@ -39,6 +40,7 @@ PRIOR_WEIGHT = 1.0
 _ATOM_STEP = 3.0
 
 
+@stored("gradient factors")
 @dataclass(frozen=True)
 class GradientFactors:
     """Each view's Cholesky factor ``L``, and a running covariance of the codes.

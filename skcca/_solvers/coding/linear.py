@@ -9,6 +9,7 @@ from scipy import optimize, special
 from ..._core.centered import Centered
 from ..._core.column_stats import SampleCount
 from ..._core.linalg import EPS, Array, column_dot, inverse_root, reciprocal
+from ..._core.records import stored
 from ..._models.lda import Discriminant, class_means
 from ..regulariser import shrinkage_ridge
 from .covariance import Covariance, diagonal, divide, floored, outer, squared_norm
@@ -29,6 +30,7 @@ _CODES_PENALTY, _HALVING_PENALTY = 2.0, 0.2
 _LABEL_NOISE = 0.002
 
 
+@stored("class moments", tally="samples")
 @dataclass(frozen=True)
 class LinearMoments:
     """X's covariance, in its noise's form, and its covariance with y. They never forget."""
@@ -105,6 +107,7 @@ def _unshared(covariance: Covariance, variance: Array, squared_units: Array) -> 
     return max(1 - (squares - width) / max(width * (width - 1), 1), _LEAST_SHARE)
 
 
+@stored("trials")
 @dataclass(frozen=True)
 class HeldOutScores:
     """What both readouts said of some rows before they learned from them, and those rows' y.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._core.linalg import Array
+from ..._core.records import stored
 from ..._models.lasso import Lasso
 from .covariance import Covariance, Noise, floored
 from .dictionary import CodedBlock, CodedRows, CodeMoments, Dictionary, blend
@@ -20,6 +21,7 @@ _CONTRAST_WEIGHT, _CONTRAST_RATE = 3.0, 0.07
 _PLAIN_STEPS = 3
 
 
+@stored("online averages")
 @dataclass(frozen=True)
 class OnlineAverages:
     """Running moments of the codes and of each view, and the running contrast."""

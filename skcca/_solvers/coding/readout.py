@@ -10,12 +10,13 @@ from ..._core.centered import Centered, project
 from ..._core.linalg import Array, inverse_root, reciprocal
 from ..._core.matrices import to_dense
 from ..._core.projection import Projection
+from ..._core.records import Lazy, stored
 from ..._core.rows import Rows
 from ..._core.running_stats import RunningStats
+from ..._inputs.params import Options
 from ..._models.alignment import CompactOptions, narrowed_map
 from ..._models.coder import CodeReadout, CodeRegression, CoderModel, Encoder
 from ..._models.lda import Discriminant, log_priors
-from ..._models.protocol import Lazy
 from ..solution import NotEnoughData, importances, require_variation
 from ..tuning import USUAL_SHARE
 from .covariance import plus_diagonal
@@ -41,7 +42,7 @@ def _x_codes(dictionary: Dictionary, targets: Array, settings: CodingSettings) -
     return problem.split(targets * factors, 1e-3, 10)[0]
 
 
-def with_readout(
+def with_code_moments(
     state: CodingState[object], chunks: Iterable[Rows], settings: CodingSettings
 ) -> CodingState[object]:
     """Measure, on all the rows, how codes from X alone go with y."""
@@ -153,6 +154,7 @@ class Readout:
         return plus_diagonal(covariance, np.full(len(covariance), ridge))
 
 
+@stored("coding solution", class_weights="weights")
 @dataclass(frozen=True)
 class CodingSolution:
     """A trained coder. ``moments`` are those of its unit codes with y.
@@ -184,7 +186,7 @@ class CodingSolution:
         coder = CoderModel(readout.encoder(), readout.regression(), classifier, regressor, means)
         return cls(state.stats, readout.dictionary, readout.moments, state.usage, weights, coder)
 
-    def model(self) -> CoderModel:
+    def model(self, options: Options) -> CoderModel:
         """Return what serves."""
         return self.coder
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._core.column_stats import SampleCount, mean_squared_gap
 from ..._core.linalg import EPS, Array, Matrix, ranks_within, reciprocal
+from ..._core.records import stored
 from ..._core.rows import Rows, joined
 from ..._core.running_stats import RunningStats
 
@@ -28,6 +29,7 @@ def labels_of(y: Matrix) -> Array | None:
     return y.argmax(axis=1) if one_hot else None
 
 
+@stored("class sample")
 @dataclass(frozen=True)
 class ReplayBuffer:
     """The rows of each class with the lowest random ``keys``, which are lower for heavy rows."""

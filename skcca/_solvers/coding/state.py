@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._core.centered import Centered
 from ..._core.linalg import Array
+from ..._core.records import stored
 from ..._core.rows import Rows
 from ..._core.running_stats import RunningStats
 from ..._models.lasso import Lasso
@@ -27,6 +28,7 @@ SolverStateT = TypeVar("SolverStateT")
 _SolverStateT_co = TypeVar("_SolverStateT_co", covariant=True)
 
 
+@stored("coding settings")
 class CodingSettings(NamedTuple):
     """The estimator's parameters, resolved. ``noise`` has one entry a view.
 
@@ -54,6 +56,7 @@ class CodingSettings(NamedTuple):
         return self.predicts == "classes" or (self.predicts != "nothing" and is_small)
 
 
+@stored("coding state", use="usage", served="has_atoms", sample="replay", trials="held_out")
 @dataclass(frozen=True)
 class CodingState(Generic[_SolverStateT_co]):
     """What has been learned. There is no dictionary until both views have varied.

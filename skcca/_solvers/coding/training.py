@@ -11,7 +11,7 @@ import numpy as np
 from ..._core.column_stats import SampleCount
 from ..._core.linalg import Array, column_dot
 from ..._core.rows import Rows, joined
-from ..._core.scatter.reread import RowSource
+from ..._inputs.pairs import PairedData
 from ..._models.lasso import Lasso
 from ..solution import NotEnoughData, require_variation
 from ..stream import Passes, Step, Stream
@@ -20,7 +20,7 @@ from .covariance import form_for_trace, log_det, mean_square, relative_trace
 from .dictionary import CodeMoments, Dictionary
 from .linear import HeldOutScores
 from .noise import RANK
-from .readout import CodingSolution, Readout, with_readout
+from .readout import CodingSolution, Readout, with_code_moments
 from .state import CodingSettings, priors_of
 
 #: The first block has at most this many values, but no fewer rows than the rank of low-rank noise.
@@ -60,7 +60,7 @@ def solve_coder(stream: CodingStream) -> CodingSolution:
 
 
 def fit_coder(
-    settings: CodingSettings, rows: RowSource, passes: Passes
+    settings: CodingSettings, rows: PairedData, passes: Passes
 ) -> tuple[CodingStream, bool]:
     """Make passes until the atoms settle; return the stream, and whether they did settle."""
     rng, converged = np.random.default_rng(settings.seed), False
@@ -69,7 +69,7 @@ def fit_coder(
         passes.record(value)
         if converged := change <= passes.tol:
             break
-    return Stream(settings, with_readout(state, rows.chunks(), settings)), converged
+    return Stream(settings, with_code_moments(state, rows.chunks(), settings)), converged
 
 
 def _passes(
@@ -178,6 +178,6 @@ def held_out_scores(state: State, settings: CodingSettings) -> HeldOutScores | N
             )
             if state.stats.samples.n_rows > _FAR_MORE * len(rows):
                 short = replace(short, linear=state.linear)
-            model = Readout(with_readout(short, [train], settings), settings)
+            model = Readout(with_code_moments(short, [train], settings), settings)
             held_out = model.scored_on(rows[test]).after(held_out)
     return held_out

@@ -76,28 +76,25 @@ def total_rank(scatter: Scatter, widths: Sequence[int]) -> int:
 
 
 def solve(
-    eigen: Eigenproblem[Scatter],
-    n_components: int | None,
-    bounding: Sequence[int],
-    spectra: Sequence[Spectrum] = (),
+    eigen: Eigenproblem[Scatter], n_components: int | None, spectra: Sequence[Spectrum] = ()
 ) -> Components:
     """Return the leading components; for None, as many as :func:`rank_bound` allows.
 
     The views' ``spectra`` are found unless they are given.
     """
     scatter, marginals = eigen.scatter, eigen.scatter.marginals
-    most = min(marginals.samples.n_rows, rank_bound(marginals.widths, bounding))
+    most = min(marginals.samples.n_rows, rank_bound(marginals.widths))
     require_room(scatter, marginals.widths, n_components or most)
     views = list(map(SpectralWhitening, spectra, eigen.regularisers))
     views = views or [whitened(eigen, scatter, view) for view in eigen.views]
-    count = n_components or rank_bound([len(view.spectrum.values) for view in views], bounding)
+    count = n_components or rank_bound([len(view.spectrum.values) for view in views])
     nothing = Deflation.of(scatter, [np.zeros((width, 0)) for width in marginals.widths])
     return leading(eigen, scatter, views, nothing, count)
 
 
-def rank_bound(ranks: Sequence[int], bounding: Sequence[int] = ()) -> int:
-    """Return the most components that two views can share, or that all ``bounding`` ones can."""
-    return min(ranks[view] for view in bounding) if bounding else sorted(ranks)[-2]
+def rank_bound(ranks: Sequence[int]) -> int:
+    """Return the most components that two views can share."""
+    return sorted(ranks)[-2]
 
 
 def leading(

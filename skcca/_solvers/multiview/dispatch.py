@@ -1,17 +1,17 @@
 """Solving for two or more views, with all of their columns or a few, by the solver that suits."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
 from ..._core.memory import memory_limit
+from ..._core.records import Lazy
 from ..._core.scatter.protocol import Marginals, Scale, Scatter
 from ..._core.scatter.spectrum import Spectrum
 from ..._models.lda import are_shares
-from ..._models.protocol import Lazy
 from ..eigenproblem import Components, Eigenproblem, is_a_pair, linked_pairs
 from ..held_out import RowCount
 from ..leverage import support_df
@@ -19,8 +19,8 @@ from ..path import RidgePath
 from ..preparation import Prepared
 from ..regulariser import RidgeChoice, with_oas
 from ..ridge.dispatch import RidgeProblem, dense_bytes, solve_ridge
-from ..ridge.solution import RidgeSolution, assemble
-from ..solution import Leverage
+from ..ridge.solution import assemble
+from ..solution import Diagnostics, Leverage, Solution
 from ..sparse.search import SparseSearch, is_selective, sparse_ridge
 from ..tuning import (
     CAUTIOUS_SHARE,
@@ -43,13 +43,13 @@ _TRIAL_COST, _FEWEST_STEPS, _MOST_STEPS = 0.5, 30, 1000
 _COVERAGE_POWER, _LEAST_COVERAGE = 2, 0.01
 
 
-class MultiviewProblem(NamedTuple):
+@dataclass(frozen=True)
+class MultiviewProblem:
     """The parameters of CCA of several views, or of a few columns of each.
 
     ``design`` weighs each pair of views. ``counts`` has a row a component, or is None for every
-    column. Without ``n_components``, there are as many as two views can share, or as all of
-    any ``bounding`` views can. Whether each view ``keeps_trace`` follows from its ridge, unless
-    given. If views were imputed, ``measured`` has the weight of the rows that had each of X's.
+    column. Without ``n_components``, there are as many as two views can share. If views were
+    imputed, ``measured`` has the weight of the rows that had each of X's.
     """
 
     n_components: int | None
@@ -60,10 +60,7 @@ class MultiviewProblem(NamedTuple):
     random_state: Any = None
     confounds: tuple[int, ...] = ()
     design: tuple[tuple[float, ...], ...] = ((0.0, 1.0), (1.0, 0.0))
-    bounding: Sequence[int] = ()
-    is_format_2: bool = False
     has_labels: bool = False
-    keeps_trace: tuple[bool, ...] = ()
     measured: tuple[float, ...] = ()
 
     @property
@@ -91,7 +88,7 @@ class MultiviewProblem(NamedTuple):
         selects = self.selects(scatter)
         keeps_trace = [k == "oas" or (k == "auto" and selects) for k in self.ridges]
         ridges = ridges or self._sparse_ridges(scatter)
-        return Eigenproblem.of(scatter, ridges, self.links, self.keeps_trace or keeps_trace)
+        return Eigenproblem.of(scatter, ridges, self.links, keeps_trace)
 
     def _sparse_ridges(self, scatter: Scatter) -> list[float]:
         """Return the ridges as numbers, with automatic ones for each view's largest count."""
@@ -107,11 +104,15 @@ class MultiviewProblem(NamedTuple):
             ridges.append(k)
         return ridges
 
+    def search(self, eigen: Eigenproblem[Scatter], seed: int) -> SparseSearch:
+        """Return what chooses the columns."""
+        return SparseSearch(eigen, self.n_init, seed)
+
     def solve(self, scatter: Scatter, seed: int = 0) -> tuple[Eigenproblem[Scatter], Components]:
         """Choose any automatic ridges, and find the components by the solver that suits them."""
         count, design = self.n_components, self.links
         if self.selects(scatter):
-            search = SparseSearch(self.eigenproblem(scatter), self.n_init, seed, self.is_format_2)
+            search = self.search(self.eigenproblem(scatter), seed)
             return search.eigen, search.solve(np.array(self.counts))
         if is_a_pair(design):
             found = solve_ridge(scatter, RidgeProblem(count, self.ridges, scatter.marginals.scales))
@@ -125,7 +126,7 @@ class MultiviewProblem(NamedTuple):
             numbers = ridges_for_iteration(scatter, ridges, design, count)
         raised = np.where([k == "auto" for k in ridges], self.coverage ** (-2 * _COVERAGE_POWER), 1)
         eigen = self.eigenproblem(scatter, (raised * numbers).tolist())
-        return eigen, self._iterated(eigen) or dense.solve(eigen, count, self.bounding, spectra)
+        return eigen, self._iterated(eigen) or dense.solve(eigen, count, spectra)
 
     def _iterated(self, eigen: Eigenproblem[Scatter]) -> Components | None:
         """Return what an iteration finds, if it is needed or if it converges soon enough to pay."""
@@ -143,33 +144,25 @@ class MultiviewProblem(NamedTuple):
         return None
 
 
-def solve_pair(
-    scatter: Scatter, problem: MultiviewProblem, seed: int
-) -> tuple[RidgeSolution, Components | None]:
-    """Solve for X and y. If columns were left out, also return what the search found."""
+def solve_pair(scatter: Scatter, problem: MultiviewProblem, seed: int) -> Solution:
+    """Solve for X and y, with all of their columns or a few."""
     prepared = Prepared.of(scatter, problem.scales, problem.confounds)
-    problem = problem._replace(has_labels=is_one_hot(scatter.marginals))
+    problem = replace(problem, has_labels=is_one_hot(scatter.marginals))
     scatter, width = prepared.scatter, problem.n_components or 1
     if not problem.selects(scatter):
         whole = RidgeProblem(problem.n_components, problem.ridges, problem.scales)
-        return prepared.restore(solve_ridge(scatter, whole)), None
+        return prepared.restore(solve_ridge(scatter, whole))
     eigen, found = problem.solve(scatter, seed)
     weights = [pad_columns(part, max(len(found.values), 1)) for part in found.weights]
     values = pad_columns(eigen.factor * found.values, weights[0].shape[1])
     df, selection = support_df(eigen, 0, pad_columns(weights[0], width))
-    leverage = Leverage(Lazy.of(df), RowCount.of(scatter), selection)
-    solution = assemble(eigen, weights, scatter.products(weights), values, width)
-    solution = RidgeSolution(
-        **vars(replace(solution, rank=len(found.values), leverage=leverage)),
-        ridges=eigen.ridges,
-        solver="search",
-        residuals=np.zeros(width),
-        n_iter=1,
-        converged=True,
-        by_chance=bool(found.by_chance),
-        unresolved=(),
+    solution = replace(
+        assemble(eigen, weights, scatter.products(weights), values, width),
+        rank=len(found.values),
+        diagnostics=Diagnostics("search", by_chance=bool(found.by_chance), sampled=found.sampled),
+        leverage=Leverage(Lazy.of(df), RowCount.of(scatter), selection),
     )
-    return prepared.restore(solution), found
+    return prepared.restore(solution)
 
 
 def is_one_hot(marginals: Marginals) -> bool:
@@ -180,7 +173,7 @@ def is_one_hot(marginals: Marginals) -> bool:
     )
 
 
-def _as_components(eigen: Eigenproblem[Scatter], found: RidgeSolution) -> Components:
+def _as_components(eigen: Eigenproblem[Scatter], found: Solution) -> Components:
     scatter = eigen.scatter
     weights, dof = [], scatter.marginals.samples.dof
     for view, ridge in zip(found.views, eigen.regularisers, strict=True):
@@ -188,4 +181,6 @@ def _as_components(eigen: Eigenproblem[Scatter], found: RidgeSolution) -> Compon
         lengths = ridge.gain * dof + ridge.penalty @ np.square(unit)
         weights.append(unit * inverse_root(2 * lengths))
     values = 2 * eigen.links[0, 1] * column_dot(weights[0], scatter.products(weights)[0][1])
-    return Components(weights, values, found.converged, by_chance=found.by_chance)
+    return Components(
+        weights, values, found.diagnostics.converged, by_chance=found.diagnostics.by_chance
+    )

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
 from math import prod
@@ -13,14 +13,14 @@ from joblib import delayed
 
 from ..._core.linalg import Array, inverse_root, pad_columns
 from ..._core.parallel import in_rounds
+from ..._core.records import stored
 from ..._core.scatter.protocol import Scatter, ridge_unit
 from ..._core.sufficient_stats import SufficientStatistics
 from ..._core.warn import Report, progress_bar
 from ..preparation import Prepared
 from ..solution import NotEnoughData, require_rows
 from ..tuning import ridge_of_share
-from .dispatch import RidgeProblem, choose_solver
-from .solution import RidgeSolver
+from .dispatch import RidgeProblem, RidgeSolver, choose_solver
 
 #: The middle of the default grid, as shares of the view's total variance.
 _CENTRE = np.array([0.03, 0.1, 0.3, 1.0, 3.0])
@@ -31,16 +31,21 @@ _STEP, _MOST_STEPS = 100.0, 7
 _WIDE_GRID = np.array([0.3, 1.0, 3.0, 10.0])
 
 
+@stored("ridge search", summary="statistics", problem="settings")
 @dataclass(frozen=True)
 class RidgeSearch:
-    """All the rows, the best candidate's ``problem``, and every candidate's scores."""
+    """All the rows, the best candidate's ``settings``, and every candidate's scores."""
 
     statistics: SufficientStatistics
-    problem: RidgeProblem
+    settings: RidgeProblem
     candidates: Array
     fold_scores: Array
     scores: Array
     seconds: Array
+
+    def without_rows(self) -> "RidgeSearch":
+        """The ridges are settled, so the statistics have no further use."""
+        return replace(self, statistics=SufficientStatistics(self.statistics.widths))
 
 
 class FoldResult(NamedTuple):

@@ -8,19 +8,19 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ..._core.linalg import SINGLE_EPS, Array, column_dot, inverse_root, leading_svd, pad_columns
+from ..._core.records import Lazy
 from ..._core.scatter.protocol import Scatter, product_noise
 from ..._core.scatter.spectrum import Spectrum, reduced, view_spectrum
-from ..._models.protocol import Lazy
 from ..chance import are_by_chance, expected_correlations
 from ..eigenproblem import PAIR, Eigenproblem
 from ..held_out import RowCount
 from ..path import Axes, RidgePath
 from ..regulariser import Regulariser, RidgeChoice, with_oas
-from ..solution import Leverage, require_variation
+from ..solution import Diagnostics, Leverage, Solution, require_variation
 from ..tuning import best_ridges
-from ..whitening import SpectralWhitening, TridiagonalWhitening, Whitening, whitening
+from ..whitening import SpectralWhitening, Whitening, whitening
 from .residuals import PERFECT, relative_residuals
-from .solution import HeldOut, RidgeSolution, assemble
+from .solution import HeldOut, assemble
 
 #: An axis is resolved if its variance is this many times the products' rounding. It can be
 #: spared if this share of the ridge is.
@@ -38,8 +38,8 @@ class DenseSolver:
 
     def solve(
         self, scatter: Scatter, ridges: Sequence[RidgeChoice], n_components: int | None
-    ) -> RidgeSolution:
-        """See :class:`RidgeSolver`."""
+    ) -> Solution:
+        """Return the leading pairs; all that the ranks allow if ``n_components`` is None."""
         marginals = scatter.marginals
         require_variation(marginals.samples.n_rows, *marginals.diagonals)
         ridges, widths = with_oas(scatter, ridges), marginals.widths
@@ -53,7 +53,7 @@ class DenseSolver:
         return _whiten_and_solve(eigen, by_axes, n_components)
 
     def smallest_eigenvalue(self, scatter: Scatter, view: int) -> float:
-        """See :class:`RidgeSolver`."""
+        """Return the smallest positive eigenvalue of a view."""
         return float(view_spectrum(scatter, view, 0.0).values[-1])
 
     def held_out(
@@ -63,7 +63,10 @@ class DenseSolver:
         grids: Sequence[Array],
         n_components: int | None,
     ) -> list[HeldOut]:
-        """See :class:`RidgeSolver`. Only the gains depend on the ridges, so each costs one SVD."""
+        """Fit every pair of ridges, in the order of ``product(*grids)``, and measure it.
+
+        Only the gains depend on the ridges, so each pair costs one SVD.
+        """
         spectra = [_grid_spectra(train, view, grid) for view, grid in enumerate(grids)]
         blocks: dict[tuple[bool, ...], tuple[Array, ...]] = {}
         results = []
@@ -119,15 +122,10 @@ def canonical_coordinates(
 
 def solve_on_path(
     path: RidgePath[Axes], ridges: Sequence[float], n_components: int | None
-) -> RidgeSolution:
+) -> Solution:
     """Solve for some ridges, with the decompositions that served to choose them."""
     eigen = Eigenproblem.of(path.scatter, ridges)
-    x, y = (
-        SpectralWhitening(axes, ridge)
-        if isinstance(axes, Spectrum)
-        else TridiagonalWhitening(axes, ridge)
-        for axes, ridge in zip(path.spectra, eigen.regularisers, strict=True)
-    )
+    x, y = map(SpectralWhitening, path.spectra, eigen.regularisers)
     return solve(eigen, (x, y), y.whiten(x.whiten(path.cross(0, 1)).T).T, n_components, path.rows)
 
 
@@ -137,11 +135,11 @@ def solve(
     cross: Array,
     n_components: int | None,
     rows: RowCount,
-) -> RidgeSolution:
+) -> Solution:
     """Solve canonical ridge by the SVD of the whitened ``cross`` scatter."""
     scatter = eigen.scatter
     left, values, right = leading_svd(cross, n_components)
-    are_axes = all(isinstance(view, SpectralWhitening) for view in whitenings)
+    are_axes = all(isinstance(getattr(view, "spectrum", None), Spectrum) for view in whitenings)
     if not are_axes and values[-1] <= _MAYBE_NULL * values[0]:
         return _whiten_and_solve(eigen, (0, 1), n_components)
 
@@ -181,22 +179,18 @@ def solve(
         rows,
         lambda: [view.hat() for view in whitenings],
     )
-    return RidgeSolution(
-        **vars(replace(solution, leverage=Leverage(Lazy(df), rows))),
-        ridges=eigen.ridges,
-        solver=DenseSolver.name,
+    diagnostics = Diagnostics(
         residuals=pad_columns(residuals, width),
-        n_iter=1,
-        converged=True,
         by_chance=by_chance,
         unresolved=unresolved_views(scatter, eigen.regularisers),
-        expected=Lazy(expected),
     )
+    leverage = Leverage(Lazy(df), rows)
+    return replace(solution, diagnostics=diagnostics, leverage=leverage, expected=Lazy(expected))
 
 
 def _whiten_and_solve(
     eigen: Eigenproblem[Scatter], by_axes: Sequence[int], n_components: int | None
-) -> RidgeSolution:
+) -> Solution:
     scatter = eigen.scatter
     views = [whitening(scatter, a, eigen.regularisers[a], a in by_axes) for a in eigen.views]
     return solve(eigen, views, reduced(scatter, views, 0, 1), n_components, RowCount.of(scatter))

@@ -7,15 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.memory import memory_limit, require_memory
+from ..._core.records import stored
 from ..._core.scatter.protocol import Scale, Scatter
 from ..._core.warn import Report, silent
 from ..preparation import Prepared, View
 from ..regulariser import RidgeChoice
+from ..solution import Solution
 from ..tuning import is_worth_tuning
 from .dense import DenseSolver
 from .iterative import IterativeSolver, carried_columns, most_components
-from .solution import AUTO_COMPONENTS, RidgeSolution, RidgeSolver, with_clear_pairs
+from .solution import AUTO_COMPONENTS, with_clear_pairs
 
+RidgeSolver = DenseSolver | IterativeSolver
 SOLVER_NAMES = ("auto", "dense", "iterative")
 # Costs are in multiplications of dense BLAS, of which two cores do about 5e10 a second.
 #: Over the cube of the size: an eigendecomposition, its leading part, and a Cholesky factor.
@@ -37,6 +40,7 @@ _CORE_STEPS, _SMALLEST_CORE, _LARGEST_CORE = 3.0, 600, 2048
 _SQUARE_COPIES, _SOLUTION_COPIES, _ITERATION_COPIES = 4, 6, 9
 
 
+@stored("ridge problem")
 class RidgeProblem(NamedTuple):
     """The parameters of canonical ridge. ``confounds`` are sorted positions in X."""
 
@@ -51,7 +55,7 @@ class RidgeProblem(NamedTuple):
 
 def solve_ridge(
     scatter: Scatter, problem: RidgeProblem, report: Report = silent, views: Sequence[View] = ()
-) -> RidgeSolution:
+) -> Solution:
     """Solve canonical ridge on the columns that vary, with the solver that suits them."""
     if problem.n_components == AUTO_COMPONENTS:
         return with_clear_pairs(

@@ -6,21 +6,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..._core.linalg import Array, column_dot, inverse_root, pad_columns
+from ..._core.records import Lazy
 from ..._core.scatter.protocol import Marginals, Products, Scatter, ScatterOperator
 from ..._core.warn import Report
-from ..._models.protocol import Lazy
 from ..chance import HIGH, NEAR_ONE, are_by_chance
 from ..eigenproblem import PAIR, Eigenproblem
 from ..held_out import RowCount
 from ..leverage import view_df
 from ..regulariser import RidgeChoice
-from ..solution import Leverage, Solution, require_variation
+from ..solution import Diagnostics, Leverage, Solution, require_variation
 from ..tuning import ridges_for_iteration
-from .dense import unresolved_views
+from .dense import DenseSolver, unresolved_views
 from .lobpcg import Lobpcg, Progress, RitzPairs
 from .preconditioner import Core, Preconditioner, Preconditioning
 from .residuals import NULL_VALUE
-from .solution import HeldOut, RidgeSolution, RidgeSolver, assemble
+from .solution import HeldOut, assemble
 
 #: The length of the random part of a start, cold and warm, beside pairs of length 1. It lets
 #: the iteration find components that have nothing to do with those pairs.
@@ -43,13 +43,12 @@ class IterativeSolver:
     max_iter: int
     core_sizes: tuple[int, ...]
     report: Report
-    fallback: RidgeSolver | None = None
+    fallback: DenseSolver | None = None
     name = "iterative"
 
     def solve(
         self, scatter: Scatter, ridges: Sequence[RidgeChoice], n_components: int | None
-    ) -> RidgeSolution:
-        """See :class:`RidgeSolver`."""
+    ) -> Solution:
         require_variation(scatter.marginals.samples.n_rows, *scatter.marginals.diagonals)
         numbers = ridges_for_iteration(scatter, ridges, PAIR, n_components)
         eigen = Eigenproblem.of(scatter, numbers)
@@ -69,21 +68,19 @@ class IterativeSolver:
         rows = RowCount.of(scatter)
         # Variances are a poor guess at the eigenvalues of dense views, whose columns correlate.
         high = NEAR_ONE if scatter.is_dense(int(np.argmax(scatter.marginals.widths))) else HIGH
-        return RidgeSolution(
-            **vars(replace(solution, leverage=Leverage(Lazy(lambda: view_df(eigen, 0)), rows))),
-            ridges=tuple(numbers),
-            solver=self.name,
-            residuals=pad_columns(pairs.residuals[: solution.rank], solution.width),
-            n_iter=max(pairs.n_iter, 1),
-            converged=pairs.converged,
-            by_chance=are_by_chance(
-                solution.views, {(0, 1): solution.correlations}, rows, high=high
-            ),
-            unresolved=unresolved_views(scatter, eigen.regularisers),
+        diagnostics = Diagnostics(
+            self.name,
+            max(pairs.n_iter, 1),
+            pad_columns(pairs.residuals[: solution.rank], solution.width),
+            pairs.converged,
+            are_by_chance(solution.views, {(0, 1): solution.correlations}, rows, high=high),
+            unresolved_views(scatter, eigen.regularisers),
         )
+        leverage = Leverage(Lazy(lambda: view_df(eigen, 0)), rows)
+        return replace(solution, diagnostics=diagnostics, leverage=leverage)
 
     def smallest_eigenvalue(self, scatter: Scatter, view: int) -> float | None:
-        """See :class:`RidgeSolver`."""
+        """Return that of a view that is all core, and otherwise None."""
         if np.count_nonzero(scatter.marginals.diagonals[view]) > self.core_sizes[view]:
             return None
         return float(Core(scatter, self.core_sizes).spectrum(view, 1.0).values[-1])
@@ -95,7 +92,7 @@ class IterativeSolver:
         grids: Sequence[Array],
         n_components: int | None,
     ) -> list[HeldOut]:
-        """See :class:`RidgeSolver`. Each candidate starts from its neighbour's weights."""
+        """Measure a grid as the dense solver does. Each candidate starts from its neighbour."""
         count = n_components or most_components(train.marginals)
         core, results = Core(train, self.core_sizes), {}
         neighbours: dict[tuple[bool, ...], tuple[Array, ...]] = {}

@@ -11,15 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._core.linalg import (
-    EPS,
-    SINGLE_EPS,
-    Array,
-    pad_columns,
-    reciprocal,
-    some_columns,
-    whitener,
-)
+from ..._core.linalg import EPS, SINGLE_EPS, Array, pad_columns, reciprocal, some_columns, whitener
 from ..._core.parallel import for_each_view, inner_products, row_tiles, squared_lengths
 from ..._core.scatter.protocol import ScatterOperator
 from ..._core.warn import progress_bar

@@ -138,7 +138,6 @@ class Preconditioner:
         return self._single if array.dtype == np.float32 else self
 
     def measure(self, vectors: list[Array]) -> Residuals:
-        """See :class:`Preconditioning`."""
         parts = list(zip(self._like(vectors[0]).parts, vectors, strict=True))
         whitened = [part.whitened(vector) for part, vector in parts]
         squares = for_each_view(
@@ -148,7 +147,6 @@ class Preconditioner:
         return Residuals(vectors, whitened, np.sqrt(np.sum(squares, axis=0, dtype=np.float64) / 2))
 
     def solve(self, vectors: Sequence[Array]) -> list[Array]:
-        """See :class:`Preconditioning`."""
         return [
             part.joined(v, part.whitened(v)) for part, v in zip(self.parts, vectors, strict=True)
         ]

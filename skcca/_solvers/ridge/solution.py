@@ -1,18 +1,15 @@
 """The solution of canonical ridge, and assembling it from weights."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._core.linalg import Array
-from ..._core.scatter.protocol import Products, Scatter, ScatterOperator
-from ..._models.protocol import Lazy
+from ..._core.scatter.protocol import Products, ScatterOperator
 from ..chance import is_clear
 from ..eigenproblem import Eigenproblem
-from ..regulariser import RidgeChoice
-from ..solution import Solution, ViewSolution, finish
+from ..solution import Solution, finish
 
 #: A column is unrelated to the scores if it correlates with each by less than the first of these,
 #: apart from its own part in them, which is below the second.
@@ -25,29 +22,7 @@ NO_ESTIMATE = (
 )
 
 
-@dataclass(frozen=True)
-class RidgeSolution(Solution):
-    """A solution with the numeric ridges that it used, and how it was reached.
-
-    Its high correlations may be ``by_chance``. ``unresolved`` lists the views in which the rounding
-    of single-precision products matters. A solver that has the views' spectra gives the
-    correlations that are ``expected`` of new rows.
-    """
-
-    ridges: tuple[float, ...]
-    solver: str
-    residuals: Array
-    n_iter: int
-    converged: bool
-    by_chance: bool
-    unresolved: tuple[int, ...]
-    expected: Lazy[Array] | None = field(default=None, kw_only=True)
-
-
-_SolutionT = TypeVar("_SolutionT", bound=RidgeSolution)
-
-
-def with_clear_pairs(solve: Callable[[int | None], _SolutionT]) -> _SolutionT:
+def with_clear_pairs(solve: Callable[[int | None], Solution]) -> Solution:
     """Solve for all the pairs, and again for those up to the last that stands clear of noise."""
     whole = solve(None)
     if whole.expected is None or whole.leverage is None:
@@ -65,31 +40,6 @@ class HeldOut(NamedTuple):
     scatters: Array
     gaps: Array
     converged: bool = True
-
-
-class RidgeSolver(Protocol):
-    """A way to solve canonical ridge, for one pair of ridges or for a grid."""
-
-    @property
-    def name(self) -> str:
-        """What users call it."""
-
-    def solve(
-        self, scatter: Scatter, ridges: Sequence[RidgeChoice], n_components: int | None
-    ) -> RidgeSolution:
-        """Return the leading pairs; all that the ranks allow if ``n_components`` is None."""
-
-    def smallest_eigenvalue(self, scatter: Scatter, view: int) -> float | None:
-        """Return the smallest positive eigenvalue of a view, or None if that is out of reach."""
-
-    def held_out(
-        self,
-        train: Scatter,
-        test: Scatter,
-        grids: Sequence[Array],
-        n_components: int | None,
-    ) -> list[HeldOut]:
-        """Fit every pair of ridges, in the order of ``product(*grids)``, and measure it."""
 
 
 def assemble(
@@ -114,8 +64,9 @@ def assemble(
         _zero_unrelated(
             view, weights[view], products[view], marginals.diagonals[view] / dof, lengths
         )
-    x, y = (ViewSolution.of(eigen, a, weights[a], products[a][a]) for a in (0, 1))
-    return finish(x, y, products[1][0], gram, np.minimum(singular, 1.0), width, marginals.samples)
+    x, y = (eigen.described(a, weights[a], products[a][a]) for a in (0, 1))
+    singular, samples = np.minimum(singular, 1.0), marginals.samples
+    return finish(x, y, products[1][0], gram, singular, width, samples, eigen.ridges)
 
 
 def _zero_unrelated(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,13 +36,6 @@ class Direction(NamedTuple):
     support: Array
 
 
-class BlockUpdate(Protocol):
-    """One view's step. Its ``target`` is the product of ``A`` with the other views' weights."""
-
-    def update(self, target: Array, old: Direction, image: Array, size: int) -> Direction:
-        """Regress on ``size`` columns. ``image`` is the view's scatter times the old weights."""
-
-
 @dataclass(frozen=True)
 class WholeView:
     """A view that keeps all its columns."""
@@ -50,7 +43,6 @@ class WholeView:
     axes: Axes
 
     def update(self, target: Array, old: Direction, image: Array, size: int) -> Direction:
-        """See :class:`BlockUpdate`."""
         coordinates = self.axes.coordinates(target)
         lengths = column_dot(coordinates, coordinates)
         return Direction(self.axes.weights(coordinates * inverse_root(lengths)), old.support)
@@ -65,7 +57,7 @@ class SparseView:
     cost: Array
 
     def update(self, target: Array, old: Direction, image: Array, size: int) -> Direction:
-        """See :class:`BlockUpdate`. The residuals name candidates, and exact gains choose."""
+        """Regress on ``size`` columns. The residuals name candidates, and exact gains choose."""
         regulariser, unit = self.eigen.regularisers[self.view], self._unit
         (n_starts, n_held), n_live = old.support.shape, int(np.count_nonzero(unit))
         each = np.arange(n_starts)[:, None]
@@ -109,6 +101,11 @@ class SparseView:
         grams *= self._unit[pools][:, None, :]
         np.einsum("ijj->ij", grams)[...] = 1.0
         return grams
+
+
+#: One view's step. Its ``target`` is the product of ``A`` with the other views' weights, and
+#: ``image`` is the view's scatter times the old weights.
+BlockUpdate = WholeView | SparseView
 
 
 def _on_union(scatter: Scatter, view: int, pools: Array) -> tuple[Scatter, Array]:

@@ -19,7 +19,6 @@ from ..tuning import USUAL_SHARE, rare_columns, ridge_of_share
 from ..whitening import Whitening
 from .als import BlockUpdate, MultiStartALS, SparseView, WholeView
 from .deflation import Deflation
-from .format_2 import Format2ALS, format_2_starts
 from .starts import Starts, number_of_starts, strongest_columns
 
 #: Starts run in batches, whose weights together have at most this many values, or so few starts.
@@ -65,7 +64,7 @@ class SparseSearch:
     eigen: Eigenproblem[Scatter]
     n_init: int | str
     seed: int
-    is_format_2: bool = False
+    als: type[MultiStartALS] = MultiStartALS
 
     def solve(self, counts: Array) -> Components:
         """Return a component for each row of ``counts``, until no covariance is left."""
@@ -88,6 +87,10 @@ class SparseSearch:
             weights = list(map(np.hstack, zip(weights, found.weights, strict=True)))
             values, sampled = np.append(values, found.values), sampled or found.sampled
         return Components(weights, values, sampled=sampled, by_chance=by_chance)
+
+    def starts(self, earlier: Deflation, count: int) -> Starts:
+        """Return the columns from which to seek the next component."""
+        return strongest_columns(self.eigen, earlier, count, self.seed)
 
     @cached_property
     def _live(self) -> list[Array]:
@@ -133,8 +136,7 @@ class SparseSearch:
         columns, sampled = list(map(np.arange, widths)), False
         if any(counts):
             n_starts = number_of_starts(self.n_init, eigen.scatter.marginals.samples)
-            find_starts = format_2_starts if self.is_format_2 else strongest_columns
-            starts = find_starts(eigen, earlier, n_starts, self.seed)
+            starts = self.starts(earlier, n_starts)
             chosen, sampled = self._best_supports(earlier, counts, starts), starts.share < 1
             columns = [chosen[a] if counts[a] else columns[a] for a in eigen.views]
         scatter = eigen.scatter.restricted(columns)
@@ -166,10 +168,10 @@ class SparseSearch:
             )
             for batch in range(n_batches)
         )
-        als, results = Format2ALS if self.is_format_2 else MultiStartALS, []
+        results = []
         with progress_bar("Choosing columns", n_batches) as bar:
             for batch in batches:
-                results.append(als(eigen, earlier, views, batch).run(counts))
+                results.append(self.als(eigen, earlier, views, batch).run(counts))
                 bar.update()
         return max(results, key=lambda result: result[0])[1]
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._core.linalg import Array, canonical_pairs, column_dot, eigenpairs, inverse_root, whitener
+from ..._core.records import stored
 from ..._core.running_stats import RunningStats
 from ...manifolds import Stiefel
 from ..regulariser import Regulariser
@@ -23,6 +24,7 @@ _MEASURING_FACTOR = 1.5
 _LEAST_MEASURING_POWER, _MOST_MEASURING_POWER = 1.0, 15.0
 
 
+@stored("averaged view")
 @dataclass(frozen=True)
 class AveragedView:
     """One view's averaged weights, with what was measured of those.
@@ -36,6 +38,7 @@ class AveragedView:
     lengths: Array
 
 
+@stored("average")
 @dataclass(frozen=True)
 class Average:
     """Both views' averaged weights, and the covariance of their scores side by side."""

@@ -9,6 +9,7 @@ import numpy as np
 from ..._core.centered import Centered
 from ..._core.column_stats import ColumnStats, SampleCount
 from ..._core.linalg import EPS, Array
+from ..._core.records import stored
 from ..._core.rows import Block, block_weights, fading
 from ..._core.running_stats import RunningStats
 from ..._core.scatter.protocol import Scale, ridge_unit
@@ -17,6 +18,7 @@ from ..regulariser import Regulariser, RidgeChoice
 from ..tuning import CAUTIOUS_SHARE, total_variance
 
 
+@stored("stochastic settings")
 class StochasticSettings(NamedTuple):
     """The estimator's parameters, resolved. ``batch_size`` is the largest block.
 

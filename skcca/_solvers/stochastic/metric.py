@@ -22,6 +22,7 @@ from ..._core.linalg import (
     whitener,
 )
 from ..._core.matrices import dense_cross, side_by_side
+from ..._core.records import stored
 
 #: The automatic metric is full up to this many columns, and has the second rank above.
 _MOST_FULL_COLUMNS, _WIDE_RANK = 2048, 32
@@ -54,6 +55,7 @@ class ViewBlock(NamedTuple):
     lengths: Array
 
 
+@stored("full metric")
 @dataclass(frozen=True)
 class FullMetric:
     """A covariance, and its whitener as of ``age`` ago, in shares of the stream's weight."""
@@ -107,6 +109,7 @@ class FullMetric:
         return solve
 
 
+@stored("low-rank metric")
 @dataclass(frozen=True)
 class LowRankMetric:
     """The covariance ``factor @ factor.T``, plus the diagonal that makes up each variance."""

@@ -10,6 +10,7 @@ from ..._core.column_stats import ColumnStats
 from ..._core.linalg import Array, eigenpairs, inverse_root, pad_columns, reciprocal, whitener
 from ..._core.memory import require_memory
 from ..._core.projection import widened
+from ..._core.records import stored
 from ..._core.running_stats import RunningStats
 from ..held_out import RowCount, held_out_correlations
 from ..leverage import uncorrelated_df
@@ -52,6 +53,7 @@ _SEEN_PER_ROW, _SEEN_PER_WIDE_ROW, _TILE = 4, 2, 64
 _FEWEST_ROWS = 16
 
 
+@stored("sketch")
 @dataclass(frozen=True)
 class Sketch:
     """The cross-covariance, remembered as both views' images joined by ``values``.
@@ -73,6 +75,8 @@ Iterates = Subspace | Sketch
 
 class PreconditionedSolver:
     """``solver="preconditioned"``. See :class:`StochasticSolver`."""
+
+    advice = "Raise metric_rank if memory allows, or call fit if the rows can be read again."
 
     def automatic_batch_size(self, width: int, dense_width: int, half_life: float | None) -> int:
         """Return the size up to which blocks grow."""
@@ -175,14 +179,10 @@ class PreconditionedSolver:
         return old
 
     def share(self, old: Iterates) -> float:
-        """See :class:`StochasticSolver`."""
         return old.share
 
-    def advice(self, old: Iterates) -> str | None:
-        """See :class:`StochasticSolver`."""
-        if old.is_exact if isinstance(old, Subspace) else _are_full(old.views):
-            return None
-        return "Raise metric_rank if memory allows, or call fit if the rows can be read again."
+    def is_exact(self, old: Iterates) -> bool:
+        return old.is_exact if isinstance(old, Subspace) else _are_full(old.views)
 
     def with_classes(
         self, old: Iterates, new: NewClasses, seen: RunningStats, settings: StochasticSettings

@@ -9,7 +9,7 @@ import numpy as np
 from ..._core.classes import NewClasses
 from ..._core.linalg import Array, canonical_pairs, inverse_root, pad_columns, whitener
 from ..._core.running_stats import RunningStats
-from ..._core.scatter.reread import RowSource
+from ..._inputs.pairs import PairedData
 from ..regulariser import singular_factor
 from ..solution import Solution, ViewSolution, finish
 from .batch import StochasticBatch, StochasticSettings, stream_ridges
@@ -80,7 +80,9 @@ class Pairs:
             )
         )
         cross, gram = self.y_with_x_scores * unbiased, self.gram * unbiased
-        return finish(x, y, cross, gram, self.singular_values, width, seen.samples).among(
+        return finish(
+            x, y, cross, gram, self.singular_values, width, seen.samples
+        ).with_all_columns(
             [view.columns for view in self.views], [stats.mean for stats in seen.columns]
         )
 
@@ -129,8 +131,8 @@ IteratesT = TypeVar("IteratesT")
 class LaterPasses:
     """The rows that ``fit`` may read again. ``shuffled`` gives them in an order to train on."""
 
-    rows: RowSource
-    shuffled: Callable[[], RowSource]
+    rows: PairedData
+    shuffled: Callable[[], PairedData]
     count: int
     tol: float
     record: Callable[[float], None]
@@ -147,6 +149,9 @@ class Refined(Generic[IteratesT]):
 
 class StochasticSolver(Protocol[IteratesT]):
     """A rule for learning canonical weights block by block. It holds no data."""
+
+    #: Tells the user how to get more from the same rows, if the pairs are not exact.
+    advice: str
 
     def automatic_batch_size(self, width: int, dense_width: int, half_life: float | None) -> int:
         """Return the ``"auto"`` batch size for this many columns, and dense ones among them."""
@@ -192,8 +197,8 @@ class StochasticSolver(Protocol[IteratesT]):
     def share(self, old: IteratesT) -> float:
         """Return the share of the total variance that an "auto" ridge is."""
 
-    def advice(self, old: IteratesT) -> str | None:
-        """Tell the user how to get more from the same rows, unless the pairs are nearly exact."""
+    def is_exact(self, old: IteratesT) -> bool:
+        """Tell whether the pairs are nearly the best for the rows seen."""
 
     def pairs(self, old: IteratesT, seen: RunningStats, settings: StochasticSettings) -> Pairs:
         """Return the leading pairs."""

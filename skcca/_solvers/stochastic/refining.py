@@ -1,16 +1,19 @@
 """The exact passes of ``fit``: the shared iterative solver, started from the stream's pairs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from ..._core.centered import Centered
 from ..._core.linalg import Array, column_dot, reciprocal, some_columns
+from ..._core.matrices import take_columns
+from ..._core.rows import Rows
 from ..._core.running_stats import RunningStats
-from ..._core.scatter.protocol import ScatterOperator
-from ..._core.scatter.reread import RereadScatter, RowSource
+from ..._core.scatter.protocol import Marginals, Products, ScatterOperator
 from ..._core.scatter.storages import RowScatter
+from ..._inputs.pairs import PairedData
 from ..eigenproblem import Eigenproblem
 from ..preparation import in_units
 from ..regulariser import LEAST_RIDGE_GAIN
@@ -63,11 +66,8 @@ def exact_solution(
     scatter = in_units(whole.restricted(columns), settings.scales)
     count, ridges = settings.n_components, numeric_ridges(seen, settings)
     if isinstance(scatter, RowScatter) and scatter.few_rows() and len(passes.rows) <= _FEW_ROWS:
-        closed = DenseSolver().solve(scatter, ridges, count)
-        solution = Solution(
-            **{field.name: getattr(closed, field.name) for field in fields(Solution)}
-        )
-        solution = solution.among(columns, whole.marginals.means)
+        solution = DenseSolver().solve(scatter, ridges, count)
+        solution = solution.with_all_columns(columns, whole.marginals.means)
         passes.record(objective(solution, seen, settings))
         return solution, True
     eigen = Eigenproblem.of(scatter, ridges)
@@ -75,11 +75,11 @@ def exact_solution(
         passes.tol**0.5, passes.count - 1, lambda step, total, residual: passes.record(total)
     )
     solution = solution_of(eigen, pairs, count, count)
-    return solution.among(columns, whole.marginals.means), pairs.converged
+    return solution.with_all_columns(columns, whole.marginals.means), pairs.converged
 
 
 def measured(
-    pairs: Pairs, rows: RowSource, seen: RunningStats, settings: StochasticSettings
+    pairs: Pairs, rows: PairedData, seen: RunningStats, settings: StochasticSettings
 ) -> Pairs:
     """Return the best pairs within a stream's, with their covariances on all the rows."""
     columns, weights, _ = zip(*pairs.views, strict=True)
@@ -118,7 +118,7 @@ def _divided(function: Callable[[Array], Array], divisor: float, vectors: Array)
     return function(vectors) / divisor
 
 
-def scatter_of(rows: RowSource, seen: RunningStats) -> ScatterOperator:
+def scatter_of(rows: PairedData, seen: RunningStats) -> ScatterOperator:
     """Return the scatter of rows whose statistics are known."""
     if rows.is_local and len(rows) * rows.row_bytes <= _KEPT_BYTES:
         return RowScatter.of(tuple(rows.chunks()), None, rows.input_eps)
@@ -133,3 +133,41 @@ def objective(solution: Solution, seen: RunningStats, settings: StochasticSettin
         added = penalty * (samples.weight / samples.dof) @ np.square(view.weights)
         values = values * reciprocal(np.sqrt(ridge.gain + added))
     return float(values.sum())
+
+
+@dataclass(frozen=True)
+class RereadScatter:
+    """A scatter of some ``columns`` whose every product reads the rows again, wherever they are."""
+
+    marginals: Marginals
+    source: PairedData
+    columns: tuple[Array, ...]
+
+    @classmethod
+    def of(cls, source: PairedData, marginals: Marginals) -> "RereadScatter":
+        """Take all the columns."""
+        return cls(marginals, source, tuple(np.arange(width) for width in marginals.widths))
+
+    @property
+    def product_cost(self) -> float:
+        """Nothing, to a caller who would pay for single precision: reading is what takes time."""
+        return 0.0
+
+    def products(self, weights: Sequence[Array]) -> Products:
+        parts = self.source.total(partial(_products, self.columns, self.marginals.means, weights))
+        edges = np.cumsum([block.shape[1] for block in weights])[:-1]
+        return [[np.ascontiguousarray(block) for block in np.hsplit(part, edges)] for part in parts]
+
+    def restricted(self, columns: Sequence[Array]) -> "RereadScatter":
+        kept = tuple(old[new] for old, new in zip(self.columns, columns, strict=True))
+        return RereadScatter(self.marginals.restricted(columns), self.source, kept)
+
+
+def _products(
+    columns: Sequence[Array], means: Sequence[Array], weights: Sequence[Array], rows: Rows
+) -> list[Array]:
+    parts = zip(rows.views, columns, means, strict=True)
+    views = [Centered.about([take_columns(view, kept)], mean) for view, kept, mean in parts]
+    scores = np.hstack([view.dot(block) for view, block in zip(views, weights, strict=True)])
+    scores *= rows.weights[:, None]
+    return [view.tdot(scores) for view in views]

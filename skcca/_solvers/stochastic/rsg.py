@@ -14,6 +14,7 @@ import numpy as np
 from ..._core.centered import Centered
 from ..._core.classes import NewClasses
 from ..._core.linalg import Array, column_dot, inverse_root
+from ..._core.records import stored
 from ..._core.rows import Block, feed
 from ..._core.running_stats import RunningStats
 from ...manifolds import Grassmann, SpecialOrthogonal, Stiefel
@@ -46,6 +47,7 @@ _FEWEST_FIRST_ROWS, _FIRST_ROWS_PER_COMPONENT = 64, 4
 _COPIES = 16
 
 
+@stored("rsg factors")
 @dataclass(frozen=True)
 class RsgFactors:
     """A view's frame, the recent covariance of the frame's scores, and its rotation."""
@@ -217,6 +219,7 @@ def _unit_columns(gradient: Array) -> Array:
     return gradient * inverse_root(lengths * (lengths > 1e-20))
 
 
+@stored("rsg state")
 @dataclass(frozen=True)
 class RsgState:
     """Each view's factors, and the average of the weights that they have given."""
@@ -227,6 +230,8 @@ class RsgState:
 
 class RsgSolver:
     """``solver="rsg+"``. See :class:`StochasticSolver`."""
+
+    advice = 'Try solver="preconditioned".'
 
     def automatic_batch_size(self, width: int, dense_width: int, half_life: float | None) -> int:
         """Return the authors' batch size, whatever the data."""
@@ -268,7 +273,6 @@ class RsgSolver:
     def with_classes(
         self, old: RsgState, new: NewClasses, seen: RunningStats, settings: StochasticSettings
     ) -> RsgState:
-        """See :class:`StochasticSolver`."""
         (x, y), (x_mean, y_mean) = old.factors, old.average.views
         y_mean = replace(
             y_mean, weights=new.rows(y_mean.weights), covariance=new.rows(y_mean.covariance)
@@ -279,16 +283,14 @@ class RsgSolver:
     def current(
         self, old: RsgState, seen: RunningStats, settings: StochasticSettings, is_read: bool = True
     ) -> RsgState:
-        """See :class:`StochasticSolver`."""
         return old
 
     def share(self, old: RsgState) -> float:
         """Return the share of a solver that has no scatter to tune it on."""
         return CAUTIOUS_SHARE
 
-    def advice(self, old: RsgState) -> str:
-        """See :class:`StochasticSolver`."""
-        return 'Try solver="preconditioned".'
+    def is_exact(self, old: RsgState) -> bool:
+        return False
 
     def pairs(self, old: RsgState, seen: RunningStats, settings: StochasticSettings) -> Pairs:
         """Return the best pairs within the average."""

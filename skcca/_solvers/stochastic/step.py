@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.linalg import Array, canonical_pairs, column_dot, inverse_root, pad_columns
+from ..._core.records import stored
 from ...manifolds import GeneralisedStiefel
 from .metric import Metric, ViewBlock
 
@@ -21,6 +22,7 @@ NULL_VALUE = 1e-6
 _SETTLED = 1e-3
 
 
+@stored("sketch view")
 @dataclass(frozen=True)
 class SketchView:
     """One view's weights, its covariance with their scores, its ridge's diagonal and its metric.

@@ -22,6 +22,7 @@ from ..._core.linalg import (
     reciprocal,
     whitener,
 )
+from ..._core.records import stored
 from ..._core.running_stats import RunningStats
 from ..._core.scatter.protocol import Marginals, ranges, ridge_unit
 from ..._core.scatter.storages import DenseScatter
@@ -50,6 +51,7 @@ STEPPED_SHARE = 0.1
 STALE = 0.5
 
 
+@stored("directions")
 @dataclass(frozen=True)
 class Directions:
     """A wide view's ``principal`` and ``moving`` directions, as weights on its columns.
@@ -117,6 +119,7 @@ class Directions:
         return replace(self, moving=moving + direction * steps)
 
 
+@stored("subspace")
 @dataclass(frozen=True)
 class Subspace:
     """The ``covariance`` of both views' coordinates, and the pairs' ``weights`` on those.

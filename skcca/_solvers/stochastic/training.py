@@ -14,12 +14,12 @@ from ..._core.linalg import pad_columns
 from ..._core.matrices import safe_origin
 from ..._core.memory import require_memory
 from ..._core.outliers import shrinkage, shrunk
+from ..._core.records import Lazy, stored
 from ..._core.rows import Block, Rows, by_view, joined, split
 from ..._core.running_stats import RunningStats
-from ..._core.scatter.reread import RowSource
-from ..._models.protocol import Lazy
+from ..._inputs.pairs import PairedData
 from ..held_out import RowCount
-from ..solution import Leverage, Solution, require_variation
+from ..solution import Diagnostics, Leverage, Solution, require_variation
 from ..stream import Passes, Stream
 from .batch import StochasticBatch, StochasticSettings, numeric_ridges, observe
 from .preconditioned import PreconditionedSolver
@@ -27,7 +27,7 @@ from .protocol import LaterPasses, Pairs, StochasticSolver
 from .refining import measured, objective
 from .rsg import RsgSolver
 from .subspace import Subspace
-from .validation import ProgressiveValidation, is_clear_of_noise, report, validated, with_order
+from .validation import Assessment, ProgressiveValidation, is_clear_of_noise, validated, with_order
 
 SOLVERS: dict[str, StochasticSolver[Any]] = {
     "preconditioned": PreconditionedSolver(),
@@ -37,6 +37,7 @@ SOLVERS: dict[str, StochasticSolver[Any]] = {
 _KEPT_BACK = 0.25
 
 
+@stored("stream state")
 @dataclass(frozen=True)
 class StochasticState:
     """What a stream has counted, learned and measured.
@@ -51,15 +52,6 @@ class StochasticState:
 
 
 StochasticStream = Stream[StochasticSettings, StochasticState]
-
-
-@dataclass(frozen=True)
-class StreamSolution(Solution):
-    """A solution, with its ridges, the number of its outliers, and any warning that it is poor."""
-
-    ridges: tuple[float, ...]
-    n_outliers: int
-    warning: str | None
 
 
 @dataclass(frozen=True)
@@ -81,7 +73,7 @@ class Stepper:
         """Return the settings with the share of any "auto" ridges that a state has found."""
         return self.settings._replace(share=self.solver.share(state.iterates))
 
-    def extended(self, stream: StochasticStream, rows: RowSource) -> StochasticStream:
+    def extended(self, stream: StochasticStream, rows: PairedData) -> StochasticStream:
         """Step on every full block of some rows."""
 
         def block_rows(state: StochasticState | None) -> int:
@@ -162,21 +154,25 @@ class Stepper:
 
     def reported(
         self, state: StochasticState, solution: Solution, warning: str | None = None
-    ) -> StreamSolution:
+    ) -> Solution:
         """Give a state's solution its ridges, and what its readout needs to know of them."""
         seen, settings = state.statistics, self.tuned(state)
         df = Lazy(partial(self.solver.effective_df, state.iterates, seen, settings))
-        solution = replace(solution, leverage=Leverage(df, RowCount.of_samples(seen.samples)))
-        ridges = tuple(numeric_ridges(seen, settings))
-        return StreamSolution(
-            **vars(solution), ridges=ridges, n_outliers=state.n_outliers, warning=warning
+        return replace(
+            solution,
+            ridges=tuple(numeric_ridges(seen, settings)),
+            diagnostics=Diagnostics(settings.solver, n_outliers=state.n_outliers, warning=warning),
+            expected=None,
+            leverage=Leverage(df, RowCount.of_samples(seen.samples)),
         )
 
-    def solved(self, state: StochasticState) -> StreamSolution:
+    def solved(self, state: StochasticState) -> Solution:
         """Return a flushed state's solution, with the correlations to expect of new rows."""
         seen, pairs = state.statistics, self.pairs(state)
-        advice = self.solver.advice(state.iterates)
-        correlations, warning = report(state.validation, pairs, advice, seen.samples.effective_rows)
+        is_exact = self.solver.is_exact(state.iterates)
+        found = Assessment.of(state.validation, pairs, is_exact, seen.samples.effective_rows)
+        correlations = found.correlations if found else abs(pairs.correlations)
+        warning = found.warning(self.solver.advice) if found else None
         solution = pairs.solution(seen, self.tuned(state))
         correlations = pad_columns(correlations, solution.width)
         return self.reported(state, replace(solution, correlations=correlations), warning)
@@ -214,17 +210,17 @@ def _within_bounds(seen: RunningStats, batch: StochasticBatch, block: Block) -> 
     return (Rows(tuple(moved), rows.weights),), n_outliers
 
 
-def solve_stream(stream: StochasticStream) -> StreamSolution:
+def solve_stream(stream: StochasticStream) -> Solution:
     """Return the solution for all the rows so far."""
     stepper = Stepper(stream.settings)
     return stepper.solved(stepper.flushed(stream))
 
 
-def _has_settled(stepper: Stepper, state: StochasticState, solution: StreamSolution) -> bool:
+def _has_settled(stepper: Stepper, state: StochasticState, solution: Solution) -> bool:
     """Tell whether more passes would gain too little for their cost."""
-    if not stepper.solver.advice(state.iterates):  # nearly exact, and free to finish if it is short
+    if stepper.solver.is_exact(state.iterates):  # a short stream costs nothing to finish
         return state.statistics.samples.n_rows > stepper.settings.batch_size
-    if solution.warning:
+    if solution.diagnostics.warning:
         return False
     # Steps alone, as on text, can be steady and yet far from the optimum.
     is_confirmed = is_clear_of_noise(state.validation, stepper.pairs(state))
@@ -232,7 +228,7 @@ def _has_settled(stepper: Stepper, state: StochasticState, solution: StreamSolut
 
 
 def fit_stochastic(
-    settings: StochasticSettings, rows: RowSource, passes: Passes, shuffle: bool, may_stop: bool
+    settings: StochasticSettings, rows: PairedData, shuffle: bool, may_stop: bool, passes: Passes
 ) -> tuple[StochasticStream, bool]:
     """Stream the rows and refine the result; return the stream, and whether it converged.
 

@@ -12,6 +12,7 @@ from scipy.special import stdtrit
 
 from ..._core.column_stats import mean_squared_gap
 from ..._core.linalg import EPS, Array, inverse_root, pad_columns
+from ..._core.records import stored
 from .batch import StochasticBatch
 from .protocol import Pairs
 
@@ -51,6 +52,7 @@ class Estimate(NamedTuple):
         return self.total - 2 * self.total_error > (1 - _CLOSE) * total
 
 
+@stored("validation")
 @dataclass(frozen=True)
 class ProgressiveValidation:
     """Sums over held-out rows, of shape (bins, 5, components), with the oldest bin first.
@@ -135,57 +137,81 @@ def _estimate(bins: Array) -> Estimate:
     return Estimate(found, np.sqrt(errors), float(np.sqrt(total_error)), total[-1] / total[0])
 
 
-def report(
-    validation: ProgressiveValidation | None, pairs: Pairs, advice: str | None, n_rows: float
-) -> tuple[Array, str | None]:
-    """Return the correlations to expect of new rows, and a warning for the user, if one is due.
+class Assessment(NamedTuple):
+    """What new rows say of a stream's pairs, beside their ``training`` correlations.
 
-    ``advice`` tells how to get a better solution from the same rows. One that is nearly exact
-    has none.
+    ``df`` are the degrees of freedom of the errors. The pairs may be nearly exact for the rows
+    seen, and otherwise may be improving. If the rows are ordered and the pairs do not hold up on
+    the next ones, the check is not ``trusted``.
     """
-    training, theory = abs(pairs.correlations), theoretical(pairs)
-    bins = validation.bins[..., : pairs.rank] if validation else np.zeros(0)
-    if len(bins) >= _FEWEST_BINS:
-        found, df = _estimate(bins), len(bins) - 1
-    elif pairs.expected is None:
-        return training, None
-    else:  # an exact start that was solved only to be read
-        errors = (1 - theory**2) / n_rows**0.5
-        found, df = Estimate(theory, errors, float(np.linalg.norm(errors)), theory), int(n_rows)
-    seen, is_rising = float(training.sum()), False
-    if advice and len(bins) >= 2 * _FEWEST_BINS:
-        earlier, later = map(_estimate, np.array_split(bins, 2))
-        chance = 2 * np.hypot(earlier.total_error, later.total_error)
-        if is_rising := later.total - earlier.total > max(chance, _CLOSE / 2 * later.total):
-            found = later
-    figures = (
-        f"Its correlations sum to {seen:.2f} on the rows that trained it, and to "
-        f"{found.total:.2f} ± {found.total_error:.2f} on new rows."
-    )
-    if validation and validation.is_ordered and (is_rising or not found.is_close_to(seen)):
-        return training, (
-            "The stream's rows seem to be sorted, or to change slowly, so it cannot check what "
-            f"it has found, and reports the training rows' correlations. {figures} Shuffle rows "
-            "that are sorted. For a series, score the model on a later stretch."
-        )
 
-    errors = found.correlations - found.expected
-    if not advice:  # theory holds unless it erred beyond chance: the non-negative garrote
-        chance = (2 * found.total_error) ** 2
-        errors *= 1 - chance / max(errors.sum() ** 2, chance, EPS)
-    # 0 would erase a score that it weights. An inexact solver may underrate its training rows.
-    expected = np.maximum(theory + errors, found.errors / 2)
-    expected = np.minimum(expected, 1.0 if advice else training)
-    least_share = 1 - 2 * _CLOSE if advice or found.total_error > _IMPRECISE else 0.5
-    if (found.correlations <= stdtrit(df, 1 - _LEVEL) * found.errors).all():
-        cause = "What the stream has found cannot be told from noise."
-    elif is_rising:
-        cause = "The stream has not settled, and is improving fast."
-    elif expected.sum() < least_share * seen:
-        cause = "The stream has too few rows for its width."
-    else:
-        return expected, None
-    return (
-        expected,
-        f"{cause} {figures} Give it more rows, or raise k1 and k2. {advice or ''}".strip(),
-    )
+    training: Array
+    theory: Array
+    found: Estimate
+    df: int
+    is_exact: bool
+    is_rising: bool
+    trusted: bool
+
+    @classmethod
+    def of(
+        cls, validation: ProgressiveValidation | None, pairs: Pairs, is_exact: bool, n_rows: float
+    ) -> "Assessment | None":
+        """Return None if there are neither enough held-out rows nor a theory."""
+        training, theory = abs(pairs.correlations), theoretical(pairs)
+        bins = validation.bins[..., : pairs.rank] if validation else np.zeros(0)
+        if len(bins) >= _FEWEST_BINS:
+            found, df = _estimate(bins), len(bins) - 1
+        elif pairs.expected is None:
+            return None
+        else:  # an exact start that was solved only to be read
+            errors = (1 - theory**2) / n_rows**0.5
+            found, df = Estimate(theory, errors, float(np.linalg.norm(errors)), theory), int(n_rows)
+        is_rising = False
+        if not is_exact and len(bins) >= 2 * _FEWEST_BINS:
+            earlier, later = map(_estimate, np.array_split(bins, 2))
+            chance = 2 * np.hypot(earlier.total_error, later.total_error)
+            if is_rising := later.total - earlier.total > max(chance, _CLOSE / 2 * later.total):
+                found = later
+        holds_up = not is_rising and found.is_close_to(training.sum())
+        trusted = holds_up or not (validation and validation.is_ordered)
+        return cls(training, theory, found, df, is_exact, is_rising, trusted)
+
+    @property
+    def correlations(self) -> Array:
+        """The correlations to expect of new rows: the theory's, corrected by how it has erred."""
+        if not self.trusted:
+            return self.training
+        found = self.found
+        errors = found.correlations - found.expected
+        if self.is_exact:  # theory holds unless it erred beyond chance: the non-negative garrote
+            chance = (2 * found.total_error) ** 2
+            errors *= 1 - chance / max(errors.sum() ** 2, chance, EPS)
+        # 0 would erase a score that it weights. An inexact solver may underrate its training rows.
+        expected = np.maximum(self.theory + errors, found.errors / 2)
+        return np.minimum(expected, self.training if self.is_exact else 1.0)
+
+    def warning(self, advice: str) -> str | None:
+        """Return the diagnosis if the pairs are poor, with the solver's ``advice`` if inexact."""
+        found, seen = self.found, float(self.training.sum())
+        figures = (
+            f"Its correlations sum to {seen:.2f} on the rows that trained it, and to "
+            f"{found.total:.2f} ± {found.total_error:.2f} on new rows."
+        )
+        if not self.trusted:
+            return (
+                "The stream's rows seem to be sorted, or to change slowly, so it cannot check what "
+                f"it has found, and reports the training rows' correlations. {figures} Shuffle "
+                "rows that are sorted. For a series, score the model on a later stretch."
+            )
+        is_precise = self.is_exact and found.total_error <= _IMPRECISE
+        if (found.correlations <= stdtrit(self.df, 1 - _LEVEL) * found.errors).all():
+            cause = "What the stream has found cannot be told from noise."
+        elif self.is_rising:
+            cause = "The stream has not settled, and is improving fast."
+        elif self.correlations.sum() < (0.5 if is_precise else 1 - 2 * _CLOSE) * seen:
+            cause = "The stream has too few rows for its width."
+        else:
+            return None
+        remedy = "Give it more rows, or raise k1 and k2."
+        return f"{cause} {figures} {remedy}" + ("" if self.is_exact else f" {advice}")
