@@ -12,14 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._core.linalg import Array, Matrix, reciprocal
 from ._core.matrices import filled, to_dense
-from ._core.scatter.protocol import Scale
+from ._core.scatter import Scale
 from ._inputs.array_api import on_host
+from ._inputs.arrays import PairedData
 from ._inputs.containers import in_one_order, read_view
-from ._inputs.pairs import PairedData
 from ._inputs.reading import read_new
 from ._inputs.targets import read_known_target
-from ._inputs.views import as_given, counts_by_view, read_design, without_unused_text
-from ._solvers.eigenproblem import PAIR
+from ._multiview.views import as_given, counts_by_view, read_design, without_unused_text
+from ._ridge.problem import PAIR
 
 
 def prepares_views(estimator: Any) -> bool:

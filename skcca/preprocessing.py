@@ -16,7 +16,7 @@ from ._inputs.columns import selected_columns
 from ._inputs.containers import read_view
 from ._inputs.frames import column_labels
 from ._inputs.targets import read_labels
-from ._inputs.views import as_given
+from ._multiview.views import as_given
 
 __all__ = ["GroupCenterer"]
 

@@ -16,17 +16,26 @@ import skcca
 LAYERS = [
     {"_core", "_extras", "_version"},
     {"manifolds"},
-    {"_models"},
-    {"_solvers"},
     {"_inputs"},
-    {"_inspection"},
-    {"metrics", "datasets"},
     {"_storage"},
     {"_base"},
-    {"_ridge", "_ridge_cv", "_probabilistic", "_stochastic", "_sparse_coder"},
-    {"_sparse_cca", "_multiview"},
-    {"__init__", "stats", "plot", "pipeline", "model_selection", "preprocessing", "nn"},
+    {"_ridge"},
+    {"_multiview", "_stochastic", "_sparse_coder"},
+    {"_inspection"},
+    {
+        "__init__",
+        "datasets",
+        "metrics",
+        "model_selection",
+        "nn",
+        "pipeline",
+        "plot",
+        "preprocessing",
+        "stats",
+    },
 ]
+#: These solve old pickles with today's solvers, and nothing below them imports them.
+ON_TOP = {"skcca._storage.solution_3", "skcca._storage.readout_3"}
 
 
 def python(code):
@@ -75,9 +84,13 @@ def imports():
 
 def test_imports_point_down_the_layers():
     level = {name: number for number, layer in enumerate(LAYERS) for name in layer}
+
+    def level_of(module):
+        return len(LAYERS) - 1 if module in ON_TOP else level[module.split(".")[1]]
+
     for module, targets in imports().items():
         for target in targets:
-            assert level[target.split(".")[1]] <= level[module.split(".")[1]], (module, target)
+            assert level_of(target) <= level_of(module), (module, target)
 
 
 def test_migrations_import_no_solver_or_record():

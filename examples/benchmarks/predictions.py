@@ -24,7 +24,8 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from wide import captions
 
 from skcca import CanonicalRidge, CanonicalRidgeCV
-from skcca._solvers import held_out, readout, tuning
+from skcca._base import held_out, readout
+from skcca._ridge import tuning
 from skcca.datasets import fetch_split_images, load_split_digits
 from skcca.metrics import retrieval_recall
 from skcca.stats import cross_validated_correlations, novelty_test

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skcca import SparseCovarianceCoder
-from skcca._solvers.coding import noise
+from skcca._sparse_coder import noise
 from skcca.datasets import make_cluttered_digits
 
 SEEDS, SIZES = (0, 1, 2), (32, 128)

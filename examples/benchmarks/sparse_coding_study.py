@@ -20,8 +20,8 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sparse_coding import SEEDS, SIZES, accuracy, load
 
 from skcca import CanonicalRidge, SparseCovarianceCoder
-from skcca._solvers.coding.blocks import SOLVERS
-from skcca._solvers.coding.gradient import GradientSolver
+from skcca._sparse_coder.solvers import GradientSolver
+from skcca._sparse_coder.step import SOLVERS
 from skcca.plot import AtomsDisplay
 
 

@@ -21,7 +21,7 @@ from sklearn.model_selection import (
 )
 
 from skcca import CanonicalRidge, MultiviewCCA, SparseCCA
-from skcca._solvers.multiview import dispatch
+from skcca._multiview import solve
 from skcca.datasets import make_sparse_views
 
 TRAIN, VALIDATION, TEST = slice(0, 400), slice(400, 800), slice(800, 4800)
@@ -235,7 +235,7 @@ def coverage():
     for name, study in studies.items():
         means = []
         for power in range(4):
-            with mock.patch.object(dispatch, "_COVERAGE_POWER", power):
+            with mock.patch.object(solve, "_COVERAGE_POWER", power):
                 means.append(np.mean([factor_found(*study, seed) for seed in range(30)]))
         report(name, *means)
 

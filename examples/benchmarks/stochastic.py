@@ -13,7 +13,7 @@ from sklearn.decomposition import PCA
 from wide import captions
 
 from skcca import CanonicalRidge, StochasticRiemannianCCA
-from skcca._solvers.stochastic import rsg
+from skcca._stochastic import rsg
 from skcca.datasets import fetch_split_images, stream_paired_views
 from skcca.metrics import retrieval_recall
 

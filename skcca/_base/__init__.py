@@ -1,1 +1,1 @@
-"""What the estimators share: reading inputs, atomic updates, lazy solving and pickling."""
+"""What the estimators share: atomic updates, lazy solving, and the linear solution and model."""

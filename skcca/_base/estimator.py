@@ -17,15 +17,12 @@ from sklearn.utils.metadata_routing import UNUSED
 from .._core.linalg import Array
 from .._core.records import stored
 from .._core.warn import silence, warn
-from .._inputs.arrays import NumericView
+from .._inputs.arrays import NumericView, PairedData
 from .._inputs.containers import read_view
-from .._inputs.pairs import PairedData
 from .._inputs.params import Options, check_float_type
 from .._inputs.reading import Schema, read_confounded, read_known, read_known_x, read_scored
-from .._models.alignment import CompactOptions, ReferenceScores, earlier_scores
-from .._solvers.readout import with_readout
-from .._solvers.solution import NotEnoughData, Solution
 from .._storage import codec
+from .alignment import CompactOptions, ReferenceScores, earlier_scores
 from .attributes import (
     cheap_attributes_table,
     fitted,
@@ -37,7 +34,8 @@ from .attributes import (
 )
 from .diagnostics import warn_of_new_confounds
 from .model import LinearModel
-from .task import task_of
+from .readout import task_of, with_readout
+from .solution import NotEnoughData, Solution
 
 ProblemT = TypeVar("ProblemT")
 StateT = TypeVar("StateT")

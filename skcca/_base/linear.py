@@ -5,19 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from .._core.centered import mixed
 from .._core.correlation import summed_correlation
 from .._core.linalg import Array, reciprocal
 from .._core.memory import memory_limit
-from .._core.projection import mixed
 from .._inputs.arrays import NumericView
 from .._inputs.params import check_count
 from .._inputs.reading import Schema, check_components
 from .._inputs.targets import read_known_target
-from .._solvers.ridge.solution import AUTO_COMPONENTS, NO_ESTIMATE
-from .._solvers.solution import Solution, pair_importances
 from .attributes import as_output, fitted, on_snapshot
 from .estimator import Estimator, SolutionT, Unavailable
 from .model import LinearModel
+from .solution import AUTO_COMPONENTS, NO_ESTIMATE, Solution, pair_importances
 
 
 class PairedScoresMixin(Estimator[Any, Any, SolutionT]):

@@ -7,13 +7,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from .._core.centered import Projection, mixed
 from .._core.column_stats import SampleCount
 from .._core.linalg import Array, Matrix, column_dot, inverse_root, least_squares_slopes
 from .._core.matrices import filled, to_dense
-from .._core.projection import Projection, mixed
 from .._core.records import Lazy, stored
-from .._models.alignment import Alignment
-from .._models.lda import Discriminant
+from .alignment import Alignment
+from .discriminant import Discriminant
 
 #: Takes a block of one view's rows to one row of results for each.
 RowMap = Callable[[Matrix], Array]

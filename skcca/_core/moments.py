@@ -7,7 +7,6 @@ from itertools import accumulate, combinations_with_replacement, pairwise
 import numpy as np
 from scipy import sparse
 
-from .classes import NewClasses
 from .column_stats import SampleCount
 from .linalg import EPS, SINGLE_EPS, Array, Matrix, reciprocal
 from .matrices import (
@@ -24,7 +23,7 @@ from .matrices import (
     with_values,
 )
 from .records import stored
-from .rows import Block, Rows, block_weights, by_view, fading, spanning
+from .rows import Block, NewClasses, Rows, block_weights, by_view, fading, spanning
 
 #: Rows are multiplied out in blocks of at least so many float64 values, or of so many rows.
 _BLOCK_VALUES, _MOST_ROWS = 3 * 2**20, 4096

@@ -8,14 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from .centered import Centered
-from .classes import NewClasses
 from .column_stats import ColumnStats, SampleCount, update_columns, without_dead_columns
 from .linalg import Array, Matrix, reciprocal
 from .matrices import row_at, stack
 from .outliers import ClipBounds
 from .records import stored
-from .rows import Block, Rows, block_weights, by_view, fading
-from .scatter.protocol import Marginals, Scale
+from .rows import Block, NewClasses, Rows, block_weights, by_view, fading
+from .scatter import Marginals, Scale
 
 
 @stored("gauge", fences="bounds")

@@ -11,15 +11,13 @@ from itertools import chain, zip_longest
 import numpy as np
 from scipy import sparse
 
-from .classes import NewClasses
 from .linalg import EPS
 from .matrices import compressed
 from .memory import require_memory
 from .moments import Moments, SparseMoments, block_rows, estimated_growth, view_pairs
 from .records import stored
-from .rows import Block, Rows, appended, block_weights, fading, feed, joined, stand_ins
-from .scatter.protocol import Scatter
-from .scatter.storages import DenseScatter, RowScatter, SparseScatter
+from .rows import Block, NewClasses, Rows, appended, block_weights, fading, feed, joined, stand_ins
+from .scatter import DenseScatter, RowScatter, Scatter, SparseScatter
 
 #: Sparse rows are first weighed against the other forms at this size.
 _FIRST_REVIEW_BYTES = 2**20

@@ -11,15 +11,14 @@ from typing import Any
 import numpy as np
 from sklearn import get_config
 
+from .._core.centered import Projection, mixed
 from .._core.column_stats import SampleCount
 from .._core.linalg import Array, Matrix
 from .._core.matrices import column_extremes
 from .._core.moments import Moments
-from .._core.projection import Projection, mixed
 from .._core.rows import fading
 from .._core.sufficient_stats import SufficientStatistics
-from .arrays import LARGEST_SQUARES, Layout, NumericView
-from .pairs import PairedData
+from .arrays import LARGEST_SQUARES, Layout, NumericView, PairedData
 
 #: About how many values are converted to float64 on the device at a time.
 _BLOCK_VALUES = 2**25

@@ -39,6 +39,6 @@ def in_one_order(*inputs: Any) -> tuple[Any, ...]:
     inputs = tuple(data.data if _is_xarray(data) else data for data in inputs)
     if not any(map(is_dask, inputs)):
         return inputs
-    from .dask_order import settled
+    from .dask_arrays import settled
 
     return settled(inputs)

@@ -1,12 +1,14 @@
 """Dask collections as views: moments reduce on the workers, and results stay lazy.
 
-This module is imported only when a Dask collection is passed.
+Rows stay paired through Dask's shuffles, after which their order differs on every run. This module
+is imported only when a Dask collection is passed.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import pairwise
+from numbers import Real
 from operator import add, call
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -18,19 +20,21 @@ from .._core.linalg import EPS, SINGLE_EPS, Array, Matrix
 from .._core.rows import Rows
 from .._core.sufficient_stats import SufficientStatistics
 from .._extras import require_extra
-from .arrays import Layout, NumericView
-from .dask_order import require_ordered
+from .arrays import Layout, NumericView, PairedData, Summand, added_up
 from .frames import column_labels, has_only_single_floats
-from .pairs import PairedData, Summand, added_up
 
 require_extra("dask.array", "dask", "Dask input")
 
+import dask  # noqa: E402
 import dask.array as da  # noqa: E402
 from dask.delayed import delayed  # noqa: E402
+from dask.utils import key_split  # noqa: E402
 
 _T = TypeVar("_T")
 #: Each task of the reduction tree merges this many results.
 _FAN_IN = 4
+#: The tasks of the shuffles that gather rows in the order of their arrival.
+_UNORDERED = {"diskshuffle", "shuffle-transfer", "hash-join-transfer"}
 
 
 @dataclass(frozen=True)
@@ -183,3 +187,43 @@ def _summarise(empty: SufficientStatistics, part: PairedData) -> SufficientStati
 
 def _merge(statistics: list[SufficientStatistics]) -> SufficientStatistics:
     return reduce(SufficientStatistics.merged, statistics).compacted()
+
+
+def settled(inputs: Sequence[Any]) -> tuple[Any, ...]:
+    """Compute, once and together, the inputs that come from a join, a sort or a grouping.
+
+    Dask plans each collection alone. Two sets of columns of one joined frame would each get a join
+    of their own, and so would every later pass.
+    """
+    shuffles = {place: keys for place, keys in enumerate(map(_shuffles, inputs)) if keys}
+    shuffled = {place: inputs[place] for place in shuffles}
+    n_with_rows = sum(data is not None and not isinstance(data, Real) for data in inputs)
+    if not shuffled or n_with_rows < 2:
+        return tuple(inputs)
+    is_shared = len(shuffled) == n_with_rows and len(set(shuffles.values())) == 1
+    if not is_shared and not all(map(_is_sorted, shuffled.values())):
+        raise ValueError(
+            "The inputs come from different shuffles, or only some come from one. Dask's shuffles "
+            "leave rows in no fixed order, so they cannot be paired. Take all the inputs from one "
+            "frame, and either pass them as frames or persist that frame first."
+        )
+    shuffled = dict(zip(shuffled, dask.persist(*shuffled.values()), strict=True))
+    return tuple(shuffled.get(place, data) for place, data in enumerate(inputs))
+
+
+def require_ordered(data: Any) -> None:
+    """Refuse a collection with whose rows the results for them could not be matched."""
+    if _shuffles(data) and not _is_sorted(data):
+        raise ValueError(
+            "The Dask input comes from a shuffle, which leaves its rows in another order each time "
+            "that it is computed. Results could not be paired with them. Call persist on it first."
+        )
+
+
+def _is_sorted(data: Any) -> bool:
+    return bool(getattr(data, "known_divisions", False))
+
+
+def _shuffles(data: Any) -> frozenset[Any]:
+    keys = data.__dask_graph__() if dask.is_dask_collection(data) else ()
+    return frozenset(key for key in keys if key_split(key) in _UNORDERED)

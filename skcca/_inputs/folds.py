@@ -12,8 +12,8 @@ from sklearn.model_selection import StratifiedKFold, check_cv
 
 from .._core.linalg import Array
 from .._core.sufficient_stats import SufficientStatistics
+from .arrays import PairedData
 from .containers import is_dask
-from .pairs import PairedData
 from .reading import Schema
 from .targets import LabelView
 

@@ -132,9 +132,7 @@ def different_indexes(first: Any, second: Any) -> tuple[Any, ...]:
         return ()
     indexes = first.index, second.index
     if _is_lazy(first) or _is_lazy(second):
-        from .dask_order import local_indexes
-
-        indexes = local_indexes(first, second)
+        indexes = sys.modules["dask"].compute(*indexes)
     return () if indexes[0].equals(indexes[1]) else indexes
 
 

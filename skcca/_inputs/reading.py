@@ -9,11 +9,10 @@ from .._core.linalg import Array
 from .._core.memory import require_memory
 from .._core.records import stored
 from .array_api import DevicePairs, DeviceView, on_host
-from .arrays import Layout, NumericView
+from .arrays import Layout, NumericView, PairedData
 from .columns import Partition, selected_columns
 from .containers import in_one_order, is_dask, read_view
 from .frames import check_indexes, coded_columns, column_labels
-from .pairs import PairedData
 from .params import check_count
 from .targets import NO_TARGET, Target, read_known_target, read_new_target, read_scored_target
 

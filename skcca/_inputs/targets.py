@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
-from .._core.classes import NewClasses
 from .._core.linalg import Array
 from .._core.records import stored
+from .._core.rows import NewClasses
 from .._core.warn import warn
 from .array_api import on_host
 from .arrays import Layout, NumericView

@@ -10,10 +10,10 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.optimize import nnls
 
+from .._base.discriminant import Discriminant, class_means
+from .._core.centered import Projection
 from .._core.column_stats import SampleCount
-from .._core.projection import Projection
 from .._core.records import stored
-from .._models.lda import Discriminant, class_means
 from .plain import Array, column_dot, eigenpairs, reciprocal, whitener
 
 #: Scores that show no signal keep this share of their slope, so that their order survives.

@@ -5,6 +5,7 @@ it gave. Their corrected readout is that of ``readout_3.py``. Unlike a migration
 solvers, for problems that have a single answer. The stored models in the tests hold it to theirs.
 """
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -12,33 +13,32 @@ from typing import Any, cast
 import numpy as np
 from scipy.linalg import block_diag
 
+from .._base.discriminant import are_shares
 from .._base.estimator import Learned
+from .._base.held_out import RowCount
 from .._base.model import FixedReadout, Readout
+from .._base.solution import Leverage, Solution, ViewSolution
 from .._core.column_stats import SampleCount
 from .._core.linalg import Array, reciprocal, whitener
 from .._core.records import Lazy
-from .._core.scatter.protocol import Scatter, ridge_unit
-from .._core.scatter.spectrum import view_spectrum
+from .._core.scatter import Scatter, ridge_unit
+from .._core.spectrum import view_spectrum
 from .._core.sufficient_stats import SufficientStatistics
-from .._inputs.views import by_view, view_names, view_widths
-from .._models.lda import are_shares
-from .._solvers.eigenproblem import Eigenproblem
-from .._solvers.held_out import RowCount
-from .._solvers.leverage import support_df, uncorrelated_df, view_df
-from .._solvers.multiview.dispatch import MultiviewProblem
-from .._solvers.multiview.solution import views_of
-from .._solvers.preparation import Prepared
-from .._solvers.regulariser import Regulariser, oas_ridge
-from .._solvers.ridge.cv import RidgeSearch
-from .._solvers.ridge.probabilistic import GaussianProblem
-from .._solvers.solution import Leverage, Solution, ViewSolution
-from .._solvers.sparse.als import MultiStartALS
-from .._solvers.sparse.deflation import Deflation
-from .._solvers.sparse.search import SparseSearch
-from .._solvers.sparse.starts import Starts, strongest_columns
-from .._solvers.stochastic.batch import stream_ridges
-from .._solvers.stochastic.subspace import Subspace
-from .._solvers.stochastic.training import Stepper, StochasticStream
+from .._multiview import sparse_cca
+from .._multiview.als import MultiStartALS, Starts
+from .._multiview.deflation import Deflation
+from .._multiview.search import SparseSearch, strongest_columns
+from .._multiview.solve import MultiviewProblem, views_of
+from .._multiview.views import by_view, view_names, view_widths
+from .._ridge import cv, probabilistic
+from .._ridge.cv import RidgeSearch
+from .._ridge.probabilistic import GaussianProblem
+from .._ridge.problem import Eigenproblem, Regulariser, oas_ridge
+from .._ridge.solve import Prepared
+from .._ridge.whitening import support_df, uncorrelated_df, view_df
+from .._stochastic.solver import stream_ridges
+from .._stochastic.subspace import Subspace
+from .._stochastic.training import Stepper, StochasticStream
 from .codec import SOLVING
 from .plain import Plain
 from .readout_3 import ViewsReadout3, left_out_moments
@@ -89,6 +89,9 @@ def solve(estimator: Any, stored: Plain) -> Solution | None:
 
 
 SOLVING.update(dict.fromkeys((1, 2, 3), solve))
+# Those pickles also name three modules that have since moved.
+sys.modules["skcca._ridge_cv"], sys.modules["skcca._probabilistic"] = cv, probabilistic
+sys.modules["skcca._sparse_cca"] = sparse_cca
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from .._core.column_stats import update_columns
 from .._core.correlation import EXPLAINED
 from .._core.linalg import Array, column_dot, inverse_root, reciprocal, whitener
 from .._core.matrices import side_by_side, to_dense
-from .._core.scatter.protocol import ridge_unit
-from .._core.scatter.spectrum import kernel
+from .._core.scatter import ridge_unit
+from .._core.spectrum import kernel
 from .._core.warn import warn
 from .._inputs.array_api import on_host
+from .._inputs.arrays import PairedData
 from .._inputs.containers import in_one_order, read_view
-from .._inputs.pairs import PairedData
 from .._inputs.reading import read_new, weighted
 from .._inspection import (
     MeasuredView,
@@ -29,9 +29,8 @@ from .._inspection import (
     unwrap,
     view_scores,
 )
-from .._solvers.preparation import Prepared
-from .._solvers.ridge.dense import plain_correlations
-from .._solvers.ridge.dispatch import require_dense_room
+from .._ridge.dense import plain_correlations
+from .._ridge.solve import Prepared, require_dense_room
 
 
 def canonical_correlations(A: Any, B: Any, *, sample_weight: Any = None) -> Array:

@@ -6,14 +6,13 @@ import numpy as np
 
 from .._core.linalg import Array
 from .._core.memory import require_memory
-from .._core.scatter.protocol import Scatter
-from .._core.scatter.spectrum import Spectrum, kernel, reduced, view_spectrum
+from .._core.scatter import Scatter
+from .._core.spectrum import Spectrum, kernel, reduced, view_spectrum
 from .._core.warn import warn
 from .._inputs.containers import in_one_order, read_view
 from .._inputs.params import check_number
 from .._inputs.reading import weighted
-from .._solvers.preparation import Prepared
-from .._solvers.ridge.dispatch import dense_bytes
+from .._ridge.solve import Prepared, dense_bytes
 from ._correlation import _as_columns
 
 #: With fewer rows a direction, unrelated layers have a mean canonical correlation near 0.4 or more.

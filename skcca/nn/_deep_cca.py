@@ -12,19 +12,15 @@ from .._base.attributes import fitted
 from .._base.diagnostics import warn_of_clipping, with_warnings
 from .._base.estimator import Learned
 from .._base.linear import PairedScoresMixin
-from .._base.streaming import N_PASSES, OBJECTIVE_HISTORY, StreamingEstimator
-from .._core.classes import NewClasses
+from .._base.solution import Diagnostics, require_rows
+from .._base.stream import N_PASSES, OBJECTIVE_HISTORY, Passes, StreamingEstimator
 from .._core.linalg import Array
-from .._core.rows import joined
-from .._inputs.pairs import PairedData
+from .._core.rows import NewClasses, joined
+from .._inputs.arrays import PairedData
 from .._inputs.params import check_count, check_flag, check_number, draw_seed
 from .._inputs.reading import Schema
-from .._solvers.deep import DeepStream, NetworkSettings
-from .._solvers.solution import Diagnostics, require_rows
-from .._solvers.stream import Passes
-from ._networks import Networks, resolved_device
-from ._readout import DeepModel, measure
-from ._training import extend_networks, fit_networks, with_classes
+from ._networks import DeepStream, Networks, NetworkSettings, resolved_device
+from ._training import DeepModel, extend_networks, fit_networks, measure, with_classes
 
 
 class DeepCCA(

@@ -16,13 +16,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.validation import check_is_fitted
 
+from .._base.alignment import ReferenceScores
 from .._base.attributes import with_own_requests
 from .._base.estimator import Estimator
 from .._core.linalg import Array, Matrix
 from .._core.matrices import to_dense
 from .._core.warn import silence
 from .._inspection import prepares_views
-from .._models.alignment import ReferenceScores
 from ._steps import gives_one_hot, is_fixed, is_imputer, leaves
 from ._updates import snapshot
 

@@ -9,9 +9,8 @@ from .._extras import require_extra as _require_extra
 _require_extra("matplotlib.pyplot", "plot", "skcca.plot")
 
 from ._atoms import AtomsDisplay  # noqa: E402
-from ._circle import CorrelationCircleDisplay  # noqa: E402
 from ._heat_map import CrossCorrelationsDisplay  # noqa: E402
-from ._loadings import LoadingsDisplay, SelectedLoadingsDisplay  # noqa: E402
+from ._loadings import CorrelationCircleDisplay, LoadingsDisplay, SelectedLoadingsDisplay  # noqa: E402
 from ._scores import CorrelationsDisplay, PairedScoresDisplay, SamplesDisplay  # noqa: E402
 from ._training import ConvergenceDisplay, RidgeGridDisplay, SparsityPathDisplay  # noqa: E402
 

@@ -9,11 +9,11 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.base import clone
 
+from .._core.centered import widened
 from .._core.linalg import Array, pad_columns, reciprocal
-from .._core.projection import widened
 from .._core.warn import warn
+from .._inputs.arrays import PairedData
 from .._inputs.folds import scorable
-from .._inputs.pairs import PairedData
 from .._inputs.params import check_count, check_number, draw_seed
 from .._inspection import (
     MeasuredView,

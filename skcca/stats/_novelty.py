@@ -10,12 +10,11 @@ import numpy as np
 
 from .._core.centered import Centered
 from .._core.linalg import EPS, Array
-from .._core.scatter.spectrum import view_spectrum
-from .._inputs.pairs import PairedData
+from .._core.spectrum import view_spectrum
+from .._inputs.arrays import PairedData
 from .._inputs.reading import weighted
 from .._inspection import confounds_of, final_step, ridge_scales
-from .._solvers.preparation import Prepared, View
-from .._solvers.ridge.dispatch import require_dense_room
+from .._ridge.solve import Prepared, View, require_dense_room
 from ..metrics._correlation import confound_basis
 from ._utils import frame
 

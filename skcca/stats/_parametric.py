@@ -8,11 +8,11 @@ from scipy import stats
 
 from .._core.linalg import Array
 from .._core.warn import warn
-from .._inputs.pairs import PairedData
+from .._inputs.arrays import PairedData
 from .._inputs.params import TARGET_TYPES, check_choice
 from .._inputs.reading import read_confounded
-from .._solvers.preparation import Prepared
-from .._solvers.ridge.dense import plain_correlations
+from .._ridge.dense import plain_correlations
+from .._ridge.solve import Prepared
 from ._order import require_independent
 from ._residuals import Residuals
 from ._stepwise import share_a_scale

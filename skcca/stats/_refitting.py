@@ -20,13 +20,12 @@ from .._core.linalg import Array, Matrix
 from .._core.parallel import in_rounds
 from .._core.warn import progress_bar, silence, warn
 from .._inputs.array_api import on_host
+from .._inputs.arrays import PairedData
 from .._inputs.containers import in_one_order, is_dask
 from .._inputs.folds import splits
 from .._inputs.frames import check_indexes
-from .._inputs.pairs import PairedData
 from .._inputs.params import check_jobs, check_verbose
 from .._inputs.targets import read_labels
-from .._inputs.views import by_view
 from .._inspection import (
     MeasuredView,
     confounds_of,
@@ -40,8 +39,9 @@ from .._inspection import (
     ridge_scales,
     unwrap,
 )
-from .._ridge_cv import CanonicalRidgeCV
-from .._solvers.eigenproblem import linked_pairs
+from .._multiview.views import by_view
+from .._ridge.cv import CanonicalRidgeCV
+from .._ridge.problem import linked_pairs
 from ..preprocessing import GroupCenterer
 
 #: Two ways to compute the same values agree within this share of the largest.

@@ -13,18 +13,15 @@ from scipy import sparse
 from .._core.centered import Centered
 from .._core.linalg import Array, Matrix, eigenpairs, pad_columns, reciprocal
 from .._core.rows import joined
-from .._core.scatter.protocol import Scale
-from .._core.scatter.spectrum import Spectrum
-from .._inputs.pairs import PairedData
+from .._core.scatter import Scale
+from .._core.spectrum import Spectrum
+from .._inputs.arrays import PairedData
 from .._inputs.reading import read_new
 from .._inspection import confounds_of, ridge_scales
-from .._solvers.eigenproblem import PAIR
-from .._solvers.path import RidgePath
-from .._solvers.preparation import Prepared
-from .._solvers.regulariser import RidgeChoice, with_oas
-from .._solvers.ridge import dense
-from .._solvers.ridge.dispatch import require_dense_room
-from .._solvers.tuning import best_ridges, by_preference, candidates
+from .._ridge.dense import relative_gains
+from .._ridge.problem import PAIR, RidgeChoice, with_oas
+from .._ridge.solve import Prepared, require_dense_room
+from .._ridge.tuning import RidgePath, best_ridges, by_preference, candidates
 from ..metrics._correlation import confound_basis
 from ._exchangeability import ROUNDING_TOL, Nuisance
 from ._stepwise import DenseStatistic
@@ -180,7 +177,7 @@ class PrincipalScores:
         """Whiten the views under some ridges."""
         views = []
         for rows, spectrum, k in zip(self.scores, self.path.spectra, ridges, strict=True):
-            gains, first = dense.relative_gains(spectrum, k)
+            gains, first = relative_gains(spectrum, k)
             ridge = 1 - spectrum.values / (spectrum.values + k)
             views.append(WhitenedView(rows * gains, first**2, ridge))
         return Residuals(tuple(views), self.nuisance)
@@ -205,7 +202,7 @@ class PrincipalScores:
         order = by_preference(shares)
         for ridges in grid[order[order % 2 == order[0] % 2]]:
             pairs = zip(self.path.spectra, ridges, strict=True)
-            new = np.concatenate([dense.relative_gains(spectrum, k)[0] for spectrum, k in pairs])
+            new = np.concatenate([relative_gains(spectrum, k)[0] for spectrum, k in pairs])
             if all(abs(np.log(new / old)).max() > _DISTINCT for old in gains):
                 taken.append(self.whitened(ridges))
                 gains.append(new)

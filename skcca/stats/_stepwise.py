@@ -18,12 +18,11 @@ from .._core.linalg import EPS, Array, column_dot, reciprocal
 from .._core.matrices import column_extremes, take_columns, to_dense
 from .._core.memory import require_memory
 from .._core.rows import joined
-from .._core.scatter.protocol import Marginals, Scale, Scatter
-from .._core.scatter.storages import DenseScatter, RowScatter
-from .._inputs.pairs import PairedData
-from .._inputs.views import count_table
+from .._core.scatter import DenseScatter, Marginals, RowScatter, Scale, Scatter
+from .._inputs.arrays import PairedData
 from .._inspection import confounds_of, ridge_scales
-from .._solvers.multiview.dispatch import MultiviewProblem
+from .._multiview.solve import MultiviewProblem
+from .._multiview.views import count_table
 from ._exchangeability import ROUNDING_TOL, Nuisance, PermutationScheme
 from ._utils import unit_columns
 

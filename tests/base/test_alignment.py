@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
 
 from skcca import CanonicalRidge, MultiviewCCA
-from skcca._models.alignment import Alignment
+from skcca._base.alignment import Alignment
 from skcca.datasets import make_paired_views
 from skcca.pipeline import TwoViewPipeline, make_streaming_pipeline
 

@@ -13,9 +13,9 @@ from sklearn.linear_model import LinearRegression, RidgeCV
 from sklearn.metrics import log_loss, r2_score
 
 from skcca import CanonicalRidge, CanonicalRidgeCV, MultiviewCCA, SparseCCA, StochasticRiemannianCCA
-from skcca._models.lda import Discriminant
-from skcca._models.readout import ScoredRows
-from skcca._solvers import leverage
+from skcca._base.discriminant import Discriminant
+from skcca._base.readout import ScoredRows
+from skcca._ridge import whitening
 
 from ..estimators import ALL, CODERS, LINEAR, each, make
 from ..helpers import blobs, chance_is_expected, stream, unsettled_is_expected, word_pairs
@@ -191,7 +191,7 @@ def test_hutchinsons_estimate_of_the_leverage_predicts_as_the_exact_one_does(mon
     X, y = word_pairs(500, 400)
     model = CanonicalRidge(3, solver="iterative", **AUTO)
     exact = model.fit(X, y).predict(X)
-    monkeypatch.setattr(leverage, "_MOST_AXES", 100)
+    monkeypatch.setattr(whitening, "_MOST_AXES", 100)
     error = np.linalg.norm(model.fit(X, y).predict(X) - exact) / np.linalg.norm(
         exact - model.y_mean_
     )

@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
 from skcca import CanonicalRidge
-from skcca._core.projection import Projection
+from skcca._core.centered import Projection
 from skcca.pipeline import TwoViewPipeline, make_streaming_pipeline
 
 from ..estimators import ALL, each, make

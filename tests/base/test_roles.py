@@ -12,7 +12,7 @@ from sklearn.linear_model import LinearRegression, RidgeCV
 from sklearn.metrics import r2_score
 
 from skcca import CanonicalRidge, StochasticRiemannianCCA
-from skcca._solvers import readout
+from skcca._base import readout
 
 from ..estimators import ALL, LINEAR, STREAMING, each, make
 from ..helpers import blobs, unsettled_is_expected

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
-from skcca._inputs.pairs import PairedData
+from skcca._inputs.arrays import PairedData
 from skcca.datasets import make_paired_views
 
 from ..estimators import CODERS, STOCHASTIC, STREAMING, SUMMARISED, each, make

@@ -9,7 +9,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from skcca._inputs.pairs import PairedData
+from skcca._inputs.arrays import PairedData
 from skcca.datasets import make_paired_views
 
 from ..estimators import ALL, EXACT, STREAMING, each, make

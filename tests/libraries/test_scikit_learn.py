@@ -147,7 +147,7 @@ def test_showing_a_model_neither_raises_nor_solves(name, views):
 
 def test_naming_the_scores_after_new_parameters_needs_no_solve(views, monkeypatch):
     model = CanonicalRidge(2).fit(*views).set_params(n_components=3)
-    monkeypatch.delattr("skcca._ridge.solve_ridge")
+    monkeypatch.delattr("skcca._ridge.estimator.solve_ridge")
     assert len(model.get_feature_names_out()) == 3
 
 

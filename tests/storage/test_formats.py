@@ -1,6 +1,8 @@
 import inspect
 import json
 import pickle
+import subprocess
+import sys
 from io import BytesIO
 from operator import itemgetter
 from pathlib import Path
@@ -13,8 +15,8 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import r2_score
 
 from skcca import CanonicalRidge
-from skcca._solvers import readout
-from skcca._solvers.stream import Stream
+from skcca._base import readout
+from skcca._base.stream import Stream
 from skcca._storage import codec, plain
 
 from .. import stored
@@ -100,6 +102,7 @@ def test_an_older_format_is_migrated_and_new_arguments_take_their_default(views,
 
 
 def test_every_kind_of_record_has_a_stored_model_with_todays_keys():
+    pytest.importorskip("skcca.nn", exc_type=ImportError)  # which declares its own records
     keys = {}
     rules = dict.fromkeys(codec.RECORDS, lambda found: keys.update({found["record"]: set(found)}))
     for path in FOLDER.glob(f"v{codec.FORMAT_VERSION}/*.pickle"):
@@ -108,6 +111,7 @@ def test_every_kind_of_record_has_a_stored_model_with_todays_keys():
 
 
 def test_every_field_is_stored_but_those_that_parameters_set_on_reading():
+    pytest.importorskip("skcca.nn", exc_type=ImportError)
     unstored = {
         name
         for cls, fields in codec.RECORDS.values()
@@ -184,3 +188,11 @@ def test_a_solution_is_not_stored_for_other_parameters(views):
 def test_the_auto_of_version_3_loads_as_a_number():
     model = pickle.loads((FOLDER / "v3" / "selective.pickle").read_bytes())
     assert (model.k1, model.k2) == (model.k1_, model.k2_) and model.scale is True
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cv", "probabilistic", "selective"])
+def test_a_pickle_that_names_a_former_module_loads_in_a_new_process(name):
+    code = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb')).n_components_)"
+    command = [sys.executable, "-c", code, str(FOLDER / "v3" / f"{name}.pickle")]
+    assert int(subprocess.check_output(command)) > 0

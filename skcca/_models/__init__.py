@@ -1,1 +1,0 @@
-"""What serves: the maps from rows to scores, predictions and class probabilities."""

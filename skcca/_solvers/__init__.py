@@ -1,1 +1,0 @@
-"""The mathematics of each estimator, on arrays and immutable state records."""

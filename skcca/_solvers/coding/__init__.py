@@ -1,1 +1,0 @@
-"""Sparse covariance coding: the codes, the model, its start and its two solvers."""

@@ -1,1 +1,0 @@
-"""The eigenproblem of any number of views."""

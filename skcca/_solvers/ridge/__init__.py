@@ -1,1 +1,0 @@
-"""Exact canonical ridge of two views. The solvers see the data only as a scatter."""

@@ -1,1 +1,0 @@
-"""The search for components that use a given number of columns."""

@@ -1,1 +1,0 @@
-"""The stochastic CCA solvers, whose memory is linear in the number of columns."""

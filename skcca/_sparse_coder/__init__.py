@@ -1,0 +1,3 @@
+"""Sparse covariance coding."""
+
+from .estimator import SparseCovarianceCoder as SparseCovarianceCoder
