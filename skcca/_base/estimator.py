@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from operator import is_not
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
@@ -390,14 +391,21 @@ class Estimator(
             raise NotFittedError(str(error)) from None
 
     @property
+    def _options(self) -> Options:
+        """A fitted estimator's options. Each served row needs them, so they are checked once."""
+        cache, given = self._fitted.cache, tuple(map(vars(self).get, Options._fields))
+        if (known := cache.get("options")) is None or any(map(is_not, given, known[0])):
+            known = cache["options"] = given, Options.of(self)
+        return cast(Options, known[1])
+
+    @property
     def _model(self) -> Any:
         if (learned := self._fitted).compact:
             return learned.compact
-        solution, options = self._solution, Options.of(self)
-        key = id(solution), options.readout, options.correlation_power
-        if (served := learned.cache.get("served")) is None or served[0] != key:
-            served = learned.cache["served"] = key, self._served(solution, options), solution
-        return served[1]
+        solution, options, served = self._solution, self._options, learned.cache.get("served")
+        if served is None or served[0] is not solution or served[1] is not options:
+            served = learned.cache["served"] = solution, options, self._served(solution, options)
+        return served[2]
 
     def _cached_solve(self, learned: Learned[StateT], data: PairedData | None = None) -> SolutionT:
         """Solve, unless that has been done. In ``fit``, the training ``data`` are at hand."""
@@ -446,12 +454,12 @@ class Estimator(
 
     def _read_x(self, X: Any) -> NumericView:
         view = read_known_x(X, self._schema, type(self).__name__)
-        if Options.of(self).confounds is not None:
+        if self._options.confounds is not None:
             warn_of_new_confounds(view, self._model)
         return view
 
     def _checked(self, data: PairedData) -> PairedData:
-        if Options.of(self).confounds is not None:
+        if self._options.confounds is not None:
             warn_of_new_confounds(data.views[0], self._model)
         return data
 

@@ -144,10 +144,7 @@ class Options(NamedTuple):
     def of(cls, estimator: Any) -> "Options":
         """Check those that an estimator has."""
         given = vars(estimator)
-        return cls._make([
-            default if (value := given.get(name, default)) is default else _CHECKS[name](value)
-            for name, default in cls._field_defaults.items()
-        ])  # fmt: skip
+        return cls(**{name: check(given[name]) for name, check in _CHECKS.items() if name in given})
 
 
 _CHECKS: dict[str, Callable[[Any], Any]] = {
