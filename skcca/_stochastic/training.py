@@ -33,7 +33,14 @@ from .solver import (
     observe,
 )
 from .subspace import Subspace
-from .validation import Assessment, ProgressiveValidation, is_clear_of_noise, validated, with_order
+from .validation import (
+    Assessment,
+    ProgressiveValidation,
+    is_clear_of_noise,
+    rows_share_a_scale,
+    validated,
+    with_order,
+)
 
 SOLVERS: dict[str, StochasticSolver[Any]] = {
     "preconditioned": PreconditionedSolver(),
@@ -149,7 +156,9 @@ class Stepper:
         validation, seen, pairs, width = None, state.statistics, None, self.settings.n_components
         if not self.reread:
             validation = with_order(state.validation, batch, width)
-            if validation.is_ordered:  # then an exact start too must be checked on new rows
+            # An exact start leans on theory. Where that fails, it too is checked on new rows.
+            is_start = isinstance(state.iterates, Subspace) and state.iterates.is_exact
+            if is_start and (validation.is_ordered or rows_share_a_scale(batch)):
                 iterates = self.solver.current(state.iterates, seen, self.settings, is_read=False)
                 state = replace(state, iterates=iterates)
             pairs = self.solver.pairs(state.iterates, seen, self.tuned(state))

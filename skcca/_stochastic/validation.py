@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from .._core.column_stats import mean_squared_gap
-from .._core.linalg import EPS, Array, inverse_root, pad_columns
+from .._core.linalg import EPS, Array, inverse_root, pad_columns, reciprocal
 from .._core.records import stored
 from .solver import Pairs, StochasticBatch
 
@@ -26,6 +26,9 @@ _LEVEL = 0.005
 _CLOSE = 0.1
 #: Rows with a larger design effect are not in random order.
 _ORDERED = 5.0
+#: Rows share a scale if their relative squared lengths in X and y have this covariance. A
+#: multivariate t with 20 degrees of freedom has 0.125, and lighter tails do not mislead the theory.
+_SHARED_SCALE = 0.1
 #: A sum with a larger standard error is imprecise.
 _IMPRECISE = 0.04
 
@@ -114,6 +117,15 @@ def is_clear_of_noise(validation: ProgressiveValidation | None, pairs: Pairs | N
     if validation is None or pairs is None or len(bins := validation.bins) < _FEWEST_BINS:
         return False
     return _estimate(bins).is_close_to(pairs.correlations.sum())
+
+
+def rows_share_a_scale(batch: StochasticBatch) -> bool:
+    """Tell whether rows that are large in X are so in y, which theory would take for a signal."""
+    x, y = (
+        view.rows.squared_lengths(reciprocal(view.columns.peak)[None])[0] for view in batch.views
+    )
+    weights = batch.weights[:, 0]
+    return bool(weights @ (x * y) > (1 + _SHARED_SCALE) * (weights @ x) * (weights @ y))
 
 
 def _design_effect(batch: StochasticBatch) -> float:

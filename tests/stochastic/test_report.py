@@ -125,3 +125,11 @@ def test_a_poor_estimate_erases_no_score():
 def test_one_pass_of_fit_is_no_failure_to_converge():
     X, y = Population(10).sample(3000)
     assert StochasticRiemannianCCA(max_iter=1, random_state=0).fit(X, y).n_iter_ == 1
+
+
+@pytest.mark.parametrize("tails", [5, 10])
+def test_an_exact_start_is_checked_on_new_rows_if_they_share_a_scale(tails):
+    population = Population(400, rho=(0.1, 0.1))
+    model = streamed(*population.sample(1000, tails))
+    with pytest.warns(UserWarning, match="cannot be told from noise"):
+        assert model.canonical_correlations_.sum() < 0.3
