@@ -151,5 +151,19 @@ def few_rows():
         report(str(n_rows), *by_rank, right(later))
 
 
+def wide_floor():
+    """R2 of the codes for 400 rows of 1,600 columns, by X's least ridge in total variances"""
+    rng = np.random.default_rng(0)
+    factors = rng.standard_normal((1400, 3))
+    X = factors @ rng.normal(0, 0.3, (3, 1600)) + rng.standard_normal((1400, 1600))
+    y = factors + 0.5 * rng.standard_normal(factors.shape)
+    report("", "fit", "stream")
+    for ridge in (0.0, 0.3, 1.0, 3.0, 10.0):
+        with mock.patch("skcca._sparse_coder.state._WIDE_RIDGE", ridge):
+            whole = SparseCovarianceCoder(8, random_state=0).fit(X[:400], y[:400])
+            batches = stream(SparseCovarianceCoder(8, random_state=0), X[:400], y[:400])
+            report(str(ridge), *(model.score(X[400:], y[400:]) for model in (whole, batches)))
+
+
 if __name__ == "__main__":
-    run_sections(__doc__, defaults, streamed, tuned, speed, wide, few_rows)
+    run_sections(__doc__, defaults, streamed, tuned, speed, wide, few_rows, wide_floor)
