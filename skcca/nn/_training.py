@@ -95,7 +95,7 @@ class DeepModel:
 
     @property
     def confound_scorer(self) -> None:
-        """See :class:`PairedModel`."""
+        """Nothing, as there are no confounds."""
 
     def model(self, options: Options) -> Self:
         """Return what serves, which is all of this solution."""

@@ -69,10 +69,12 @@ def test_released_streams_load_whole_and_resume(commit, tmp_path):
         if name not in STEPPING:
             assert_allclose(loaded_scores, scores, atol=1e-6, err_msg=case)
             assert now[0] == pytest.approx(then[0], abs=1e-6), case
-            if commit != "fe3fc19" or not (name == "SparseCCA" or "auto" in str(params)):
+            is_rule = commit == "fe3fc19" and (name == "SparseCCA" or "auto" in str(params))
+            if not (is_rule or (commit == "d9b603f" and "n_nonzero" in str(params))):
                 assert now[1] == pytest.approx(then[1], abs=1e-6), case
                 continue
-            # "auto" is now the number that it stood for, and no longer follows the rows.
+            # "auto" is now the number that it stood for, and no longer follows the rows. A sparse
+            # model that learns more chooses its columns by today's search.
             assert "'auto'" not in str([getattr(model, k, 0) for k in ("k1", "k2", "ridge")]), case
             fresh = sweep.streamed(clone(model), *sweep.views(*data), 0, data[2])
             assert now[1] == pytest.approx(sweep.outputs(fresh, *data)[2], abs=1e-6), case
